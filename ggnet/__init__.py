@@ -1,0 +1,43 @@
+"""ggnet: Keras-like neural networks, trained by ggml on the CPU or on any Vulkan GPU."""
+
+from typing import TYPE_CHECKING
+
+from ggnet import (
+    activations,
+    callbacks,
+    errors,
+    initializers,
+    layers,
+    losses,
+    metrics,
+    models,
+    ops,
+    optimizers,
+    regularizers,
+    utils,
+)
+from ggnet.backend.devices import describe as _describe_devices
+from ggnet.backend.process import configure
+from ggnet.diagnostics import diagnose
+from ggnet.errors import GgnetError
+from ggnet.layers import Input, Layer
+from ggnet.models import Model, Sequential, load_model
+from ggnet.training.history import History
+from ggnet.training.trainer import Trainer
+from ggnet.version import __version__
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = [
+    "GgnetError", "History", "Input", "Layer", "Model", "Sequential", "Trainer", "__version__", "activations",
+    "callbacks", "configure", "devices", "diagnose", "errors", "initializers", "layers", "load_model", "losses",
+    "metrics", "models", "ops", "optimizers", "regularizers", "utils",
+]  # fmt: skip
+
+
+def devices() -> "pd.DataFrame":
+    """Each device with its memory in bytes, the CPU kernels in use, and why Vulkan is missing when it is."""
+    import pandas as pd
+
+    return pd.DataFrame(_describe_devices())

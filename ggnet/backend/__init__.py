@@ -1,0 +1,1 @@
+"""Runs graphs on ggml. No other package touches ggml, and nothing unchecked reaches it."""

@@ -1,0 +1,130 @@
+"""The devices that programs run on, and the choice between them."""
+
+import ctypes
+import functools
+import platform
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from ggnet.backend import ggml, kernels, vulkan
+from ggnet.backend.process import LOCK, Process, thread_count
+from ggnet.base import machine
+from ggnet.errors import ArgumentError, BackendError, OutOfMemoryError
+
+#: "auto" leaves a model with fewer multiply-adds per row on the CPU, where a step has no launch costs.
+GPU_WORTHY_WORK = 10_000_000
+_PREFERENCE = ("discrete", "integrated", "virtual", "software")
+
+
+class Device:
+    """The CPU. Devices live as long as the process: ggml has no clean way to shut one down."""
+
+    name = "cpu"
+    is_cpu = True
+    buffer_type = 0
+    buffer_limit = sys.maxsize
+
+    def backend(self, threads: int) -> int:
+        return _cpu_backend(threads)
+
+    def require_usable(self) -> None:
+        """Raise unless the device can be used from this process."""
+
+    def require_memory(self, size: int, what: str) -> None:
+        machine.require_memory(size, what)
+
+    def out_of_memory(self, size: int, what: str) -> OutOfMemoryError:
+        return OutOfMemoryError(
+            f"{what} needs {machine.format_bytes(size)} on {self.name}, which is more than the device can give. "
+            'Use a smaller batch, a smaller model or backend="cpu".'
+        )
+
+
+@functools.cache
+def _cpu_backend(threads: int) -> int:
+    handle: int = ggml.backend_cpu_init()
+    ggml.backend_cpu_set_n_threads(handle, threads)
+    # Without a pool of its own, a ggml built without OpenMP starts new threads for every run.
+    parameters = ctypes.create_string_buffer(1024)
+    ggml.threadpool_params_init(parameters, threads)
+    ggml.backend_cpu_set_threadpool(handle, ggml.threadpool_new(parameters))
+    Process.threads_started |= threads > 1
+    return handle
+
+
+class VulkanDevice(Device):
+    is_cpu = False
+
+    def __init__(self, index: int) -> None:
+        self.name = f"vulkan:{index}"
+        self.adapter = vulkan.survey().adapters[index]
+        self._handle = vulkan.start(self.adapter)
+        self.buffer_type = ggml.backend_get_default_buffer_type(self._handle)
+        self.buffer_limit = ggml.backend_buft_get_max_size(self.buffer_type) // 4
+
+    def backend(self, threads: int) -> int:
+        return self._handle
+
+    def require_usable(self) -> None:
+        if why := vulkan.survey().why_none:
+            raise BackendError(why)
+
+    def require_memory(self, size: int, what: str) -> None:
+        self.require_usable()
+        if self.adapter.kind != "discrete":
+            machine.require_memory(size, what)
+        if size > self.adapter.memory()[1]:
+            raise self.out_of_memory(size, what)
+
+
+CPU = Device()
+_vulkan_device = functools.cache(VulkanDevice)
+
+
+def check_name(backend: Any) -> str:
+    if not isinstance(backend, str) or not re.fullmatch(r"auto|cpu|vulkan(:[0-9]{1,9})?", backend):
+        raise ArgumentError(f'`backend` must be "auto", "cpu", "vulkan" or "vulkan:N", got {backend!r}.')
+    return backend
+
+
+def choose(backend: str, work: float = 0) -> Device:
+    """The device for a backend name. `work`, the model's multiply-adds per row, guides "auto"."""
+    if check_name(backend) == "cpu" or (backend == "auto" and work < GPU_WORTHY_WORK):
+        return CPU
+    with LOCK:
+        adapters, why_none, _ = vulkan.survey()
+        ranked = sorted(range(len(adapters)), key=lambda index: _PREFERENCE.index(adapters[index].kind))
+        if backend == "auto":
+            return _vulkan_device(ranked[0]) if ranked and adapters[ranked[0]].kind != "software" else CPU
+        if not adapters:
+            raise BackendError(f"backend={backend!r} is not available. {why_none}")
+        index = ranked[0] if backend == "vulkan" else int(backend.partition(":")[2])
+        if index >= len(adapters):
+            known = ", ".join(f"vulkan:{number} ({x.description})" for number, x in enumerate(adapters))
+            raise BackendError(f"There is no device {backend!r}. The Vulkan devices are: {known}.")
+        return _vulkan_device(index)
+
+
+def _processor() -> str:
+    try:
+        return str(re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0])
+    except (OSError, IndexError):
+        return platform.processor() or platform.machine()
+
+
+def describe() -> list[dict[str, Any]]:
+    """One row per device, and one that says why Vulkan is missing when it is."""
+    library = kernels.library() if Process.cpu_kernels else None
+    detail = f"threads: {thread_count()}, kernels: {library.name if library else 'portable'}"
+    rows: list[tuple[Any, ...]] = [("cpu", True, _processor(), "cpu", machine.total_memory(), detail)]
+    with LOCK:
+        adapters, why_none, _ = vulkan.survey()
+        for index, adapter in enumerate(adapters):
+            detail = f"matmul precision: {Process.matmul_precision}"
+            rows.append((f"vulkan:{index}", True, adapter.description, adapter.kind, adapter.memory()[1], detail))
+    if why_none:
+        rows.append(("vulkan", False, "", "", 0, why_none))
+    columns = "backend", "available", "name", "kind", "memory", "detail"
+    return [dict(zip(columns, row, strict=True), ggml=ggml.version().decode()) for row in rows]

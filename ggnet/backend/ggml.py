@@ -1,0 +1,144 @@
+"""The ggml functions that ggnet calls, from the libraries that ggml-python installs.
+
+The libraries are opened directly. Importing the package would also load the Vulkan backend, which
+is slow and fails where there is no Vulkan loader, and several of its bindings truncate pointers.
+"""
+
+import atexit
+import ctypes
+import functools
+import importlib.util
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from ggnet.errors import BackendError
+
+VERSION = "0.15.3"
+F32, I32 = 0, 26
+POOL_MAX = 0
+#: Where `nb`, the four byte strides, lies in `struct ggml_tensor`.
+STRIDES_OFFSET = 48
+
+_TYPES = {
+    "p": ctypes.c_void_p,
+    "i": ctypes.c_int,
+    "l": ctypes.c_int64,
+    "z": ctypes.c_size_t,
+    "f": ctypes.c_float,
+    "b": ctypes.c_bool,
+    "s": ctypes.c_char_p,
+    "v": None,
+}
+
+
+class ContextParameters(ctypes.Structure):
+    _fields_ = (("size", ctypes.c_size_t), ("buffer", ctypes.c_void_p), ("no_alloc", ctypes.c_bool))
+
+
+_UNARY = "abs cos exp expm1 floor gelu_erf log relu sgn sigmoid sin soft_max softplus sqrt sum_rows tanh trunc"
+_BINARY = "add cpy div get_rows mul mul_mat sub"
+# The result's type, then the arguments'.
+_SIGNATURES = {
+    **dict.fromkeys(_UNARY.split(), "ppp"),
+    **dict.fromkeys(_BINARY.split(), "pppp"),
+    "backend_buffer_free": "vp",
+    "backend_buffer_get_base": "pp",
+    "backend_buft_alloc_buffer": "ppz",
+    "backend_buft_get_max_size": "zp",
+    "backend_cpu_buffer_from_ptr": "ppz",
+    "backend_cpu_init": "p",
+    "backend_cpu_set_n_threads": "vpi",
+    "backend_cpu_set_threadpool": "vpp",
+    "backend_dev_description": "sp",
+    "backend_dev_init": "ppp",
+    "backend_dev_memory": "vppp",
+    "backend_dev_type": "ip",
+    "backend_get_default_buffer_type": "pp",
+    "backend_graph_compute": "ipp",
+    "backend_graph_plan_compute": "ipp",
+    "backend_graph_plan_create": "ppp",
+    "backend_graph_plan_free": "vpp",
+    "backend_reg_dev_count": "zp",
+    "backend_reg_dev_get": "ppz",
+    "backend_supports_op": "bpp",
+    "backend_tensor_alloc": "ippp",
+    "backend_tensor_get": "vppzz",
+    "backend_tensor_set": "vppzz",
+    "backend_view_init": "ip",
+    "backend_vk_reg": "p",
+    "build_forward_expand": "vpp",
+    "clamp": "pppff",
+    "custom_4d": "ppillllpipip",
+    "free": "vp",
+    "get_rows_back": "ppppp",
+    "graph_overhead_custom": "zzb",
+    "log_set": "vpp",
+    "new_graph_custom": "ppzb",
+    "new_tensor_4d": "ppillll",
+    "pool_2d": "pppiiiiiff",
+    "scale_bias": "pppff",
+    "set_rows": "ppppp",
+    "tensor_overhead": "z",
+    "threadpool_new": "pp",
+    "threadpool_params_init": "vpi",
+    "version": "s",
+}
+
+_logger = logging.getLogger("ggnet.ggml")
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)  # type: ignore[untyped-decorator]
+def _log(level: int, text: bytes, _: int) -> None:
+    _logger.debug("%s", text.decode(errors="replace").rstrip())
+
+
+def library_path(part: str) -> Path | None:
+    package = importlib.util.find_spec("ggml")
+    if package is None or package.origin is None:
+        raise BackendError("ggml-python is missing. Install it with: pip install ggml-python==0.0.45")
+    folder = Path(package.origin).parent / "lib"
+    paths = (folder / name for name in (f"libggml-{part}.so", f"libggml-{part}.dylib", f"ggml-{part}.dll"))
+    return next((path for path in paths if path.exists()), None)
+
+
+@functools.cache
+def library(part: str) -> ctypes.CDLL:
+    """ggml's "base", "cpu" or "vulkan" library."""
+    if (path := library_path(part)) is None:
+        raise BackendError(f"ggml-python lacks its {part} library. Reinstall ggml-python==0.0.45.")
+    if sys.platform == "win32":
+        os.add_dll_directory(str(path.parent))
+    if part != "base":
+        library("base")
+        return ctypes.CDLL(str(path))
+    base = ctypes.CDLL(str(path))
+    if (found := _bind(base, "version")().decode()) != VERSION:
+        raise BackendError(f"ggnet needs ggml {VERSION}, found {found}. Install ggml-python==0.0.45.")
+    set_log = _bind(base, "log_set")
+    set_log(_log, None)
+    # ggml may still log after Python has shut down.
+    atexit.register(set_log, None, None)
+    return base
+
+
+def _bind(code: ctypes.CDLL, name: str) -> Any:
+    function = code[f"ggml_{name}"]
+    if name == "init":
+        function.restype, function.argtypes = ctypes.c_void_p, [ContextParameters]
+    else:
+        function.restype, *arguments = (_TYPES[letter] for letter in _SIGNATURES[name])
+        function.argtypes = arguments
+    return function
+
+
+def __getattr__(name: str) -> Any:
+    """`ggml.add` is `ggml_add`, bound on first use."""
+    if name != "init" and name not in _SIGNATURES:
+        raise AttributeError(name)
+    in_cpu = name == "threadpool_new" or (name.startswith("backend_cpu_") and "buffer" not in name)
+    part = "vulkan" if name == "backend_vk_reg" else "cpu" if in_cpu else "base"
+    globals()[name] = function = _bind(library(part), name)
+    return function

@@ -1,0 +1,217 @@
+/* The matrix product. A tile of TILE_ROWS x PANEL results stays in registers; b is packed, and a is
+ * read in place through its offsets, so transposes and image patches need no copy. */
+#include "product.h"
+
+INLINE int64_t at(axis along, int64_t i) { return along.table ? along.table[i] : i * along.stride; }
+
+static int is_contiguous(axis along, int64_t begin, int64_t count) {
+    if (!along.table) return along.stride == 1 || count == 1;
+    FOR(i, count) if (along.table[begin + i] != along.table[begin] + i) return 0;
+    return 1;
+}
+
+typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+
+/* Packs a full panel whose columns each run contiguously down the depth, 4 x 4 at a time. */
+static void pack_transposed(float *panel, const float *b, const int64_t *columns, int64_t depth) {
+    int64_t whole = depth / 4 * 4;
+    for (int j = 0; j < PANEL; j += 4) {
+        const float *p = b + columns[j], *q = b + columns[j + 1], *r = b + columns[j + 2], *s = b + columns[j + 3];
+        for (int64_t i = 0; i < whole; i += 4) {
+            quad w = *(quad *)(p + i), x = *(quad *)(q + i), y = *(quad *)(r + i), z = *(quad *)(s + i);
+            quad low1 = {w[0], x[0], w[1], x[1]}, low2 = {y[0], z[0], y[1], z[1]};
+            quad high1 = {w[2], x[2], w[3], x[3]}, high2 = {y[2], z[2], y[3], z[3]};
+            float *to = panel + i * PANEL + j;
+            *(quad *)to = (quad){low1[0], low1[1], low2[0], low2[1]};
+            *(quad *)(to + PANEL) = (quad){low1[2], low1[3], low2[2], low2[3]};
+            *(quad *)(to + 2 * PANEL) = (quad){high1[0], high1[1], high2[0], high2[1]};
+            *(quad *)(to + 3 * PANEL) = (quad){high1[2], high1[3], high2[2], high2[3]};
+        }
+    }
+    for (int64_t i = whole; i < depth; i++) FOR(j, PANEL) panel[i * PANEL + j] = b[i + columns[j]];
+}
+
+void pack(float *packed, matrix b, span depth, span columns) {
+    int64_t count = depth.end - depth.begin, first = columns.begin;
+    int64_t whole = (columns.end - first) / PANEL;
+    if (whole && is_contiguous(b.columns, first, whole * PANEL)) {
+        /* Eight rows at a time, so that both the reads and the writes run along cache lines. */
+        for (int64_t top = 0; top < count; top += 8) FOR(panel, whole) {
+            const float *from = b.data + at(b.columns, first) + panel * PANEL;
+            for (int64_t i = top; i < least(top + 8, count); i++)
+                memcpy(packed + (panel * count + i) * PANEL, from + at(b.rows, depth.begin + i), 4 * PANEL);
+        }
+        first += whole * PANEL;
+        packed += whole * PANEL * count;
+    }
+    for (; first < columns.end; first += PANEL, packed += PANEL * count) {
+        int64_t width = least(PANEL, columns.end - first), offsets[PANEL];
+        FOR(j, width) offsets[j] = at(b.columns, first + j);
+        if (width == PANEL && is_contiguous(b.rows, depth.begin, count)) {
+            pack_transposed(packed, b.data + at(b.rows, depth.begin), offsets, count);
+            continue;
+        }
+        int contiguous = is_contiguous(b.columns, first, width);
+        FOR(i, count) {
+            const float *row = b.data + at(b.rows, depth.begin + i);
+            float *to = packed + i * PANEL;
+            memset(to, 0, 4 * PANEL);
+            if (contiguous) EACH(j, width) to[j] = row[offsets[0] + j];
+            else FOR(j, width) to[j] = row[offsets[j]];
+        }
+    }
+}
+
+static void activate(float *values, int64_t count, int64_t activation) {
+    if (activation == F_RELU) EACH(j, count) values[j] = relu(values[j]);
+    if (activation == F_TANH) EACH(j, count) values[j] = fast_tanh(values[j]);
+}
+
+/* One tile's rows of a and c, and what is common to its panels. */
+typedef struct {
+    const float *a[TILE_ROWS];
+    float *c[TILE_ROWS];
+    const int64_t *steps;
+    int64_t height, depth;
+    axis c_columns;
+    finish last;
+} tile;
+
+/* The slow way out of the registers: for a tile at an edge, or columns that are not adjacent. */
+static void finish_edge(const tile *t, float *sums, int64_t column, int64_t width, int contiguous) {
+    FOR(i, t->height) {
+        float *row = sums + i * PANEL, *c = t->c[i], *run = c + at(t->c_columns, column);
+        if (t->last.bias) EACH(j, width) row[j] += t->last.bias[column + j];
+        if (t->last.accumulate && contiguous) EACH(j, width) row[j] += run[j];
+        else if (t->last.accumulate) FOR(j, width) row[j] += c[at(t->c_columns, column + j)];
+        activate(row, PANEL, t->last.activation);
+        if (contiguous) EACH(j, width) run[j] = row[j];
+        else FOR(j, width) c[at(t->c_columns, column + j)] = row[j];
+    }
+}
+
+/* `height` and `vectors` are constants wherever this is inlined, so `sums` lives in registers. */
+INLINE void multiply_tile(const tile *t, const float *panel, int64_t column, int64_t width, int contiguous,
+                          const int height, const int vectors) {
+    vec sums[TILE_ROWS][2];
+    const float *a[TILE_ROWS];
+    UNROLLED FOR(i, height) {
+        a[i] = t->a[i];
+        UNROLLED FOR(j, vectors) sums[i][j] = (vec){0};
+    }
+    const int64_t *step = t->steps, *end = step + t->depth;
+    _Pragma("GCC unroll 2") do {
+        vec b[2];
+        UNROLLED FOR(j, vectors) b[j] = load(panel + j * LANES);
+        UNROLLED FOR(i, height) {
+            vec value = splat(a[i][*step]);
+            UNROLLED FOR(j, vectors) sums[i][j] += value * b[j];
+        }
+        panel += PANEL;
+    } while (++step < end);
+
+    finish last = t->last;
+    if (width < vectors * LANES || !contiguous || last.activation == F_TANH) {
+        float spilled[TILE_ROWS * PANEL];
+        UNROLLED FOR(i, height) UNROLLED FOR(j, 2)
+            store(spilled + i * PANEL + j * LANES, j < vectors ? sums[i][j] : (vec){0});
+        finish_edge(t, spilled, column, width, contiguous);
+        return;
+    }
+    int64_t offset = at(t->c_columns, column), rows = t->height;
+    UNROLLED FOR(i, height) if (i < rows) UNROLLED FOR(j, vectors) {
+        float *c = t->c[i] + offset + j * LANES;
+        vec value = sums[i][j];
+        if (last.bias) value += load(last.bias + column + j * LANES);
+        if (last.accumulate) value += load(c);
+        if (last.activation == F_RELU) value = keep(~(value < 0), value);
+        store(c, value);
+    }
+}
+
+INLINE void multiply_tiles(const tile *t, const float *packed, span columns, int contiguous, const int height) {
+    for (int64_t column = columns.begin; column < columns.end; column += PANEL, packed += PANEL * t->depth) {
+        int64_t width = least(PANEL, columns.end - column);
+        int adjacent = contiguous || is_contiguous(t->c_columns, column, width);
+        if (width > LANES) multiply_tile(t, packed, column, width, adjacent, height, 2);
+        else multiply_tile(t, packed, column, width, adjacent, height, 1);
+    }
+}
+
+void multiply_block(matrix c, matrix a, const float *packed, span rows, span columns, span depth, finish last) {
+    int64_t steps[BLOCK_DEPTH];
+    tile t = {.steps = steps, .depth = depth.end - depth.begin, .c_columns = c.columns, .last = last};
+    FOR(i, t.depth) steps[i] = at(a.columns, depth.begin + i);
+    int contiguous = is_contiguous(c.columns, columns.begin, columns.end - columns.begin);
+
+    for (int64_t row = rows.begin; row < rows.end; row += t.height) {
+        /* Two tiles of 4 keep the multipliers busier than one of 6 and one of 2. */
+        int64_t left = rows.end - row;
+        t.height = left == 7 || left == 8 ? 4 : least(TILE_ROWS, left);
+        UNROLLED FOR(i, TILE_ROWS) {
+            int64_t real = row + least(i, t.height - 1);
+            t.a[i] = a.data + at(a.rows, real);
+            t.c[i] = c.data + at(c.rows, real);
+        }
+        if (t.height > 4) multiply_tiles(&t, packed, columns, contiguous, 6);
+        else if (t.height > 2) multiply_tiles(&t, packed, columns, contiguous, 4);
+        else multiply_tiles(&t, packed, columns, contiguous, 2);
+    }
+}
+
+/* One row times a row-major b. Packing would cost more than the product. */
+static void multiply_row(float *c, const float *a, axis along, matrix b, span columns, int64_t depth, finish last) {
+    int64_t width = columns.end - columns.begin, i = 0;
+    const float *left = b.data + columns.begin;
+    c += columns.begin;
+    EACH(j, width) c[j] = last.bias ? last.bias[columns.begin + j] : 0;
+    for (; i + 4 <= depth; i += 4) {
+        const float *row[4];
+        float x[4];
+        FOR(n, 4) row[n] = left + at(b.rows, i + n), x[n] = a[at(along, i + n)];
+        EACH(j, width) c[j] += x[0] * row[0][j] + x[1] * row[1][j] + x[2] * row[2][j] + x[3] * row[3][j];
+    }
+    for (; i < depth; i++) {
+        const float *row = left + at(b.rows, i), x = a[at(along, i)];
+        EACH(j, width) c[j] += x * row[j];
+    }
+    activate(c, width, last.activation);
+}
+
+/* Cuts a span into equal blocks of at most `limit`, so that the last one is not a sliver. */
+INLINE int64_t block_size(span whole, int64_t limit, int64_t group) {
+    int64_t count = whole.end - whole.begin;
+    return count <= limit ? limit : groups_of(groups_of(count, groups_of(count, limit)), group) * group;
+}
+
+KERNEL(product) {
+    float *packed = k.scratch + (int64_t)thread * BLOCK_DEPTH * BLOCK_COLUMNS;
+    int64_t parts = k.row_parts * k.column_parts * k.depth_parts;
+    int by_rows = k.rows <= 2 && k.depth_parts == 1 && !k.accumulate && !k.b_columns.table &&
+                  k.b_columns.stride == 1 && !k.c_columns.table && k.c_columns.stride == 1;
+    FOR_SHARE(task, k.batch * parts) {
+        int64_t item = task / parts, part = task % parts, slab = part / (k.row_parts * k.column_parts);
+        span rows = share(k.rows, k.row_group, part % k.row_parts, k.row_parts);
+        span columns = share(k.columns, PANEL, part / k.row_parts % k.column_parts, k.column_parts);
+        span depth = share(k.depth, 1, slab, k.depth_parts);
+        matrix a = {(float *)k.a + at(k.a_batch, item), k.a_rows, k.a_columns};
+        matrix b = {(float *)k.b + at(k.b_batch, item), k.b_rows, k.b_columns};
+        matrix c = {k.c + at(k.c_batch, item) + slab * k.c_part, k.c_rows, k.c_columns};
+        if (by_rows) {
+            for (int64_t i = rows.begin; i < rows.end; i++)
+                multiply_row(c.data + at(c.rows, i), a.data + at(a.rows, i), a.columns, b, columns, k.depth,
+                             (finish){k.bias, 0, k.activation});
+            continue;
+        }
+        int64_t wide = block_size(columns, BLOCK_COLUMNS, PANEL), deep = block_size(depth, BLOCK_DEPTH, 1);
+        for (int64_t left = columns.begin; left < columns.end; left += wide)
+            for (int64_t top = depth.begin; top < depth.end; top += deep) {
+                span across = {left, least(left + wide, columns.end)}, down = {top, least(top + deep, depth.end)};
+                int is_last = down.end == depth.end;
+                finish last = {is_last ? k.bias : NULL, k.accumulate || top > depth.begin,
+                               is_last ? k.activation : F_IDENTITY};
+                pack(packed, b, down, across);
+                multiply_block(c, a, packed, rows, across, down, last);
+            }
+    }
+}

@@ -1,0 +1,143 @@
+/* What the kernels share. The library is compiled once per instruction set; loops marked SIMD and
+ * the `vec` type follow the compiler's target, so nothing here is written twice. */
+#ifndef GGNET_VECTOR_H
+#define GGNET_VECTOR_H
+
+#include <math.h>
+#include <stddef.h>
+#include <string.h>
+
+#include "kernels.h"
+
+#ifndef LANES
+#if defined(__AVX512F__)
+#define LANES 16
+#elif defined(__AVX2__)
+#define LANES 8
+#else
+#define LANES 4
+#endif
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define EXPORT __attribute__((visibility("default")))
+#define SIMD _Pragma("omp simd")
+#define UNROLLED _Pragma("GCC unroll 8")
+#define FOR(i, count) for (int64_t i = 0; i < (count); i++)
+#define EACH(i, count) SIMD FOR(i, count)
+
+typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t lane_mask __attribute__((vector_size(4 * LANES)));
+
+INLINE vec load(const float *from) { return *(const vec *)from; }
+INLINE void store(float *to, vec value) { *(vec *)to = value; }
+INLINE vec splat(float value) { return value - (vec){0}; }
+INLINE vec keep(lane_mask where, vec value) { return (vec)(where & (lane_mask)value); }
+INLINE vec larger(vec a, vec b) { return (vec)(((a > b) & (lane_mask)a) | (~(a > b) & (lane_mask)b)); }
+
+INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
+INLINE int64_t groups_of(int64_t count, int64_t size) { return (count + size - 1) / size; }
+
+/* Part `index` of `parts` near-equal shares of `count` items, cut at multiples of `group`. */
+typedef struct { int64_t begin, end; } span;
+INLINE span share(int64_t count, int64_t group, int64_t index, int64_t parts) {
+    if (parts == 1) return (span){0, count};
+    int64_t groups = groups_of(count, group);
+    return (span){least(groups * index / parts * group, count), least(groups * (index + 1) / parts * group, count)};
+}
+#define FOR_SHARE(i, count) \
+    for (int64_t i = share(count, 1, thread, threads).begin, end_ = share(count, 1, thread, threads).end; i < end_; i++)
+
+/* exp(x) = 2 * half_scale * (1 + rest). Halving the scale lets overflow reach infinity. */
+typedef struct { float half_scale, rest; } exponential;
+INLINE exponential split_exp(float x) {
+    x = x < -87.6f ? -87.6f : x;
+    x = x > 89.0f ? 89.0f : x;
+    union { float value; uint32_t bits; } rounded = {x * 1.44269504f + 12582912.0f}, scale;
+    float n = rounded.value - 12582912.0f;
+    float r = x - n * 0.693359375f + n * 2.12194440e-4f;
+    float series = 1 / 120.0f + r * (1 / 720.0f + r * (1 / 5040.0f));
+    series = 0.5f + r * (1 / 6.0f + r * (1 / 24.0f + r * series));
+    scale.bits = (rounded.bits + 126) << 23;
+    return (exponential){scale.value, r + r * r * series};
+}
+INLINE float fast_exp(float x) {
+    exponential e = split_exp(x);
+    return e.half_scale * (2 + 2 * e.rest);
+}
+INLINE float fast_sigmoid(float x) { return 1 / (1 + fast_exp(-x)); }
+INLINE float fast_tanh(float x) {
+    /* Through exp(..) - 1, which keeps its relative accuracy near 0. */
+    exponential e = split_exp(-2 * fabsf(x));
+    float scale = 2 * e.half_scale, less_one = scale * e.rest + (scale - 1);
+    return copysignf(less_one / (less_one + 2), x);
+}
+/* NaN passes through, so that a step that made one is noticed. */
+INLINE float relu(float x) { return x < 0 ? 0 : x; }
+
+INLINE float lane_sum(vec v) {
+    UNROLLED for (int width = LANES / 2; width; width /= 2) UNROLLED FOR(i, width) v[i] += v[i + width];
+    return v[0];
+}
+
+INLINE float row_sum(const float *x, int64_t count) {
+    vec sum = {0};
+    float tail = 0;
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) sum += load(x + i);
+    for (; i < count; i++) tail += x[i];
+    return lane_sum(sum) + tail;
+}
+
+INLINE float row_dot(const float *a, const float *b, int64_t count) {
+    vec even = {0}, odd = {0};
+    float tail = 0;
+    int64_t i = 0;
+    for (; i + 2 * LANES <= count; i += 2 * LANES) {
+        even += load(a + i) * load(b + i);
+        odd += load(a + i + LANES) * load(b + i + LANES);
+    }
+    for (; i + LANES <= count; i += LANES) even += load(a + i) * load(b + i);
+    for (; i < count; i++) tail += a[i] * b[i];
+    return lane_sum(even + odd) + tail;
+}
+
+INLINE float row_max(const float *x, int64_t count) {
+    float best = x[0];
+    if (count < LANES) {
+        FOR(i, count) best = x[i] > best ? x[i] : best;
+        return best;
+    }
+    vec lanes = load(x + count - LANES);
+    for (int64_t i = 0; i + LANES < count; i += LANES) lanes = larger(load(x + i), lanes);
+    UNROLLED FOR(i, LANES) best = lanes[i] > best ? lanes[i] : best;
+    return best;
+}
+
+/* Denormals cost a hundred cycles each on some CPUs, and decaying moments are full of them. */
+#if defined(__SSE__)
+#include <xmmintrin.h>
+INLINE unsigned flush_denormals(void) {
+    unsigned before = _mm_getcsr();
+    _mm_setcsr(before | 0x8040);
+    return before;
+}
+INLINE void restore_denormals(unsigned before) { _mm_setcsr(before); }
+#else
+INLINE unsigned flush_denormals(void) { return 0; }
+INLINE void restore_denormals(unsigned before) { (void)before; }
+#endif
+
+/* Defines ggnet_NAME as a ggml custom op. Every thread calls it, and there is no barrier inside. */
+#define KERNEL(name) \
+    static __attribute__((noinline)) void run_##name(const name##_args k, int thread, int threads); \
+    EXPORT void ggnet_##name(void *node, int thread, int threads, void *arguments) { \
+        (void)node; \
+        unsigned before = flush_denormals(); \
+        run_##name(*(const name##_args *)arguments, thread, threads); \
+        restore_denormals(before); \
+    } \
+    static void run_##name(const name##_args k, int thread, int threads)
+
+#endif

@@ -1,0 +1,124 @@
+"""Buffers on a device, and the variables that live in them."""
+
+import weakref
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ggnet.backend import ggml
+from ggnet.backend.planner import Arenas
+from ggnet.backend.process import LOCK, Process
+from ggnet.backend.views import ALIGNMENT
+from ggnet.base.machine import require_memory
+from ggnet.errors import OutOfMemoryError
+from ggnet.graph.tensor import Array, Shape
+from ggnet.graph.variable import Variable
+
+if TYPE_CHECKING:
+    from ggnet.backend.devices import Device
+
+
+def free_with(owner: object, free: Any, *arguments: int) -> None:
+    """Free a native handle when `owner` goes. Not at exit or after a fork, where drivers crash."""
+    born = Process.forks
+    weakref.finalize(owner, lambda: Process.forks == born and free(*arguments)).atexit = False
+
+
+class Context:
+    """ggml's storage for the descriptions of tensors and graphs. A full one aborts, so size it first."""
+
+    def __init__(self, tensors: int, extra: int = 0) -> None:
+        size = tensors * ggml.tensor_overhead() + extra + 1024
+        require_memory(size, "The program")
+        self._memory = host_array(size // 4)
+        self.handle: int = ggml.init(ggml.ContextParameters(self._memory.nbytes, self._memory.ctypes.data, True))
+        free_with(self, ggml.free, self.handle)
+
+
+def host_array(size: int) -> Array:
+    try:
+        memory = np.zeros(size + ALIGNMENT, np.float32)
+    except MemoryError as error:
+        raise OutOfMemoryError(f"{error}. Use a smaller batch or a smaller model.") from None
+    start = -memory.ctypes.data // 4 % ALIGNMENT
+    return memory[start : start + size]
+
+
+class Buffer:
+    """`size` floats on a device. On the CPU they are the NumPy array `host`."""
+
+    def __init__(self, device: "Device", size: int) -> None:
+        self.device = device
+        self.host = host_array(size) if device.is_cpu else None
+        if self.host is not None:
+            self.handle = ggml.backend_cpu_buffer_from_ptr(self.host.ctypes.data, 4 * size)
+        elif not (handle := ggml.backend_buft_alloc_buffer(device.buffer_type, 4 * size)):
+            raise device.out_of_memory(4 * size, "One buffer")
+        else:
+            self.handle = handle
+        free_with(self, ggml.backend_buffer_free, self.handle)
+        self.base: int = ggml.backend_buffer_get_base(self.handle)
+        if self.host is None:
+            self._context = Context(1)
+            self._all = ggml.new_tensor_4d(self._context.handle, ggml.F32, size, 1, 1, 1)
+            ggml.backend_tensor_alloc(self.handle, self._all, self.base)
+
+    def write(self, offset: int, values: Array) -> None:
+        values = np.ascontiguousarray(values).reshape(-1).view(np.float32)
+        if self.host is not None:
+            self.host[offset : offset + values.size] = values
+        else:
+            self.device.require_usable()
+            ggml.backend_tensor_set(self._all, values.ctypes.data, 4 * offset, values.nbytes)
+
+    def read(self, offset: int, out: Array) -> None:
+        """Into the flat array `out`."""
+        if self.host is not None:
+            out[:] = self.host[offset : offset + out.size]
+        else:
+            self.device.require_usable()
+            ggml.backend_tensor_get(self._all, out.ctypes.data, 4 * offset, out.nbytes)
+
+
+def allocate(device: "Device", arenas: Arenas, what: str) -> list[Buffer]:
+    device.require_memory(4 * sum(arenas.sizes), what)
+    return [Buffer(device, max(size, ALIGNMENT)) for size in arenas.sizes]
+
+
+class Resident(NamedTuple):
+    """A variable's storage on a device."""
+
+    buffer: Buffer
+    offset: int
+    shape: Shape
+
+    def read(self) -> Array:
+        value = np.empty(self.shape, np.float32)
+        with LOCK:
+            self.buffer.read(self.offset, value.reshape(-1))
+        return value
+
+    def write(self, value: Array) -> None:
+        with LOCK:
+            self.buffer.write(self.offset, value)
+
+
+def device_of(variable: Variable) -> "Device | None":
+    return variable.storage.buffer.device if isinstance(variable.storage, Resident) else None
+
+
+def place(variables: Iterable[Variable], device: "Device") -> None:
+    """Move the variables that are elsewhere into one flat buffer on `device`."""
+    with LOCK:
+        moving = [variable for variable in dict.fromkeys(variables) if device_of(variable) is not device]
+        if not moving:
+            return
+        arenas = Arenas(device.buffer_limit)
+        places = [arenas.take(variable.size) for variable in moving]
+        buffers = allocate(device, arenas, "The model's state")
+        for variable, (arena, offset) in zip(moving, places, strict=True):
+            storage = Resident(buffers[arena], offset, variable.shape)
+            storage.write(variable.numpy())
+            Process.revision += device_of(variable) is not None
+            variable.storage = storage

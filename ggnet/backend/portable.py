@@ -1,0 +1,167 @@
+"""Arithmetic in stock ggml ops, all of which Vulkan supports. This path defines every op."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ggnet.backend import ggml
+from ggnet.backend.instructions import Instruction, Operand
+from ggnet.backend.lowering import Lowering
+from ggnet.backend.views import ALIGNMENT, View, Walk, limit_rank, walk
+from ggnet.graph.tensor import Shape, Tensor
+from ggnet.graph.trace import Overrides
+
+_BINARY = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"}
+_UNARY = {"gelu": "gelu_erf", "sign": "sgn"}
+#: The unary ops that take rows with gaps between them, as the gates of a recurrent cell are.
+_STRIDED_UNARY = ("abs", "exp", "relu", "sgn", "sigmoid", "tanh")
+#: Vulkan aborts when one node needs too many work groups, so longer nodes are cut.
+_MOST_ROWS = 1 << 20
+
+
+def _operand(view: View, *shape: int, shift: int = 0, type: int = ggml.F32) -> Operand:
+    return Operand(view.block, view.offset + shift, shape, None, type)
+
+
+def _threaded(size: int) -> Shape:
+    """A flat size as rows, because ggml's CPU backend shares rows among its threads."""
+    rows = math.gcd(size, 64) if size >= 4096 else 1
+    return rows, size // rows
+
+
+class PortableLowering(Lowering):
+    overrides: ClassVar[Overrides] = {}
+    #: Vulkan misreads a view at an odd offset, in anything but a copy or an elementwise op.
+    alignment: ClassVar[int] = ALIGNMENT
+
+    def call(self, name: str, result: Operand, *arguments: Any, overwrites: Any = ()) -> None:
+        reads = [x.block for x in arguments if isinstance(x, Operand)]
+        self.emit(Instruction(name, reads, [result.block], arguments, result, overwrites=overwrites))
+
+    def call_in_place(self, name: str, target: Operand, *arguments: Any, overwrites: Any = ()) -> None:
+        reads = [x.block for x in arguments if isinstance(x, Operand) and x is not target]
+        self.emit(Instruction(name, reads, [target.block], arguments, overwrites=overwrites))
+
+    def dense(self, x: View) -> View:
+        return self.contiguous(x, self.alignment)
+
+    def elementwise(self, function: str, out: View, *inputs: View) -> None:
+        whole = walk([out, *inputs])
+        if function != "identity" and whole.strides[0][-1] == 1 != whole.strides[1][-1]:
+            # ggml wants the first operand's rows contiguous.
+            a, b = inputs
+            commutes = function in ("add", "multiply") and whole.strides[2][-1] == 1
+            inputs = (b, a) if commutes else (self.contiguous(a), b)
+            whole = walk([out, *inputs])
+        if function != "identity" and whole.strides[0][-1] != 1:
+            whole = Walk((*whole.shape, 1), tuple((*strides, 1) for strides in whole.strides), whole.offsets)
+        if len(whole.shape) == 1:
+            rows, width = _threaded(whole.shape[0])
+            whole = Walk((rows, width), tuple((width * step, step) for (step,) in whole.strides), whole.offsets)
+
+        overwrites = self.overwritable(out, inputs)
+        for piece in limit_rank(whole, 4):
+            result, *sources = (
+                Operand(view.block, offset, piece.shape, strides)
+                for view, offset, strides in zip((out, *inputs), piece.offsets, piece.strides, strict=True)
+            )
+            if function == "identity":
+                self.call_in_place("cpy", result, sources[0], result, overwrites=overwrites)
+            else:
+                # Let ggml repeat the second operand itself.
+                shape = tuple(size if step else 1 for size, step in zip(piece.shape, piece.strides[2], strict=True))
+                self.call(_BINARY[function], result, sources[0], sources[1]._replace(shape=shape), overwrites=overwrites)
+
+    def _map(self, name: str, x: View, *parameters: float) -> View:
+        out = self.new(*x.shape)
+        runs = x.runs
+        if name in _STRIDED_UNARY and len(runs) == 2 and runs[1][1] == 1 and runs[0][1] > runs[1][0]:
+            shape, strides = zip(*runs, strict=True)
+            self.call(name, _operand(out, *shape), Operand(x.block, x.offset, shape, strides))
+        else:
+            x, shape = self.dense(x), _threaded(x.size)
+            self.call(name, _operand(out, *shape), _operand(x, *shape), *parameters, overwrites=self.overwritable(out, [x]))
+        return out
+
+    def _lower_unary(self, node: Tensor, x: View) -> View:
+        function = node.attrs["function"]
+        # ggml's own `step` gives 1 at 0 on Vulkan and 0 on the CPU.
+        if function == "step":
+            return self._map("sgn", self._map("relu", x))
+        if function == "is_zero":
+            return self._map("scale_bias", self._map("sgn", self._map("abs", x)), -1.0, 1.0)
+        return self._map(_UNARY.get(function, function), x)
+
+    def _lower_affine(self, node: Tensor, x: View) -> View:
+        return self._map("scale_bias", x, node.attrs["scale"], node.attrs["offset"])
+
+    def _lower_softmax(self, node: Tensor, x: View) -> View:
+        out, shape = self.new(*node.shape), (node.size // node.shape[-1], node.shape[-1])
+        self.call("soft_max", _operand(out, *shape), _operand(self.dense(x), *shape))
+        return out
+
+    def _lower_reduce(self, node: Tensor, x: View) -> View:
+        axes = node.attrs["axes"]
+        x = self.dense(x.transpose([*(axis for axis in range(len(node.shape)) if axis not in axes), *axes]))
+        out, width = self.new(*node.shape), x.size // node.size
+        for first in range(0, node.size, _MOST_ROWS):
+            rows = min(_MOST_ROWS, node.size - first)
+            result, source = _operand(out, rows, 1, shift=first), _operand(x, rows, width, shift=first * width)
+            if node.attrs["function"] == "sum":
+                self.call("sum_rows", result, source)
+            else:
+                self.call("pool_2d", result, source, ggml.POOL_MAX, width, 1, width, 1, 0.0, 0.0)
+        return out
+
+    def _lower_matmul(self, node: Tensor, a: View, b: View) -> View:
+        *leading, height, width = node.shape
+        batch, depth, rank = math.prod(leading), a.shape[-1], len(node.shape)
+        a, b = self.dense(a), self.dense(b.transpose([*range(rank - 2), rank - 1, rank - 2]))
+        out = self.new(*node.shape)
+        step = _MOST_ROWS if batch == 1 else height
+        for first in range(0, height, step):
+            rows = min(step, height - first)
+            result = _operand(out, batch, rows, width, shift=first * width)
+            self.call("mul_mat", result, _operand(b, batch, width, depth), _operand(a, batch, rows, depth, shift=first * depth))
+        return out
+
+    def _indices(self, indices: View, limit: int) -> Operand:
+        """Integers inside [0, limit): ggml aborts on any other."""
+        clamped = _operand(self.copied(indices), indices.size)
+        self.call_in_place("clamp", clamped, clamped, 0.0, float(limit - 1))
+        integers = _operand(self.new(indices.size), indices.size, type=ggml.I32)
+        self.call_in_place("cpy", integers, clamped, integers)
+        return integers
+
+    def _lower_gather(self, node: Tensor, table: View, indices: View) -> View:
+        out, source = self.new(*node.shape), _operand(self.dense(table), *table.shape)
+        self.call("get_rows", _operand(out, *node.shape), source, self._indices(indices, table.shape[0]))
+        return out
+
+    def _lower_scatter_add(self, node: Tensor, rows: View, indices: View) -> View:
+        out = self.new(*node.shape)
+        result, source = _operand(out, *node.shape), _operand(self.dense(rows), *rows.shape)
+        self.call("get_rows_back", result, source, self._indices(indices, node.shape[0]), result)
+        return out
+
+    def _lower_put_rows(self, node: Tensor, table: View, indices: View, rows: View) -> View:
+        source, places = _operand(self.dense(rows), *rows.shape), self._indices(indices, node.shape[0])
+        out = self.copied(table)
+        target = _operand(out, *node.shape)
+        self.call_in_place("set_rows", target, target, source, places)
+        return out
+
+    def _lower_select(self, node: Tensor, condition: View, a: View, b: View) -> View:
+        # Each element is looked up in its own two-row table, so no arithmetic touches the other side.
+        out, pairs = self.new(*node.shape), self.new(*node.shape, 2)
+        for side, x in enumerate((b, a)):
+            self.copy(pairs.strided(node.shape, pairs.strides[:-1], side), x.broadcast(node.shape))
+        choice = self._indices(condition.broadcast(node.shape), 2)._replace(shape=(node.size, 1))
+        self.call("get_rows", _operand(out, node.size, 1, 1), _operand(pairs, node.size, 2, 1), choice)
+        return out
+
+    def work(self) -> float:
+        """Roughly, the floats touched per instruction."""
+        sizes = [sum(block.size for block in (*x.reads, *x.writes)) for x in self.instructions]
+        return float(np.mean(sizes)) if sizes else 0

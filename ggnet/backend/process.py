@@ -1,0 +1,70 @@
+"""State that the whole process shares: settings, the lock, and what a fork changes."""
+
+import os
+import threading
+from typing import Any
+
+from ggnet.base import checks
+from ggnet.base.machine import usable_cores
+from ggnet.errors import StateError
+
+#: Held from filling a program's inputs to reading its outputs. ggml's backends are not thread-safe.
+LOCK = threading.RLock()
+_MOST_THREADS = 512
+
+
+class Process:
+    threads: int | None = None
+    cpu_kernels = True
+    matmul_precision = "f32"
+    vulkan_started = False
+    threads_started = False
+    #: Forked after threads had started. They are gone, and a graph that waits for them hangs.
+    lost_threads = False
+    forks = 0
+    #: Rises whenever a program that was built earlier may have become unusable.
+    revision = 0
+
+
+def thread_count() -> int:
+    return 1 if Process.lost_threads else min(Process.threads or usable_cores(), _MOST_THREADS)
+
+
+def configure(
+    *, threads: int | str | None = None, matmul_precision: str | None = None, cpu_kernels: bool | None = None
+) -> dict[str, Any]:
+    """Change process-wide settings, and return all of them.
+
+    `threads` is a number or "auto", which follows CPU affinity, cgroup quotas and `OMP_NUM_THREADS`.
+    `matmul_precision="f16"` lets Vulkan round the operands of matrix products, for speed.
+    `cpu_kernels=False` runs stock ggml ops on the CPU in place of ggnet's kernels.
+    """
+    changes: dict[str, Any] = {}
+    if threads is not None:
+        changes["threads"] = None if threads == "auto" else checks.checked("configure", "threads", threads, checks.count)
+    if cpu_kernels is not None:
+        changes["cpu_kernels"] = checks.checked("configure", "cpu_kernels", cpu_kernels, checks.flag)
+    if matmul_precision is not None:
+        precision = checks.checked("configure", "matmul_precision", matmul_precision, checks.one_of("f32", "f16"))
+        if Process.vulkan_started and precision != Process.matmul_precision:
+            raise StateError(
+                f"matmul_precision is fixed at {Process.matmul_precision!r} because a Vulkan device is in use. "
+                "Restart Python and call gg.configure first."
+            )
+        changes["matmul_precision"] = precision
+    with LOCK:
+        for name, value in changes.items():
+            Process.revision += getattr(Process, name) != value
+            setattr(Process, name, value)
+    return {"threads": thread_count(), "matmul_precision": Process.matmul_precision, "cpu_kernels": Process.cpu_kernels}
+
+
+def _after_fork() -> None:
+    Process.forks += 1
+    Process.revision += 1
+    Process.lost_threads = Process.threads_started
+    LOCK.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=_after_fork)

@@ -1,0 +1,134 @@
+"""Finding Vulkan devices, and saying why there are none."""
+
+import ctypes
+import functools
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from ggnet.backend import ggml
+from ggnet.backend.process import Process
+from ggnet.errors import BackendError
+
+_LOADERS = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}
+_KINDS = {1: "integrated", 2: "discrete", 3: "virtual", 4: "software"}
+_GGML_INTEGRATED_GPU = 2
+_INSTALL_DRIVER = (
+    "Install your GPU's Vulkan driver. On Debian and Ubuntu: apt install libvulkan1 mesa-vulkan-drivers "
+    "(AMD, Intel and a software driver), or NVIDIA's own driver."
+)
+_INSTALL_BUILD = (
+    "ggml-python was built without Vulkan. Install a Vulkan build: pip install --force-reinstall --no-deps "
+    "--no-cache-dir --only-binary ggml-python ggml-python==0.0.45 "
+    "--extra-index-url https://abetlen.github.io/ggml-python/whl/vulkan "
+    "(or run `make vulkan` in a ggnet checkout)."
+)
+# Unless these are set, ggml rounds the operands of a float32 matrix product to float16.
+_TRUE_F32 = dict.fromkeys(["GGML_VK_DISABLE_F16", "GGML_VK_DISABLE_COOPMAT", "GGML_VK_DISABLE_COOPMAT2"], "1")
+
+
+class Adapter(NamedTuple):
+    handle: int
+    description: str
+    kind: str
+
+    def memory(self) -> tuple[int, int]:
+        """Free and total bytes."""
+        free, total = ctypes.c_size_t(), ctypes.c_size_t()
+        ggml.backend_dev_memory(self.handle, ctypes.byref(free), ctypes.byref(total))
+        return free.value, total.value
+
+
+class Survey(NamedTuple):
+    adapters: list[Adapter]
+    why_none: str = ""
+    forks: int = 0
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    """ggml takes its options from the environment, once. Child processes must not inherit them."""
+    added = variables.keys() - os.environ.keys()
+    os.environ.update({name: variables[name] for name in added})
+    try:
+        yield
+    finally:
+        for name in added:
+            del os.environ[name]
+
+
+def _physical_devices() -> list[tuple[str, str]]:
+    """Names and kinds, straight from the loader: ggml calls a software driver a GPU."""
+    try:
+        loader = ctypes.CDLL(_LOADERS.get(sys.platform, "libvulkan.so.1"))
+    except OSError:
+        raise BackendError(f"The Vulkan loader is missing. {_INSTALL_DRIVER}") from None
+    create_info = (ctypes.c_uint32 * 16)(1)  # VkInstanceCreateInfo with only its type set
+    instance, count = ctypes.c_void_p(), ctypes.c_uint32(64)
+    if loader.vkCreateInstance(create_info, None, ctypes.byref(instance)):
+        return []
+    handles = (ctypes.c_void_p * count.value)()
+    failed = loader.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), handles) < 0
+    found = []
+    for handle in [] if failed else handles[: count.value]:
+        properties = (ctypes.c_uint32 * 512)()  # VkPhysicalDeviceProperties: the kind is word 4, then the name
+        loader.vkGetPhysicalDeviceProperties(ctypes.c_void_p(handle), properties)
+        name = ctypes.string_at(ctypes.addressof(properties) + 20).decode(errors="replace")
+        found.append((name, _KINDS.get(properties[4], "virtual")))
+    loader.vkDestroyInstance(instance, None)
+    return found
+
+
+def _adapters() -> list[Adapter]:
+    if ggml.library_path("vulkan") is None:
+        raise BackendError(_INSTALL_BUILD)
+    if not (physical := _physical_devices()):
+        raise BackendError(f"No Vulkan device was found. {_INSTALL_DRIVER}")
+    kinds = dict(physical)
+    # ggml hides all but real GPUs unless they are asked for by number.
+    has_gpu = not {"discrete", "integrated"}.isdisjoint(kinds.values())
+    visible = {} if has_gpu else {"GGML_VK_VISIBLE_DEVICES": ",".join(map(str, range(len(physical))))}
+    try:
+        with _environment(visible):
+            registry = ggml.backend_vk_reg()
+    except OSError as error:
+        raise BackendError(f"ggml's Vulkan library does not load ({error}). {_INSTALL_DRIVER}") from None
+    adapters = []
+    for index in range(ggml.backend_reg_dev_count(registry) if registry else 0):
+        handle = ggml.backend_reg_dev_get(registry, index)
+        name = ggml.backend_dev_description(handle).decode(errors="replace")
+        guess = "integrated" if ggml.backend_dev_type(handle) == _GGML_INTEGRATED_GPU else "virtual"
+        adapters.append(Adapter(handle, name, kinds.get(name, guess)))
+    if not adapters:
+        raise BackendError(
+            f"ggml can use none of the Vulkan devices ({', '.join(kinds)}): it needs Vulkan 1.2 with 16-bit storage, "
+            f"and GGML_VK_VISIBLE_DEVICES must not hide them. {_INSTALL_DRIVER}"
+        )
+    return adapters
+
+
+@functools.cache
+def _first_survey() -> Survey:
+    try:
+        return Survey(_adapters(), forks=Process.forks)
+    except BackendError as error:
+        return Survey([], str(error))
+
+
+def survey() -> Survey:
+    found = _first_survey()
+    if found.adapters and found.forks != Process.forks:
+        return Survey([], 'Vulkan does not survive a fork. Start worker processes with the "spawn" method.')
+    return found
+
+
+def start(adapter: Adapter) -> int:
+    """A ggml backend on the adapter."""
+    Process.vulkan_started = True
+    with _environment(_TRUE_F32 if Process.matmul_precision == "f32" else {}):
+        handle: int = ggml.backend_dev_init(adapter.handle, None)
+    if not handle:
+        raise BackendError(f"The Vulkan device {adapter.description} did not start.")
+    return handle

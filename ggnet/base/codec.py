@@ -1,0 +1,132 @@
+"""Configurable objects to JSON and back. Decoding looks names up in tables; it imports and evaluates nothing."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ggnet.base import names
+from ggnet.base.configurable import BUILT_IN, Configurable
+from ggnet.base.tree import Slot
+from ggnet.errors import ArgumentError, ArgumentTypeError, FileFormatError
+
+#: ggnet's own functions, by "module.name".
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+
+class UnknownObjectError(ArgumentError):
+    """A file names a class or function of the user's that `custom_objects` lacks."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"The model uses {name!r}, which is not part of ggnet. "
+            f"Supply it: gg.load_model(path, custom_objects={{{name!r}: ...}})."
+        )
+        self.name = name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.name,)
+
+
+class Encoder:
+    """An object met twice is written once, so sharing survives."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Configurable, int] = {}
+        #: The user's classes and functions, under the names written for them.
+        self.custom_objects: dict[str, Any] = {}
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"float": str(value)}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, list):
+            return [self(item) for item in value]
+        if isinstance(value, tuple):
+            return {"tuple": self(list(value))}
+        if isinstance(value, dict):
+            return {"dict": [[self(key), self(item)] for key, item in value.items()]}
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            return {"array": self(value.tolist())}
+        if isinstance(value, slice):
+            return {"slice": self([value.start, value.stop, value.step])}
+        if value is ...:
+            return {"ellipsis": None}
+        if isinstance(value, Slot):
+            return {"slot": value.number}
+        if isinstance(value, Configurable):
+            return self._object(value)
+        if callable(value):
+            own = next((name for name, function in FUNCTIONS.items() if function is value), None)
+            return {"function": own} if own else {"custom_function": self._custom_name(value)}
+        raise ArgumentTypeError(f"Cannot save {value!r:.100}. Give its layer a `get_config` that returns plain values.")
+
+    def _object(self, value: Configurable) -> dict[str, Any]:
+        if value in self._numbers:
+            return {"same_as": self._numbers[value]}
+        self._numbers[value] = number = len(self._numbers)
+        cls = type(value)
+        key = f"{cls.family}.{cls.__name__}"
+        kind = {"class": key} if BUILT_IN.get(key) is cls else {"custom_class": self._custom_name(cls)}
+        return {**kind, "id": number, "config": {name: self(item) for name, item in value._describe().items()}}
+
+    def _custom_name(self, value: Any) -> str:
+        name = next((name for name, known in self.custom_objects.items() if known is value), None)
+        name = name or names.distinct([*self.custom_objects, getattr(value, "__name__", type(value).__name__)])[-1]
+        self.custom_objects[name] = value
+        return name
+
+
+class Decoder:
+    def __init__(self, custom_objects: Mapping[str, Any] | None = None) -> None:
+        if not isinstance(custom_objects, Mapping | None):
+            raise ArgumentTypeError(f"`custom_objects` must be a dict from names to objects, got {custom_objects!r}.")
+        self._custom_objects = custom_objects or {}
+        self._objects: dict[int, Any] = {}
+
+    def __call__(self, data: Any) -> Any:
+        match data:
+            case list():
+                return [self(item) for item in data]
+            case {"float": text}:
+                return float(text)
+            case {"tuple": list(items)}:
+                return tuple(self(items))
+            case {"dict": list(pairs)}:
+                return {self(key): self(item) for key, item in pairs}
+            case {"array": items}:
+                return np.array(self(items))
+            case {"slice": list(parts)}:
+                return slice(*self(parts))
+            case {"ellipsis": None}:
+                return ...
+            case {"slot": int(number)}:
+                return Slot(number)
+            case {"same_as": int(number)}:
+                return self._objects[number]
+            case {"function": str(name)} if name in FUNCTIONS:
+                return FUNCTIONS[name]
+            case {"custom_function": str(name)}:
+                return self._custom(name)
+            case {"class": str(name)} if name in BUILT_IN:
+                return self._object(BUILT_IN[name], data)
+            case {"custom_class": str(name)}:
+                return self._object(self._custom(name), data)
+            case dict():
+                raise FileFormatError(f"Unknown entry {data!r:.100}. A newer ggnet may be needed.")
+        return data
+
+    def _custom(self, name: str) -> Any:
+        if name not in self._custom_objects:
+            raise UnknownObjectError(name)
+        return self._custom_objects[name]
+
+    def _object(self, cls: Any, data: dict[str, Any]) -> Any:
+        if not (isinstance(cls, type) and issubclass(cls, Configurable)):
+            raise ArgumentTypeError(f"custom_objects[{data['custom_class']!r}] must be the class itself, got {cls!r}.")
+        self._objects[data["id"]] = made = cls._rebuild({name: self(item) for name, item in data["config"].items()})
+        return made

@@ -1,0 +1,179 @@
+"""Objects whose arguments are declared once, as typed fields.
+
+The constructor, its checks, `get_config` and `repr` all derive from the fields. A subclass may
+write its own `__init__` instead, as in Keras; its arguments are then recorded for `get_config`.
+"""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
+
+from ggnet.base import names
+from ggnet.base.checks import Check, Expected, checked
+from ggnet.errors import ArgumentError, ArgumentTypeError
+
+_REQUIRED = inspect.Parameter.empty
+
+#: ggnet's own classes by "family.Name": all that a file can name without `custom_objects`.
+BUILT_IN: dict[str, type["Configurable"]] = {}
+
+
+class Edits:
+    """Counts changes to any object, so that a training step can skip looking for them."""
+
+    total = 0
+
+
+class _Field(NamedTuple):
+    default: Any
+    check: Check | None
+    keyword_only: bool
+
+
+@functools.cache
+def _fields(cls: type) -> dict[str, _Field]:
+    fields: dict[str, _Field] = {}
+    for base in reversed(cls.__mro__):
+        keyword_only = False
+        for name, hint in inspect.get_annotations(base).items():
+            if hint is KW_ONLY:
+                keyword_only = True
+            elif typing.get_origin(hint) is typing.Annotated:
+                if name in fields and fields[name].keyword_only and not keyword_only:
+                    del fields[name]  # declared again to give it a position
+                fields[name] = _Field(getattr(cls, name, _REQUIRED), hint.__metadata__[0], keyword_only)
+    # A class's own positional fields come before the keyword-only ones it inherits.
+    return dict(sorted(fields.items(), key=lambda item: item[1].keyword_only))
+
+
+class _Signature:
+    """Shows the fields to `help` and to a notebook's completion."""
+
+    def __get__(self, instance: object, owner: type["Configurable"]) -> inspect.Signature | None:
+        if instance is not None or owner.__init__ is not Configurable.__init__:
+            return None
+        kinds = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
+        return inspect.Signature(
+            [
+                inspect.Parameter(name, kinds[field.keyword_only], default=field.default)
+                for name, field in _fields(owner).items()
+            ]
+        )
+
+
+@dataclass_transform(eq_default=False)
+class _Declared:
+    """Tells type checkers that subclasses take their fields as arguments."""
+
+
+class Configurable(_Declared):
+    family: ClassVar[str] = ""
+    __signature__: ClassVar[Any] = _Signature()
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("ggnet."):
+            BUILT_IN[f"{cls.family}.{cls.__name__}"] = cls
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        self.__dict__.update(_edits=0, _own_arguments={})
+        if not cls.__init__.__module__.startswith("ggnet."):
+            self._record_own_arguments(args, kwargs)
+        return self
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        owner, fields = type(self).__name__, _fields(type(self))
+        positional = [name for name, field in fields.items() if not field.keyword_only]
+        if len(args) > len(positional):
+            raise ArgumentTypeError(
+                f"{owner} takes {len(positional)} positional arguments ({', '.join(positional)}), "
+                f"got {len(args)}. Pass the others by name."
+            )
+        given = dict(zip(positional, args, strict=False))
+        for name in kwargs:
+            if name not in fields:
+                raise ArgumentTypeError(f"{owner} has no argument `{name}`. {names.suggest(name, fields)}")
+            if name in given:
+                raise ArgumentTypeError(f"{owner} got `{name}` twice.")
+        given |= kwargs
+        for name, field in fields.items():
+            value = given.get(name, self.__dict__.get(name, field.default))
+            if value is _REQUIRED:
+                raise ArgumentTypeError(f"{owner} needs the argument `{name}`.")
+            self.__dict__[name] = checked(owner, name, value, field.check) if field.check else value
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
+        """Checks across fields, and set-up of other attributes."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if (field := _fields(type(self)).get(name)) and field.check:
+            value = checked(type(self).__name__, name, value, field.check)
+            self._changed(name, value)
+        super().__setattr__(name, value)
+
+    def _changed(self, name: str, value: Any) -> None:
+        """A field is being set: programs that were built from the old value are out of date."""
+        self.__dict__["_edits"] += 1
+        Edits.total += 1
+
+    def _record_own_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        own = list(inspect.signature(type(self).__init__).parameters.values())[1:]
+        positional = [p.name for p in own if p.kind is p.POSITIONAL_OR_KEYWORD]
+        self.__dict__["_own_arguments"] = dict(zip(positional, args, strict=False)) | kwargs
+
+    def get_config(self) -> dict[str, Any]:
+        """The arguments that make an object like this one."""
+        config = {name: self.__dict__.get(name, field.default) for name, field in _fields(type(self)).items()}
+        if type(self).__init__.__module__.startswith("ggnet."):
+            return config
+        own = inspect.signature(type(self).__init__).parameters
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in own.values())
+        common = {name: config[name] for name in ("name", "trainable") if name in config and (takes_any or name in own)}
+        return {**self.__dict__["_own_arguments"], **common}
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        """The inverse of `get_config`."""
+        return cls(**config)
+
+    def _describe(self) -> dict[str, Any]:
+        """What a file stores. Unlike `get_config`, it must hold nested objects themselves."""
+        return self.get_config()
+
+    @classmethod
+    def _rebuild(cls, description: dict[str, Any]) -> Self:
+        return cls.from_config(description)
+
+    def __repr__(self) -> str:
+        shown = []
+        for name, field in _fields(type(self)).items():
+            value, default = self.__dict__.get(name, field.default), field.default
+            if default is _REQUIRED or repr(value) != repr(field.check(default) if field.check else default):
+                shown.append(f"{name}={value!r}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def look_up(name: str, table: Mapping[str, Any], what: str) -> Any:
+    """`table[name]`, whatever the case and underscores: "HeNormal" finds "he_normal"."""
+    wanted = name.replace("_", "").lower()
+    for key, value in table.items():
+        if key.replace("_", "").lower() == wanted:
+            return value
+    raise ArgumentError(f"Unknown {what} {name!r}. {names.suggest(name, table)}")
+
+
+def name_or_callable(get: Callable[[Any], Any]) -> Check:
+    """A check for fields such as `activation`, which keep what was given and resolve it on use."""
+
+    def check(value: Any) -> Any:
+        if not (value is None or isinstance(value, str) or callable(value)):
+            raise Expected("a name or a callable", wrong_type=True)
+        if isinstance(value, str):
+            get(value)
+        return value() if isinstance(value, type) else value
+
+    return check

@@ -1,0 +1,83 @@
+"""The cores and memory that this process may really use."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from ggnet.errors import OutOfMemoryError
+
+_CGROUP = Path("/sys/fs/cgroup")
+_NOT_WORTH_CHECKING = 32 << 20
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []
+
+
+def _numbers(*paths: Path) -> list[int]:
+    return [int(word) for path in paths for word in _words(path) if word.isdigit()]
+
+
+def _entry(path: Path, key: str) -> int | None:
+    words = _words(path)
+    return int(words[words.index(key) + 1]) if key in words else None
+
+
+def _control_groups() -> Iterator[Path]:
+    """This process's cgroup and its ancestors: a limit on any of them applies."""
+    yield _CGROUP
+    for line in _words(Path("/proc/self/cgroup")):
+        if line.startswith("0::/"):
+            own = Path(line[4:])
+            yield from (_CGROUP / folder for folder in (own, *own.parents))
+
+
+def usable_cores() -> int:
+    """The least of CPU affinity, cgroup quota and `OMP_NUM_THREADS`, which worker pools set."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    limits = [len(affinity(0)) if affinity else os.cpu_count() or 1]
+    quotas = [_numbers(group / "cpu.max") for group in _control_groups()]
+    quotas.append(_numbers(_CGROUP / "cpu/cpu.cfs_quota_us", _CGROUP / "cpu/cpu.cfs_period_us"))
+    limits += [quota[0] // quota[1] for quota in quotas if len(quota) == 2]
+    if (requested := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
+        limits.append(int(requested))
+    return max(1, min(limits))
+
+
+def total_memory() -> int:
+    try:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (AttributeError, ValueError):
+        return 0
+
+
+def free_memory() -> float:
+    available = _entry(Path("/proc/meminfo"), "MemAvailable:")
+    limits = [available * 1024 if available is not None else total_memory() or math.inf]
+    for group in _control_groups():
+        if limit := _numbers(group / "memory.max"):
+            limits.append(limit[0] - (_entry(group / "memory.stat", "anon") or 0))
+    if limit := _numbers(_CGROUP / "memory/memory.limit_in_bytes"):
+        limits.append(limit[0] - (_entry(_CGROUP / "memory/memory.stat", "total_rss") or 0))
+    return min(limits)
+
+
+def format_bytes(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} TB"
+
+
+def require_memory(size: int, what: str) -> None:
+    """Raise now: Linux grants memory it does not have and kills the process on first use."""
+    if size > _NOT_WORTH_CHECKING and size > (free := free_memory()):
+        raise OutOfMemoryError(
+            f"{what} needs {format_bytes(size)} of memory, but {format_bytes(free)} is free. "
+            "Use a smaller batch or a smaller model."
+        )

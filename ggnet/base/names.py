@@ -1,0 +1,52 @@
+"""Automatic names, and help with misspelt ones."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+_taken: Counter[str] = Counter()
+
+
+def snake_case(name: str) -> str:
+    name = re.sub(r"(.)([A-Z][a-z]+)", r"\1_\2", name)
+    return re.sub(r"([a-z])([A-Z])", r"\1_\2", name).lower()
+
+
+def automatic(stem: str) -> str:
+    """The next of `stem`, `stem_1`, `stem_2`, ..."""
+    number = _taken[stem]
+    _taken[stem] += 1
+    return f"{stem}_{number}" if number else stem
+
+
+def reserve(name: str) -> None:
+    """Keep automatic names clear of `name`, so that new layers can join loaded ones."""
+    match = re.fullmatch(r"(.*)_([0-9]{1,9})", name)
+    stem, number = (match[1], int(match[2])) if match else (name, 0)
+    _taken[stem] = max(_taken[stem], number + 1)
+
+
+def reset() -> None:
+    _taken.clear()
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """The names, with a number added to each repeat."""
+    result: dict[str, None] = {}
+    for name in names:
+        candidate, number = name, 0
+        while candidate in result:
+            number += 1
+            candidate = f"{name}_{number}"
+        result[candidate] = None
+    return list(result)
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the near names, or else the known ones."""
+    names = list(known)
+    if near := difflib.get_close_matches(str(name), names, n=4):
+        return f"Did you mean {' or '.join(map(repr, near))}?"
+    more = ", ..." if len(names) > 30 else ""
+    return f"Choose from: {', '.join(names[:30])}{more}." if names else "There are none."

@@ -1,0 +1,80 @@
+"""Progress reports: a bar in a terminal or notebook, and plain lines in a log file."""
+
+import math
+import sys
+import time
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from ggnet.base import checks
+
+SILENT, BAR, LINES = range(3)
+_REFRESH_SECONDS = 0.1
+_PATIENCE_SECONDS = 1.0
+
+
+def _is_watched() -> bool:
+    return "ipykernel" in sys.modules or bool(sys.stdout and sys.stdout.isatty())
+
+
+def verbosity(owner: str, verbose: Any) -> int:
+    level = checks.checked(owner, "verbose", verbose, checks.one_of("auto", SILENT, BAR, LINES))
+    return (BAR if _is_watched() else LINES) if level == "auto" else int(level)
+
+
+def format_logs(logs: Mapping[str, Any]) -> str:
+    def number(value: Any) -> str:
+        if np.ndim(value):
+            return f"[{', '.join(map(number, value))}]"
+        if not isinstance(value, int | float | np.number):
+            return str(value)
+        return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.4e}"
+
+    return " - ".join(f"{name}: {number(value)}" for name, value in logs.items())
+
+
+class Progress:
+    """Call `show` once `time.monotonic()` has passed `due`; that keeps a quick loop quick.
+
+    With `appears_late`, a silent report becomes a bar if someone is kept waiting.
+    """
+
+    def __init__(self, level: int, total: int, title: str, appears_late: bool = False) -> None:
+        self._level, self._total, self._title = level, total, title
+        self._start = time.monotonic()
+        self._bar: Any = None
+        self.due = self._start + _PATIENCE_SECONDS if appears_late else 0 if level == BAR else math.inf
+
+    def show(self, done: int, logs: Mapping[str, Any] = {}) -> None:
+        if self._bar is None:
+            if self._level != BAR and not _is_watched():
+                self.due = math.inf
+                return
+            from tqdm import tqdm
+
+            layout = "{desc} {n_fmt}/{total_fmt} |{bar}| {elapsed}<{remaining}{postfix}"
+            self._bar = tqdm(total=self._total, desc=self._title, file=sys.stdout, bar_format=layout, dynamic_ncols=True)
+        self._bar.n = done
+        self._bar.set_postfix_str(format_logs(logs))
+        self.due = time.monotonic() + _REFRESH_SECONDS
+
+    def finish(self, logs: Mapping[str, Any]) -> None:
+        """The closing line is plain text, because a bar is cut to the terminal's width."""
+        self._close()
+        if self._level != SILENT:
+            parts = self._title, f"{self._total} steps", f"{time.monotonic() - self._start:.2f}s", format_logs(logs)
+            print(" - ".join(filter(None, parts)), flush=True)
+
+    def _close(self) -> None:
+        if self._bar is not None:
+            self._bar.leave = False
+            self._bar.close()
+            self._bar = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._close()

@@ -1,0 +1,31 @@
+"""The source of seeds for initializers and models. NumPy's global generator is never read."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_source = random.Random()
+_restoring = ContextVar("restoring", default=False)
+
+
+def reseed(seed: int) -> None:
+    _source.seed(seed)
+
+
+def draw() -> int:
+    return 0 if is_restoring() else _source.getrandbits(32)
+
+
+def is_restoring() -> bool:
+    return _restoring.get()
+
+
+@contextmanager
+def restoring() -> Iterator[None]:
+    """Build objects whose values are about to be overwritten, without drawing any."""
+    token = _restoring.set(True)
+    try:
+        yield
+    finally:
+        _restoring.reset(token)

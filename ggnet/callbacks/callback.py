@@ -1,0 +1,110 @@
+"""The base class, and callbacks that wrap a function."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from ggnet.base import checks, names
+from ggnet.base.checks import Natural
+from ggnet.base.configurable import Configurable
+from ggnet.errors import ArgumentTypeError
+
+_a_function = checks.instance_of(Callable, "a function")  # type: ignore[arg-type]
+
+
+class Callback(Configurable):
+    """The base class: override the events you need. During `fit`, `self.model` and `self.params` are set.
+
+    Epochs and batches count from 0. Set `self.model.stop_training = True` to end the run.
+    """
+
+    family = "callback"
+    model: Any = None
+    params: Any = None
+
+    def set_model(self, model: Any) -> None:
+        """Called by `fit` before training."""
+        self.model = model
+
+    def set_params(self, params: dict[str, Any]) -> None:
+        """Called by `fit` with "epochs", "steps", "verbose", "initial_epoch" and the names of the "metrics"."""
+        self.params = params
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        """Before the first epoch."""
+
+    def on_train_end(self, logs: Any = None) -> None:
+        """After the last epoch, with its logs."""
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        """Before each epoch."""
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        """After each epoch and its validation. What you add to `logs` reaches the history."""
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        """Before each step."""
+        self.on_batch_begin(batch, logs)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        """After each step, with the epoch's logs so far."""
+        self.on_batch_end(batch, logs)
+
+    def on_batch_begin(self, batch: int, logs: Any = None) -> None:
+        """Another name for `on_train_batch_begin`."""
+
+    def on_batch_end(self, batch: int, logs: Any = None) -> None:
+        """Another name for `on_train_batch_end`."""
+
+    def on_test_begin(self, logs: Any = None) -> None:
+        """Before each validation."""
+
+    def on_test_end(self, logs: Any = None) -> None:
+        """After each validation, with its logs."""
+
+    def _listens_to(self, event: str) -> bool:
+        """So that a step pays for its logs only when someone reads them."""
+        aliases = {event, event.replace("train_batch", "batch")}
+        return any(getattr(getattr(self, name), "__func__", None) is not getattr(Callback, name) for name in aliases)
+
+
+_EVENTS = [name for name in vars(Callback) if name.startswith("on_")]
+
+
+class LambdaCallback(Callback):
+    """A callback from functions, each named after its event."""
+
+    def __init__(
+        self,
+        on_epoch_begin: Any = None,
+        on_epoch_end: Any = None,
+        on_train_begin: Any = None,
+        on_train_end: Any = None,
+        on_train_batch_begin: Any = None,
+        on_train_batch_end: Any = None,
+        **others: Any,
+    ) -> None:
+        functions = others | {name: value for name, value in locals().items() if name in _EVENTS}
+        for event, function in functions.items():
+            if event not in _EVENTS:
+                raise ArgumentTypeError(f"LambdaCallback has no event `{event}`. {names.suggest(event, _EVENTS)}")
+            if function is not None:
+                setattr(self, event, checks.checked("LambdaCallback", event, function, _a_function))
+
+
+class LearningRateScheduler(Callback):
+    """Before each epoch, sets the learning rate to `schedule(epoch, rate)` or `schedule(epoch)`."""
+
+    schedule: Annotated[Callable[..., float], _a_function]
+    verbose: Natural = 0
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        optimizer = self.model.optimizer
+        takes_rate = len(inspect.signature(self.schedule).parameters) > 1
+        rate = self.schedule(epoch, optimizer.learning_rate) if takes_rate else self.schedule(epoch)
+        optimizer.learning_rate = checks.checked("LearningRateScheduler", "schedule(epoch)", rate, checks.non_negative)
+        if self.verbose:
+            print(f"Epoch {epoch + 1}: the learning rate is {rate:g}.")
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        logs["learning_rate"] = self.model.optimizer.learning_rate

@@ -1,0 +1,141 @@
+"""Callbacks that watch one log for improvement."""
+
+import math
+from dataclasses import KW_ONLY
+from typing import Annotated, Any
+
+import numpy as np
+
+from ggnet.base import checks, names
+from ggnet.base.checks import Flag, Natural, NonNegative, Number, Rate, Text
+from ggnet.callbacks.callback import Callback
+from ggnet.errors import ArgumentError, StateError
+from ggnet.optimizers.schedules import LearningRateSchedule
+
+OptionalNumber = Annotated[float | None, checks.optional(checks.number())]
+
+
+class Monitor(Callback):
+    """The base of callbacks that follow the log `monitor`. NaN and infinity never count as best."""
+
+    _: KW_ONLY
+    monitor: Text = "val_loss"
+    mode: Annotated[str, checks.one_of("auto", "min", "max")] = "auto"
+    verbose: Natural = 0
+
+    def _start_watching(self) -> None:
+        """Raise now for a name that cannot appear, rather than after an epoch's work."""
+        self.best: float | None = None
+        known = self.params["metrics"]
+        # Another callback may add logs, so an unknown name stands trial until the epoch ends.
+        if self.monitor.removeprefix("val_") in known and self.monitor not in known:
+            raise ArgumentError(
+                f"{type(self).__name__} monitors {self.monitor!r}, but `fit` has no validation data. "
+                f"Give it some, or monitor {self.monitor.removeprefix('val_')!r}."
+            )
+        if self.monitor not in known and self.mode == "auto":
+            raise self._unknown(known, " For a log that a callback adds, set `mode`.")
+        self._sign = {"min": 1, "max": -1}[self._direction() if self.mode == "auto" else self.mode]
+
+    def _unknown(self, known: Any, hint: str = "") -> ArgumentError:
+        owner = type(self).__name__
+        return ArgumentError(f"{owner} monitors {self.monitor!r}, which is not logged. {names.suggest(self.monitor, known)}{hint}")
+
+    def _direction(self) -> str:
+        name = self.monitor.removeprefix("val_")
+        tracked = {one.name: one.metric for head in self.model._objective.heads(self.model) for one in head.tracked}
+        if name not in tracked or name.endswith(("loss", "crossentropy", "error")):
+            return "min"
+        if direction := tracked[name]._direction:
+            return str(direction)
+        raise ArgumentError(f'{type(self).__name__} cannot tell which way {name!r} improves. Set mode="min" or "max".')
+
+    def _current(self, logs: Any) -> float | None:
+        """None in an epoch without validation."""
+        if self.monitor not in logs:
+            if self.monitor in self.params["metrics"]:
+                return None
+            raise self._unknown(logs)
+        if np.size(logs[self.monitor]) != 1:
+            raise ArgumentError(f"{type(self).__name__} needs one number, but {self.monitor!r} has several. Average it.")
+        return float(np.asarray(logs[self.monitor]).item())
+
+    def _beats(self, value: float, rival: float | None, margin: float = 0) -> bool:
+        return math.isfinite(value) and (rival is None or self._sign * (rival - value) > abs(margin))
+
+
+class EarlyStopping(Monitor):
+    """Ends `fit` after `patience` epochs without improvement.
+
+    With `restore_best_weights`, the best epoch's weights and statistics come back however the run ends.
+    """
+
+    monitor: Text = "val_loss"
+    min_delta: Number = 0.0
+    patience: Natural = 0
+    _: KW_ONLY
+    baseline: OptionalNumber = None
+    restore_best_weights: Flag = False
+    start_from_epoch: Natural = 0
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._start_watching()
+        self.wait = self.stopped_epoch = self.best_epoch = 0
+        self.best_weights = None
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if (current := self._current(logs)) is None or epoch < self.start_from_epoch:
+            return
+        self.wait += 1
+        if self._beats(current, self.best, self.min_delta):
+            self.best, self.best_epoch = current, epoch
+            if self.restore_best_weights:
+                self.best_weights = self.model.get_weights()
+            if self._beats(current, self.baseline, self.min_delta):
+                self.wait = 0
+        elif self.wait >= self.patience and epoch > 0:
+            self.stopped_epoch = epoch
+            self.model.stop_training = True
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if self.stopped_epoch and self.verbose:
+            print(f"Epoch {self.stopped_epoch + 1}: stopping early.")
+        if self.best_weights is not None:
+            self.model.set_weights(self.best_weights)
+            if self.verbose:
+                print(f"Restored the weights of epoch {self.best_epoch + 1}.")
+
+
+class ReduceLROnPlateau(Monitor):
+    """Multiplies the learning rate by `factor` after `patience` epochs without improvement."""
+
+    monitor: Text = "val_loss"
+    factor: Rate = 0.1
+    patience: Natural = 10
+    _: KW_ONLY
+    min_delta: Number = 1e-4
+    cooldown: Natural = 0
+    min_lr: NonNegative = 0.0
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        if isinstance(self.model.optimizer.get_config().get("learning_rate"), LearningRateSchedule):
+            raise StateError("ReduceLROnPlateau cannot change a learning rate that follows a schedule.")
+        self._start_watching()
+        self.wait = self.cooldown_counter = 0
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        optimizer = self.model.optimizer
+        rate = logs["learning_rate"] = optimizer.learning_rate
+        if (current := self._current(logs)) is None:
+            return
+        if self.cooldown_counter:
+            self.cooldown_counter, self.wait = self.cooldown_counter - 1, 0
+        if self._beats(current, self.best, self.min_delta):
+            self.best, self.wait = current, 0
+        elif not self.cooldown_counter:
+            self.wait += 1
+            if self.wait >= self.patience and rate > self.min_lr:
+                optimizer.learning_rate = max(rate * self.factor, self.min_lr)
+                self.cooldown_counter, self.wait = self.cooldown, 0
+                if self.verbose:
+                    print(f"Epoch {epoch + 1}: the learning rate falls to {optimizer.learning_rate:g}.")

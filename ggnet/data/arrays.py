@@ -1,0 +1,103 @@
+"""Turning data into checked arrays, and matching it to a model's inputs and outputs."""
+
+import math
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ggnet.base import names
+from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
+from ggnet.graph.tensor import Array
+
+FLOAT32 = np.dtype(np.float32)
+_LARGEST = float(np.finfo(np.float32).max)
+_CHUNK = 1 << 18
+#: Larger data is converted batch by batch, to save memory.
+_CONVERTED_WHOLE = 1 << 22
+
+
+def chunks(array: Array) -> Iterator[tuple[int, Array]]:
+    """Runs of rows, each with its first row's number, so that checks need little memory."""
+    step = max(1, _CHUNK * len(array) // array.size)
+    return ((first, array[first : first + step]) for first in range(0, len(array), step))
+
+
+def _numeric(value: Any, what: str) -> Array:
+    if isinstance(value, np.ma.MaskedArray):
+        value = value.astype(float).filled(np.nan)
+    if isinstance(value, Iterator | Mapping | set | str | bytes) or value is None or hasattr(value, "toarray"):
+        hint = " Use its toarray()." if hasattr(value, "toarray") else ""
+        raise ArgumentTypeError(f"`{what}` must be an array or a list, got {type(value).__name__}.{hint}")
+    try:
+        array = np.asarray(value)
+    except ArgumentTypeError:
+        raise
+    except ValueError:
+        raise ShapeError(f"The rows of `{what}` differ in length. Pad them to one length.") from None
+    if array.dtype.kind == "O" and array.ndim:
+        for index, item in np.ndenumerate(array):
+            if not isinstance(item, numbers.Real | np.bool_):
+                raise DataError(f"`{what}` must hold numbers, but row {index[0]} has {item!r:.60}.")
+        array = array.astype(float)
+    if array.dtype.kind not in "biuf":
+        hint = " Encode text as integers first." if array.dtype.kind in "US" else ""
+        kind = type(value).__name__ if array.dtype.kind == "O" else f"values of type {array.dtype}"
+        raise ArgumentTypeError(f"`{what}` must be an array of real numbers, got {kind}.{hint}")
+    return array
+
+
+def as_array(value: Any, what: str) -> Array:
+    """An array of finite numbers with at least one row. It may be the caller's own, so never write to it."""
+    array = value if type(value) is np.ndarray and value.dtype is FLOAT32 else _numeric(value, what)
+    if not array.ndim or not array.size:
+        raise ShapeError(f"`{what}` needs at least one row with at least one value, got the shape {array.shape}.")
+    # One small dot product clears the common case, a few rows to predict.
+    small = array.size < 1024 and array.dtype is FLOAT32
+    if array.dtype.kind == "f" and not (small and math.isfinite(np.vdot(array, array))):
+        for first, rows in chunks(array):
+            if not float(rows.min()) >= -_LARGEST or not float(rows.max()) <= _LARGEST:
+                index = tuple(np.argwhere(~(np.abs(rows.astype(float)) <= _LARGEST))[0].tolist())
+                place = f", at position {index[1:]}" if index[1:] else ""
+                raise DataError(f"`{what}` must be finite in float32, but row {first + index[0]} has {rows[index]}{place}.")
+    return np.ascontiguousarray(array, FLOAT32) if array.size <= _CONVERTED_WHOLE else array
+
+
+def match(value: Any, keys: Sequence[str], what: str, kind: str, optional: Sequence[str] = ()) -> list[Any]:
+    """One item per input or output, from a dict by name or a list in order. Missing `optional` ones are None."""
+    if isinstance(value, Mapping):
+        for key in value:
+            if key not in keys:
+                raise ArgumentError(f"`{what}` has the key {key!r}, which is no {kind} of the model. {names.suggest(key, keys)}")
+        if missing := [key for key in keys if key not in value and key not in optional]:
+            raise ArgumentError(f"`{what}` lacks the key {missing[0]!r}. The model's {kind}s are: {', '.join(keys)}.")
+        return [value.get(key) for key in keys]
+    if len(keys) == 1:
+        return [value]
+    if not isinstance(value, list | tuple) or len(value) != len(keys):
+        given = f"{len(value)} items" if isinstance(value, list | tuple) else f"one {type(value).__name__}"
+        raise ArgumentError(
+            f"The model has {len(keys)} {kind}s ({', '.join(keys)}), so `{what}` must be a list of {len(keys)} "
+            f"or a dict by name. Got {given}."
+        )
+    return list(value)
+
+
+def unwrap(value: Any, rank: int) -> Any:
+    """`[array]` for a model with one input means the array, unless it reads as a list of one row."""
+    is_wrapped = isinstance(value, list | tuple) and len(value) == 1 and getattr(value[0], "ndim", None) == rank
+    return value[0] if is_wrapped else value
+
+
+def fit_to_shape(array: Array, shape: Sequence[int | None], what: str) -> Array:
+    """As in Keras, a last axis of size 1 may be added or dropped."""
+    given = array.shape
+    if array.ndim == len(shape) - 1 and shape[-1] == 1:
+        array = array[..., None]
+    elif array.ndim == len(shape) + 1 and given[-1] == 1:
+        array = array[..., 0]
+    if array.ndim != len(shape) or any(size not in (None, real) for size, real in zip(shape, array.shape, strict=True)):
+        hint = " For a single row, add a batch axis: x[None]." if given == tuple(shape[1:]) else ""
+        raise ShapeError(f"`{what}` must have the shape {tuple(shape)}, got {given}.{hint}")
+    return array

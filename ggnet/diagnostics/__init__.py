@@ -1,0 +1,1 @@
+diagnose = None

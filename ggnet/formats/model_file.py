@@ -1,0 +1,150 @@
+"""Saving and loading models and weights. docs/files.md describes the format."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ggnet.backend import devices
+from ggnet.backend.process import LOCK
+from ggnet.base import checks, names, seeds
+from ggnet.base.codec import Decoder, Encoder, UnknownObjectError
+from ggnet.errors import FileAccessError, FileFormatError, ShapeError
+from ggnet.formats import archive
+from ggnet.graph.tensor import Array
+from ggnet.models.model import Model
+from ggnet.models.runtime import RandomState
+from ggnet.optimizers import Optimizer
+from ggnet.training.history import History
+from ggnet.training.objective import MissingObjective, Objective
+
+
+def _target(filepath: Any, overwrite: bool) -> str:
+    path: str = checks.checked("save", "filepath", filepath, checks.file_path)
+    if not overwrite and os.path.exists(path):
+        raise FileAccessError(f"{path} exists, and `overwrite` is False.")
+    return path
+
+
+def save_weights(model: Model, filepath: Any, overwrite: bool = True, scores: Mapping[str, float] = {}) -> None:
+    path = _target(filepath, overwrite)
+    assert model._wiring
+    with LOCK:
+        weights = model.named_weights()
+    archive.write(path, {"scores": Encoder()(dict(scores))}, {"weight": weights})
+
+
+def save_model(
+    model: Model, filepath: Any, overwrite: bool = True, include_optimizer: bool = True, scores: Mapping[str, float] = {}
+) -> None:
+    path = _target(filepath, overwrite)
+    assert model._wiring
+    encode, weights = Encoder(), model._weights_by_name()
+    document = {
+        "model": encode(model),
+        # Layers that other layers make are in no config, so their names and marks go here.
+        "layers": [{"name": layer.name, "trainable": layer.trainable} for layer in model._walk()],
+        "frozen": [name for name, weight in weights.items() if weight.learned and not weight.trainable],
+        "history": model.history and encode(_plain_history(model.history)),
+        "scores": encode(dict(scores)),
+    }
+    optimizer, objective = model.optimizer, model._objective
+    if isinstance(objective, MissingObjective):
+        document["compile"] = objective.encoded
+    elif objective is not None:
+        spared = {"weights": [name for name, weight in weights.items() if weight in optimizer._undecayed], "patterns": optimizer._undecayed_names}
+        document["compile"] = {"optimizer": encode(optimizer), "undecayed": spared, "settings": encode(objective.settings)}
+    with LOCK:
+        tensors = {"weight": model.named_weights()}
+        if include_optimizer:
+            tensors["state"] = {"random": np.array(dataclasses.astuple(model._random), np.int64)}
+        if include_optimizer and optimizer is not None:
+            tensors["state"]["steps"] = np.array(optimizer._steps, np.int64)
+            tensors["optimizer"] = {
+                f"{name}/{kind}": slot.numpy()
+                for name, weight in weights.items()
+                for kind, slot in optimizer._slots.get(weight, {}).items()
+            }
+    archive.write(path, document, tensors)
+
+
+def _plain_history(history: History) -> dict[str, Any]:
+    """Callbacks may log anything, and that must not stop a save."""
+
+    def plain(value: Any) -> Any:
+        is_numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
+        return value if is_numeric or isinstance(value, int | float | str | None) else repr(value)
+
+    return vars(history) | {"history": {str(name): list(map(plain, values)) for name, values in history.history.items()}}
+
+
+def scores_in(filepath: Any) -> dict[str, Any]:
+    """The logs of the moment at which a file was saved, as far as they are known."""
+    with archive.opened(filepath) as file:
+        history = Decoder()(file.document.get("history")) or {"history": {}}
+        scores: dict[str, Any] = Decoder()(file.document["scores"])
+        return scores or {name: values[-1] for name, values in history["history"].items()}
+
+
+def _require_same_structure(model: Model, stored: Mapping[str, Array], path: str) -> None:
+    own = model._weights_by_name()
+    for (name, weight), (theirs, array) in zip(own.items(), stored.items(), strict=False):
+        if weight.shape != array.shape or name.rpartition("/")[2] != theirs.rpartition("/")[2]:
+            raise ShapeError(f"The model's {name!r} has the shape {weight.shape}, but in its place {path} has {theirs!r} of shape {array.shape}.")
+    if len(own) != len(stored):
+        extra = [*own][len(stored) :] or [*stored][len(own) :]
+        raise ShapeError(f"The model has {len(own)} weights and {path} has {len(stored)}: {extra[0]!r} has no counterpart.")
+
+
+def load_weights(model: Model, filepath: Any) -> None:
+    assert model._wiring
+    with archive.opened(filepath) as file:
+        stored = file.tensors("weight")
+    _require_same_structure(model, stored, file.path)
+    model.set_weights(stored.values())
+    model._was_loaded = True
+
+
+def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str) -> Model:
+    devices.check_name(backend)
+    decode = Decoder(custom_objects)
+    with archive.opened(filepath) as file:
+        document = file.document
+        if "model" not in document:
+            raise FileFormatError(f"{file.path} holds only weights. Build the model, then use model.load_weights.")
+        stored, state = file.tensors("weight"), file.tensors("state")
+        with seeds.restoring():
+            model: Model = decode(document["model"])
+        for layer, saved in zip(model._walk(), document["layers"], strict=True):
+            layer.name = saved["name"]
+            layer.__dict__["trainable"] = bool(saved["trainable"])
+            names.reserve(layer.name)
+        _require_same_structure(model, stored, file.path)
+        frozen = set(document["frozen"])
+        for weight, (name, array) in zip(model.weights, stored.items(), strict=True):
+            weight.storage.write(np.asarray(array, np.float32))
+            weight.trainable = name not in frozen
+        model._random = RandomState(*map(int, state["random"])) if "random" in state else RandomState(seeds.draw())
+        model.history = document["history"] and History(**decode(document["history"]))
+        model._was_loaded = True
+        if compile and "compile" in document:
+            _restore_training(model, file, decode, int(state.get("steps", 0)))
+    return model.to(backend)
+
+
+def _restore_training(model: Model, file: archive.Archive, decode: Decoder, steps: int) -> None:
+    settings, weights = file.document["compile"], model._weights_by_name()
+    try:
+        optimizer = checks.checked("load_model", "optimizer", decode(settings["optimizer"]), checks.instance_of(Optimizer, "an optimizer"))
+        optimizer._steps = checks.checked("load_model", "steps", steps, checks.natural)
+        spared = settings["undecayed"]
+        optimizer.exclude_from_weight_decay([weights[name] for name in spared["weights"]], spared["patterns"])
+        for path, array in file.tensors("optimizer").items():
+            name, _, kind = path.rpartition("/")
+            optimizer._slot(weights[name], kind).assign(array)
+        model.optimizer = optimizer
+        model._objective = Objective(decode(settings["settings"]))
+    except UnknownObjectError as error:
+        model._objective = MissingObjective(str(error), settings)

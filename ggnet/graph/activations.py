@@ -1,0 +1,86 @@
+"""Activation functions on tensors."""
+
+import math
+from typing import Any
+
+from ggnet.graph import arithmetic as a
+from ggnet.graph import primitives as p
+from ggnet.graph.shaping import moveaxis
+from ggnet.graph.tensor import Tensor, as_tensor
+
+__all__ = [
+    "elu", "gelu", "leaky_relu", "log_softmax", "relu", "selu", "sigmoid", "silu", "softmax", "softplus", "tanh",
+]  # fmt: skip
+
+
+def relu(x: Any) -> Tensor:
+    """`max(x, 0)`."""
+    return p.unary("relu", as_tensor(x))
+
+
+def leaky_relu(x: Any, negative_slope: float = 0.2) -> Tensor:
+    """`x` where it is at least 0, else `x * negative_slope`."""
+    return a.multiply(x, p.affine(a.less(x, 0), negative_slope - 1, 1))
+
+
+def elu(x: Any, alpha: float = 1.0) -> Tensor:
+    """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
+    above = relu(x)
+    return a.add(above, alpha * a.expm1(x - above))
+
+
+def selu(x: Any) -> Tensor:
+    """The scaled ELU of self-normalising networks."""
+    return a.multiply(1.0507009873554805, elu(x, 1.6732632423543772))
+
+
+def gelu(x: Any, approximate: bool = True) -> Tensor:
+    """GELU. As in Keras, this op defaults to the tanh form, and `activation="gelu"` is exact."""
+    x = as_tensor(x)
+    if not approximate:
+        return p.unary("gelu", x)
+    return a.multiply(x, sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x)))
+
+
+def silu(x: Any) -> Tensor:
+    """`x * sigmoid(x)`."""
+    return a.multiply(x, sigmoid(x))
+
+
+def sigmoid(x: Any) -> Tensor:
+    """`1 / (1 + exp(-x))`."""
+    return p.unary("sigmoid", as_tensor(x))
+
+
+def tanh(x: Any) -> Tensor:
+    """The hyperbolic tangent."""
+    return p.unary("tanh", as_tensor(x))
+
+
+def softplus(x: Any) -> Tensor:
+    """`log(1 + exp(x))`."""
+    return p.unary("softplus", as_tensor(x))
+
+
+def softmax(x: Any, axis: int = -1) -> Tensor:
+    """Probabilities along an axis."""
+    return moveaxis(p.softmax(moveaxis(x, axis, -1)), -1, axis)
+
+
+def log_softmax(x: Any, axis: int = -1) -> Tensor:
+    """The logarithm of `softmax`, without underflow."""
+    shifted = a.subtract(x, p.stop_gradient(a.max(x, axis, True)))
+    return a.subtract(shifted, a.log(a.sum(a.exp(shifted), axis, True)))
+
+
+def logits_behind(y: Tensor, function: str) -> Tensor | None:
+    """What went into the "softmax" (over the last axis) or "sigmoid" that gave `y`, if one did."""
+    if y.op is p.SOFTMAX if function == "softmax" else y.attrs.get("function") == function:
+        return y.inputs[0]
+    keeps_classes = function == "sigmoid" or (y.inputs and y.inputs[0].shape[-1:] == y.shape[-1:])
+    if y.op is p.RESHAPE and keeps_classes and (logits := logits_behind(y.inputs[0], function)) is not None:
+        return p.reshape(logits, y.shape)
+    if y.op is p.TRANSPOSE and (function == "sigmoid" or y.attrs["order"][-1] == y.ndim - 1):
+        logits = logits_behind(y.inputs[0], function)
+        return None if logits is None else p.transpose(logits, y.attrs["order"])
+    return None

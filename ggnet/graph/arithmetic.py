@@ -1,0 +1,305 @@
+"""NumPy's arithmetic, comparisons and reductions on tensors. True is 1.0 and false is 0.0."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from ggnet.base import checks
+from ggnet.errors import ArgumentError, ShapeError
+from ggnet.graph import primitives as p
+from ggnet.graph.shaping import Axes, axes_of, axis_of, expand_dims, moveaxis, reshape, squeeze, stack
+from ggnet.graph.tensor import Tensor, as_tensor
+
+__all__ = [
+    "abs", "add", "all", "any", "argmax", "cast", "clip", "cos", "divide", "divide_no_nan", "equal", "erf", "exp",
+    "expm1", "floor", "greater", "greater_equal", "less", "less_equal", "log", "logical_and", "logical_not",
+    "logical_or", "logsumexp", "matmul", "max", "maximum", "mean", "min", "minimum", "multiply", "negative",
+    "normalize", "not_equal", "one_hot", "power", "rsqrt", "sign", "sin", "sqrt", "square", "std", "subtract",
+    "sum", "var", "where",
+]  # fmt: skip
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, float | int | numbers.Real)
+
+
+def add(x1: Any, x2: Any) -> Tensor:
+    """`x1 + x2`."""
+    if _is_number(x1):
+        x1, x2 = x2, x1
+    return p.affine(as_tensor(x1), 1, x2) if _is_number(x2) else p.binary("add", as_tensor(x1), as_tensor(x2))
+
+
+def subtract(x1: Any, x2: Any) -> Tensor:
+    """`x1 - x2`."""
+    if _is_number(x2):
+        return p.affine(as_tensor(x1), 1, -float(x2))
+    return p.affine(as_tensor(x2), -1, x1) if _is_number(x1) else p.binary("subtract", as_tensor(x1), as_tensor(x2))
+
+
+def multiply(x1: Any, x2: Any) -> Tensor:
+    """`x1 * x2`."""
+    if _is_number(x1):
+        x1, x2 = x2, x1
+    return p.affine(as_tensor(x1), x2, 0) if _is_number(x2) else p.binary("multiply", as_tensor(x1), as_tensor(x2))
+
+
+def divide(x1: Any, x2: Any) -> Tensor:
+    """`x1 / x2`."""
+    return p.binary("divide", as_tensor(x1), as_tensor(x2))
+
+
+def divide_no_nan(x1: Any, x2: Any) -> Tensor:
+    """`x1 / x2`, and 0 where `x2` is 0."""
+    is_zero = logical_not(x2)
+    return multiply(divide(x1, add(x2, is_zero)), 1 - is_zero)
+
+
+def negative(x: Any) -> Tensor:
+    """`-x`."""
+    return multiply(x, -1)
+
+
+def square(x: Any) -> Tensor:
+    """`x * x`."""
+    return multiply(x, x)
+
+
+def power(x1: Any, x2: Any) -> Tensor:
+    """`x1 ** x2`. The base must be positive unless the exponent is a constant whole number."""
+    if _is_number(x2) and x2 == 0.5:
+        return sqrt(x1)
+    if not (_is_number(x2) and float(x2).is_integer()):
+        return exp(multiply(log(x1), x2))
+    base, exponent = as_tensor(x1), int(x2)
+    if exponent < 0:
+        return divide(1, power(base, -exponent))
+    if exponent < 2:
+        return base if exponent else p.full(base.shape, 1)
+    half = square(power(base, exponent // 2))
+    return multiply(half, base) if exponent % 2 else half
+
+
+def exp(x: Any) -> Tensor:
+    """e to the power of `x`."""
+    return p.unary("exp", as_tensor(x))
+
+
+def expm1(x: Any) -> Tensor:
+    """`exp(x) - 1`."""
+    return p.unary("expm1", as_tensor(x))
+
+
+def log(x: Any) -> Tensor:
+    """The natural logarithm."""
+    return p.unary("log", as_tensor(x))
+
+
+def sqrt(x: Any) -> Tensor:
+    """The square root."""
+    return p.unary("sqrt", as_tensor(x))
+
+
+def rsqrt(x: Any) -> Tensor:
+    """`1 / sqrt(x)`."""
+    return divide(1, sqrt(x))
+
+
+def sin(x: Any) -> Tensor:
+    """The sine."""
+    return p.unary("sin", as_tensor(x))
+
+
+def cos(x: Any) -> Tensor:
+    """The cosine."""
+    return p.unary("cos", as_tensor(x))
+
+
+def erf(x: Any) -> Tensor:
+    """The error function."""
+    return p.erf(as_tensor(x))
+
+
+def abs(x: Any) -> Tensor:
+    """The absolute value."""
+    return p.unary("abs", as_tensor(x))
+
+
+def sign(x: Any) -> Tensor:
+    """-1, 0 or 1."""
+    return p.unary("sign", as_tensor(x))
+
+
+def floor(x: Any) -> Tensor:
+    """`x` rounded down."""
+    return p.unary("floor", as_tensor(x))
+
+
+def cast(x: Any, dtype: Any) -> Tensor:
+    """The values that `x` would have in another type. The tensor itself stays float32."""
+    try:
+        kind = np.dtype(dtype).kind
+    except TypeError:
+        kind = ""
+    if kind not in ("b", "i", "u", "f"):
+        raise ArgumentError(f"cast: `dtype` must be a boolean, integer or float type, got {dtype!r}.")
+    return as_tensor(x) if kind == "f" else not_equal(x, 0) if kind == "b" else p.unary("trunc", as_tensor(x))
+
+
+def greater(x1: Any, x2: Any) -> Tensor:
+    """`x1 > x2`."""
+    return p.unary("step", subtract(x1, x2))
+
+
+def less(x1: Any, x2: Any) -> Tensor:
+    """`x1 < x2`."""
+    return greater(x2, x1)
+
+
+def greater_equal(x1: Any, x2: Any) -> Tensor:
+    """`x1 >= x2`."""
+    return subtract(1, less(x1, x2))
+
+
+def less_equal(x1: Any, x2: Any) -> Tensor:
+    """`x1 <= x2`."""
+    return subtract(1, greater(x1, x2))
+
+
+def equal(x1: Any, x2: Any) -> Tensor:
+    """`x1 == x2`."""
+    return logical_not(subtract(x1, x2))
+
+
+def not_equal(x1: Any, x2: Any) -> Tensor:
+    """`x1 != x2`."""
+    return subtract(1, equal(x1, x2))
+
+
+def logical_not(x: Any) -> Tensor:
+    """1 where `x` is 0."""
+    return p.unary("is_zero", as_tensor(x))
+
+
+def logical_and(x1: Any, x2: Any) -> Tensor:
+    """1 where neither is 0."""
+    return logical_not(logical_not(x1) + logical_not(x2))
+
+
+def logical_or(x1: Any, x2: Any) -> Tensor:
+    """1 where either is not 0."""
+    return logical_not(logical_not(x1) * logical_not(x2))
+
+
+def where(condition: Any, x1: Any, x2: Any) -> Tensor:
+    """`x1` where the condition holds, else `x2`."""
+    return p.select(logical_not(condition), as_tensor(x2), as_tensor(x1))
+
+
+def maximum(x1: Any, x2: Any) -> Tensor:
+    """The larger of two, elementwise."""
+    x1, x2 = as_tensor(x1), as_tensor(x2)
+    shape = p.broadcast_shape(x1.shape, x2.shape)
+    return max(stack([p.broadcast(x1, shape), p.broadcast(x2, shape)]), 0)
+
+
+def minimum(x1: Any, x2: Any) -> Tensor:
+    """The smaller of two, elementwise."""
+    return negative(maximum(negative(x1), negative(x2)))
+
+
+def clip(x: Any, x_min: Any, x_max: Any) -> Tensor:
+    """`x` limited to a range. Either limit may be None."""
+    x = as_tensor(x) if x_min is None else maximum(x, x_min)
+    return as_tensor(x) if x_max is None else minimum(x, x_max)
+
+
+def _reduce(reduction: Any, x: Any, axis: Axes, keepdims: bool) -> Tensor:
+    x = as_tensor(x)
+    axes = tuple(sorted(axes_of(axis, x.ndim)))
+    result: Tensor = reduction(x, axes)
+    return result if keepdims else squeeze(result, axes)
+
+
+def sum(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The sum over some axes, or over all."""
+    return _reduce(p.reduce_sum, x, axis, keepdims)
+
+
+def max(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The maximum over some axes, or over all. Ties share the gradient."""
+    return _reduce(p.reduce_max, x, axis, keepdims)
+
+
+def min(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The minimum over some axes, or over all. Ties share the gradient."""
+    return negative(max(negative(x), axis, keepdims))
+
+
+def mean(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The mean over some axes, or over all."""
+    total = sum(x, axis, keepdims)
+    return multiply(total, total.size / as_tensor(x).size)
+
+
+def var(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The biased variance."""
+    return mean(square(subtract(x, mean(x, axis, True))), axis, keepdims)
+
+
+def std(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The biased standard deviation."""
+    return sqrt(var(x, axis, keepdims))
+
+
+def any(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """1 where some value is not 0."""
+    return max(not_equal(x, 0), axis, keepdims)
+
+
+def all(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """1 where no value is 0."""
+    return logical_not(max(logical_not(x), axis, keepdims))
+
+
+def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(x)))`, without overflow."""
+    peak = p.stop_gradient(max(x, axis, True))
+    result = add(log(sum(exp(subtract(x, peak)), axis, True)), peak)
+    return result if keepdims else squeeze(result, axes_of(axis, result.ndim))
+
+
+def normalize(x: Any, axis: Axes = -1, epsilon: float = 1e-7) -> Tensor:
+    """`x` scaled to Euclidean length 1."""
+    return divide(x, sqrt(maximum(sum(square(x), axis, True), epsilon**2)))
+
+
+def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The index of the first maximum."""
+    x = as_tensor(x)
+    if axis is None:
+        return reshape(argmax(reshape(x, -1), 0), (1,) * x.ndim if keepdims else ())
+    axis = axis_of(axis, x.ndim)
+    index = p.reshape(p.first_maximum(p.stop_gradient(moveaxis(x, axis, -1))), p.resized(x.shape, axis, 1))
+    return index if keepdims else squeeze(index, axis)
+
+
+def one_hot(x: Any, num_classes: int) -> Tensor:
+    """A new last axis with a 1 at each index; all zeros for an index out of range."""
+    return equal(expand_dims(x, -1), np.arange(checks.checked("one_hot", "num_classes", num_classes, checks.count)))
+
+
+def matmul(x1: Any, x2: Any) -> Tensor:
+    """The matrix product, with NumPy's rules for vectors and batches."""
+    a, b = as_tensor(x1), as_tensor(x2)
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
+        raise ShapeError(f"Cannot multiply matrices of shapes {a.shape} and {b.shape}.")
+    if b.ndim <= 2:
+        product = p.matmul(reshape(a, (-1, b.shape[0])), reshape(b, (b.shape[0], math.prod(b.shape[1:]))))
+        return p.reshape(product, a.shape[:-1] + b.shape[1:])
+    if a.ndim == 1:
+        return squeeze(matmul(expand_dims(a, 0), b), -2)
+    batch = p.broadcast_shape(a.shape[:-2], b.shape[:-2])
+    return p.matmul(p.broadcast(a, batch + a.shape[-2:]), p.broadcast(b, batch + b.shape[-2:]))

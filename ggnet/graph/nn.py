@@ -1,0 +1,184 @@
+"""The coarse ops of networks, defined in primitives. Images are (batch, height, width, channels)."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ggnet.graph import functions as f
+from ggnet.graph import primitives as p
+from ggnet.graph.primitives import Window
+from ggnet.graph.tensor import Array, Shape, Tensor
+from ggnet.graph.trace import composite
+
+Padding = Sequence[tuple[int, int]]
+#: Activations that `dense` can apply itself.
+FUSED_ACTIVATIONS = ("relu", "tanh")
+#: Stands for minus infinity, which would give NaN when multiplied by 0.
+LOWEST = -3e38
+
+
+@composite
+def product(x: Tensor, kernel: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
+    """`activation(x @ kernel + bias)` for matrices."""
+    y = p.matmul(x, kernel)
+    y = y if bias is None else f.add(y, bias)
+    return p.unary(activation, y) if activation else y
+
+
+def dense(x: Tensor, kernel: Tensor, bias: Tensor | None = None, activation: str | None = None) -> Tensor:
+    """`product` on the last axis of `x`."""
+    y = product(f.reshape(x, (-1, x.shape[-1])), kernel, bias, activation)
+    return f.reshape(y, (*x.shape[:-1], kernel.shape[1]))
+
+
+def window_padding(mode: str, image: Shape, window: Window) -> Padding:
+    """The cells before and after each axis. With "same", an odd one goes after."""
+    if mode != "same":
+        return [(extent - 1 if mode == "causal" else 0, 0) for extent in window.extent]
+    totals = [
+        max((math.ceil(size / stride) - 1) * stride + extent - size, 0)
+        for size, stride, extent in zip(image, window.strides, window.extent, strict=True)
+    ]
+    return [(total // 2, total - total // 2) for total in totals]
+
+
+def _patches(x: Tensor, window: Window, padding: Padding, fill: float = 0) -> Tensor:
+    return p.windows(f.pad(x, [(0, 0), *padding, (0, 0)], constant_values=fill), window)
+
+
+def convolve(
+    x: Tensor, kernel: Tensor, bias: Tensor | None, activation: str | None, window: Window, padding: Padding
+) -> Tensor:
+    """The kernel is (height, width, channels / groups, filters)."""
+    patches = _patches(x, window, padding)
+    *_, depth, filters = kernel.shape
+    groups, taps = x.shape[-1] // depth, math.prod(window.size)
+    if groups == 1:
+        rows = f.reshape(patches, (*patches.shape[:3], -1))
+        return dense(rows, f.reshape(kernel, (-1, filters)), bias, activation)
+    rows = f.transpose(f.reshape(patches, (-1, taps, groups, depth)), (2, 0, 1, 3))
+    kernels = f.swapaxes(f.reshape(kernel, (taps * depth, groups, -1)), 0, 1)
+    y = f.swapaxes(f.matmul(f.reshape(rows, (groups, -1, taps * depth)), kernels), 0, 1)
+    return _finish(f.reshape(y, (*patches.shape[:3], filters)), bias, activation)
+
+
+def convolve_depthwise(
+    x: Tensor, kernel: Tensor, bias: Tensor | None, activation: str | None, window: Window, padding: Padding
+) -> Tensor:
+    """The kernel is (height, width, channels, multiplier)."""
+    patches = _patches(x, window, padding)
+    y = f.sum(f.expand_dims(patches, -1) * kernel, (3, 4))
+    return _finish(f.reshape(y, (*patches.shape[:3], -1)), bias, activation)
+
+
+def convolve_transposed(
+    x: Tensor, kernel: Tensor, bias: Tensor | None, activation: str | None, window: Window, crop: Padding
+) -> Tensor:
+    """The kernel is (height, width, filters, channels). A negative `crop` adds zeros."""
+    batch, *image, channels = x.shape
+    filters = kernel.shape[2]
+    patches = p.matmul(f.reshape(x, (-1, channels)), f.transpose(f.reshape(kernel, (-1, channels))))
+    whole = [
+        (size - 1) * stride + extent for size, stride, extent in zip(image, window.strides, window.extent, strict=True)
+    ]
+    y = p.fold(f.reshape(patches, (batch, *image, *window.size, filters)), (batch, *whole, filters), window)
+    y = f.pad(y, [(0, 0), *[(max(-before, 0), max(-after, 0)) for before, after in crop], (0, 0)])
+    rows, columns = (slice(max(before, 0), -after if after > 0 else None) for before, after in crop)
+    return _finish(y[:, rows, columns], bias, activation)
+
+
+def _finish(y: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
+    y = y if bias is None else f.add(y, bias)
+    return p.unary(activation, y) if activation else y
+
+
+@composite
+def max_pool(x: Tensor, window: Window, padding: Padding) -> Tensor:
+    """The gradient goes to the first maximum of each window."""
+    patches = _patches(x, window, padding, LOWEST)
+    taps = f.reshape(patches, (*patches.shape[:3], -1, x.shape[-1]))
+    chosen = f.equal(f.argmax(taps, 3, keepdims=True), np.arange(taps.shape[3])[:, None])
+    return f.sum(taps * chosen, 3)
+
+
+def average_pool(x: Tensor, window: Window, padding: Padding) -> Tensor:
+    """Padding does not count towards the average."""
+
+    def real_cells(axis: int) -> Array:
+        real = np.pad(np.ones(x.shape[axis + 1]), padding[axis])
+        return np.convolve(real, np.ones(window.size[axis]), "valid")[:: window.strides[axis]]
+
+    total = f.sum(_patches(x, window, padding), (3, 4))
+    return f.multiply(total, 1 / np.outer(real_cells(0), real_cells(1))[..., None])
+
+
+@composite
+def normalize_rows(x: Tensor, scale: Tensor | None, offset: Tensor | None, epsilon: float, centre: bool) -> Tensor:
+    """Layer normalisation over the last axis; RMS normalisation without `centre`."""
+    if centre:
+        x = x - f.mean(x, -1, True)
+    y = x * f.rsqrt(f.mean(x * x, -1, True) + epsilon)
+    return _finish(y if scale is None else y * scale, offset, None)
+
+
+def standardize(centred: Tensor, variance: Tensor, scale: Tensor | None, offset: Tensor | None, epsilon: float) -> Tensor:
+    factor = f.rsqrt(variance + epsilon)
+    return _finish(centred * (factor if scale is None else factor * scale), offset, None)
+
+
+@composite
+def normalize_columns(
+    x: Tensor, scale: Tensor | None, offset: Tensor | None, epsilon: float, mask: Tensor | None
+) -> list[Tensor]:
+    """Batch normalisation of a matrix: the result, and each column's mean and biased variance."""
+
+    def average(values: Tensor) -> Tensor:
+        return f.mean(values, 0) if mask is None else f.divide(f.sum(values * mask, 0), f.sum(mask, 0) + 1e-7)
+
+    mean = average(x)
+    centred = x - mean
+    variance = average(centred * centred)
+    return [standardize(centred, variance, scale, offset, epsilon), mean, variance]
+
+
+@composite
+def sparse_crossentropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """The loss of each row. A label out of range gives 0."""
+    return f.negative(f.sum(f.log_softmax(logits) * f.one_hot(labels, logits.shape[-1]), -1))
+
+
+@composite
+def sum_of_squares(x: Tensor) -> Tensor:
+    """For norms of gradients, so it need not have a gradient itself."""
+    return f.sum(x * x)
+
+
+@composite
+def adam(
+    weight: Tensor, g: Tensor, m: Tensor, v: Tensor, rate: Tensor, beta_1: float, beta_2: float, epsilon: float
+) -> list[Tensor]:
+    """The new weight and moments. `rate` includes the bias correction."""
+    m, v = adam_moments(g, m, v, beta_1, beta_2)
+    return [weight - m * rate / (f.sqrt(v) + epsilon), m, v]
+
+
+def adam_moments(g: Tensor, m: Tensor, v: Tensor, beta_1: float, beta_2: float) -> tuple[Tensor, Tensor]:
+    return m + (g - m) * (1 - beta_1), v + (g * g - v) * (1 - beta_2)
+
+
+@composite
+def attention_weights(scores: Tensor, scale: float, allowed: Tensor | None) -> Tensor:
+    """The softmax of the scaled scores over the allowed keys; zeros where no key is allowed."""
+    if allowed is None:
+        return f.softmax(scores * scale)
+    return f.multiply(f.softmax(scores * (allowed * scale) + (1 - allowed) * LOWEST), allowed)
+
+
+def rotate_positions(x: Tensor, base: float = 10000.0) -> Tensor:
+    """Rotary embedding of (batch, heads, time, width): feature i pairs with i + width / 2."""
+    length, half = x.shape[-2], x.shape[-1] // 2
+    angles = np.outer(np.arange(length), base ** (-np.arange(half) / half))
+    first, second = f.split(x, 2, -1)
+    cos, sin = np.cos(angles), np.sin(angles)
+    return f.concatenate([first * cos - second * sin, first * sin + second * cos], -1)

@@ -1,0 +1,106 @@
+"""Python's operators, for graph tensors and for the symbols of functional models."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ggnet.errors import ArgumentTypeError
+
+
+class Operators:
+    __slots__ = ()
+    __array_ufunc__ = None  # `array + tensor` must reach `__radd__`
+    shape: tuple[Any, ...]
+
+    def _apply(self, function: str, *args: Any) -> Any:
+        raise NotImplementedError
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> str:
+        return "float32"
+
+    def __add__(self, other: Any) -> Any:
+        return self._apply("add", self, other)
+
+    def __radd__(self, other: Any) -> Any:
+        return self._apply("add", other, self)
+
+    def __sub__(self, other: Any) -> Any:
+        return self._apply("subtract", self, other)
+
+    def __rsub__(self, other: Any) -> Any:
+        return self._apply("subtract", other, self)
+
+    def __mul__(self, other: Any) -> Any:
+        return self._apply("multiply", self, other)
+
+    def __rmul__(self, other: Any) -> Any:
+        return self._apply("multiply", other, self)
+
+    def __truediv__(self, other: Any) -> Any:
+        return self._apply("divide", self, other)
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return self._apply("divide", other, self)
+
+    def __pow__(self, other: Any) -> Any:
+        return self._apply("power", self, other)
+
+    def __rpow__(self, other: Any) -> Any:
+        return self._apply("power", other, self)
+
+    def __matmul__(self, other: Any) -> Any:
+        return self._apply("matmul", self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return self._apply("matmul", other, self)
+
+    def __neg__(self) -> Any:
+        return self._apply("negative", self)
+
+    def __abs__(self) -> Any:
+        return self._apply("abs", self)
+
+    def __gt__(self, other: Any) -> Any:
+        return self._apply("greater", self, other)
+
+    def __ge__(self, other: Any) -> Any:
+        return self._apply("greater_equal", self, other)
+
+    def __lt__(self, other: Any) -> Any:
+        return self._apply("less", self, other)
+
+    def __le__(self, other: Any) -> Any:
+        return self._apply("less_equal", self, other)
+
+    def __eq__(self, other: Any) -> Any:
+        return NotImplemented if other is None else self._apply("equal", self, other)
+
+    def __ne__(self, other: Any) -> Any:
+        return NotImplemented if other is None else self._apply("not_equal", self, other)
+
+    __hash__ = object.__hash__
+
+    def __and__(self, other: Any) -> Any:
+        return self._apply("logical_and", self, other)
+
+    def __or__(self, other: Any) -> Any:
+        return self._apply("logical_or", self, other)
+
+    def __invert__(self) -> Any:
+        return self._apply("logical_not", self)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._apply("get_item", self, key)
+
+    def __bool__(self) -> bool:
+        raise ArgumentTypeError("A symbolic tensor has no truth value. Use gg.ops.where instead of `if`.")
+
+    def __iter__(self) -> Iterator[Any]:
+        raise ArgumentTypeError("A symbolic tensor cannot be iterated. Use gg.ops.unstack or an index.")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        raise ArgumentTypeError("A symbolic tensor has no value for NumPy. Use the functions in gg.ops.")

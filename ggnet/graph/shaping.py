@@ -1,0 +1,267 @@
+"""NumPy's functions that make, reshape, join and index tensors."""
+
+import builtins
+import itertools
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ggnet.base import checks
+from ggnet.errors import ArgumentError, ArgumentTypeError, ShapeError
+from ggnet.graph import primitives as p
+from ggnet.graph import trace
+from ggnet.graph.tensor import Shape, Tensor, as_tensor, constant
+
+__all__ = [
+    "arange", "broadcast_to", "concatenate", "convert_to_tensor", "expand_dims", "flip", "full", "get_item",
+    "moveaxis", "ones", "ones_like", "pad", "repeat", "reshape", "split", "squeeze", "stack", "stop_gradient",
+    "swapaxes", "take", "tile", "transpose", "unstack", "zeros", "zeros_like",
+]  # fmt: skip
+
+Axes = int | Sequence[int] | None
+_INTEGERS = checks.one_or_many(checks.integer())
+
+
+def _integers(value: Any, argument: str) -> Shape:
+    result = checks.checked("ops", argument, value, _INTEGERS)
+    return result if isinstance(result, tuple) else (result,)
+
+
+def axes_of(axes: Axes, rank: int) -> Shape:
+    """Non-negative axes in the order given; None means all."""
+    given = tuple(range(rank)) if axes is None else _integers(axes, "axis")
+    if any(not -rank <= axis < rank for axis in given) or len({axis % rank for axis in given}) < len(given):
+        raise ShapeError(f"axis={axes} is repeated or out of range for a tensor with {rank} axes.")
+    return tuple(axis % rank for axis in given)
+
+
+def axis_of(axis: int, rank: int) -> int:
+    return axes_of(checks.checked("ops", "axis", axis, checks.integer()), rank)[0]
+
+
+def convert_to_tensor(x: Any) -> Tensor:
+    """`x` as a tensor."""
+    return as_tensor(x)
+
+
+def full(shape: Sequence[int], fill_value: Any) -> Tensor:
+    """A tensor filled with one value."""
+    return broadcast_to(fill_value, shape)
+
+
+def zeros(shape: Sequence[int]) -> Tensor:
+    """A tensor of zeros."""
+    return full(shape, 0)
+
+
+def ones(shape: Sequence[int]) -> Tensor:
+    """A tensor of ones."""
+    return full(shape, 1)
+
+
+def zeros_like(x: Any) -> Tensor:
+    """Zeros in the shape of `x`."""
+    return zeros(as_tensor(x).shape)
+
+
+def ones_like(x: Any) -> Tensor:
+    """Ones in the shape of `x`."""
+    return ones(as_tensor(x).shape)
+
+
+def arange(start: float, stop: float | None = None, step: float = 1) -> Tensor:
+    """Evenly spaced values, as in NumPy."""
+    return constant(np.arange(*((0, start) if stop is None else (start, stop)), step))
+
+
+def stop_gradient(x: Any) -> Tensor:
+    """`x`, treated as a constant by training."""
+    return p.stop_gradient(as_tensor(x))
+
+
+def broadcast_to(x: Any, shape: Sequence[int]) -> Tensor:
+    """`x` repeated to `shape` by NumPy's rules."""
+    sizes = _integers(shape, "shape")
+    if any(size < 1 for size in sizes):
+        raise ShapeError(f"Every size must be at least 1, got the shape {sizes}.")
+    return p.broadcast(as_tensor(x), sizes)
+
+
+def reshape(x: Any, newshape: Sequence[int] | int) -> Tensor:
+    """The same values in another shape, where one size may be -1."""
+    x, shape = as_tensor(x), _integers(newshape, "newshape")
+    known = [size for size in shape if size != -1]
+    if len(known) < len(shape) - 1 or any(size < 1 for size in known) or x.size % math.prod(known):
+        raise ShapeError(f"Cannot reshape {x.shape} to {shape}.")
+    return p.reshape(x, [x.size // math.prod(known) if size == -1 else size for size in shape])
+
+
+def expand_dims(x: Any, axis: int | Sequence[int]) -> Tensor:
+    """`x` with new axes of size 1."""
+    x = as_tensor(x)
+    rank = x.ndim + len(_integers(axis, "axis"))
+    new, sizes = axes_of(axis, rank), iter(x.shape)
+    return p.reshape(x, [1 if index in new else next(sizes) for index in range(rank)])
+
+
+def squeeze(x: Any, axis: Axes = None) -> Tensor:
+    """`x` without the given axes of size 1, or without all of them."""
+    x = as_tensor(x)
+    axes = axes_of(axis, x.ndim)
+    if axis is not None and any(x.shape[index] != 1 for index in axes):
+        raise ShapeError(f"Cannot squeeze axis {axis} of shape {x.shape}: its size is not 1.")
+    return p.reshape(x, [size for index, size in enumerate(x.shape) if size > 1 or index not in axes])
+
+
+def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
+    """`x` with its axes in another order; reversed by default."""
+    x = as_tensor(x)
+    return p.transpose(x, range(x.ndim)[::-1] if axes is None else axes_of(axes, x.ndim))
+
+
+def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
+    """`x` with two axes exchanged."""
+    x = as_tensor(x)
+    first, second = axis_of(axis1, x.ndim), axis_of(axis2, x.ndim)
+    return p.transpose(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
+
+
+def moveaxis(x: Any, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """`x` with some axes moved and the others in their old order."""
+    x = as_tensor(x)
+    sources, destinations = axes_of(source, x.ndim), axes_of(destination, x.ndim)
+    if len(sources) != len(destinations):
+        raise ShapeError(f"Cannot move the axes {source} to {destination}.")
+    moved = dict(zip(destinations, sources, strict=True))
+    others = (axis for axis in range(x.ndim) if axis not in sources)
+    return p.transpose(x, [moved[axis] if axis in moved else next(others) for axis in range(x.ndim)])
+
+
+def _tensors(xs: Any) -> list[Tensor]:
+    if not isinstance(xs, list | tuple) or not xs:
+        raise ArgumentTypeError(f"Expected a non-empty list of tensors, got {xs!r:.100}.")
+    return [as_tensor(x) for x in xs]
+
+
+def concatenate(xs: Sequence[Any], axis: int = 0) -> Tensor:
+    """Tensors joined along an axis."""
+    parts = _tensors(xs)
+    return p.concat(parts, axis_of(axis, parts[0].ndim))
+
+
+def stack(x: Sequence[Any], axis: int = 0) -> Tensor:
+    """Tensors of one shape joined along a new axis."""
+    return concatenate([expand_dims(part, axis) for part in _tensors(x)], axis)
+
+
+def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+    """`x` cut into equal sections, or at the given indices."""
+    x = as_tensor(x)
+    axis = axis_of(axis, x.ndim)
+    size, cuts = x.shape[axis], _integers(indices_or_sections, "indices_or_sections")
+    if isinstance(indices_or_sections, list | tuple):
+        return p.split(x, np.diff([0, *cuts, size]).tolist(), axis)
+    if cuts[0] < 1 or size % cuts[0]:
+        raise ShapeError(f"Cannot split axis {axis} of shape {x.shape} into {cuts[0]} equal sections.")
+    return p.split(x, [size // cuts[0]] * cuts[0], axis)
+
+
+def unstack(x: Any, axis: int = 0) -> list[Tensor]:
+    """The slices of `x` along an axis."""
+    x = as_tensor(x)
+    return [squeeze(part, axis) for part in split(x, x.shape[axis_of(axis, x.ndim)], axis)]
+
+
+def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: float | None = None) -> Tensor:
+    """`x` with a constant around it. `pad_width` has a (before, after) pair per axis."""
+    checks.checked("pad", "mode", mode, checks.one_of("constant"))
+    x = as_tensor(x)
+    widths = np.asarray(pad_width)
+    if widths.dtype.kind not in "iu" or widths.shape not in [(), (2,), (1, 2), (x.ndim, 2)] or widths.min() < 0:
+        raise ArgumentError(f"pad: shape {x.shape} needs a (before, after) pair per axis, got {pad_width}.")
+    pairs = np.broadcast_to(widths, (x.ndim, 2)).tolist()
+    shape = tuple(size + before + after for size, (before, after) in zip(x.shape, pairs, strict=True))
+    return p.embed(x, shape, tuple(before for before, _ in pairs), (1,) * x.ndim, float(constant_values or 0))
+
+
+def repeat(x: Any, repeats: int, axis: int | None = None) -> Tensor:
+    """Each element repeated along an axis."""
+    x = reshape(x, -1) if axis is None else as_tensor(x)
+    axis = axis_of(axis or 0, x.ndim)
+    spread = expand_dims(x, axis + 1)
+    spread = broadcast_to(spread, p.resized(spread.shape, axis + 1, repeats))
+    return p.reshape(spread, p.resized(x.shape, axis, x.shape[axis] * repeats))
+
+
+def tile(x: Any, repeats: int | Sequence[int]) -> Tensor:
+    """The whole of `x` repeated along each axis."""
+    x, counts = as_tensor(x), _integers(repeats, "repeats")
+    pairs = list(itertools.zip_longest(counts[::-1], x.shape[::-1], fillvalue=1))[::-1]
+    spread = p.reshape(x, [size for _, old in pairs for size in (1, old)])
+    spread = broadcast_to(spread, [size for pair in pairs for size in pair])
+    return p.reshape(spread, [count * size for count, size in pairs])
+
+
+def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
+    """The entries of `x` at `indices` along an axis. Computed indices cannot be negative."""
+    return look_up(reshape(x, -1) if axis is None else as_tensor(x), indices, axis or 0, "indices for take")
+
+
+def look_up(x: Tensor, indices: Any, axis: int, what: str) -> Tensor:
+    axis = axis_of(axis, x.ndim)
+    size = x.shape[axis]
+    if isinstance(indices, Tensor):
+        trace.current().checks.append(trace.RangeCheck(indices, size, what))
+    else:
+        known = constant(indices).attrs["value"]
+        if not ((known >= -size) & (known < size) & (known == np.floor(known))).all():
+            raise ShapeError(f"The index {indices!r:.100} is out of range for axis {axis} of shape {x.shape}.")
+        indices = constant(known % size)
+    front = moveaxis(x, axis, 0)
+    rows = p.gather(reshape(front, (size, -1)), reshape(indices, -1))
+    moved = range(indices.ndim)
+    rows = p.reshape(rows, indices.shape + front.shape[1:])
+    return moveaxis(rows, list(moved), [axis + index for index in moved])
+
+
+def flip(x: Any, axis: Axes = None) -> Tensor:
+    """`x` reversed along some axes, or along all."""
+    result = as_tensor(x)
+    for index in axes_of(axis, result.ndim):
+        result = take(result, np.arange(result.shape[index])[::-1], index)
+    return result
+
+
+def get_item(x: Any, key: Any) -> Tensor:
+    """`x[key]`, for integers, slices, None and `...`."""
+    x = as_tensor(x)
+    parts = list(key) if isinstance(key, tuple) else [key]
+    for part in parts:
+        if isinstance(part, bool) or not (part is None or part is ... or isinstance(part, numbers.Integral | slice)):
+            raise ArgumentTypeError(f"Cannot index a tensor with {part!r:.100}. Use gg.ops.take for lists.")
+    missing = x.ndim - builtins.sum(part is not None and part is not ... for part in parts)
+    if missing < 0 or parts.count(...) > 1:
+        raise ShapeError(f"Too many indices for shape {x.shape}.")
+    at = parts.index(...) if ... in parts else len(parts)
+    parts[at : at + 1] = [slice(None)] * missing
+
+    ranges: list[range] = []
+    shape = []
+    for part in parts:
+        if part is None:
+            shape.append(1)
+            continue
+        try:
+            chosen = range(x.shape[len(ranges)])[part]
+        except (IndexError, TypeError, ValueError):
+            chosen = range(0)
+        if isinstance(chosen, range) and not chosen:
+            raise ShapeError(f"The index {part} selects nothing on axis {len(ranges)} of shape {x.shape}.")
+        shape += [len(chosen)] if isinstance(chosen, range) else []
+        ranges.append(chosen if isinstance(chosen, range) else range(chosen, chosen + 1))
+    starts = tuple(min(r[0], r[-1]) for r in ranges)
+    x = p.slice_(x, tuple(map(len, ranges)), starts, tuple(abs(r.step) for r in ranges))
+    return p.reshape(flip(x, [axis for axis, r in enumerate(ranges) if r.step < 0]), shape)

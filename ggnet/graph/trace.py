@@ -1,0 +1,82 @@
+"""What is collected on the side while layers build a graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
+
+if TYPE_CHECKING:
+    from ggnet.graph.noise import Noise
+    from ggnet.graph.tensor import Tensor
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Overrides = Mapping[str, Callable[..., Any]]
+
+
+class RangeCheck(NamedTuple):
+    """`values` must lie in [0, limit), as whole numbers, or in [0, limit] otherwise."""
+
+    values: Tensor
+    limit: int
+    what: str
+    whole: bool = True
+    ignore: int | None = None
+
+
+@dataclass
+class Trace:
+    #: Replacements for composite ops, by name. One that returns None declines.
+    overrides: Overrides = field(default_factory=dict)
+    training: bool = False
+    updates: dict[Any, Tensor] = field(default_factory=dict)
+    penalties: list[Tensor] = field(default_factory=list)
+    checks: list[RangeCheck] = field(default_factory=list)
+    noise: list[Noise] = field(default_factory=list)
+
+    @contextmanager
+    def active(self) -> Iterator[Trace]:
+        token = _trace.set(self)
+        try:
+            yield self
+        finally:
+            _trace.reset(token)
+
+
+_trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
+_scope = ContextVar("scope", default="")
+scope = _scope.get
+
+
+def is_active() -> bool:
+    return _trace.get() is not None
+
+
+def current() -> Trace:
+    return _trace.get() or Trace()
+
+
+@contextmanager
+def scoped(name: str) -> Iterator[None]:
+    """Label new tensors with `name`, for profiles and messages."""
+    token = _scope.set(name)
+    try:
+        yield
+    finally:
+        _scope.reset(token)
+
+
+def composite(definition: Callable[P, R]) -> Callable[P, R]:
+    """Mark a coarse op. Its body defines it on every backend; a backend may offer a faster equal."""
+
+    @functools.wraps(definition)
+    def dispatch(*args: P.args, **kwargs: P.kwargs) -> R:
+        override = current().overrides.get(definition.__name__)
+        result: R | None = override(*args, **kwargs) if override else None
+        return definition(*args, **kwargs) if result is None else result
+
+    return dispatch

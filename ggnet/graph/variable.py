@@ -1,0 +1,105 @@
+"""Tensors that keep a value between runs."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from ggnet.base.configurable import Edits
+from ggnet.base.machine import require_memory
+from ggnet.errors import DataError, ShapeError
+from ggnet.graph import trace
+from ggnet.graph.tensor import VARIABLE, Array, Shape, Tensor
+
+
+class Storage(Protocol):
+    """Where a variable's one current value lives."""
+
+    def read(self) -> Array: ...
+
+    def write(self, value: Array) -> None: ...
+
+
+class HostStorage:
+    """A value that no program has used yet."""
+
+    def __init__(self, value: Array) -> None:
+        self.value = value
+
+    def read(self) -> Array:
+        return self.value.copy()
+
+    def write(self, value: Array) -> None:
+        self.value = value.copy()
+
+
+class Variable(Tensor):
+    """A weight or a piece of state. `numpy()` copies its value and `assign()` replaces it."""
+
+    __slots__ = ("__weakref__", "_trainable", "learned", "name", "regularizer", "storage")
+
+    def __init__(self, value: Array, name: str = "", trainable: bool = False, regularizer: Any = None) -> None:
+        super().__init__(VARIABLE, (), value.shape)
+        self.serial = -1
+        self.name = name
+        self.regularizer = regularizer
+        #: False for running statistics, which no unfreezing makes trainable.
+        self.learned = self._trainable = trainable
+        self.storage: Storage = HostStorage(np.asarray(value, np.float32, order="C"))
+
+    @classmethod
+    def zeros(cls, shape: Shape, name: str = "") -> "Variable":
+        require_memory(4 * int(np.prod(shape, dtype=object)), f"A tensor of shape {shape}")
+        return cls(np.zeros(shape, np.float32), name)
+
+    @property
+    def trainable(self) -> bool:
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        self._trainable = bool(value) and self.learned
+        Edits.total += 1
+
+    def numpy(self) -> Array:
+        return self.storage.read()
+
+    def assign(self, value: Any) -> None:
+        """Set the value now or, given a tensor inside a layer, when the training step succeeds."""
+        if isinstance(value, Tensor) and trace.is_active():
+            self._require_shape(value.shape, self.name)
+            trace.current().updates[self] = value
+        else:
+            self.storage.write(self.convert(value))
+
+    def convert(self, value: Any, name: str = "") -> Array:
+        """`value` as this variable would hold it. Messages call the variable `name`."""
+        name = name or self.name
+        try:
+            with np.errstate(over="ignore"):
+                array = np.asarray(value, np.float32, order="C")
+        except (TypeError, ValueError):
+            raise DataError(f"The weight {name!r} takes numbers, got {value!r:.100}.") from None
+        self._require_shape(array.shape, name)
+        if not np.isfinite(array).all():
+            raise DataError(f"The value for the weight {name!r} holds NaN or infinity.")
+        return array
+
+    def _require_shape(self, shape: Shape, name: str) -> None:
+        if shape != self.shape:
+            raise ShapeError(f"The weight {name!r} has shape {self.shape}, got {shape}.")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return np.asarray(self.numpy(), dtype)
+
+    def __eq__(self, other: Any) -> Any:
+        # `weight in layer.weights` must work.
+        return self is other if isinstance(other, Variable) else super().__eq__(other)
+
+    __hash__ = Tensor.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        arguments = self.numpy(), self.name, self.learned, self.regularizer
+        return Variable, arguments, (None, {"_trainable": self._trainable})
+
+    def __repr__(self) -> str:
+        return f"<Variable {self.name} {self.shape}>"

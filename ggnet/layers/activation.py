@@ -1,0 +1,112 @@
+"""Activations by name and as layers."""
+
+import functools
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from ggnet.base import checks, names
+from ggnet.base.checks import Axes, NonNegative, Number
+from ggnet.base.configurable import name_or_callable
+from ggnet.errors import ArgumentError
+from ggnet.graph import functions as f
+from ggnet.graph.nn import FUSED_ACTIVATIONS
+from ggnet.graph.shaping import axes_of
+from ggnet.graph.tensor import Tensor
+from ggnet.layers.layer import Layer
+from ggnet.layers.operation import GRAPH_FUNCTIONS
+
+_PLAIN = "elu leaky_relu log_softmax relu selu sigmoid silu softmax softplus tanh"
+_BY_NAME: dict[str, Callable[[Tensor], Tensor]] = {
+    **{name: GRAPH_FUNCTIONS[name] for name in _PLAIN.split()},
+    "exponential": f.exp,
+    "gelu": functools.partial(f.gelu, approximate=False),
+    "linear": lambda x: x,
+    "swish": f.silu,
+}
+
+
+def activation_function(activation: Any) -> Callable[[Tensor], Tensor]:
+    if callable(activation):
+        # The graph's own function, so that fused kernels recognise it.
+        published = getattr(activation, "__module__", "") == "ggnet.ops"
+        function: Callable[[Tensor], Tensor] = activation.__wrapped__ if published else activation
+        return function
+    name = "linear" if activation is None else str(activation).lower()
+    if name not in _BY_NAME:
+        raise ArgumentError(f"Unknown activation {activation!r}. {names.suggest(name, _BY_NAME)}")
+    return _BY_NAME[name]
+
+
+def activated(compute: Callable[[str | None], Tensor], activation: Any) -> Tensor:
+    """Apply `activation` to `compute(None)`, or let `compute` apply one that it can fuse."""
+    function = activation_function(activation)
+    fused = next((name for name in FUSED_ACTIVATIONS if function is _BY_NAME[name]), None)
+    return compute(fused) if fused else function(compute(None))
+
+
+ActivationLike = Annotated[Any, name_or_callable(activation_function)]
+
+
+class Activation(Layer):
+    """Applies an activation, given by name or as a function."""
+
+    activation: ActivationLike
+    supports_masking = True
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return activation_function(self.activation)(inputs)
+
+
+class ReLU(Layer):
+    """`x` above `threshold`, up to `max_value`; `negative_slope * (x - threshold)` below."""
+
+    max_value: Annotated[float | None, checks.optional(checks.non_negative)] = None
+    negative_slope: NonNegative = 0.0
+    threshold: NonNegative = 0.0
+    supports_masking = True
+
+    def call(self, inputs: Tensor) -> Tensor:
+        if self.negative_slope and not self.threshold and self.max_value is None:
+            return f.leaky_relu(inputs, self.negative_slope)
+        y = f.multiply(inputs, inputs > self.threshold) if self.threshold else f.relu(inputs)
+        if self.max_value is not None:
+            y = f.minimum(y, self.max_value)
+        return f.subtract(y, self.negative_slope * f.relu(self.threshold - inputs)) if self.negative_slope else y
+
+
+class LeakyReLU(Layer):
+    """`x` where it is at least 0, else `negative_slope * x`."""
+
+    negative_slope: NonNegative = 0.3
+    supports_masking = True
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return f.leaky_relu(inputs, self.negative_slope)
+
+
+class ELU(Layer):
+    """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
+
+    alpha: Number = 1.0
+    supports_masking = True
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return f.elu(inputs, self.alpha)
+
+
+class Softmax(Layer):
+    """Probabilities over one or more axes. Places where an explicit `mask` is false get 0."""
+
+    axis: Axes = -1
+    supports_masking = True
+
+    def call(self, inputs: Tensor, mask: Any = None) -> Tensor:
+        # A padding mask marks whole steps, not classes: it is only passed on.
+        allowed = None if mask is None or mask is inputs.mask else f.greater(mask, 0.5)
+        x = inputs if allowed is None else f.where(allowed, inputs, -1e9)
+        axes = axes_of(self.axis, x.ndim)
+        y = f.softmax(x, axes[0]) if len(axes) == 1 else f.exp(x - f.logsumexp(x, axes, True))
+        return y if allowed is None else f.multiply(y, allowed)
+
+    def compute_mask(self, inputs: Tensor, mask: Any) -> Any:
+        return inputs.mask

@@ -1,0 +1,170 @@
+"""Attention and the transformer block."""
+
+import functools
+import math
+from dataclasses import KW_ONLY
+from typing import Annotated, Any
+
+import numpy as np
+
+from ggnet import initializers
+from ggnet.base import checks
+from ggnet.base.checks import Count, Flag, OptionalCount, Rate, Seed
+from ggnet.errors import ArgumentError, ShapeError
+from ggnet.graph import functions as f
+from ggnet.graph import nn
+from ggnet.graph.noise import dropout_mask
+from ggnet.graph.tensor import Array, Shape, Tensor, as_tensor
+from ggnet.layers.activation import ActivationLike
+from ggnet.layers.core import Affine, Dense, Dropout
+from ggnet.layers.layer import Layer, feature_count, require_features
+from ggnet.layers.normalization import LayerNormalization, RMSNormalization
+from ggnet.layers.symbolic import OpenShape
+
+_sizes = checks.sequence(checks.count)
+
+
+class _Projection(Affine):
+    """A Dense whose input or output features span several axes."""
+
+    features_in: Annotated[Shape, _sizes]
+    features_out: Annotated[Shape, _sizes]
+    supports_masking = True
+
+    def build(self, input_shape: Any = None) -> None:
+        def as_matrix(shape: Shape, dtype: Any = None) -> Array:
+            # So that the fans are those of the product.
+            sizes = math.prod(self.features_in), math.prod(self.features_out)
+            return np.reshape(initializers.get(self.kernel_initializer)(sizes, dtype=dtype), shape)
+
+        shape = self.features_in + self.features_out
+        self.kernel = self.add_weight(shape, as_matrix, regularizer=self.kernel_regularizer, name="kernel")
+        self._add_bias(*self.features_out)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        kernel = f.reshape(self.kernel, (math.prod(self.features_in), -1))
+        bias = None if self.bias is None else f.reshape(self.bias, -1)
+        y = nn.dense(f.reshape(inputs, (-1, kernel.shape[0])), kernel, bias)
+        return f.reshape(y, inputs.shape[:2] + self.features_out)
+
+
+class MultiHeadAttention(Affine):
+    """Attention over (batch, time, features), called as `layer(query, value, key=None)`.
+
+    `rope=True` rotates queries and keys by their positions. A query that may attend to nothing
+    gives the output's bias.
+    """
+
+    num_heads: Count
+    key_dim: Count
+    value_dim: OptionalCount = None
+    dropout: Rate = 0.0
+    _: KW_ONLY
+    output_shape: Annotated[int | Shape | None, checks.optional(checks.one_or_many(checks.count))] = None
+    rope: Flag = False
+    seed: Seed = None
+    supports_masking = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rope and self.key_dim % 2:
+            raise ArgumentError(f"{self._title}: `rope` rotates pairs of features, so key_dim={self.key_dim} must be even.")
+
+    def build(self, query_shape: OpenShape, value_shape: Any, key_shape: Any = None) -> None:  # type: ignore[override]
+        def projection(name: str, features_in: Shape, features_out: Shape) -> _Projection:
+            shared = "use_bias", "kernel_initializer", "bias_initializer", "kernel_regularizer", "bias_regularizer"
+            layer = _Projection(features_in, features_out, name=name, **{key: getattr(self, key) for key in shared})
+            layer.build()
+            return layer
+
+        query, value, key = (feature_count(shape or (), 3) for shape in (query_shape, value_shape, key_shape or value_shape))
+        keys, values = (self.num_heads, self.key_dim), (self.num_heads, self.value_dim or self.key_dim)
+        output = self.output_shape or query
+        self.query_dense = projection("query", (query,), keys)
+        self.key_dense = projection("key", (key,), keys)
+        self.value_dense = projection("value", (value,), values)
+        self.output_dense = projection("attention_output", values, output if isinstance(output, tuple) else (output,))
+
+    def call(
+        self,
+        query: Tensor,
+        value: Tensor,
+        key: Tensor | None = None,
+        query_mask: Any = None,
+        value_mask: Any = None,
+        key_mask: Any = None,
+        attention_mask: Any = None,
+        return_attention_scores: bool = False,
+        training: bool = False,
+        use_causal_mask: bool = False,
+    ) -> Any:
+        key = value if key is None else key
+        if query.shape[0] != value.shape[0] or key.shape[:2] != value.shape[:2]:
+            raise ShapeError("The query, value and key need the same batch, and the last two the same length.")
+        q, k, v = map(self._heads, (self.query_dense, self.key_dense, self.value_dense), (query, key, value))
+        if self.rope:
+            q, k = nn.rotate_positions(q), nn.rotate_positions(k)
+
+        shape = (query.shape[0], self.num_heads, query.shape[1], key.shape[1])
+        masks = [f.expand_dims(mask, (1, 3)) for mask in [query_mask] if mask is not None]
+        masks += [f.expand_dims(mask, (1, 2)) for mask in (value_mask, key_mask) if mask is not None]
+        if attention_mask is not None:
+            explicit = f.not_equal(attention_mask, 0)
+            masks.append(f.expand_dims(explicit, 1) if explicit.ndim == 3 else explicit)
+        if use_causal_mask:
+            masks.append(f.greater_equal(as_tensor(np.arange(shape[2])[:, None]), np.arange(shape[3])))
+        allowed = functools.reduce(f.multiply, masks) if masks else None
+        if allowed is not None:
+            f.broadcast_to(allowed, shape)  # raises unless the masks fit the scores
+
+        scores = nn.attention_weights(f.matmul(q, f.swapaxes(k, 2, 3)), self.key_dim**-0.5, allowed)
+        weights = scores * dropout_mask(shape, self.dropout, self.seed) if training and self.dropout else scores
+        output = self.output_dense(f.swapaxes(f.matmul(weights, v), 1, 2))
+        return (output, scores) if return_attention_scores else output
+
+    @staticmethod
+    def _heads(projection: _Projection, x: Tensor) -> Tensor:
+        require_features(x, projection.features_in[0], 3)
+        return f.swapaxes(projection(x), 1, 2)
+
+
+class TransformerBlock(Layer):
+    """Pre-norm self-attention, then a pre-norm feed-forward network, each added to its input.
+
+    Its width is its input's, and `ff_dim` defaults to four times that.
+    """
+
+    num_heads: Count
+    ff_dim: OptionalCount = None
+    activation: ActivationLike = "silu"
+    norm: Annotated[str, checks.one_of("rms", "layer")] = "rms"
+    causal: Flag = False
+    rope: Flag = False
+    dropout: Rate = 0.0
+    supports_masking = True
+
+    def build(self, input_shape: OpenShape) -> None:
+        width = feature_count(input_shape, 3)
+        if width % self.num_heads:
+            raise ShapeError(f"num_heads={self.num_heads} does not divide its width of {width}.")
+        if self.rope and width // self.num_heads % 2:
+            raise ShapeError(f"`rope` needs an even width per head, but {self.num_heads} heads share a width of {width}.")
+        norm = RMSNormalization if self.norm == "rms" else LayerNormalization
+        self.attention_norm = norm(name="attention_norm")
+        self.attention = MultiHeadAttention(
+            self.num_heads, width // self.num_heads, dropout=self.dropout, rope=self.rope, name="attention"
+        )
+        self.ff_norm = norm(name="ff_norm")
+        self.ff_in = Dense(self.ff_dim or 4 * width, self.activation, name="ff_in")
+        self.ff_out = Dense(width, name="ff_out")
+        self.residual_dropout = Dropout(self.dropout, name="dropout")
+        self.attention.build(input_shape, input_shape)
+        for layer in (self.attention_norm, self.ff_norm, self.ff_in):
+            layer.build(input_shape)
+        self.ff_out.build((None, self.ff_in.units))
+
+    def call(self, inputs: Tensor, mask: Any = None) -> Tensor:
+        h = self.attention_norm(inputs)
+        attended = self.attention(h, h, query_mask=mask, value_mask=mask, use_causal_mask=self.causal)
+        x = inputs + self.residual_dropout(attended)
+        return f.add(x, self.residual_dropout(self.ff_out(self.ff_in(self.ff_norm(x)))))

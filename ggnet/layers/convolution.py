@@ -1,0 +1,163 @@
+"""Convolutions, channels last."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY
+from typing import Annotated
+
+from ggnet.base import checks
+from ggnet.base.checks import ChannelsLast, Count, Flag
+from ggnet.errors import ArgumentError, ShapeError
+from ggnet.graph import functions as f
+from ggnet.graph import nn
+from ggnet.graph.primitives import Window
+from ggnet.graph.tensor import Shape, Tensor
+from ggnet.initializers import InitializerLike
+from ggnet.layers.activation import ActivationLike, activated
+from ggnet.layers.core import Affine
+from ggnet.layers.layer import Layer, feature_count, require_features
+from ggnet.layers.spatial import PaddingMode, Sizes1D, Sizes2D, on_image, window_of
+from ggnet.layers.symbolic import OpenShape
+from ggnet.regularizers import RegularizerLike
+
+
+class _Sliding(Layer):
+    _: KW_ONLY
+    kernel_size: Sizes2D
+    strides: Sizes2D = (1, 1)
+    padding: PaddingMode = "valid"
+    data_format: ChannelsLast = None
+    dilation_rate: Sizes2D = (1, 1)
+    activation: ActivationLike = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if max(self.strides) > 1 and max(self.dilation_rate) > 1:
+            raise ArgumentError(f"{self._title}: `strides` and `dilation_rate` cannot both exceed 1.")
+
+    def _count_channels(self, input_shape: OpenShape) -> int:
+        self._channels = feature_count(input_shape, len(self.kernel_size) + 2)
+        return self._channels
+
+    def _margins(self, image: Shape, window: Window) -> nn.Padding:
+        return nn.window_padding(self.padding, image, window)
+
+    def _slide(self, convolve: Callable[..., Tensor], x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+        require_features(x, self._channels, len(self.kernel_size) + 2)
+        window = window_of(self.kernel_size, self.strides, self.dilation_rate)
+        kernel = f.reshape(kernel, window.size + kernel.shape[-2:])
+
+        def compute(fused: str | None) -> Tensor:
+            return on_image(x, lambda x: convolve(x, kernel, bias, fused, window, self._margins(x.shape[1:3], window)))
+
+        return activated(compute, self.activation)
+
+
+class _Convolution(_Sliding, Affine):
+    filters: Count
+    _: KW_ONLY
+    groups: Count = 1
+
+    def build(self, input_shape: OpenShape) -> None:
+        channels = self._count_channels(input_shape)
+        if channels % self.groups or self.filters % self.groups:
+            raise ShapeError(f"groups={self.groups} must divide its {channels} channels and {self.filters} filters.")
+        self._add_kernel(*self.kernel_size, channels // self.groups, self.filters)
+        self._add_bias(self.filters)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self._slide(nn.convolve, inputs, self.kernel, self.bias)
+
+
+class Conv1D(_Convolution):
+    """Convolution over (batch, time, channels). With `padding="causal"`, no output sees a later input."""
+
+    kernel_size: Sizes1D
+    strides: Sizes1D = (1,)
+    padding: Annotated[str, checks.one_of("valid", "same", "causal")] = "valid"
+    _: KW_ONLY
+    dilation_rate: Sizes1D = (1,)
+
+
+class Conv2D(_Convolution):
+    """Convolution over (batch, height, width, channels)."""
+
+    kernel_size: Sizes2D
+    strides: Sizes2D = (1, 1)
+    padding: PaddingMode = "valid"
+
+
+class DepthwiseConv2D(_Sliding):
+    """A convolution of each channel by itself, giving `depth_multiplier` channels for each."""
+
+    kernel_size: Sizes2D
+    strides: Sizes2D = (1, 1)
+    padding: PaddingMode = "valid"
+    depth_multiplier: Count = 1
+    _: KW_ONLY
+    use_bias: Flag = True
+    depthwise_initializer: InitializerLike = "glorot_uniform"
+    bias_initializer: InitializerLike = "zeros"
+    depthwise_regularizer: RegularizerLike = None
+    bias_regularizer: RegularizerLike = None
+
+    def build(self, input_shape: OpenShape) -> None:
+        channels = self._count_channels(input_shape)
+        shape = (*self.kernel_size, channels, self.depth_multiplier)
+        self.kernel = self.add_weight(shape, self.depthwise_initializer, regularizer=self.depthwise_regularizer, name="kernel")
+        self.bias = None
+        if self.use_bias:
+            shape = (channels * self.depth_multiplier,)
+            self.bias = self.add_weight(shape, self.bias_initializer, regularizer=self.bias_regularizer, name="bias")
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self._slide(nn.convolve_depthwise, inputs, self.kernel, self.bias)
+
+
+class _Transposed(_Sliding, Affine):
+    filters: Count
+    _: KW_ONLY
+    output_padding: Annotated[Shape | None, checks.optional(checks.per_axis(2, checks.natural))] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if any(extra >= stride for extra, stride in zip(self.output_padding or (), self.strides, strict=False)):
+            raise ArgumentError(f"{self._title}: `output_padding` must be less than `strides`.")
+
+    def build(self, input_shape: OpenShape) -> None:
+        self._add_kernel(*self.kernel_size, self.filters, self._count_channels(input_shape))
+        self._add_bias(self.filters)
+
+    def _margins(self, image: Shape, window: Window) -> nn.Padding:
+        """What to cut from each end of the full result."""
+        margins = []
+        extras = (None, *(self.output_padding or (None, None)))[-2:]
+        for extent, stride, extra in zip(window.extent, window.strides, extras, strict=True):
+            if self.padding == "valid":
+                margins.append((0, -max(stride - extent, 0) if extra is None else -extra))
+            else:
+                total = extent - (stride if extra is None else extent % 2 + extra)
+                before = max(total, 0) // 2
+                margins.append((before, total - before))
+        return margins
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self._slide(nn.convolve_transposed, inputs, self.kernel, self.bias)
+
+
+class Conv1DTranspose(_Transposed):
+    """The transpose of Conv1D: `strides` lengthens the sequence."""
+
+    kernel_size: Sizes1D
+    strides: Sizes1D = (1,)
+    padding: PaddingMode = "valid"
+    _: KW_ONLY
+    dilation_rate: Sizes1D = (1,)
+    output_padding: Annotated[Shape | None, checks.optional(checks.per_axis(1, checks.natural))] = None
+
+
+class Conv2DTranspose(_Transposed):
+    """The transpose of Conv2D: `strides` enlarges the image."""
+
+    kernel_size: Sizes2D
+    strides: Sizes2D = (1, 1)
+    padding: PaddingMode = "valid"

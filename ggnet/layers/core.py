@@ -1,0 +1,98 @@
+"""Dense, dropout and masking."""
+
+from dataclasses import KW_ONLY
+from typing import Annotated, Any
+
+from ggnet.base import checks
+from ggnet.base.checks import Count, Flag, Number, OptionalCount, Rate, Seed
+from ggnet.errors import ShapeError
+from ggnet.graph import functions as f
+from ggnet.graph import nn
+from ggnet.graph.noise import dropout_mask
+from ggnet.graph.tensor import Tensor
+from ggnet.initializers import InitializerLike
+from ggnet.layers.activation import ActivationLike, activated
+from ggnet.layers.layer import Layer, feature_count, open_shape, require_features
+from ggnet.layers.symbolic import OpenShape
+from ggnet.regularizers import RegularizerLike
+
+
+class Affine(Layer):
+    """The base of layers with a kernel and an optional bias."""
+
+    _: KW_ONLY
+    use_bias: Flag = True
+    kernel_initializer: InitializerLike = "glorot_uniform"
+    bias_initializer: InitializerLike = "zeros"
+    kernel_regularizer: RegularizerLike = None
+    bias_regularizer: RegularizerLike = None
+
+    def _add_kernel(self, *shape: int) -> None:
+        self.kernel = self.add_weight(shape, self.kernel_initializer, regularizer=self.kernel_regularizer, name="kernel")
+
+    def _add_bias(self, *shape: int, initializer: Any = None) -> None:
+        options = {"regularizer": self.bias_regularizer, "name": "bias"}
+        self.bias = self.add_weight(shape, initializer or self.bias_initializer, **options) if self.use_bias else None
+
+
+class Dense(Affine):
+    """`activation(x @ kernel + bias)` on the last axis, at any rank."""
+
+    units: Count
+    activation: ActivationLike = None
+    use_bias: Flag = True
+    _: KW_ONLY
+    input_dim: OptionalCount = None
+    supports_masking = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.input_dim:
+            self.input_shape = (self.input_dim,)
+
+    def build(self, input_shape: OpenShape) -> None:
+        self._add_kernel(feature_count(input_shape), self.units)
+        self._add_bias(self.units)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        require_features(inputs, self.kernel.shape[0])
+        return activated(lambda fused: nn.dense(inputs, self.kernel, self.bias, fused), self.activation)
+
+
+class Dropout(Layer):
+    """In training, zeroes a fraction `rate` of the values, anew at each step, and scales up the rest."""
+
+    rate: Rate
+    noise_shape: Annotated[OpenShape | None, checks.optional(open_shape)] = None
+    seed: Seed = None
+    supports_masking = True
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        wanted = self.noise_shape or inputs.shape
+        if len(wanted) != inputs.ndim or any(n not in (None, 1, size) for n, size in zip(wanted, inputs.shape, strict=True)):
+            raise ShapeError(f"noise_shape={wanted} must have None, 1 or the input's size on each axis.")
+        if not training or not self.rate:
+            return inputs
+        shape = tuple(n or size for n, size in zip(wanted, inputs.shape, strict=True))
+        return f.multiply(inputs, dropout_mask(shape, self.rate, self.seed))
+
+
+class Masking(Layer):
+    """Marks the steps whose features all equal `mask_value` as padding, and zeroes them."""
+
+    mask_value: Number = 0.0
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return f.multiply(inputs, f.expand_dims(self.compute_mask(inputs, None), -1))
+
+    def compute_mask(self, inputs: Tensor, mask: Any) -> Tensor:
+        return f.any(f.not_equal(inputs, self.mask_value), -1)
+
+
+class Identity(Layer):
+    """Passes its input on: a way to name an output."""
+
+    supports_masking = True
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return inputs

@@ -1,0 +1,66 @@
+"""Learned vectors for token ids and for positions."""
+
+from dataclasses import KW_ONLY
+from typing import Any
+
+from ggnet.base.checks import Count, Flag, OptionalCount
+from ggnet.errors import ShapeError
+from ggnet.graph import functions as f
+from ggnet.graph.shaping import look_up
+from ggnet.graph.tensor import Tensor
+from ggnet.initializers import InitializerLike
+from ggnet.layers.layer import Layer, feature_count, require_features
+from ggnet.layers.symbolic import OpenShape
+from ggnet.regularizers import RegularizerLike
+
+
+class Embedding(Layer):
+    """A vector for each id from 0 to `input_dim - 1`. With `mask_zero`, id 0 marks padding."""
+
+    input_dim: Count
+    output_dim: Count
+    embeddings_initializer: InitializerLike = "uniform"
+    embeddings_regularizer: RegularizerLike = None
+    _: KW_ONLY
+    mask_zero: Flag = False
+
+    def build(self, input_shape: OpenShape | None = None) -> None:
+        self.embeddings = self.add_weight(
+            (self.input_dim, self.output_dim),
+            self.embeddings_initializer,
+            regularizer=self.embeddings_regularizer,
+            name="embeddings",
+        )
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return look_up(self.embeddings, inputs, 0, f"token ids for {self._title}")
+
+    def compute_mask(self, inputs: Tensor, mask: Any) -> Tensor | None:
+        return f.not_equal(inputs, 0) if self.mask_zero else None
+
+
+class PositionalEmbedding(Layer):
+    """Adds a learned vector to each position of (batch, time, features).
+
+    `max_length` defaults to the input's length, and is needed when that is None.
+    """
+
+    max_length: OptionalCount = None
+    embeddings_initializer: InitializerLike = "uniform"
+    embeddings_regularizer: RegularizerLike = None
+    supports_masking = True
+
+    def build(self, input_shape: OpenShape) -> None:
+        width = feature_count(input_shape, 3)
+        if not (length := self.max_length or input_shape[1]):
+            raise ShapeError("Its length is None, so give `max_length`.")
+        self.embeddings = self.add_weight(
+            (length, width), self.embeddings_initializer, regularizer=self.embeddings_regularizer, name="embeddings"
+        )
+
+    def call(self, inputs: Tensor) -> Tensor:
+        length, width = self.embeddings.shape
+        require_features(inputs, width, 3)
+        if inputs.shape[1] > length:
+            raise ShapeError(f"Its table has the shape {(length, width)}: only {length} positions. Raise `max_length`.")
+        return f.add(inputs, self.embeddings[: inputs.shape[1]])

@@ -1,0 +1,66 @@
+"""Where a model's data comes in."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import numpy as np
+
+from ggnet.base import checks
+from ggnet.base.checks import OptionalCount
+from ggnet.errors import ArgumentError
+from ggnet.layers.layer import Layer, open_shape
+from ggnet.layers.symbolic import Call, OpenShape, Spec, Symbol
+
+
+def _numeric_type(value: Any) -> str | None:
+    try:
+        if value is None or np.dtype(value).kind in "biuf":
+            return None if value is None else np.dtype(value).name
+    except TypeError:
+        pass
+    raise checks.Expected("a boolean, integer or float type")
+
+
+class InputLayer(Layer):
+    """The layer behind `Input`. Data of any numeric type is held as float32."""
+
+    shape: Annotated[OpenShape | None, checks.optional(open_shape)] = None
+    batch_size: OptionalCount = None
+    dtype: Annotated[str | None, _numeric_type] = None
+    batch_shape: Annotated[OpenShape | None, checks.optional(open_shape)] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.shape is None and self.input_shape is not None:
+            self.shape = self.input_shape
+        if (self.shape is None) == (not self.batch_shape):
+            raise ArgumentError("Input needs either `shape`, such as (6,) for rows of 6 numbers, or `batch_shape`.")
+        self.built = True
+
+    @property
+    def _shape(self) -> OpenShape:
+        # Any number of rows can run, whatever batch size was declared.
+        return (None, *(self.batch_shape[1:] if self.batch_shape else self.shape or ()))
+
+    def _symbol(self) -> Symbol:
+        call = Call(self, (), {}, Spec(self._shape))
+        self._remember(call)
+        return Symbol(call, 0, call.specs)
+
+    @property
+    def output(self) -> Any:
+        """The symbolic tensor that stands for the data."""
+        return super().output if any(call() for call in self._calls) else self._symbol()
+
+
+def Input(
+    shape: Sequence[int | None] | None = None,
+    batch_size: int | None = None,
+    dtype: Any = None,
+    *,
+    batch_shape: Sequence[int | None] | None = None,
+    name: str | None = None,
+) -> Symbol:
+    """A symbolic tensor for a model's data. `shape` leaves out the batch; None in it is a free length."""
+    arguments: dict[str, Any] = {"shape": shape, "batch_shape": batch_shape, "name": name}
+    return InputLayer(batch_size=batch_size, dtype=dtype, **arguments)._symbol()

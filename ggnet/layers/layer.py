@@ -1,0 +1,412 @@
+"""The base class of layers."""
+
+import functools
+import inspect
+import math
+import warnings
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import KW_ONLY
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+
+from ggnet import initializers, regularizers
+from ggnet.backend.computation import evaluate
+from ggnet.base import checks, names, seeds, tree
+from ggnet.base.checks import Flag, Float32
+from ggnet.base.configurable import Configurable, Edits
+from ggnet.base.machine import require_memory
+from ggnet.errors import ArgumentTypeError, ShapeError, StateError
+from ggnet.graph import functions as f
+from ggnet.graph import trace
+from ggnet.graph.primitives import with_mask
+from ggnet.graph.tensor import Array, Tensor, as_tensor
+from ggnet.graph.variable import Variable
+from ggnet.layers.symbolic import Call, OpenShape, Spec, Symbol, infer, symbols_in
+from ggnet.regularizers import RegularizerLike
+
+open_shape = checks.sequence(checks.optional(checks.count))
+
+
+def _layer_name(value: Any) -> str:
+    if value is not None and value != "" and "/" in checks.text(value):
+        raise checks.Expected('free of "/", which separates the parts of a weight\'s name')
+    return str(value or "")
+
+
+@functools.cache
+def _parameters(method: Any) -> tuple[str, ...]:
+    return tuple(inspect.signature(method).parameters)[1:]
+
+
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, Tensor | Symbol)
+
+
+def _shapes(value: Any) -> Any:
+    return tree.transform(lambda x: x.shape if _is_tensor(x) else None, value)
+
+
+def _masks(value: Any) -> Any:
+    """The masks of nested tensors, or None if none has one."""
+    masks = tree.transform(lambda x: x.mask if isinstance(x, Tensor) else None, value)
+    return masks if any(mask is not None for mask in tree.leaves(masks)) else None
+
+
+class Layer(Configurable):
+    """The base class. A subclass makes its weights in `build` and computes in `call`, using `gg.ops`.
+
+    Call a layer on symbolic tensors to draw a model, or on arrays to get arrays. `x >> layer` is `layer(x)`.
+    """
+
+    _: KW_ONLY
+    name: Annotated[str, _layer_name] = ""
+    trainable: Flag = True
+    dtype: Float32 = None
+    activity_regularizer: RegularizerLike = None
+    input_shape: Annotated[OpenShape | None, checks.optional(open_shape)] = None
+
+    family = "layer"
+    #: Whether the input's padding mask also describes the output.
+    supports_masking: ClassVar[bool] = False
+    #: Whether `call` takes a list of tensors first, or one tensor; None if it may take anything.
+    _takes_list: ClassVar[bool | None] = False
+    __array_ufunc__ = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        self = super().__new__(cls, *args, **kwargs)
+        self.__dict__.update(built=False, _weights=[], _calls=[])
+        return self
+
+    def __post_init__(self) -> None:
+        self.built = False
+        self._weights: list[Variable] = []
+        self._calls: list[weakref.ref[Call]] = []
+        if self.name:
+            names.reserve(self.name)
+        else:
+            self.__dict__["name"] = names.automatic(names.snake_case(type(self).__name__).lstrip("_"))
+
+    # What a subclass defines
+
+    def build(self, input_shape: Any) -> None:
+        """Make the weights, once the input's shape is known."""
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        """The output. Parameters named `training` and `mask` are filled in."""
+        raise StateError(f"{type(self).__name__} does not define `call`.")
+
+    def compute_mask(self, inputs: Any, mask: Any) -> Any:
+        """The output's padding mask, given the input's."""
+        return tree.leaves(mask)[0] if self.supports_masking else None
+
+    def add_weight(
+        self,
+        shape: Sequence[int] = (),
+        initializer: Any = "glorot_uniform",
+        dtype: Any = None,
+        trainable: bool = True,
+        *,
+        regularizer: Any = None,
+        name: str | None = None,
+    ) -> Variable:
+        """Make a weight of this layer."""
+        sizes = checks.checked(self._title, "shape", shape, checks.sequence(checks.count))
+        checks.checked(self._title, "dtype", dtype, checks.one_of(None, "float32"))
+        require_memory(8 * math.prod(sizes), f"A weight of shape {sizes} in {self._title}")
+        name = names.distinct([*(weight.name for weight in self._weights), name or "variable"])[-1]
+        weight = Variable(np.zeros(sizes, np.float32), name, trainable, regularizers.get(regularizer))
+        if not seeds.is_restoring():
+            values = initializers.get(initializer or "glorot_uniform")(sizes, dtype="float32")
+            weight.assign(evaluate(lambda: values) if isinstance(values, Tensor) else values)
+        weight.trainable = self.trainable
+        self._weights.append(weight)
+        return weight
+
+    def add_loss(self, loss: Any) -> None:
+        """Inside `call`: add the sum of `loss` to the training loss."""
+        trace.current().penalties.append(f.sum(loss))
+
+    # Calling
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not self.name:
+            raise StateError(f"{type(self).__name__}.__init__ must call super().__init__(**kwargs).")
+        if not args and (first := _parameters(type(self).call)[0]) in kwargs:
+            args = (kwargs.pop(first),)
+        if not args:
+            raise ArgumentTypeError(f"{self._title} needs an input.")
+        if symbols_in((args, kwargs)):
+            return self._call_on_symbols(args, kwargs)
+        if trace.is_active():
+            return self._call_on_tensors(*self._as_tensors(args), **kwargs)
+
+        def build() -> Any:
+            named = {key: as_tensor(x) if isinstance(x, np.ndarray) else x for key, x in kwargs.items()}
+            return self._call_on_tensors(*self._as_tensors(args), **named)
+
+        return evaluate(build, near=self.weights)
+
+    def __rrshift__(self, inputs: Any) -> Any:
+        if isinstance(inputs, Layer):
+            raise ArgumentTypeError("A pipe starts with gg.Sequential() or with a tensor, not with a layer.")
+        return self(inputs)
+
+    @staticmethod
+    def _as_tensors(args: tuple[Any, ...]) -> tuple[Any, ...]:
+        def convert(value: Any) -> Any:
+            return as_tensor(value) if hasattr(value, "__array__") and not _is_tensor(value) else value
+
+        first = args[0]
+        if not any(hasattr(leaf, "__array__") and not np.isscalar(leaf) for leaf in tree.leaves(first)):
+            first = as_tensor(first)
+        return tuple(tree.transform(convert, (first, *args[1:])))
+
+    def _call_on_symbols(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if any(isinstance(leaf, Tensor) for leaf in tree.leaves((args, kwargs))):
+            raise ArgumentTypeError(f"{self._title} got a weight beside a symbolic tensor. Write a layer that holds it.")
+        with self._naming_errors(args):
+            self._ensure_built(args, kwargs)
+        call = Call(self, *tree.transform(lambda leaf: leaf, (args, kwargs)), infer(self._call_on_tensors, args, kwargs))
+        self._remember(call)
+        if not (self._handles_masks or seeds.is_restoring()) and any(x.spec.mask_shape for x in call.inputs):
+            warnings.warn(f"{self._title} drops the padding mask: later layers will see padding as data.", stacklevel=3)
+        return call.outputs
+
+    def _remember(self, call: Call) -> None:
+        # Weakly, so that a model that is dropped frees its memory at once.
+        self._calls = [*(known for known in self._calls if known()), weakref.ref(call)]
+
+    @property
+    def _handles_masks(self) -> bool:
+        own_rule = type(self).compute_mask is not Layer.compute_mask
+        return self.supports_masking or own_rule or "mask" in _parameters(type(self).call)
+
+    def _call_on_tensors(self, *args: Any, **kwargs: Any) -> Any:
+        current, parameters = trace.current(), _parameters(type(self).call)
+        outer_training = current.training
+        if (training := kwargs.pop("training", None)) is not None:
+            current.training = checks.checked(self._title, "training", training, checks.flag)
+        bound = dict(zip(parameters, args, strict=False)) | kwargs
+        implied = {f"{name}_mask": _masks(value) for name, value in bound.items()}
+        implied |= {"mask": _masks(args[0]), "training": current.training}
+        positional = parameters[: len(args)]
+        for name, value in implied.items():
+            if name in parameters and name not in positional and kwargs.get(name) is None:
+                kwargs[name] = value
+        try:
+            with trace.scoped(f"{trace.scope()}/{self.name}".lstrip("/")), self._naming_errors(args):
+                self._ensure_built(args, kwargs)
+                self._require_arguments(args, kwargs)
+                outputs = self.call(*args, **kwargs)
+                if regularizer := regularizers.get(self.activity_regularizer):
+                    for output in tree.leaves(outputs):
+                        self.add_loss(regularizer(output) / output.shape[0])
+                return self._with_masks(outputs, args[0], kwargs.get("mask", implied["mask"]))
+        finally:
+            current.training = outer_training
+
+    def _with_masks(self, outputs: Any, inputs: Any, mask: Any) -> Any:
+        tensors = tree.leaves(outputs)
+        if not all(isinstance(x, Tensor) for x in tensors):
+            raise ArgumentTypeError(f"{self._title}: `call` must return tensors, got {outputs!r:.100}.")
+        masks = [*tree.leaves(self.compute_mask(inputs, mask)), *[None] * len(tensors)]
+        return tree.refill(outputs, (x if new is None else with_mask(x, new) for x, new in zip(tensors, masks, strict=False)))
+
+    def _require_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        try:
+            _signature(type(self).call).bind(self, *args, **kwargs)
+        except TypeError as error:
+            raise ArgumentTypeError(f"{self._title} cannot be called like this: {error}.") from None
+
+    def _ensure_built(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self._takes_list is not None:
+            given = args[0] if isinstance(args[0], list | tuple) else [args[0]]
+            if self._takes_list != (given is args[0]) or not all(map(_is_tensor, given)):
+                wanted = "a list of tensors" if self._takes_list else "one tensor"
+                raise ArgumentTypeError(f"{self._title} takes {wanted}, got {args[0]!r:.200}.")
+        if self.built:
+            return
+        wanted_shapes = _parameters(type(self).build)
+        before = len(self._weights)
+        try:
+            if len(wanted_shapes) > 1:
+                # As in Keras, `build(self, query_shape, value_shape)` follows the names in `call`.
+                self._require_arguments(args, kwargs)
+                bound = dict(zip(_parameters(type(self).call), args, strict=False)) | kwargs
+                self.build(*(_shapes(bound.get(name.removesuffix("_shape"))) for name in wanted_shapes))
+            else:
+                self.build(_shapes(args[0]))
+        except BaseException:
+            del self._weights[before:]
+            raise
+        self.built = True
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "call" in vars(cls) and not cls.__module__.startswith("ggnet."):
+            cls._takes_list = None
+        if build := vars(cls).get("build"):
+            # `layer.build(shape)` may be called by hand, and then must not run a second time.
+            @functools.wraps(build)
+            def build_and_mark(self: Layer, *args: Any, **kwargs: Any) -> None:
+                build(self, *args, **kwargs)
+                self.built = self.built or type(self).build is build_and_mark
+
+            cls.build = build_and_mark  # type: ignore[method-assign]
+
+    @contextmanager
+    def _naming_errors(self, args: tuple[Any, ...]) -> Iterator[None]:
+        try:
+            yield
+        except ShapeError as error:
+            if not hasattr(error, "layer"):
+                shapes = " and ".join(str(x.shape) for x in tree.leaves(args) if _is_tensor(x))
+                error.args = (f"{self._title} cannot take the input shape {shapes}. {error}",)
+                error.__dict__["layer"] = self.name
+            raise
+
+    @property
+    def _title(self) -> str:
+        return f"{type(self).__name__} {self.name!r}"
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        """The output's shape for an input of this shape. It builds the layer."""
+
+        def symbol(shape: Any) -> Symbol:
+            spec = Spec(checks.checked(self._title, "input_shape", shape, open_shape))
+            return Symbol(Call(self, (), {}, spec), 0, spec)
+
+        several = bool(input_shape) and isinstance(input_shape[0], list | tuple)
+        return _shapes(self(list(map(symbol, input_shape)) if several else symbol(input_shape)))
+
+    def _first_call(self) -> Call:
+        for reference in self._calls:
+            if call := reference():
+                return call
+        raise StateError(f"{self._title} is not part of a built model, so it has no input or output yet.")
+
+    @property
+    def input(self) -> Any:
+        """The symbolic input of the layer's first call."""
+        call = self._first_call()
+        return call.args[0] if call.args else call.outputs
+
+    @property
+    def output(self) -> Any:
+        """The symbolic output of the layer's first call."""
+        return self._first_call().outputs
+
+    # Sublayers and weights
+
+    def _sublayers(self) -> list["Layer"]:
+        attributes = [value for name, value in vars(self).items() if name != "_own_arguments"]
+        return list(dict.fromkeys(leaf for leaf in tree.leaves(attributes) if isinstance(leaf, Layer)))
+
+    def _walk(self) -> dict["Layer", str]:
+        """This layer and all inside it, each once, with its path from here and a "/" after it."""
+        paths = {self: ""}
+
+        def visit(layer: Layer) -> None:
+            inner = layer._sublayers()
+            for name, sublayer in zip(names.distinct(x.name for x in inner), inner, strict=True):
+                if sublayer not in paths:
+                    paths[sublayer] = f"{paths[layer]}{name}/"
+                    visit(sublayer)
+
+        visit(self)
+        return paths
+
+    def _weights_by_name(self) -> dict[str, Variable]:
+        return {
+            path + weight.name: weight
+            for layer, path in self._walk().items()
+            for weight in sorted(layer._weights, key=lambda weight: not weight.learned)
+        }
+
+    @property
+    def weights(self) -> list[Variable]:
+        """Own weights, then own running statistics, then those of sublayers."""
+        return list(self._weights_by_name().values())
+
+    @property
+    def trainable_weights(self) -> list[Variable]:
+        """The weights that training changes."""
+        return [weight for weight in self.weights if weight.trainable]
+
+    @property
+    def non_trainable_weights(self) -> list[Variable]:
+        """Frozen weights and running statistics."""
+        return [weight for weight in self.weights if not weight.trainable]
+
+    def get_weights(self) -> list[Array]:
+        """Copies of `weights`, as arrays."""
+        return [weight.numpy() for weight in self.weights]
+
+    def named_weights(self) -> dict[str, Array]:
+        """Copies of the weights, by names such as "head/kernel"."""
+        return {name: weight.numpy() for name, weight in self._weights_by_name().items()}
+
+    def set_weights(self, weights: Iterable[Any]) -> None:
+        """Replace all weights, in the order of `get_weights`. On an error, none is changed."""
+        if not isinstance(weights, Iterable) or isinstance(weights, str | dict):
+            raise ArgumentTypeError(f"{self._title}: `weights` must be a list of arrays, got {type(weights).__name__}.")
+        values, own = list(weights), self._weights_by_name()
+        if len(values) != len(own):
+            hint = "" if self.built else " It is not built yet."
+            raise ShapeError(f"{self._title} has {len(own)} weights, got {len(values)}.{hint}")
+        arrays = [weight.convert(value, name) for (name, weight), value in zip(own.items(), values, strict=True)]
+        for weight, array in zip(own.values(), arrays, strict=True):
+            weight.storage.write(array)
+
+    def count_params(self) -> int:
+        """The number of values in all weights."""
+        if not self.built:
+            raise StateError(f"{self._title} is not built yet, so it has no weights to count.")
+        return sum(weight.size for weight in self.weights)
+
+    def _changed(self, name: str, value: Any) -> None:
+        if name != "trainable":
+            return super()._changed(name, value)
+        for layer in self._walk():
+            layer.__dict__["trainable"] = value
+            for weight in layer._weights:
+                weight.trainable = value
+        Edits.total += 1
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if not self.trainable:
+            for sublayer in tree.leaves(value):
+                if isinstance(sublayer, Layer):
+                    sublayer.trainable = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_calls": []}
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def feature_count(shape: OpenShape, rank: int | None = None, axis: int = -1) -> int:
+    """For `build`: the size of an axis that weights depend on."""
+    require_rank(shape, rank)
+    if not -len(shape) < axis < len(shape) or axis == 0:
+        raise ShapeError(f"axis={axis} is not one of its axes after the batch.")
+    if (size := shape[axis]) is None:
+        raise ShapeError(f"The size of axis {axis} must be known, not None.")
+    return size
+
+
+def require_rank(shape: OpenShape, rank: int | None) -> None:
+    if len(shape) < 2 if rank is None else len(shape) != rank:
+        raise ShapeError(f"It needs {rank or 'at least 2'} axes, the first being the batch.")
+
+
+def require_features(x: Tensor, size: int, rank: int | None = None, axis: int = -1) -> None:
+    """For `call`: the input must match the one that the weights were made for."""
+    if feature_count(x.shape, rank, axis) != size:
+        built_for = tuple(size if index == axis % x.ndim else None for index in range(x.ndim))
+        raise ShapeError(f"Its weights were made for the shape {built_for}.")

@@ -1,0 +1,143 @@
+"""Layers that combine a list of tensors."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+from ggnet.base import checks
+from ggnet.base.checks import Flag, Integer
+from ggnet.errors import ArgumentError, ShapeError
+from ggnet.graph import functions as f
+from ggnet.graph.shaping import axis_of
+from ggnet.graph.tensor import Shape, Tensor
+from ggnet.layers.layer import Layer
+
+
+class _Merge(Layer):
+    _takes_list = True
+
+    def _operands(self, inputs: Sequence[Tensor], count: int | None = None) -> list[Tensor]:
+        """As in Keras, a tensor with fewer axes gains them after the batch."""
+        if not inputs or count not in (None, len(inputs)):
+            raise ArgumentError(f"{self._title} takes a list of {count or 'one or more'} tensors, got {len(inputs)}.")
+        rank = max(x.ndim for x in inputs)
+        return [f.reshape(x, (*x.shape[:1], *[1] * (rank - x.ndim), *x.shape[1:])) if x.ndim < rank else x for x in inputs]
+
+    def compute_mask(self, inputs: Sequence[Tensor], mask: Any) -> Tensor | None:
+        """A step is real if it is real in any input. An input without a mask is real everywhere."""
+        if mask is None or any(one is None for one in mask):
+            return None
+        merged: Tensor = functools.reduce(f.logical_or, mask)
+        return merged
+
+
+class Add(_Merge):
+    """The sum."""
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        return functools.reduce(f.add, self._operands(inputs))
+
+
+class Subtract(_Merge):
+    """The first minus the second."""
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        return f.subtract(*self._operands(inputs, 2))
+
+
+class Average(_Merge):
+    """The mean."""
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        return f.divide(functools.reduce(f.add, self._operands(inputs)), len(inputs))
+
+
+def _where_real(x: Tensor, mask: Tensor | None, otherwise: Any) -> Tensor:
+    if mask is None:
+        return x
+    real = f.expand_dims(mask, -1)
+    return f.add(x * real, (1 - real) * otherwise)
+
+
+class Multiply(_Merge):
+    """The product. Padding counts as 1, and gives 0 where all inputs are padding."""
+
+    def call(self, inputs: Sequence[Tensor], mask: Any = None) -> Tensor:
+        factors = self._operands([_where_real(x, x.mask, 1) for x in inputs])
+        return _where_real(functools.reduce(f.multiply, factors), self.compute_mask(inputs, mask), 0)
+
+
+class _Extreme(_Merge):
+    def _choose(self, choose: Callable[[Tensor, Tensor], Tensor], inputs: Sequence[Tensor]) -> Tensor:
+        """Padding never wins over a real step."""
+        best, *others = self._operands(inputs)
+        real = best.mask
+        for x in others:
+            candidate = _where_real(x, x.mask, best)
+            best = choose(_where_real(best, real, candidate), candidate)
+            real = None if real is None or x.mask is None else f.logical_or(real, x.mask)
+        return best
+
+
+class Maximum(_Extreme):
+    """The elementwise maximum."""
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        return self._choose(f.maximum, inputs)
+
+
+class Minimum(_Extreme):
+    """The elementwise minimum."""
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        return self._choose(f.minimum, inputs)
+
+
+class Concatenate(_Merge):
+    """The inputs joined along `axis`."""
+
+    axis: Integer = -1
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        return f.concatenate(inputs, self.axis)
+
+    def compute_mask(self, inputs: Sequence[Tensor], mask: Any) -> Tensor | None:
+        if mask is None:
+            return None
+        masks = [f.ones(x.shape[:-1]) if one is None else one for x, one in zip(inputs, mask, strict=True)]
+        axis = axis_of(self.axis, inputs[0].ndim)
+        return functools.reduce(f.logical_or, masks) if axis == inputs[0].ndim - 1 else f.concatenate(masks, axis)
+
+
+class Dot(_Merge):
+    """The dot product of two tensors along `axes`, row by row. With `normalize`, the cosine."""
+
+    axes: Annotated[Shape, checks.per_axis(2, checks.integer())]
+    normalize: Flag = False
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        self._operands(inputs, 2)
+        if any(axis_of(axis, x.ndim) == 0 for x, axis in zip(inputs, self.axes, strict=True)):
+            raise ShapeError(f"axes={self.axes} cannot include the batch.")
+        a, b = (f.moveaxis(x, axis, -1) for x, axis in zip(inputs, self.axes, strict=True))
+        if a.shape[-1] != b.shape[-1]:
+            raise ShapeError(f"The sizes on axes={self.axes} differ.")
+        shape = a.shape[1:-1] + b.shape[1:-1]
+        a, b = (f.reshape(f.normalize(x) if self.normalize else x, (x.shape[0], -1, x.shape[-1])) for x in (a, b))
+        return f.reshape(f.matmul(a, f.swapaxes(b, 1, 2)), (-1, *(shape or (1,))))
+
+    def compute_mask(self, inputs: Sequence[Tensor], mask: Any) -> None:
+        return None
+
+
+def _as_function(layer: type[_Merge]) -> Callable[..., Any]:
+    def merge(inputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+        return layer(*args, **kwargs)(inputs)
+
+    merge.__name__ = merge.__qualname__ = layer.__name__.lower()
+    merge.__doc__ = f"`{layer.__name__}(...)(inputs)`."
+    return merge
+
+
+add, subtract, average, multiply = map(_as_function, (Add, Subtract, Average, Multiply))
+maximum, minimum, concatenate, dot = map(_as_function, (Maximum, Minimum, Concatenate, Dot))

@@ -1,0 +1,141 @@
+"""Normalisation over the batch, over each row, and over groups of channels."""
+
+import math
+from dataclasses import KW_ONLY
+from typing import Annotated, Any
+
+from ggnet.base import checks
+from ggnet.base.checks import Axes, Flag, Fraction, Integer, NonNegative
+from ggnet.errors import ShapeError
+from ggnet.graph import functions as f
+from ggnet.graph import nn
+from ggnet.graph.shaping import axes_of
+from ggnet.graph.tensor import Shape, Tensor, as_tensor
+from ggnet.initializers import InitializerLike
+from ggnet.layers.layer import Layer, feature_count, require_features
+from ggnet.layers.symbolic import OpenShape
+from ggnet.regularizers import RegularizerLike
+
+
+class AlongAxes(Layer):
+    """The base of layers whose weights span the input's `axis`."""
+
+    supports_masking = True
+
+    def _measure(self, shape: OpenShape, axis: int | Shape) -> Shape:
+        self._sizes = tuple(feature_count(shape, axis=one) for one in sorted(axes_of(axis, len(shape))))
+        return self._sizes
+
+    def _axes(self, x: Tensor, axis: int | Shape) -> list[int]:
+        axes = sorted(axes_of(axis, x.ndim))
+        for one, size in zip(axes, self._sizes, strict=True):
+            require_features(x, size, axis=one)
+        return axes
+
+    def _normalize_rows(self, x: Tensor, axis: int | Shape, weights: list[Any], epsilon: float, centre: bool) -> Tensor:
+        axes = self._axes(x, axis)
+        last = list(range(-len(axes), 0))
+        x = f.moveaxis(x, axes, last)
+        scale, offset = (None if weight is None else f.reshape(weight, -1) for weight in weights)
+        y = nn.normalize_rows(f.reshape(x, (-1, math.prod(self._sizes))), scale, offset, epsilon, centre)
+        return f.moveaxis(f.reshape(y, x.shape), last, axes)
+
+
+class _Scaled(AlongAxes):
+    _: KW_ONLY
+    epsilon: NonNegative = 1e-3
+    center: Flag = True
+    scale: Flag = True
+    beta_initializer: InitializerLike = "zeros"
+    gamma_initializer: InitializerLike = "ones"
+    beta_regularizer: RegularizerLike = None
+    gamma_regularizer: RegularizerLike = None
+
+    def _add_gamma_and_beta(self, shape: Shape) -> None:
+        self.gamma = self.beta = None
+        if self.scale:
+            self.gamma = self.add_weight(shape, self.gamma_initializer, regularizer=self.gamma_regularizer, name="gamma")
+        if self.center:
+            self.beta = self.add_weight(shape, self.beta_initializer, regularizer=self.beta_regularizer, name="beta")
+
+
+class BatchNormalization(_Scaled):
+    """Normalises each channel over the batch. Frozen or in inference, it uses its moving statistics."""
+
+    axis: Integer = -1
+    momentum: Fraction = 0.99
+    epsilon: NonNegative = 1e-3
+    _: KW_ONLY
+    moving_mean_initializer: InitializerLike = "zeros"
+    moving_variance_initializer: InitializerLike = "ones"
+
+    def build(self, input_shape: OpenShape) -> None:
+        shape = self._measure(input_shape, self.axis)
+        self._add_gamma_and_beta(shape)
+        self.moving_mean = self.add_weight(shape, self.moving_mean_initializer, trainable=False, name="moving_mean")
+        self.moving_variance = self.add_weight(shape, self.moving_variance_initializer, trainable=False, name="moving_variance")
+
+    def call(self, inputs: Tensor, training: bool = False, mask: Any = None) -> Tensor:
+        (axis,) = self._axes(inputs, self.axis)
+        x = f.moveaxis(inputs, axis, -1)
+        if not (training and self.trainable):
+            y = nn.standardize(x - self.moving_mean, as_tensor(self.moving_variance), self.gamma, self.beta, self.epsilon)
+            return f.moveaxis(y, -1, axis)
+        rows = f.reshape(x, (-1, x.shape[-1]))
+        if mask is not None:
+            mask = f.moveaxis(f.broadcast_to(f.expand_dims(mask, -1), inputs.shape), axis, -1)
+            mask = f.reshape(mask, rows.shape)
+        y, mean, variance = nn.normalize_columns(rows, self.gamma, self.beta, self.epsilon, mask)
+        for moving, batch in ((self.moving_mean, mean), (self.moving_variance, variance)):
+            moving.assign(moving * self.momentum + f.stop_gradient(batch) * (1 - self.momentum))
+        return f.moveaxis(f.reshape(y, x.shape), -1, axis)
+
+
+class LayerNormalization(_Scaled):
+    """Normalises each row over `axis` to mean 0 and variance 1, then scales and shifts it."""
+
+    axis: Axes = -1
+    epsilon: NonNegative = 1e-3
+
+    def build(self, input_shape: OpenShape) -> None:
+        self._add_gamma_and_beta(self._measure(input_shape, self.axis))
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self._normalize_rows(inputs, self.axis, [self.gamma, self.beta], self.epsilon, centre=True)
+
+
+class RMSNormalization(AlongAxes):
+    """Divides each row by its root mean square over `axis`, then scales it."""
+
+    axis: Axes = -1
+    epsilon: NonNegative = 1e-6
+
+    def build(self, input_shape: OpenShape) -> None:
+        self.scale = self.add_weight(self._measure(input_shape, self.axis), "ones", name="scale")
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self._normalize_rows(inputs, self.axis, [self.scale, None], self.epsilon, centre=False)
+
+
+class GroupNormalization(_Scaled):
+    """Normalises each row over all positions and each group of channels. `groups=-1` is one per channel."""
+
+    groups: Annotated[int, checks.integer(-1)] = 32
+    axis: Integer = -1
+    epsilon: NonNegative = 1e-3
+
+    def build(self, input_shape: OpenShape) -> None:
+        (channels,) = self._measure(input_shape, self.axis)
+        if not self.groups or channels % self.groups:
+            raise ShapeError(f"groups={self.groups} must divide its {channels} channels.")
+        self._add_gamma_and_beta((channels,))
+
+    def call(self, inputs: Tensor) -> Tensor:
+        (axis,) = self._axes(inputs, self.axis)
+        x = f.moveaxis(inputs, axis, -1)
+        groups = x.shape[-1] if self.groups == -1 else self.groups
+        grouped = f.swapaxes(f.reshape(x, (x.shape[0], -1, groups, x.shape[-1] // groups)), 1, 2)
+        y = nn.normalize_rows(f.reshape(grouped, (x.shape[0] * groups, -1)), None, None, self.epsilon, True)
+        y = f.reshape(f.swapaxes(f.reshape(y, grouped.shape), 1, 2), x.shape)
+        y = y if self.gamma is None else y * self.gamma
+        return f.moveaxis(y if self.beta is None else y + self.beta, -1, axis)

@@ -1,0 +1,57 @@
+"""Graph functions as they are published: on graph tensors, on symbols, and on plain arrays."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from ggnet.backend.computation import run_or_trace
+from ggnet.base import checks, names, tree
+from ggnet.base.codec import FUNCTIONS
+from ggnet.graph import activations, arithmetic, shaping
+from ggnet.graph.variable import Variable
+from ggnet.layers.layer import Layer
+from ggnet.layers.symbolic import Symbol, symbols_in
+
+GRAPH_FUNCTIONS = {name: getattr(module, name) for module in (activations, arithmetic, shaping) for name in module.__all__}
+
+
+class Operation(Layer):
+    """A function of `gg.ops` or an operator, as a step of a functional model. As in Keras, it drops masks."""
+
+    function: Annotated[str, checks.one_of(*GRAPH_FUNCTIONS)]
+    _takes_list = None
+
+    def __post_init__(self) -> None:
+        self.__dict__["name"] = self.name or names.automatic(self.function)
+        super().__post_init__()
+
+    @staticmethod
+    def _as_tensors(args: tuple[Any, ...]) -> tuple[Any, ...]:
+        return args
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        return GRAPH_FUNCTIONS[self.function](*args, **kwargs)
+
+
+def _apply(function: str, *args: Any, **kwargs: Any) -> Any:
+    return Operation(function)._call_on_symbols(args, kwargs)
+
+
+Symbol.apply = staticmethod(_apply)
+
+
+def publish(name: str) -> Callable[..., Any]:
+    function = GRAPH_FUNCTIONS[name]
+
+    @functools.wraps(function)
+    def published(*args: Any, **kwargs: Any) -> Any:
+        if symbols_in((args, kwargs)):
+            bound = inspect.signature(function).bind(*args, **kwargs)
+            return _apply(name, *bound.args, **bound.kwargs)
+        weights = [leaf for leaf in tree.leaves((args, kwargs)) if isinstance(leaf, Variable)]
+        return run_or_trace(lambda: function(*args, **kwargs), near=weights)
+
+    published.__module__ = "ggnet.ops"
+    FUNCTIONS[f"ops.{name}"] = published
+    return published

@@ -1,0 +1,125 @@
+"""Pooling over windows, whole images and masked sequences."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import numpy as np
+
+from ggnet.base import checks
+from ggnet.base.checks import ChannelsLast, Flag
+from ggnet.graph import functions as f
+from ggnet.graph import nn
+from ggnet.graph.tensor import Shape, Tensor
+from ggnet.layers.layer import Layer, require_rank
+from ggnet.layers.spatial import PaddingMode, Sizes1D, Sizes2D, on_image, window_of
+
+
+class _Pooling2D(Layer):
+    pool_size: Sizes2D
+    strides: Annotated[Shape | None, checks.optional(checks.per_axis(2, checks.count))] = None
+    padding: PaddingMode = "valid"
+    data_format: ChannelsLast = None
+
+    def _pool(self, pool: Callable[..., Tensor], x: Tensor) -> Tensor:
+        require_rank(x.shape, len(self.pool_size) + 2)
+        window = window_of(self.pool_size, self.strides or self.pool_size)
+        return on_image(x, lambda x: pool(x, window, nn.window_padding(self.padding, x.shape[1:3], window)))
+
+
+class _Pooling1D(_Pooling2D):
+    pool_size: Sizes1D
+    strides: Annotated[Shape | None, checks.optional(checks.per_axis(1, checks.count))] = None
+
+
+class MaxPooling1D(_Pooling1D):
+    """The maximum of each window of a sequence. `strides` defaults to `pool_size`."""
+
+    pool_size: Sizes1D = (2,)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self._pool(nn.max_pool, inputs)
+
+
+class MaxPooling2D(_Pooling2D):
+    """The maximum of each window of an image. `strides` defaults to `pool_size`."""
+
+    pool_size: Sizes2D = (2, 2)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self._pool(nn.max_pool, inputs)
+
+
+class AveragePooling1D(_Pooling1D):
+    """The mean of each window of a sequence, not counting padding."""
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self._pool(nn.average_pool, inputs)
+
+
+class AveragePooling2D(_Pooling2D):
+    """The mean of each window of an image, not counting padding."""
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self._pool(nn.average_pool, inputs)
+
+
+class _GlobalPooling(Layer):
+    data_format: ChannelsLast = None
+    keepdims: Flag = False
+
+    def _pool(self, reduce: Callable[..., Tensor], x: Tensor, rank: int) -> Tensor:
+        require_rank(x.shape, rank)
+        return reduce(x, tuple(range(1, rank - 1)), self.keepdims)
+
+
+class GlobalMaxPooling1D(_GlobalPooling):
+    """The maximum over time. As in Keras it ignores masks; `SequencePooling("max")` honours them."""
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self._pool(f.max, inputs, 3)
+
+
+class GlobalMaxPooling2D(_GlobalPooling):
+    """The maximum of each channel."""
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self._pool(f.max, inputs, 4)
+
+
+class GlobalAveragePooling1D(_GlobalPooling):
+    """The mean over the steps that are not padding."""
+
+    def call(self, inputs: Tensor, mask: Any = None) -> Tensor:
+        pooled = _pool_sequence("mean", inputs, mask)
+        return f.expand_dims(pooled, 1) if self.keepdims else pooled
+
+
+class GlobalAveragePooling2D(_GlobalPooling):
+    """The mean of each channel."""
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self._pool(f.mean, inputs, 4)
+
+
+class SequencePooling(Layer):
+    """One vector from the steps that are not padding. A row with no such step gives zeros."""
+
+    mode: Annotated[str, checks.one_of("mean", "max", "first", "last")] = "mean"
+
+    def call(self, inputs: Tensor, mask: Any = None) -> Tensor:
+        return _pool_sequence(self.mode, inputs, mask)
+
+
+def _pool_sequence(mode: str, x: Tensor, mask: Any) -> Tensor:
+    require_rank(x.shape, 3)
+    if mask is None:
+        if mode in ("first", "last"):
+            return f.get_item(x, (slice(None), 0 if mode == "first" else -1))
+        return f.mean(x, 1) if mode == "mean" else f.max(x, 1)
+    real = f.expand_dims(f.broadcast_to(mask, x.shape[:2]), -1)
+    if mode == "mean":
+        return f.divide_no_nan(f.sum(x * real, 1), f.sum(real, 1))
+    if mode == "max":
+        return f.multiply(f.max(x * real + (1 - real) * nn.LOWEST, 1), f.max(real, 1))
+    ranks = real * np.arange(1, x.shape[1] + 1)[:: -1 if mode == "first" else 1, None]
+    return f.sum(x * (real * f.equal(ranks, f.max(ranks, 1, True))), 1)

@@ -1,0 +1,109 @@
+"""Layers that move values without changing them, and upsampling."""
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from ggnet.base import checks
+from ggnet.base.checks import ChannelsLast, Count
+from ggnet.errors import ShapeError
+from ggnet.graph import functions as f
+from ggnet.graph.tensor import Shape, Tensor
+from ggnet.layers.layer import Layer, require_rank
+from ggnet.layers.spatial import Sizes2D
+
+
+class Flatten(Layer):
+    """All axes after the batch as one."""
+
+    data_format: ChannelsLast = None
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return f.reshape(inputs, (*inputs.shape[:1], -1))
+
+
+class Reshape(Layer):
+    """Each row in `target_shape`, where one size may be -1."""
+
+    target_shape: Annotated[Shape, checks.sequence(checks.integer(-1))]
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return f.reshape(inputs, inputs.shape[:1] + self.target_shape)
+
+
+class Permute(Layer):
+    """Reorders the axes after the batch, which count from 1."""
+
+    dims: Annotated[Shape, checks.sequence(checks.count)]
+
+    def call(self, inputs: Tensor) -> Tensor:
+        if sorted(self.dims) != list(range(1, inputs.ndim)):
+            raise ShapeError(f"dims={self.dims} must be an order of the axes from 1 to {inputs.ndim - 1}.")
+        return f.transpose(inputs, (0, *self.dims))
+
+
+class RepeatVector(Layer):
+    """(batch, features) to (batch, n, features)."""
+
+    n: Count
+
+    def call(self, inputs: Tensor) -> Tensor:
+        require_rank(inputs.shape, 2)
+        return f.repeat(f.expand_dims(inputs, 1), self.n, 1)
+
+
+_before_and_after = checks.per_axis(2, checks.natural)
+
+
+class ZeroPadding1D(Layer):
+    """Zeros before and after a sequence: a number, or (before, after)."""
+
+    padding: Annotated[Any, _before_and_after] = 1
+    data_format: ChannelsLast = None
+
+    def call(self, inputs: Tensor) -> Tensor:
+        require_rank(inputs.shape, 3)
+        return f.pad(inputs, [(0, 0), self.padding, (0, 0)])
+
+
+class ZeroPadding2D(Layer):
+    """Zeros around an image: a number, (rows, columns), or ((top, bottom), (left, right))."""
+
+    padding: Annotated[Any, checks.per_axis(2, _before_and_after)] = (1, 1)
+    data_format: ChannelsLast = None
+
+    def call(self, inputs: Tensor) -> Tensor:
+        require_rank(inputs.shape, 4)
+        return f.pad(inputs, [(0, 0), *self.padding, (0, 0)])
+
+
+class UpSampling1D(Layer):
+    """Repeats each step `size` times."""
+
+    size: Count = 2
+
+    def call(self, inputs: Tensor) -> Tensor:
+        require_rank(inputs.shape, 3)
+        return f.repeat(inputs, self.size, 1)
+
+
+class UpSampling2D(Layer):
+    """Enlarges an image by whole factors."""
+
+    size: Sizes2D = (2, 2)
+    data_format: ChannelsLast = None
+    interpolation: Annotated[str, checks.one_of("nearest", "bilinear")] = "nearest"
+
+    def call(self, inputs: Tensor) -> Tensor:
+        require_rank(inputs.shape, 4)
+        for axis, factor in enumerate(self.size, 1):
+            inputs = (f.repeat if self.interpolation == "nearest" else _interpolate)(inputs, factor, axis)
+        return inputs
+
+
+def _interpolate(x: Tensor, factor: int, axis: int) -> Tensor:
+    """Linear, between the centres of pixels."""
+    size = x.shape[axis]
+    places = np.clip((np.arange(size * factor) + 0.5) / factor - 0.5, 0, size - 1)
+    below, above = f.take(x, np.floor(places), axis), f.take(x, np.ceil(places), axis)
+    return f.add(below, (above - below) * (places % 1).reshape(-1, *[1] * (x.ndim - axis - 1)))

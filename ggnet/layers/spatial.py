@@ -1,0 +1,21 @@
+"""What convolution and pooling share: a sequence is handled as an image of height 1."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from ggnet.base import checks
+from ggnet.graph import functions as f
+from ggnet.graph.primitives import Window
+from ggnet.graph.tensor import Shape, Tensor
+
+Sizes1D = Annotated[Shape, checks.per_axis(1, checks.count)]
+Sizes2D = Annotated[Shape, checks.per_axis(2, checks.count)]
+PaddingMode = Annotated[str, checks.one_of("valid", "same")]
+
+
+def window_of(*per_axis: Shape) -> Window:
+    return Window(*((1, *sizes)[-2:] for sizes in per_axis))
+
+
+def on_image(x: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
+    return compute(x) if x.ndim == 4 else f.squeeze(compute(f.expand_dims(x, 1)), 1)

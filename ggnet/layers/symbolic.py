@@ -1,0 +1,133 @@
+"""The symbolic tensors that functional models are drawn with, and how their shapes are found."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ggnet.base import tree
+from ggnet.errors import ArgumentTypeError, ShapeError
+from ggnet.graph.operators import Operators
+from ggnet.graph.tensor import Tensor, placeholder
+from ggnet.graph.trace import Trace
+
+if TYPE_CHECKING:
+    from ggnet.layers.layer import Layer
+
+OpenShape = tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class Spec:
+    shape: OpenShape
+    mask_shape: OpenShape | None = None
+
+
+@dataclass(eq=False)
+class Call:
+    """One use of a layer on symbols. `specs` is nested like its result."""
+
+    layer: "Layer"
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    specs: Any
+
+    @property
+    def inputs(self) -> list["Symbol"]:
+        return symbols_in((self.args, self.kwargs))
+
+    @property
+    def outputs(self) -> Any:
+        specs = tree.leaves(self.specs)
+        return tree.refill(self.specs, (Symbol(self, index, spec) for index, spec in enumerate(specs)))
+
+
+class Symbol(Operators):
+    """A tensor of a functional model. Its shape has None for the batch and for any free length."""
+
+    #: Set by `operation`, which needs `Layer`, which needs this module.
+    apply: ClassVar[Callable[..., Any]]
+
+    def __init__(self, call: Call, index: int, spec: Spec) -> None:
+        self.call, self.index, self.spec = call, index, spec
+        self.shape = spec.shape
+
+    @property
+    def key(self) -> tuple[Call, int]:
+        return self.call, self.index
+
+    @property
+    def name(self) -> str:
+        return self.call.layer.name
+
+    def _apply(self, function: str, *args: Any) -> Any:
+        return Symbol.apply(function, *args)
+
+    def __repr__(self) -> str:
+        return f"<symbolic tensor {self.shape} from {self.name!r}>"
+
+
+def symbols_in(values: Any) -> list[Symbol]:
+    return [leaf for leaf in tree.leaves(values) if isinstance(leaf, Symbol)]
+
+
+# A layer has no shape rule of its own. It is traced twice, with different stand-ins for each None;
+# a size that differs between the two is None. The stand-ins divide by most strides.
+_BATCHES = 1009, 1013
+_LENGTHS = 720, 1440
+
+
+def _lengths_to_try(symbols: Sequence[Symbol]) -> Iterator[tuple[int, int]]:
+    yield _LENGTHS
+    if any(None in symbol.shape[1:] for symbol in symbols):
+        # Perhaps another input fixes the length, or the layer wants it short or very long.
+        yield from ((size, size) for symbol in symbols for size in symbol.shape[1:] if size)
+        yield from ((8, 16), (1, 2), (10080, 20160))
+
+
+def _recur_shapes(cell: Any, inputs: Tensor, states: Sequence[Tensor], mask: Any) -> list[Tensor]:
+    return [placeholder(shape) for shape in [inputs.shape[:1] + states[0].shape, *(x.shape for x in states)]]
+
+
+def _probe(run: Callable[..., Any], args: Any, kwargs: Any, batch: int, length: int) -> Any:
+    def filled(shape: OpenShape) -> Tensor:
+        return placeholder(size or (length if axis else batch) for axis, size in enumerate(shape))
+
+    def stand_in(leaf: Any) -> Any:
+        if not isinstance(leaf, Symbol):
+            return leaf
+        tensor = filled(leaf.shape)
+        tensor.mask = None if leaf.spec.mask_shape is None else filled(leaf.spec.mask_shape)
+        return tensor
+
+    with Trace({"recur": _recur_shapes}).active():
+        return run(*tree.transform(stand_in, args), **tree.transform(stand_in, kwargs))
+
+
+def _spec(first: Any, second: Any) -> Spec:
+    def common(a: Tensor, b: Tensor) -> OpenShape:
+        return tuple(one if one == other else None for one, other in zip(a.shape, b.shape, strict=True))
+
+    if not isinstance(first, Tensor):
+        raise ArgumentTypeError(f"A layer's `call` must return tensors, got {first!r:.100}.")
+    return Spec(common(first, second), None if first.mask is None else common(first.mask, second.mask))
+
+
+def infer(run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """The specs of what `run` gives for these symbolic arguments."""
+    symbols = symbols_in((args, kwargs))
+    fixed_batch = next((symbol.shape[0] for symbol in symbols if symbol.shape and symbol.shape[0]), None)
+    errors = []
+    for batches in [_BATCHES, *([(fixed_batch,) * 2] if fixed_batch else [])]:
+        for lengths in _lengths_to_try(symbols):
+            try:
+                first, second = (_probe(run, args, kwargs, *sizes) for sizes in zip(batches, lengths, strict=True))
+            except ShapeError as error:
+                errors.append(error)
+                continue
+            if len(tree.leaves(first)) != len(tree.leaves(second)):
+                raise ShapeError("The number of a layer's outputs cannot depend on a size that is None.")
+            return tree.refill(first, map(_spec, tree.leaves(first), tree.leaves(second)))
+    stand_ins = _BATCHES + (_LENGTHS if any(None in symbol.shape[1:] for symbol in symbols) else ())
+    errors[0].args = (re.sub(rf"\b({'|'.join(map(str, stand_ins))})\b", "None", str(errors[0])),)
+    raise errors[0]

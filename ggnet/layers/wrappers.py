@@ -1,0 +1,110 @@
+"""Layers that run another layer."""
+
+import functools
+from dataclasses import KW_ONLY
+from typing import Annotated, Any
+
+from ggnet.base import checks, tree
+from ggnet.errors import ArgumentError, ShapeError
+from ggnet.graph import functions as f
+from ggnet.graph.primitives import with_mask
+from ggnet.graph.tensor import Tensor, as_tensor
+from ggnet.layers.layer import Layer
+from ggnet.layers.recurrent import Recurrent
+from ggnet.layers.symbolic import OpenShape
+
+_recurrent = checks.instance_of(Recurrent, "a SimpleRNN, LSTM or GRU")
+_MERGES = {
+    "concat": lambda a, b: f.concatenate([a, b], -1),
+    "sum": f.add,
+    "mul": f.multiply,
+    "ave": lambda a, b: (a + b) * 0.5,
+}
+
+
+class Bidirectional(Layer):
+    """Runs copies of a recurrent layer forwards and backwards, and merges their outputs."""
+
+    layer: Annotated[Recurrent, _recurrent]
+    merge_mode: Annotated[str | None, checks.one_of(*_MERGES, None)] = "concat"
+    _: KW_ONLY
+    backward_layer: Annotated[Recurrent | None, checks.optional(_recurrent)] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+
+        def copy(direction: str, go_backwards: bool) -> Recurrent:
+            changes = {"name": f"{direction}_{self.layer.name}", "go_backwards": go_backwards}
+            return type(self.layer).from_config(self.layer.get_config() | changes)
+
+        self.forward_layer = forward = copy("forward", self.layer.go_backwards)
+        self._backward = backward = self.backward_layer or copy("backward", not self.layer.go_backwards)
+        self._made_backward, self.__dict__["backward_layer"] = self.backward_layer is None, backward
+        same_outputs = (forward.return_sequences, forward.return_state) == (backward.return_sequences, backward.return_state)
+        if forward.go_backwards == backward.go_backwards or not same_outputs:
+            raise ArgumentError(
+                f"{self._title}: `backward_layer` needs the opposite `go_backwards`, "
+                "and the same `return_sequences` and `return_state`."
+            )
+        forward.zero_output_for_mask = backward.zero_output_for_mask = forward.return_sequences
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | ({"backward_layer": None} if self._made_backward else {})
+
+    def _sublayers(self) -> list[Layer]:
+        return [self.forward_layer, self._backward]
+
+    def call(self, sequences: Tensor, initial_state: Any = None, mask: Any = None) -> Any:
+        states = [] if initial_state is None else tree.leaves(initial_state)
+        half = len(states) // 2
+        forward, *forward_states = tree.leaves(self.forward_layer(sequences, initial_state=states[:half] or None, mask=mask))
+        backward, *backward_states = tree.leaves(self._backward(sequences, initial_state=states[half:] or None, mask=mask))
+        if self.layer.return_sequences:
+            backward = f.flip(backward, 1)
+        outputs = [forward, backward] if self.merge_mode is None else [_MERGES[self.merge_mode](forward, backward)]
+        outputs += forward_states + backward_states
+        return tuple(outputs) if len(outputs) > 1 else outputs[0]
+
+    def compute_mask(self, inputs: Tensor, mask: Any) -> Any:
+        return [self.forward_layer.compute_mask(inputs, mask)] * (1 if self.merge_mode else 2)
+
+
+class TimeDistributed(Layer):
+    """Applies one layer to every step of (batch, time, ...)."""
+
+    layer: Annotated[Layer, checks.instance_of(Layer, "a layer")]
+    supports_masking = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.trainable:
+            self.layer.trainable = False
+
+    def build(self, input_shape: OpenShape) -> None:
+        self._require_steps(input_shape)
+        self.layer.compute_output_shape((None, *input_shape[2:]))
+
+    @staticmethod
+    def _require_steps(shape: OpenShape) -> None:
+        if len(shape) < 3:
+            raise ShapeError("It needs at least 3 axes: the batch, the time, and what the inner layer takes.")
+
+    def call(self, inputs: Tensor, training: bool = False, mask: Any = None) -> Any:
+        self._require_steps(inputs.shape)
+        batch, length, *rest = inputs.shape
+        # A mask with more axes than batch and time also describes what the inner layer gets.
+        inner_mask = None if mask is None or as_tensor(mask).ndim < 3 else as_tensor(mask)
+        keeps_statistics = any(not weight.learned for weight in self.layer.weights)
+        if training and keeps_statistics:
+            # As in Keras, batch statistics are taken step by step.
+            masks = [None] * length if inner_mask is None else f.unstack(inner_mask, 1)
+            steps = [self.layer(with_mask(x, one)) for x, one in zip(f.unstack(inputs, 1), masks, strict=True)]
+            stack = functools.partial(f.stack, axis=1)
+            return tree.refill(steps[0], map(stack, zip(*map(tree.leaves, steps), strict=True)))
+        if inner_mask is not None:
+            inner_mask = f.reshape(inner_mask, (-1, *inner_mask.shape[2:]))
+        outputs = self.layer(with_mask(f.reshape(inputs, (-1, *rest)), inner_mask))
+        return tree.transform(lambda y: f.reshape(y, (batch, length, *y.shape[1:])), outputs)
+
+    def compute_mask(self, inputs: Tensor, mask: Any) -> Any:
+        return None if mask is None else f.max(mask, tuple(range(2, as_tensor(mask).ndim)))

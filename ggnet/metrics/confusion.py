@@ -1,0 +1,137 @@
+"""Metrics made from counts of true and false positives over a whole epoch."""
+
+from dataclasses import KW_ONLY
+from typing import Annotated, Any
+
+import numpy as np
+
+from ggnet.base import checks
+from ggnet.base.checks import Flag, OptionalCount, OptionalText
+from ggnet.errors import ShapeError
+from ggnet.graph import functions as f
+from ggnet.graph import targets
+from ggnet.graph.tensor import Array, Tensor
+from ggnet.metrics.metric import Metric, ratio
+
+_EPSILON = 1e-7
+
+
+class _Counts(Metric):
+    _direction = "max"
+
+    def _sides(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:
+        """Each element's weight as a positive and as a negative."""
+        is_positive = f.not_equal(targets.probabilities(y_true, y_pred, self._kind), 0)
+        weight = self._weights(y_pred, y_pred, weight)
+        return [side if weight is None else side * weight for side in (is_positive, 1 - is_positive)]
+
+    @staticmethod
+    def _above(sides: list[Tensor], scores: Tensor, thresholds: Any) -> list[Tensor]:
+        """Per side: its weight above each threshold, and then its whole weight."""
+        above = f.greater(f.reshape(scores, (-1, 1)), np.append(thresholds, -np.inf))
+        return [f.matmul(f.reshape(f.stack(sides), (2, -1)), above)]
+
+
+class _AtThresholds(_Counts):
+    thresholds: Annotated[Any, checks.optional(checks.one_or_many(checks.fraction))] = None
+    top_k: OptionalCount = None
+    class_id: Annotated[int | None, checks.optional(checks.natural)] = None
+    name: OptionalText = None
+
+    def _statistics(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:
+        sides, scores = self._sides(y_true, y_pred, weight), y_pred
+        default = 0.5
+        if self.top_k:
+            # An output's rank counts those above it, and equal ones before it.
+            one, other = f.expand_dims(y_pred, -1), f.expand_dims(y_pred, -2)
+            rank = f.sum((other > one) + f.equal(other, one) * np.tri(y_pred.shape[-1], k=-1), -1)
+            scores, default = f.where(rank < self.top_k, y_pred, -2e10), -1e10
+        if self.class_id is not None:
+            if y_pred.ndim < 2 or self.class_id >= y_pred.shape[-1]:
+                raise ShapeError(f"{self._kind}: class_id={self.class_id} is not in an output of shape {y_pred.shape}.")
+            scores, *sides = (x[..., self.class_id] for x in (scores, *sides))
+        return self._above(sides, scores, default if self.thresholds is None else self.thresholds)
+
+    @staticmethod
+    def _one_or_many(values: Array) -> Any:
+        return values if values.size > 1 else float(values[0])
+
+
+class Precision(_AtThresholds):
+    """The share of predicted positives that are right. The threshold defaults to 0.5."""
+
+    def _result(self, total: Array) -> Any:
+        true, false = total.reshape(2, -1)[:, :-1]
+        return self._one_or_many(ratio(true, true + false))
+
+
+class Recall(_AtThresholds):
+    """The share of positives that are found. The threshold defaults to 0.5."""
+
+    def _result(self, total: Array) -> Any:
+        *true, positives = total.reshape(2, -1)[0]
+        return self._one_or_many(ratio(true, np.full(len(true), positives)))
+
+
+class AUC(_Counts):
+    """The area under the ROC or precision-recall curve, sampled at evenly spaced thresholds."""
+
+    num_thresholds: Annotated[int, checks.integer(2)] = 200
+    curve: Annotated[str, checks.one_of("ROC", "PR", "roc", "pr")] = "ROC"
+    summation_method: Annotated[str, checks.one_of("interpolation", "minoring", "majoring")] = "interpolation"
+    name: OptionalText = None
+    _: KW_ONLY
+    thresholds: Annotated[tuple[float, ...] | None, checks.optional(checks.sequence(checks.fraction))] = None
+    from_logits: Flag = False
+
+    def _statistics(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:
+        inner = np.linspace(0, 1, self.num_thresholds)[1:-1] if self.thresholds is None else sorted(self.thresholds)
+        scores = f.sigmoid(y_pred) if self.from_logits else f.clip(y_pred, 0, 1)
+        return self._above(self._sides(y_true, y_pred, weight), scores, [-_EPSILON, *inner, 1 + 2 * _EPSILON])
+
+    def _result(self, total: Array) -> Any:
+        counts = total.reshape(2, -1)
+        (true, false), (positives, negatives) = counts[:, :-1], counts[:, -1]
+        recall, predicted = true / (positives or 1), true + false
+        if self.curve.upper() == "ROC":
+            x, y = false / (negatives or 1), recall
+        elif self.summation_method != "interpolation":
+            x, y = recall, ratio(true, predicted)
+        else:
+            # Precision is not linear between thresholds; the counts are (Davis and Goadrich, 2006).
+            slope = ratio(np.diff(true), np.diff(predicted))
+            growth = np.where(predicted[1:] > 0, ratio(predicted[:-1], predicted[1:]), 1)
+            areas = slope * (-np.diff(true) + (true[1:] - slope * predicted[1:]) * np.log(growth))
+            return float(areas.sum() / (positives or 1))
+        height = {"interpolation": np.mean, "minoring": np.min, "majoring": np.max}[self.summation_method]
+        return float(-np.diff(x) @ height([y[:-1], y[1:]], axis=0))  # type: ignore[operator]
+
+
+class F1Score(_Counts):
+    """The harmonic mean of precision and recall, per class or averaged.
+
+    Without `threshold`, the highest output is the prediction; for a single unit, 0.5 is used.
+    """
+
+    average: Annotated[str | None, checks.one_of(None, "micro", "macro", "weighted")] = None
+    threshold: Annotated[float | None, checks.optional(checks.fraction)] = None
+    name: OptionalText = "f1_score"
+
+    def _statistics(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:
+        classes = y_pred.shape[-1] if y_pred.ndim > 1 else 1
+        if classes > 1 and y_true.size * classes == y_pred.size:
+            y_true = f.one_hot(targets.labels(y_true, y_pred, self._kind), classes)
+        positive, negative = self._sides(y_true, y_pred, weight)
+        if self.threshold is None and classes > 1:
+            chosen = (y_pred >= f.max(y_pred, -1, True)) * (f.abs(y_pred) > 1e-9)
+        else:
+            chosen = y_pred > (0.5 if self.threshold is None else self.threshold)
+        return [f.sum(f.reshape(x, (-1, classes)), 0) for x in (positive * chosen, negative * chosen, positive)]
+
+    def _result(self, total: Array) -> Any:
+        counts = total.reshape(3, -1)
+        true, false, positives = counts.sum(1, keepdims=True) if self.average == "micro" else counts
+        scores = ratio(2 * true, true + false + positives)
+        if self.average is None:
+            return scores if scores.size > 1 else float(scores[0])
+        return float(ratio(scores @ positives, positives.sum()) if self.average == "weighted" else scores.mean())

@@ -1,0 +1,176 @@
+"""Metrics that are the mean of a value per row or element, and R²."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import numpy as np
+
+from ggnet.base import checks
+from ggnet.base.checks import Count, Natural, Number, OptionalText
+from ggnet.errors import ArgumentTypeError
+from ggnet.graph import functions as f
+from ggnet.graph import targets
+from ggnet.graph.tensor import Array, Tensor
+from ggnet.metrics.metric import Metric, ratio
+
+
+class _Mean(Metric):
+    def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _statistics(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:
+        values = self._values(y_true, y_pred)
+        if (weight := self._weights(values, y_pred, weight)) is None:
+            return [f.sum(values), f.full((), values.size)]
+        return [f.sum(values * weight), f.sum(weight)]
+
+    def _result(self, total: Array) -> Any:
+        return float(total[0] / total[1]) if total[1] else 0.0
+
+
+class MeanMetricWrapper(_Mean):
+    """The mean of what `fn(y_true, y_pred)` gives."""
+
+    fn: Annotated[Callable[..., Any], checks.instance_of(Callable, "a function")]  # type: ignore[arg-type]
+    name: OptionalText = None
+
+    @property
+    def _kind(self) -> str:
+        return getattr(self.fn, "__name__", None) or getattr(self.fn, "name", None) or "metric"
+
+    def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        # A Loss counts by its values per row.
+        values = getattr(self.fn, "call", self.fn)(targets.loosely_aligned(y_true, y_pred), y_pred)
+        if not isinstance(values, Tensor):
+            raise ArgumentTypeError(f"The metric {self.name!r} must return a tensor made with gg.ops, got {values!r:.100}.")
+        return values
+
+
+class MeanSquaredError(_Mean):
+    """The mean of the squared errors."""
+
+    name: OptionalText = None
+    _direction = "min"
+
+    def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return f.square(y_pred - targets.aligned(y_true, y_pred, self._kind))
+
+
+class RootMeanSquaredError(MeanSquaredError):
+    """The root of the mean squared error over all rows."""
+
+    def _result(self, total: Array) -> Any:
+        return float(np.sqrt(super()._result(total)))
+
+
+class MeanAbsoluteError(_Mean):
+    """The mean of the absolute errors."""
+
+    name: OptionalText = None
+    _direction = "min"
+
+    def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return f.abs(y_pred - targets.aligned(y_true, y_pred, self._kind))
+
+
+class _Accuracy(_Mean):
+    _direction = "max"
+
+
+class BinaryAccuracy(_Accuracy):
+    """How often `y_pred > threshold` equals the target."""
+
+    name: OptionalText = None
+    threshold: Number = 0.5
+
+    def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return f.equal(y_pred > self.threshold, targets.aligned(y_true, y_pred, self._kind))
+
+
+class CategoricalAccuracy(_Accuracy):
+    """How often the highest output is the one-hot target's class."""
+
+    name: OptionalText = None
+
+    def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return f.equal(f.argmax(y_pred, -1), f.argmax(targets.aligned(y_true, y_pred, self._kind), -1))
+
+
+class SparseCategoricalAccuracy(_Accuracy):
+    """How often the highest output is the integer label."""
+
+    name: OptionalText = None
+
+    def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return f.equal(f.argmax(y_pred, -1), targets.labels(y_true, y_pred, self._kind))
+
+
+class AccuracyByShape(_Accuracy):
+    """What "accuracy" means: binary for one unit, sparse for integer labels, otherwise categorical."""
+
+    def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        if y_pred.ndim == 1 or y_pred.shape[-1] == 1:
+            return BinaryAccuracy()._values(y_true, y_pred)
+        is_sparse = y_true.ndim < y_pred.ndim or y_true.shape[-1] == 1
+        return (SparseCategoricalAccuracy if is_sparse else CategoricalAccuracy)()._values(y_true, y_pred)
+
+
+class TopKCategoricalAccuracy(_Accuracy):
+    """How often the one-hot target's class is among the `k` highest outputs."""
+
+    k: Count = 5
+    name: OptionalText = None
+
+    def _labels(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return f.argmax(targets.aligned(y_true, y_pred, self._kind), -1)
+
+    def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        own = f.sum(y_pred * f.one_hot(self._labels(y_true, y_pred), y_pred.shape[-1]), -1, True)
+        return f.less(f.sum(y_pred > own, -1), self.k)
+
+
+class SparseTopKCategoricalAccuracy(TopKCategoricalAccuracy):
+    """How often the integer label is among the `k` highest outputs."""
+
+    def _labels(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return targets.labels(y_true, y_pred, self._kind)
+
+
+class R2Score(Metric):
+    """The coefficient of determination over all rows; adjusted if `num_regressors` is given."""
+
+    class_aggregation: Annotated[str | None, checks.one_of("uniform_average", "variance_weighted_average", None)] = (
+        "uniform_average"
+    )
+    num_regressors: Natural = 0
+    name: OptionalText = "r2_score"
+    _direction = "max"
+    # Squares are taken about each batch's own mean: raw sums of squares cancel in float32.
+    _is_additive = False
+
+    def _statistics(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:
+        y_true = targets.aligned(y_true, y_pred, self._kind)
+        weight = self._weights(y_pred, y_pred, weight)
+        columns = y_pred.shape[-1] if y_pred.ndim > 1 else 1
+        y, error, w = (f.reshape(x, (-1, columns)) for x in (y_true, y_pred - y_true, f.ones_like(y_true) if weight is None else weight))
+        mean = f.divide_no_nan(f.sum(y * w, 0), f.sum(w, 0))
+        rows = f.full((columns,), y.shape[0])
+        return [rows, f.sum(w, 0), mean, f.sum(f.square(y - mean) * w, 0), f.sum(error * error * w, 0)]
+
+    def _merge(self, total: Array, batch: Array) -> Array:
+        old, new = total.reshape(5, -1), batch.reshape(5, -1)
+        merged = old + new
+        share, shift = ratio(new[1], merged[1]), new[2] - old[2]
+        merged[2] = old[2] + shift * share
+        merged[3] += shift**2 * old[1] * share
+        return np.ravel(merged)
+
+    def _result(self, total: Array) -> Any:
+        rows, _, _, spread, errors = total.reshape(5, -1)
+        scores = np.where(spread > 0, 1 - ratio(errors, spread), errors == 0)
+        if 0 < self.num_regressors < rows[0] - 1:
+            scores = 1 - (1 - scores) * (rows - 1) / (rows - self.num_regressors - 1)
+        if self.class_aggregation is None:
+            return scores
+        is_weighted = self.class_aggregation == "variance_weighted_average" and spread.any()
+        return float(np.average(scores, weights=spread if is_weighted else None))

@@ -1,0 +1,80 @@
+"""The base of metrics: each batch gives a few sums on the device, and the host finishes them."""
+
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ggnet.backend.computation import evaluate
+from ggnet.base import names
+from ggnet.base.checks import Float32, OptionalText
+from ggnet.base.configurable import Configurable
+from ggnet.errors import ArgumentTypeError
+from ggnet.graph import functions as f
+from ggnet.graph import targets
+from ggnet.graph.tensor import Array, Tensor, as_tensor
+
+
+def ratio(numerator: Any, denominator: Any) -> Array:
+    """0 where the denominator is 0."""
+    return np.divide(numerator, denominator, out=np.zeros(np.shape(denominator)), where=np.not_equal(denominator, 0))
+
+
+class Metric(Configurable):
+    """The base class. For a metric of your own, give `compile` a function `(y_true, y_pred)` in `gg.ops`."""
+
+    _: KW_ONLY
+    name: OptionalText = None
+    dtype: Float32 = None
+
+    family = "metric"
+    #: "min" or "max": which way is better.
+    _direction: ClassVar[str | None] = None
+    #: Whether the statistics of batches simply add up. If not, `_merge` joins them.
+    _is_additive: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        self.__dict__["name"] = self.name or self._kind
+        self._total: Array | None = None
+
+    @property
+    def _kind(self) -> str:
+        return names.snake_case(type(self).__name__)
+
+    def _statistics(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:
+        raise ArgumentTypeError(
+            f"{type(self).__name__}: subclasses of Metric with their own state are not supported. "
+            "Give `compile` a function (y_true, y_pred) in gg.ops; its mean is reported."
+        )
+
+    def _merge(self, total: Array, batch: Array) -> Array:
+        return np.asarray(total + batch)
+
+    def _result(self, total: Array) -> Any:
+        raise NotImplementedError
+
+    def _weights(self, values: Tensor, y_pred: Tensor, weight: Tensor | None) -> Tensor | None:
+        """Each value's weight, with padding at 0."""
+        if weight is not None and values.ndim < y_pred.ndim and targets.is_per_element(weight, y_pred):
+            weight = f.mean(weight, -1)
+        spread = None if weight is None else targets.spread(weight, values, self._kind)
+        return targets.combined(spread, targets.mask_for(values, y_pred))
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        """Count these arrays too. `fit` and `evaluate` keep their own counts."""
+        weight = None if sample_weight is None else as_tensor(sample_weight)
+        parts = evaluate(lambda: self._statistics(as_tensor(y_true), as_tensor(y_pred), weight))
+        batch = np.concatenate([np.ravel(part) for part in parts], dtype=float)
+        self._total = batch if self._total is None else self._merge(self._total, batch)
+
+    def result(self) -> Any:
+        """The value over all that `update_state` has seen."""
+        return 0.0 if self._total is None else self._result(self._total)
+
+    def reset_state(self) -> None:
+        """Forget what `update_state` has seen."""
+        self._total = None
+
+    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        self.update_state(y_true, y_pred, sample_weight)
+        return self.result()

@@ -1,0 +1,337 @@
+"""The functional model. Training and saving are thin doors onto `training` and `formats`."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from ggnet.backend.memory import place
+from ggnet.base import checks, seeds, tree
+from ggnet.base.codec import Decoder, Encoder
+from ggnet.base.configurable import Configurable, Edits
+from ggnet.data.arrays import match
+from ggnet.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from ggnet.graph.primitives import with_mask
+from ggnet.graph.tensor import as_tensor
+from ggnet.layers.input import InputLayer
+from ggnet.layers.layer import Layer
+from ggnet.layers.symbolic import OpenShape
+from ggnet.models import prediction, selection, summary
+from ggnet.models.runtime import RandomState, Runtime
+from ggnet.models.topology import Step, Topology, normal_form, run_steps
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ggnet.training.history import History
+
+PathLike = str | os.PathLike[str]
+
+
+class Model(Layer):
+    """The layers between `inputs` and `outputs`: symbolic tensors, alone or in a list or dict."""
+
+    _takes_list = None
+    _lists_inputs: ClassVar[bool] = True
+
+    def __init__(self, inputs: Any = None, outputs: Any = None, **kwargs: Any) -> None:
+        if inputs is None and outputs is None and type(self).call is not Model.call:
+            raise ArgumentTypeError(
+                "A Model subclass with its own `call` is not supported. Subclass gg.layers.Layer instead, "
+                "and use it in a Sequential or functional model."
+            )
+        inputs, outputs = normal_form(inputs, "inputs"), normal_form(outputs, "outputs")
+        self._start(kwargs)
+        self._connect(inputs, outputs)
+        if not self.trainable:
+            self.trainable = False
+
+    def _start(self, kwargs: Mapping[str, Any]) -> None:
+        Configurable.__init__(self, **kwargs)
+        self._topology: Topology | None = None
+        self._runtime = Runtime()
+        self._random = RandomState(seeds.draw())
+        self._objective: Any = None
+        self._was_loaded = False
+        #: The optimizer that `compile` set.
+        self.optimizer: Any = None
+        #: The `History` of the latest `fit`, even an interrupted one.
+        self.history: History | None = None
+        #: A callback sets this to end `fit`.
+        self.stop_training = False
+
+    def _connect(self, inputs: Any, outputs: Any) -> None:
+        self._topology = Topology(inputs, outputs)
+        self._symbols = inputs, outputs
+        self._accepted_shapes: list[OpenShape] = [(None, *symbol.shape[1:]) for symbol in tree.leaves(inputs)]
+        self.__dict__["input_shape"] = tree.transform(lambda symbol: symbol.shape, inputs)
+        self.built = True
+        self._changed("layers", None)
+
+    @property
+    def _wiring(self) -> Topology:
+        if self._topology is None:
+            raise StateError(f"{self._title} is not built yet. Start it with gg.Input(shape), or give it data.")
+        return self._topology
+
+    # Structure
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The layers, in Keras's order. A functional model's include its inputs."""
+        return list(self._wiring.layers)
+
+    def _sublayers(self) -> list[Layer]:
+        return list(dict.fromkeys(self.layers))
+
+    def _symbolic_ends(self) -> tuple[Any, Any]:
+        assert self._wiring
+        return self._symbols
+
+    @property
+    def input(self) -> Any:
+        """The symbolic input, or the list or dict of them."""
+        return self._symbolic_ends()[0]
+
+    @property
+    def output(self) -> Any:
+        """The symbolic output, or the list or dict of them."""
+        return self._symbolic_ends()[1]
+
+    @property
+    def inputs(self) -> list[Any]:
+        """The symbolic inputs, as a list."""
+        return tree.leaves(self.input)
+
+    @property
+    def outputs(self) -> list[Any]:
+        """The symbolic outputs, as a list."""
+        return tree.leaves(self.output)
+
+    @property
+    def output_shape(self) -> Any:
+        """The shape of `output`."""
+        return tree.transform(lambda symbol: symbol.shape, self.output)
+
+    def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
+        """A layer by its index in `layers`, its name, or a path such as "blk1/attention"."""
+        if (name is None) == (index is None):
+            raise ArgumentError("get_layer takes either `name` or `index`.")
+        if name is not None:
+            return selection.by_name(self, checks.checked("get_layer", "name", name, checks.text))
+        return selection.by_position(self, checks.checked("get_layer", "index", index, checks.integer()))[0]
+
+    def call(self, inputs: Any, mask: Any = None) -> Any:
+        wiring = self._wiring
+        values = tree.leaves(match(inputs, wiring.input_names, "inputs", "input"))
+        if [x.ndim for x in values] != [len(shape) for shape in self._accepted_shapes]:
+            raise ShapeError(f"Its inputs have the shapes {', '.join(map(str, self._accepted_shapes))}.")
+        if mask is not None:
+            masks = tree.leaves(match(mask, wiring.input_names, "mask", "input"))
+            values = [with_mask(x, None if one is None else as_tensor(one)) for x, one in zip(values, masks, strict=True)]
+        return wiring.run(values)
+
+    def __rshift__(self, layer: Any) -> Any:
+        """A new Sequential of this model and then `layer`."""
+        from ggnet.models.sequential import Sequential
+
+        return Sequential([self, layer])
+
+    def freeze(self, *layers: Any, prefix: str | None = None) -> Self:
+        """Stop training some layers, from the next step on; all of them if none is given.
+
+        Choose them by name, by index or slice of `layers`, or by the `prefix` of their weights' names.
+        """
+        for layer in selection.select(self, layers, prefix):
+            layer.trainable = False
+        return self
+
+    def unfreeze(self, *layers: Any, prefix: str | None = None) -> Self:
+        """The reverse of `freeze`."""
+        for layer in selection.select(self, layers, prefix):
+            layer.trainable = True
+        return self
+
+    def summary(
+        self, *, print_fn: Callable[[str], Any] | None = None, expand_nested: bool = False, show_trainable: bool = True
+    ) -> None:
+        """Print each layer's output shape, parameter count and frozen mark, and the backend."""
+        for line in summary.lines(self, expand_nested, show_trainable):
+            (print_fn or print)(line)
+
+    def __repr__(self) -> str:
+        size = f"{self.count_params():,} parameters, on {self.backend}" if self.built else "not built"
+        return f"<{type(self).__name__} {self.name!r}: {len(self.layers)} layers, {size}>"
+
+    # Devices
+
+    @property
+    def backend(self) -> str:
+        """Where the model runs: "cpu" or "vulkan:N"."""
+        return self._runtime.device(self).name
+
+    def to(self, backend: str) -> Self:
+        """Move the weights and the optimizer's state to "cpu", "vulkan", "vulkan:N" or "auto"."""
+        runtime = Runtime()
+        runtime.select(backend)
+        slots = self.optimizer.variables if self.optimizer else []
+        place([*self.weights, *slots], runtime.device(self))
+        self._runtime = runtime
+        Edits.total += 1
+        return self
+
+    # Training and prediction
+
+    def compile(
+        self,
+        optimizer: Any = "rmsprop",
+        loss: Any = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
+        weighted_metrics: Any = None,
+        *,
+        backend: str | None = None,
+        **unknown: Any,
+    ) -> None:
+        """Choose the optimizer, the loss and the metrics; each of the last two may be a list or dict by output.
+
+        `backend` is as in `to`. By default the model stays where it was put, and otherwise "auto" decides.
+        """
+        from ggnet.training.objective import compile_model
+
+        checks.reject_unknown(self.compile, unknown)
+        compile_model(self, optimizer, loss, loss_weights, metrics, weighted_metrics, backend)
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: int | str = "auto",
+        callbacks: Sequence[Any] | None = None,
+        validation_split: float = 0.0,
+        validation_data: Any = None,
+        shuffle: bool = True,
+        class_weight: Mapping[int, float] | None = None,
+        sample_weight: Any = None,
+        initial_epoch: int = 0,
+        *,
+        validation_batch_size: int | None = None,
+        validation_freq: int | Sequence[int] = 1,
+        **unknown: Any,
+    ) -> "History":
+        """Train from epoch `initial_epoch` up to `epochs`. The arguments are Keras's."""
+        from ggnet.training import fitting
+
+        checks.reject_unknown(self.fit, unknown)
+        plan = fitting.Schedule(
+            batch_size, epochs, initial_epoch, verbose, shuffle, validation_split, validation_batch_size, validation_freq
+        )
+        return fitting.fit(self, plan, x, y, sample_weight, class_weight, validation_data, callbacks)
+
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        sample_weight: Any = None,
+        *,
+        return_dict: bool = False,
+        **unknown: Any,
+    ) -> Any:
+        """The loss; with metrics or several outputs, a list that starts with it, or a dict by name."""
+        from ggnet.training.trainer import Trainer
+
+        checks.reject_unknown(self.evaluate, unknown)
+        return Trainer(self, batch_size).evaluate(x, y, sample_weight, verbose=verbose, return_dict=return_dict)
+
+    def predict(self, x: Any, batch_size: int | None = None, verbose: int | str = "auto", **unknown: Any) -> Any:
+        """The outputs for `x`, as float32 arrays. By default a bar appears only if it takes over a second."""
+        if unknown:
+            checks.reject_unknown(self.predict, unknown)
+        return prediction.predict(self, x, batch_size, verbose)
+
+    def predict_classes(self, x: Any, batch_size: int | None = None, verbose: int | str = "auto") -> Any:
+        """The index of each row's highest output; for a single unit, 1 where it exceeds 0.5."""
+        return tree.transform(prediction.classes_of, self.predict(x, batch_size, verbose))
+
+    def profile(self, x: Any, y: Any = None, batch_size: int | None = None, repeats: int = 20) -> "pd.DataFrame":
+        """Where one training step's time goes, per layer and op. Without `y`, one prediction's. Changes nothing."""
+        from ggnet.training.profiling import profile
+
+        return profile(self, x, y, batch_size, repeats)
+
+    # Saving
+
+    def save(self, filepath: PathLike, overwrite: bool = True, *, include_optimizer: bool = True) -> None:
+        """Write one GGUF file that resumes training exactly. A failed save leaves an earlier file whole."""
+        from ggnet.formats.model_file import save_model
+
+        save_model(self, filepath, overwrite, include_optimizer)
+
+    def save_weights(self, filepath: PathLike, overwrite: bool = True) -> None:
+        """Write the weights and running statistics alone."""
+        from ggnet.formats.model_file import save_weights
+
+        save_weights(self, filepath, overwrite)
+
+    def load_weights(self, filepath: PathLike) -> None:
+        """Take the weights from a file of a model with the same structure, whatever its layers' names."""
+        from ggnet.formats.model_file import load_weights
+
+        load_weights(self, filepath)
+
+    def get_config(self) -> dict[str, Any]:
+        """The architecture, as JSON can hold it."""
+        config: dict[str, Any] = Encoder()(self)
+        return config
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], custom_objects: Mapping[str, Any] | None = None) -> Self:
+        """A model with this architecture and new weights."""
+        model: Self = Decoder(custom_objects)(dict(config))
+        return model
+
+    def _describe(self) -> dict[str, Any]:
+        wiring = self._wiring
+        inputs = tree.refill(wiring.inputs, wiring.input_layers)
+        return {"name": self.name, "inputs": inputs, "steps": list(map(list, wiring.steps)), "outputs": wiring.outputs}
+
+    @classmethod
+    def _rebuild(cls, description: dict[str, Any]) -> Self:
+        inputs = tree.transform(InputLayer._symbol, description["inputs"])
+        outputs = run_steps([Step(*step) for step in description["steps"]], tree.leaves(inputs), description["outputs"])
+        model: Self = cls.__new__(cls)
+        Model.__init__(model, inputs, outputs, name=description["name"])
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The symbols form a chain too deep to pickle; running the steps makes them again.
+        return super().__getstate__() | {"_symbols": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if wiring := self._topology:
+            inputs = [layer.output for layer in wiring.input_layers]
+            with seeds.restoring():
+                self._symbols = tree.refill(wiring.inputs, inputs), wiring.run(inputs)
+
+
+def load_model(
+    filepath: PathLike, custom_objects: Mapping[str, Any] | None = None, compile: bool = True, *, backend: str = "auto"
+) -> Model:
+    """Open a file that `Model.save` wrote. No code from the file runs.
+
+    `custom_objects` supplies your own layers, losses and other classes or functions, by name.
+    """
+    from ggnet.formats import model_file
+
+    return model_file.load_model(filepath, custom_objects, compile, backend)
+
+
+def clone_model(model: Model) -> Model:
+    """A model with the same architecture and new weights."""
+    encode = Encoder()
+    config = encode(checks.checked("clone_model", "model", model, checks.instance_of(Model, "a model")))
+    return Model.from_config(config, encode.custom_objects)

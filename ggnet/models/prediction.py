@@ -1,0 +1,110 @@
+"""Running a model on arrays."""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ggnet.backend.computation import Computation
+from ggnet.backend.process import LOCK
+from ggnet.backend.program import new_trace
+from ggnet.base import checks, tree
+from ggnet.base.machine import require_memory
+from ggnet.base.progress import Progress, verbosity
+from ggnet.data.arrays import as_array, fit_to_shape, match, unwrap
+from ggnet.data.dataset import Dataset
+from ggnet.errors import ShapeError
+from ggnet.graph.tensor import Array, Tensor, placeholder
+
+if TYPE_CHECKING:
+    from ggnet.models.model import Model
+
+DEFAULT_BATCH_SIZE = 32
+
+
+def batch_size_of(owner: str, value: Any, argument: str = "batch_size") -> int:
+    return DEFAULT_BATCH_SIZE if value is None else int(checks.checked(owner, argument, value, checks.count))
+
+
+def input_arrays(model: "Model", x: Any, what: str = "x") -> dict[str, Array]:
+    """The checked arrays for a model's inputs. A model that is not built yet is built for them."""
+    if model._topology is None:
+        x = as_array(x, what)
+        model.build((None, *(x.shape[1:] or (1,))))
+    keys, shapes = model._wiring.input_names, model._accepted_shapes
+    labels = [what] if len(keys) == 1 else [f"{what}[{key!r}]" for key in keys]
+    return {
+        label: fit_to_shape(as_array(unwrap(value, len(shape)), label), shape, label)
+        for label, value, shape in zip(labels, match(x, keys, what, "input"), shapes, strict=True)
+    }
+
+
+def forward(model: "Model", inputs: list[Tensor]) -> list[Tensor]:
+    return tree.leaves(model(tree.refill(model._wiring.inputs, inputs)))
+
+
+def computation_for(model: "Model", shapes: tuple[tuple[int, ...], ...], count: int) -> Computation:
+    runtime = model._runtime
+    device = runtime.device(model)
+
+    def build() -> Computation:
+        with new_trace(device).active() as trace:
+            inputs = [placeholder((count, *shape)) for shape in shapes]
+            outputs = forward(model, inputs)
+            for name, output in zip(model._wiring.output_names, outputs, strict=True):
+                if output.shape[:1] != (count,):
+                    raise ShapeError(f"The output {name!r} has the shape {output.shape} for a batch of {count} rows.")
+            return Computation(device, trace, inputs, outputs)
+
+    return runtime.programs.get(("predict", device, runtime.variant(model), shapes, count), build)
+
+
+def _predict_batch(model: "Model", x: Array) -> Any:
+    """The short way for one clean batch that has been seen before, where Python's own time matters."""
+    runtime = model._runtime
+    with LOCK:
+        key = "predict", runtime.device(model), runtime.variant(model), (x.shape[1:],), len(x)
+        computation = runtime.programs.find(key)
+        if computation is None or computation.input_checks or computation.is_random or len(computation.outputs) > 1:
+            return None
+        computation.inputs[0][...] = as_array(x, "x")
+        computation.run()
+        return computation.outputs[0].copy()
+
+
+def predict(model: "Model", x: Any, batch_size: Any, verbose: Any) -> Any:
+    size = batch_size_of("predict", batch_size)
+    level = 0 if verbose in (0, "auto") else verbosity("predict", verbose)
+    is_small = type(x) is np.ndarray and x.ndim > 0 and len(x) <= size and not level
+    if is_small and model._topology and (result := _predict_batch(model, x)) is not None:
+        return {model._topology.output_names[0]: result} if type(model._topology.outputs) is dict else result
+
+    data = Dataset(input_arrays(model, x))
+    results: list[Array] = []
+    computation, built_for = None, 0
+    with Progress(level, -(-len(data) // size), "predict", appears_late=verbose == "auto") as progress:
+        for done, (rows, count) in enumerate(data.batches(size), 1):
+            with LOCK:
+                if computation is None or count != built_for or not computation.program.is_current():
+                    computation, built_for = computation_for(model, data.layout[1], count), count
+                    data.check(computation)
+                data.fill(computation.inputs, rows)
+                if computation.is_random:
+                    computation.draw_noise(model._random.draw())
+                computation.run(rows)
+                if not results:
+                    require_memory(sum(y[0].nbytes for y in computation.outputs) * len(data), "The predictions")
+                    results = [np.empty((len(data), *y.shape[1:]), np.float32) for y in computation.outputs]
+                for result, output in zip(results, computation.outputs, strict=True):
+                    result[rows] = output
+            if time.monotonic() >= progress.due:
+                progress.show(done)
+        progress.finish({})
+    return tree.refill(model._wiring.outputs, results)
+
+
+def classes_of(scores: Array) -> Array:
+    """The likeliest class; for a single unit, whether it exceeds 0.5."""
+    if scores.ndim > 1 and scores.shape[-1] > 1:
+        return np.asarray(scores.argmax(-1))
+    return np.greater(scores[..., 0] if scores.ndim > 1 else scores, 0.5).astype(np.int64)

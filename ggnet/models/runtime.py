@@ -1,0 +1,88 @@
+"""What a model needs in order to run: its device, its programs and its random state."""
+
+import warnings
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ggnet.backend import devices
+from ggnet.backend.devices import Device
+from ggnet.backend.memory import device_of
+from ggnet.backend.program import ProgramCache
+from ggnet.base.configurable import Edits
+from ggnet.errors import BackendError
+from ggnet.graph.noise import Position
+from ggnet.graph.variable import Variable
+
+if TYPE_CHECKING:
+    from ggnet.models.model import Model
+
+
+@dataclass
+class RandomState:
+    """Dropout masks and shuffles are functions of these counters, so a run resumes exactly."""
+
+    seed: int
+    steps: int = 0
+    epochs: int = 0
+    #: Runs outside training that used dropout, as `layer(x, training=True)` makes them.
+    draws: int = 0
+
+    def draw(self) -> Position:
+        self.draws += 1
+        return Position(self.seed, -self.draws)
+
+
+class Runtime:
+    def __init__(self) -> None:
+        #: A backend's name; None until one is asked for, when the model runs where its weights are.
+        self.request: str | None = None
+        self.programs = ProgramCache()
+        #: Where a step leaves its results for the update, by the variable they are for.
+        self.staging: dict[Variable | None, Variable] = {}
+        self._device: Device | None = None
+        self._seen = -1
+        self._variant = ""
+        self._weights: list[Variable] = []
+
+    def forget(self) -> None:
+        self.programs.clear()
+        self.staging.clear()
+
+    def variant(self, model: "Model") -> str:
+        """Differs whenever the model's graph would: after freezing, or a change to a layer."""
+        if self._seen != Edits.total:
+            self._seen = Edits.total
+            self._weights = model.weights
+            layers = [(layer._edits, layer.trainable) for layer in model._walk()]
+            self._variant = repr((layers, [weight.trainable for weight in self._weights]))
+        return self._variant
+
+    def select(self, backend: str) -> None:
+        """A device that is named is started now, so that a missing one raises here."""
+        device = None if devices.check_name(backend) == "auto" else devices.choose(backend)
+        self.request, self._device = backend, device
+
+    def device(self, model: "Model") -> Device:
+        if self.request is None:
+            self.variant(model)
+            if self._weights and (device := device_of(self._weights[0])):
+                return device
+        if self._device is None:
+            if model._topology is None:
+                return devices.CPU
+            self._device = devices.choose("auto", model._topology.work())
+        return self._device
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.request,)
+
+
+def _restore(request: str | None) -> Runtime:
+    runtime = Runtime()
+    try:
+        if request is not None:
+            runtime.select(request)
+    except BackendError as error:
+        warnings.warn(f"The model was on {request}, and now runs on the CPU. {error}", stacklevel=2)
+        runtime.select("cpu")
+    return runtime

@@ -1,0 +1,157 @@
+"""The wiring of a model, as a flat list of steps: what runs it, copies it and saves it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ggnet.base import names, tree
+from ggnet.base.tree import Slot
+from ggnet.errors import ArgumentError, ArgumentTypeError
+from ggnet.layers.input import InputLayer
+from ggnet.layers.layer import Layer
+from ggnet.layers.operation import Operation
+from ggnet.layers.symbolic import Call, Spec, Symbol
+
+Key = tuple[Call, int]
+
+
+class Step(NamedTuple):
+    """A layer's call. Its tensors are slots: the inputs are numbered first, then each step's outputs."""
+
+    layer: Layer
+    args: Any
+    kwargs: Any
+
+
+def run_steps(steps: Sequence[Step], inputs: Sequence[Any], outputs: Any) -> Any:
+    """Works on graph tensors and on symbols alike."""
+    values = list(inputs)
+
+    def fetch(leaf: Any) -> Any:
+        return values[leaf.number] if isinstance(leaf, Slot) else leaf
+
+    for layer, args, kwargs in steps:
+        args, kwargs = tree.transform(fetch, (args, kwargs))
+        values += tree.leaves(layer(*args, **kwargs))
+    return tree.transform(fetch, outputs)
+
+
+def normal_form(ends: Any, what: str) -> Any:
+    """One symbol, a list of several, or a dict in the order of its keys, as in Keras."""
+    if isinstance(ends, dict) and all(isinstance(key, str) for key in ends):
+        ends = dict(sorted(ends.items()))
+    items = list(ends.values()) if isinstance(ends, dict) else ends if isinstance(ends, list | tuple) else [ends]
+    if not items or not all(isinstance(item, Symbol) for item in items):
+        raise ArgumentTypeError(
+            f"Model: `{what}` must be a symbolic tensor, or a flat list or dict of them, got {ends!r:.200}. "
+            "Start from gg.Input(...) and call layers on it."
+        )
+    return ends if isinstance(ends, dict) else list(items) if len(items) > 1 else items[0]
+
+
+class Topology:
+    def __init__(self, inputs: Any, outputs: Any) -> None:
+        given, wanted = tree.leaves(inputs), tree.leaves(outputs)
+        slots = {symbol.key: number for number, symbol in enumerate(given)}
+        if len(slots) < len(given):
+            raise ArgumentError("Model: the same tensor appears twice in `inputs`.")
+        self.input_layers = [_input_layer(symbol) for symbol in given]
+        #: Per slot: its spec, and the layer that gives it.
+        self.specs: list[Spec] = [symbol.spec for symbol in given]
+        self.sources: list[Layer] = list(self.input_layers)
+        self.steps: list[Step] = []
+
+        def as_slot(leaf: Any) -> Any:
+            return Slot(slots[leaf.key]) if isinstance(leaf, Symbol) else leaf
+
+        calls, first_met = _search(wanted, dict(zip(slots, self.input_layers, strict=True)))
+        for call in calls:
+            self.steps.append(Step(call.layer, *tree.transform(as_slot, (call.args, call.kwargs))))
+            for index, spec in enumerate(tree.leaves(call.specs)):
+                slots.setdefault((call, index), len(self.specs))
+                self.specs.append(spec)
+                self.sources.append(call.layer)
+        self.inputs, self.outputs = tree.transform(as_slot, (inputs, outputs))
+        self.operations = self._keras_order(calls, first_met)
+        self.layers = [layer for layer in self.operations if not isinstance(layer, Operation)]
+        require_distinct_names(self.layers)
+        self.input_names = list(inputs) if isinstance(inputs, dict) else [layer.name for layer in self.input_layers]
+        self.output_names = list(outputs) if isinstance(outputs, dict) else names.distinct(x.name for x in wanted)
+
+    def _keras_order(self, calls: Sequence[Call], first_met: Sequence[Layer]) -> list[Layer]:
+        """Farthest from the outputs first, which fixes the order of the weights."""
+        owners = [*self.input_layers, *(call for call in calls for _ in tree.leaves(call.specs))]
+        call_depths: dict[Any, int] = {}
+        depths: dict[Layer, int] = {}
+        for call, step in zip(reversed(calls), reversed(self.steps), strict=True):
+            depth = depths[call.layer] = max(call_depths.get(call, 0), depths.get(call.layer, 0))
+            for slot in slots_in(step):
+                call_depths[owners[slot]] = max(call_depths.get(owners[slot], 0), depth + 1)
+        depths |= {layer: call_depths.get(layer, 0) for layer in self.input_layers}
+        unused = [layer for layer in self.input_layers if layer not in first_met]
+        return sorted([*unused, *first_met], key=lambda layer: -depths[layer])
+
+    def run(self, inputs: Sequence[Any]) -> Any:
+        return run_steps(self.steps, inputs, self.outputs)
+
+    def work(self) -> float:
+        """Roughly, the multiply-adds for one row: each weight counts once per position."""
+        total, slot = 0.0, len(self.input_layers)
+        for step in self.steps:
+            while self.sources[slot] is not step.layer:
+                slot += 1
+            inner = getattr(step.layer, "_topology", None)
+            shapes = [self.specs[number].shape for number in (*slots_in(step), slot)]
+            positions = max(_positions(shape) for shape in shapes)
+            products = sum(weight.size for weight in step.layer.weights if weight.name != "embeddings")
+            total += inner.work() if inner else positions * products
+        return total
+
+
+def _positions(shape: Sequence[int | None]) -> int:
+    count = 1
+    for size in shape[1:-1]:
+        count *= size or 64
+    return count
+
+
+def slots_in(step: Step) -> list[int]:
+    return [leaf.number for leaf in tree.leaves((step.args, step.kwargs)) if isinstance(leaf, Slot)]
+
+
+def require_distinct_names(layers: Sequence[Layer]) -> None:
+    owners: dict[str, Layer] = {}
+    for layer in layers:
+        if owners.setdefault(layer.name, layer) is not layer:
+            raise ArgumentError(f"The name {layer.name!r} is used by two layers of one model. Give each its own name.")
+
+
+def _input_layer(symbol: Symbol) -> InputLayer:
+    """A model cut from the middle of another gets new input layers."""
+    layer = symbol.call.layer
+    if isinstance(layer, InputLayer):
+        return layer
+    return InputLayer(symbol.shape[1:], name=f"{layer.name}_output" + (f"_{symbol.index}" if symbol.index else ""))
+
+
+def _search(outputs: Sequence[Symbol], given: dict[Key, InputLayer]) -> tuple[list[Call], list[Layer]]:
+    """Depth first from the outputs: the calls in an order to run them, and the layers as first met."""
+    done: dict[Call, None] = {}
+    first_met: dict[Layer, None] = {}
+    pending: list[tuple[Symbol, Layer | None, bool]] = [(symbol, None, False) for symbol in reversed(outputs)]
+    while pending:
+        symbol, user, is_ready = pending.pop()
+        call = symbol.call
+        if is_ready:
+            done[call] = None
+        elif symbol.key in given:
+            first_met.setdefault(given[symbol.key])
+        elif isinstance(call.layer, InputLayer):
+            raise ArgumentError(
+                f"The graph is disconnected: {user._title if user else 'an output'} needs the input "
+                f"{symbol.name!r} of shape {symbol.shape}, which is not among the model's `inputs`."
+            )
+        elif call not in done:
+            first_met.setdefault(call.layer)
+            pending.append((symbol, None, True))
+            pending += [(x, call.layer, False) for x in reversed(call.inputs)]
+    return list(done), list(first_met)

@@ -1,0 +1,156 @@
+"""What all optimizers share: the learning rate, accumulation, clipping and weight decay."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY
+from typing import Annotated, Any
+
+from ggnet.base import checks
+from ggnet.base.checks import OptionalPositive, OptionalText
+from ggnet.base.configurable import Configurable
+from ggnet.errors import ArgumentError, ArgumentTypeError, StateError
+from ggnet.graph import functions as f
+from ggnet.graph import nn
+from ggnet.graph.tensor import Tensor
+from ggnet.graph.variable import Variable
+from ggnet.optimizers.schedules import LearningRateSchedule
+
+Slots = Mapping[str, Tensor]
+
+
+def _rate_or_schedule(value: Any) -> Any:
+    return value if isinstance(value, LearningRateSchedule) else checks.non_negative(value)
+
+
+LearningRate = Annotated[Any, _rate_or_schedule]
+
+
+class CurrentRate:
+    """A field that holds a number or a schedule, and reads as the next step's rate."""
+
+    def __init__(self, default: float) -> None:
+        self.default = default
+
+    def __get__(self, optimizer: "Optimizer | None", owner: type) -> float:
+        if optimizer is None:
+            return self.default
+        rate = optimizer.__dict__["learning_rate"]
+        if type(rate) is not float:
+            rate = checks.checked(type(rate).__name__, "its result", rate(optimizer._steps), checks.non_negative)
+        return float(rate)
+
+    def __set__(self, optimizer: "Optimizer", value: Any) -> None:
+        optimizer.__dict__["learning_rate"] = value
+
+
+class Optimizer(Configurable):
+    """The base class. `weight_decay` is decoupled, and at most one kind of clipping may be set."""
+
+    learning_rate: LearningRate = CurrentRate(0.001)
+    _: KW_ONLY
+    weight_decay: Annotated[float | None, checks.optional(checks.non_negative)] = None
+    clipnorm: OptionalPositive = None
+    clipvalue: OptionalPositive = None
+    global_clipnorm: OptionalPositive = None
+    gradient_accumulation_steps: Annotated[int | None, checks.optional(checks.integer(2))] = None
+    name: OptionalText = None
+
+    family = "optimizer"
+
+    def __post_init__(self) -> None:
+        if sum(limit is not None for limit in (self.clipnorm, self.clipvalue, self.global_clipnorm)) > 1:
+            raise ArgumentError(f"{type(self).__name__}: set only one of `clipnorm`, `clipvalue` and `global_clipnorm`.")
+        self._steps = 0
+        self._slots: dict[Variable, dict[str, Variable]] = {}
+        self._undecayed: list[Variable] = []
+        self._undecayed_names: list[str] = []
+
+    # What a subclass defines
+
+    def _slot_names(self) -> Sequence[str]:
+        return ()
+
+    def _step_size(self, learning_rate: float, update: int) -> float:
+        """The `rate` that `_update` gets. `update` counts from 1."""
+        return learning_rate
+
+    def _update(self, weight: Tensor, g: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Slots]:
+        """The new weight and the new slots."""
+        raise StateError(f"{type(self).__name__} defines no update. Use SGD, Adam, AdamW or RMSprop.")
+
+    # State
+
+    @property
+    def iterations(self) -> int:
+        """The number of updates so far."""
+        return self._steps // (self.gradient_accumulation_steps or 1)
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The moments and other state of the weights trained so far."""
+        return [slot for slots in self._slots.values() for slot in slots.values()]
+
+    def _slot(self, weight: Variable, name: str) -> Variable:
+        slots = self._slots.setdefault(weight, {})
+        if name not in slots:
+            slots[name] = Variable.zeros(weight.shape, f"{weight.name}_{name}")
+        return slots[name]
+
+    def _changed(self, name: str, value: Any) -> None:
+        if name != "learning_rate":
+            return super()._changed(name, value)
+        # The rate is data to the programs, so they stay valid.
+        if isinstance(self.__dict__.get(name), LearningRateSchedule) and not isinstance(value, LearningRateSchedule):
+            raise StateError("The learning rate follows a schedule, so it cannot be set to a number.")
+
+    def exclude_from_weight_decay(
+        self, var_list: Sequence[Variable] | None = None, var_names: Sequence[str] | None = None
+    ) -> None:
+        """Spare these weights, and those whose short name (such as "bias") one of the regular expressions finds."""
+        owner = "exclude_from_weight_decay"
+        weights = checks.checked(owner, "var_list", var_list or (), checks.sequence(checks.instance_of(Variable, "a weight")))
+        patterns = checks.checked(owner, "var_names", var_names or (), checks.sequence(checks.text))
+        for pattern in patterns:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ArgumentTypeError(f"{owner}: {pattern!r} is not a regular expression: {error}.") from None
+        self._undecayed, self._undecayed_names = list(weights), list(patterns)
+        super()._changed("weight_decay", None)
+
+    def _decays(self, weight: Variable) -> bool:
+        spared = weight in self._undecayed or any(re.search(pattern, weight.name) for pattern in self._undecayed_names)
+        return bool(self.weight_decay) and not spared
+
+    # The update graph
+
+    def _clip(self, gs: list[Tensor]) -> list[Tensor]:
+        def shrink(squares: Tensor, limit: float) -> Tensor:
+            return f.divide(limit, f.maximum(f.sqrt(squares), limit))
+
+        if self.clipnorm:
+            return [g * shrink(nn.sum_of_squares(g), self.clipnorm) for g in gs]
+        if self.global_clipnorm and gs:
+            factor = shrink(f.sum(f.stack([nn.sum_of_squares(g) for g in gs])), self.global_clipnorm)
+            return [g * factor for g in gs]
+        return [f.clip(g, -self.clipvalue, self.clipvalue) for g in gs] if self.clipvalue else gs
+
+    def _assignments(self, gradients: Mapping[Variable, Tensor], rates: Tensor, applies: bool) -> dict[Variable, Tensor]:
+        """`rates` holds the learning rate and the step size. Unless it `applies`, the step only accumulates."""
+        assignments: dict[Variable, Tensor] = {}
+        gs = list(gradients.values())
+        if count := self.gradient_accumulation_steps:
+            totals = [self._slot(weight, "accumulator") for weight in gradients]
+            gs = [total + g for total, g in zip(totals, gs, strict=True)]
+            if not applies:
+                return dict(zip(totals, gs, strict=True))
+            assignments = {total: f.zeros_like(total) for total in totals}
+            gs = [g / count for g in gs]
+
+        learning_rate, step_size = f.unstack(rates)
+        for weight, g in zip(gradients, self._clip(gs), strict=True):
+            slots = {name: self._slot(weight, name) for name in self._slot_names()}
+            decayed = weight - weight * (learning_rate * self.weight_decay) if self._decays(weight) else weight
+            assignments[weight], new_slots = self._update(decayed, g, slots, step_size)
+            assignments |= {slots[name]: value for name, value in new_slots.items()}
+        return assignments

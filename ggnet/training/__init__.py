@@ -1,0 +1,1 @@
+"""The trainer, `fit`, and what `compile` chooses."""

@@ -1,0 +1,44 @@
+"""The record of a `fit`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from ggnet.base.progress import format_logs
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(repr=False)
+class History:
+    """`history` maps each log's name to its values, and `epoch` lists the epochs, counting from 0."""
+
+    params: dict[str, Any] = field(default_factory=dict)
+    epoch: list[int] = field(default_factory=list)
+    history: dict[str, list[Any]] = field(default_factory=dict)
+    #: The epochs in which each log appeared: validation may skip some.
+    _logged_at: dict[str, list[int]] = field(default_factory=dict)
+
+    def _record(self, epoch: int, logs: Mapping[str, Any]) -> None:
+        """Recording an epoch again adds the logs that are new, and replaces the others."""
+        if self.epoch[-1:] != [epoch]:
+            self.epoch.append(epoch)
+        for name, value in logs.items():
+            values, epochs = self.history.setdefault(name, []), self._logged_at.setdefault(name, [])
+            if epochs[-1:] == [epoch]:
+                values[-1] = value
+            else:
+                values.append(value)
+                epochs.append(epoch)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row per epoch and one column per log."""
+        import pandas as pd
+
+        columns = {name: pd.Series(values, self._logged_at[name]) for name, values in self.history.items()}
+        return pd.DataFrame(columns, pd.Index(self.epoch, name="epoch"))
+
+    def __repr__(self) -> str:
+        last = format_logs({name: values[-1] for name, values in self.history.items()})
+        return f"<History of {len(self.epoch)} epochs{': ' if last else ''}{last}>"

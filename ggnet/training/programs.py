@@ -1,0 +1,148 @@
+"""The programs of a step. The first changes no state; the second commits what the first left."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ggnet.backend.computation import Computation
+from ggnet.backend.program import Program, new_trace
+from ggnet.data.dataset import Dataset
+from ggnet.errors import StateError
+from ggnet.graph import autodiff, nn, trace
+from ggnet.graph import functions as f
+from ggnet.graph.tensor import Array, Shape, Tensor, placeholder
+from ggnet.graph.variable import Variable
+from ggnet.metrics import Metric
+from ggnet.models.model import Model
+from ggnet.models.prediction import forward
+from ggnet.training.examples import label_of
+from ggnet.training.objective import objective_of
+
+#: Places in a batch's report. Losses are multiplied by the number of rows, so that they add up.
+SQUARED_NORM, LOSS = 0, 1
+
+
+def _staged(model: Model, variable: Variable | None, shape: Shape) -> Variable:
+    staging = model._runtime.staging
+    if variable not in staging:
+        staging[variable] = Variable.zeros(shape)
+    return staging[variable]
+
+
+class Measurement:
+    """One batch's loss and metrics and, in training, its gradients and new running statistics."""
+
+    def __init__(self, model: Model, data: Dataset, rows: int, training: bool) -> None:
+        self.rows = rows
+        #: Where each log's numbers lie in the report. A loss has no metric.
+        self.entries: list[tuple[str, slice, Metric | None]] = []
+        self.gradients: dict[Variable, Variable] = {}
+        self.statistics: dict[Variable, Variable] = {}
+        device = model._runtime.device(model)
+        with new_trace(device, training).active() as current:
+            feeds = {name: placeholder((rows, *shape)) for name, shape in zip(*data.layout, strict=True)}
+            outputs = forward(model, list(feeds.values())[: len(model.inputs)])
+            loss, parts = self._measure(model, feeds, outputs, current.penalties)
+            inputs, staged, norm = list(feeds.values()), {}, f.zeros(())
+            if training:
+                # The rates ride along with the batch, so a step needs one upload.
+                inputs.append(placeholder((2,)))
+                staged, norm = self._stage(model, loss, current.updates)
+                staged[_staged(model, None, (2,))] = inputs[-1]
+            with trace.scoped("(report)"):
+                report = f.concatenate([f.reshape(part, -1) for part in (norm, *parts)])
+            self.computation = Computation(device, current, inputs, [report], staged)
+        self.program = self.computation.program
+        self.report, self.rates = self.computation.outputs[0], self.computation.inputs[-1]
+        self.unsummable = [entry for entry in self.entries if entry[2] and not entry[2]._is_additive]
+
+    def _measure(
+        self, model: Model, feeds: Mapping[str, Tensor], outputs: Sequence[Tensor], penalties: Sequence[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        heads = objective_of(model).heads(model)
+        terms, head_losses, tracked = list(penalties), [], []
+        with trace.scoped("(loss)"):
+            for head, y_pred in zip(heads, outputs, strict=True):
+                if head.loss is not None:
+                    y_true, weight = feeds[label_of("y", head, heads)], feeds.get(label_of("sample_weight", head, heads))
+                    value = head.loss(y_true, y_pred, weight)
+                    terms.append(value * head.weight)
+                    head_losses += [(f"{head.name}_loss", None, [value * self.rows])] if len(heads) > 1 else []
+            if not terms:
+                raise StateError(f"{model._title} was compiled without a loss. Give `compile` one.")
+            terms += [f.sum(weight.regularizer(weight)) for weight in model.trainable_weights if weight.regularizer]
+            loss = sum(terms[1:], terms[0])
+            logs: list[tuple[str, Metric | None, list[Tensor]]] = [("loss", None, [loss * self.rows]), *head_losses]
+        with trace.scoped("(metrics)"):
+            for head, y_pred in zip(heads, outputs, strict=True):
+                for name, metric, is_weighted in head.tracked:
+                    weight = feeds.get(label_of("sample_weight", head, heads)) if is_weighted else None
+                    tracked.append((name, metric, metric._statistics(feeds[label_of("y", head, heads)], y_pred, weight)))
+        start = LOSS
+        for name, owner, parts in [*logs, *tracked]:
+            stop = start + sum(part.size for part in parts)
+            self.entries.append((name, slice(start, stop), owner))
+            start = stop
+        return loss, [part for _, _, parts in [*logs, *tracked] for part in parts]
+
+    def _stage(self, model: Model, loss: Tensor, updates: Mapping[Variable, Tensor]) -> tuple[dict[Variable, Tensor], Tensor]:
+        """Assignments to the staging variables, and a number that is finite only if all of them are."""
+        weights = model.trainable_weights
+        gradients = {w: g for w, g in zip(weights, autodiff.gradients(loss, weights), strict=True) if g is not None}
+        self.gradients = {weight: _staged(model, weight, weight.shape) for weight in gradients}
+        self.statistics = {x: _staged(model, x, x.shape) for x in updates if x not in gradients}
+        staged = {self.gradients[weight]: g for weight, g in gradients.items()}
+        staged |= {self.statistics[x]: updates[x] for x in self.statistics}
+        with trace.scoped("(report)"):
+            sizes = [*map(nn.sum_of_squares, gradients.values()), *(0 * f.sum(x) for x in updates.values())]
+            return staged, f.sum(f.stack(sizes)) if sizes else f.zeros(())
+
+
+class Update:
+    """Commits a measurement: weights, the optimizer's state and running statistics."""
+
+    def __init__(self, model: Model, measurement: Measurement, applies: bool) -> None:
+        device = measurement.program.device
+        with new_trace(device).active(), trace.scoped("(optimizer)"):
+            assignments = model.optimizer._assignments(measurement.gradients, _staged(model, None, (2,)), applies)
+            self.program = Program(device, [], [], {**assignments, **measurement.statistics})
+
+
+class Blend:
+    """Moves a target's weights towards a model's by `tau`, its one input. Running statistics are copied."""
+
+    def __init__(self, model: Model, pairs: Sequence[tuple[Variable, Variable]], copies: bool) -> None:
+        device = model._runtime.device(model)
+        with new_trace(device).active():
+            tau = placeholder(())
+            assignments = {old: old + (new - old) * tau if new.learned and not copies else new for new, old in pairs}
+            self.program = Program(device, [tau], [], assignments)
+
+
+class Tally:
+    """The reports of an epoch's batches, added up in float64."""
+
+    def __init__(self) -> None:
+        self._rows = 0
+        self._totals: Array = np.zeros(0)
+        self._entries: list[tuple[str, slice, Metric | None]] = []
+
+    def add(self, measurement: Measurement) -> None:
+        if not self._rows:
+            self._totals, self._entries = measurement.report.astype(float), measurement.entries
+        elif measurement.unsummable:
+            totals = self._totals + measurement.report
+            for _, place, metric in measurement.unsummable:
+                assert metric is not None
+                totals[place] = metric._merge(self._totals[place], measurement.report[place].astype(float))
+            self._totals = totals
+        else:
+            self._totals += measurement.report
+        self._rows += measurement.rows
+
+    def logs(self) -> dict[str, Any]:
+        return {
+            name: metric._result(self._totals[place]) if metric else float(self._totals[place][0] / self._rows)
+            for name, place, metric in self._entries
+        }

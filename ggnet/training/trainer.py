@@ -1,0 +1,237 @@
+"""The one place where training steps happen. `fit` is a loop over it."""
+
+import copy
+import math
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from ggnet.backend.process import LOCK, Process
+from ggnet.base import checks
+from ggnet.base.configurable import Edits
+from ggnet.base.progress import Progress, verbosity
+from ggnet.data.dataset import Dataset, Rows
+from ggnet.errors import ArgumentError, NonFiniteError, ShapeError, StateError
+from ggnet.graph.noise import Position
+from ggnet.graph.tensor import Array
+from ggnet.graph.variable import Variable
+from ggnet.models.model import Model
+from ggnet.models.prediction import batch_size_of
+from ggnet.training import examples
+from ggnet.training.objective import objective_of
+from ggnet.training.programs import LOSS, SQUARED_NORM, Blend, Measurement, Tally, Update
+
+#: An update this large could overflow float32.
+_LARGEST_STEP = 1e36
+_a_model = checks.instance_of(Model, "a model")
+
+
+class Trainer:
+    """Trains a compiled model in place, one batch at a time.
+
+    `step` takes batches of any size; `batch_size` is for `evaluate` and `predict`.
+    """
+
+    def __init__(self, model: Model, batch_size: int | None = None) -> None:
+        objective_of(checks.checked("Trainer", "model", model, _a_model))
+        self.batch_size = batch_size_of("Trainer", batch_size)
+        self._model: Model | None = model
+        self._key: Any = None
+        self._measurement: Measurement
+        self._updates: dict[bool, Update] = {}
+
+    @property
+    def model(self) -> Model:
+        """The model that is being trained."""
+        if self._model is None:
+            raise StateError("This Trainer is closed. Make a new one: gg.Trainer(model).")
+        return self._model
+
+    @property
+    def learning_rate(self) -> float:
+        """The next step's rate. Setting it rebuilds nothing."""
+        return float(self.model.optimizer.learning_rate)
+
+    @learning_rate.setter
+    def learning_rate(self, value: Any) -> None:
+        self.model.optimizer.learning_rate = value
+
+    @property
+    def steps(self) -> int:
+        """The batches that the model's optimizer has taken, under any trainer or `fit`."""
+        return int(self.model.optimizer._steps)
+
+    def step(self, x: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Train on one batch, and return its loss before the update.
+
+        `sample_weight` has one weight per row, per step of a sequence, or per output element.
+        """
+        data, tally = examples.gather(self.model, x, y, sample_weight), Tally()
+        self._step(data, slice(0, len(data)), len(data), tally)
+        return float(tally.logs()["loss"])
+
+    def gradients(self, x: Any, y: Any = None, sample_weight: Any = None) -> dict[str, Array]:
+        """The gradients that `step` would use, before clipping, by the names of the trainable weights. Changes nothing."""
+        return self._loss_and_gradients(x, y, sample_weight)[1]
+
+    def evaluate(
+        self, x: Any, y: Any = None, sample_weight: Any = None, *, verbose: int | str = 0, return_dict: bool = False
+    ) -> Any:
+        """As `Model.evaluate`."""
+        level = verbosity("evaluate", verbose)
+        logs = self._evaluate(examples.gather(self.model, x, y, sample_weight), self.batch_size, level)
+        return logs if return_dict else list(logs.values()) if len(logs) > 1 else logs["loss"]
+
+    def predict(self, x: Any) -> Any:
+        """As `Model.predict`."""
+        return self.model.predict(x, self.batch_size, 0)
+
+    def snapshot(self) -> Model:
+        """An independent copy of the model, with its optimizer and random state."""
+        with LOCK:
+            return copy.deepcopy(self.model)
+
+    def restore(self, snapshot: Model) -> None:
+        """Go back to a snapshot's weights, optimizer state, learning rate and random state."""
+        model, pairs = self.model, self._paired_weights("restore", snapshot)
+        ours, theirs = model.optimizer, snapshot.optimizer
+        if type(ours) is not type(theirs):
+            raise ArgumentError(
+                f"restore: the snapshot's optimizer is {theirs!r}, but the model's is {ours!r}. "
+                "For the weights alone, use model.set_weights(snapshot.get_weights())."
+            )
+        with LOCK:
+            for weight, saved in pairs:
+                weight.storage.write(saved.numpy())
+                slots = theirs._slots.get(saved, {})
+                for name in {*slots, *ours._slots.get(weight, {})}:
+                    value = slots[name].numpy() if name in slots else np.zeros(weight.shape, np.float32)
+                    ours._slot(weight, name).storage.write(value)
+            ours.__dict__.update(_steps=theirs._steps, learning_rate=copy.deepcopy(theirs.__dict__["learning_rate"]))
+            model._random = copy.copy(snapshot._random)
+
+    def update_target(self, target: Model, tau: float = 1.0) -> None:
+        """Set each weight of `target` to `tau * ours + (1 - tau) * its own`. Running statistics are copied whole.
+
+        The blend runs on the trainer's device, and `target` moves there.
+        """
+        model, pairs = self.model, self._paired_weights("update_target", target)
+        tau = checks.checked("update_target", "tau", tau, checks.fraction)
+        with LOCK:
+            if target.backend != model.backend:
+                target.to(model.backend)
+            # The target keeps the program, so that both go when it does.
+            key = "blend", model.backend, tuple(id(weight) for weight, _ in pairs), tau == 1
+            program = target._runtime.programs.get(key, lambda: Blend(model, pairs, tau == 1)).program
+            program.inputs[0][...] = tau
+            program.run()
+
+    def close(self) -> None:
+        """End this trainer. The model and any snapshots work on."""
+        self._model = self._key = None
+        self._updates = {}
+        self.__dict__.pop("_measurement", None)
+
+    def __enter__(self) -> Self:
+        assert self.model
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return "<closed Trainer>" if self._model is None else f"<Trainer of {self._model.name!r} at step {self.steps}>"
+
+    def _paired_weights(self, owner: str, other: Any) -> list[tuple[Variable, Variable]]:
+        ours, theirs = self.model._weights_by_name(), checks.checked(owner, "model", other, _a_model)._weights_by_name()
+        if len(ours) != len(theirs):
+            raise ShapeError(f"{owner}: the model has {len(ours)} weights, but {other._title} has {len(theirs)}.")
+        for (name, weight), counterpart in zip(ours.items(), theirs.values(), strict=True):
+            if weight.shape != counterpart.shape:
+                raise ShapeError(f"{owner}: {name!r} has the shape {weight.shape}, but in {other._title} {counterpart.shape}.")
+        return list(zip(ours.values(), theirs.values(), strict=True))
+
+    # What `fit` uses
+
+    def _prepare(self, data: Dataset, count: int, training: bool) -> Measurement:
+        """The program for batches of `count` rows. It checks all of `data` the first time."""
+        key = data.layout, count, training, Edits.total, Process.revision
+        if key != self._key:
+            model, runtime = self.model, self.model._runtime
+            heads = objective_of(model).heads(model)
+            edits = tuple(x._edits for head in heads for x in (head.loss, *(one.metric for one in head.tracked)) if x)
+            name = "measure", runtime.device(model), runtime.variant(model), edits, *key[:3]
+            self._measurement = runtime.programs.get(name, lambda: Measurement(model, data, count, training))
+            self._key, self._updates = (*key[:3], Edits.total, Process.revision), {}
+        data.check(self._measurement.computation)
+        return self._measurement
+
+    def _update_for(self, measurement: Measurement, applies: bool) -> Update:
+        model = self.model
+        staged = tuple(map(id, [*measurement.gradients, *measurement.statistics]))
+        name = "update", measurement.program.device, model.optimizer, model.optimizer._edits, staged, applies
+        self._updates[applies] = model._runtime.programs.get(name, lambda: Update(model, measurement, applies))
+        return self._updates[applies]
+
+    def _measure(self, data: Dataset, rows: Rows, count: int, training: bool) -> Measurement:
+        """Fill in a batch, ready to run."""
+        measurement, random = self._prepare(data, count, training), self.model._random
+        computation = measurement.computation
+        data.fill(computation.inputs, rows)
+        if computation.is_random:
+            computation.draw_noise(Position(random.seed, random.steps) if training else random.draw())
+        return measurement
+
+    def _step(self, data: Dataset, rows: Rows, count: int, tally: Tally, where: Callable[[], str] | None = None) -> None:
+        model = self.model
+        optimizer = model.optimizer
+        with LOCK:
+            rate = optimizer.learning_rate
+            measurement = self._measure(data, rows, count, True)
+            updates, remainder = divmod(optimizer._steps, optimizer.gradient_accumulation_steps or 1)
+            applies = remainder + 1 == (optimizer.gradient_accumulation_steps or 1)
+            update = (self._updates.get(applies) or self._update_for(measurement, applies)).program
+            measurement.rates[0] = min(rate, _LARGEST_STEP)
+            measurement.rates[1] = min(optimizer._step_size(rate, updates + 1), _LARGEST_STEP)
+            measurement.computation.run(rows)
+
+            squared_norm, loss = measurement.report.item(SQUARED_NORM), measurement.report.item(LOSS)
+            if not (math.isfinite(loss) and (math.sqrt(squared_norm) + 1) * rate < _LARGEST_STEP):
+                what = f"loss is {loss}" if not math.isfinite(loss) else "gradient or the update is not finite"
+                raise NonFiniteError(
+                    f"The {what} at {where() if where else f'step {optimizer._steps + 1}'}. That step was not applied. "
+                    f"Lower the learning rate (now {rate:g}), scale the inputs, or clip the gradients."
+                )
+            # No call stands between the counters and the launch, so Ctrl-C cannot part them.
+            optimizer.__dict__["_steps"] += 1
+            model._random.steps += 1
+            status = update.launch()
+            update.check(status)
+            tally.add(measurement)
+
+    def _loss_and_gradients(self, x: Any, y: Any, sample_weight: Any = None) -> tuple[float, dict[str, Array]]:
+        data = examples.gather(self.model, x, y, sample_weight)
+        with LOCK:
+            measurement = self._measure(data, slice(None), len(data), True)
+            measurement.computation.run()
+            staged = measurement.gradients
+            return measurement.report.item(LOSS) / len(data), {
+                name: staged[weight].numpy() if weight in staged else np.zeros(weight.shape, np.float32)
+                for name, weight in self.model._weights_by_name().items()
+                if weight.trainable
+            }
+
+    def _evaluate(self, data: Dataset, batch_size: int, level: int = 0) -> dict[str, Any]:
+        tally = Tally()
+        with Progress(level, -(-len(data) // batch_size), "evaluate") as progress:
+            for done, (rows, count) in enumerate(data.batches(batch_size), 1):
+                with LOCK:
+                    measurement = self._measure(data, rows, count, False)
+                    measurement.computation.run(rows)
+                    tally.add(measurement)
+                if time.monotonic() >= progress.due:
+                    progress.show(done, tally.logs())
+            progress.finish(tally.logs())
+        return tally.logs()

@@ -1,0 +1,42 @@
+"""Seeds and one-hot labels."""
+
+import random
+from typing import Any
+
+import numpy as np
+
+from ggnet.backend.computation import require_in_range
+from ggnet.base import checks, names, seeds
+from ggnet.base.machine import require_memory
+from ggnet.data.arrays import as_array
+from ggnet.graph.tensor import Array
+from ggnet.graph.trace import RangeCheck
+
+__all__ = ["clear_session", "set_random_seed", "to_categorical"]
+
+
+def set_random_seed(seed: int) -> None:
+    """Fix the initial weights, dropout masks and shuffles of the models made from now on.
+
+    As in Keras, Python's and NumPy's global generators are seeded too; ggnet draws from neither.
+    """
+    seed = checks.checked("set_random_seed", "seed", seed, checks.natural)
+    seeds.reseed(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
+def to_categorical(x: Any, num_classes: int | None = None) -> Array:
+    """Integer labels as one-hot float32 rows. A last axis of size 1 is dropped."""
+    labels = as_array(np.atleast_1d(x), "x")
+    labels = labels[..., 0] if labels.ndim > 1 and labels.shape[-1] == 1 else labels
+    count = checks.checked("to_categorical", "num_classes", num_classes, checks.optional(checks.count))
+    count = count or max(int(labels.max()) + 1, 1)
+    require_in_range(labels, RangeCheck(None, count, "labels"))  # type: ignore[arg-type]
+    require_memory(5 * labels.size * count, "The one-hot labels")
+    return np.equal(labels.reshape(labels.shape if np.ndim(x) else ())[..., None], np.arange(count)).astype(np.float32)
+
+
+def clear_session() -> None:
+    """Start automatic layer names afresh. Memory needs no such call."""
+    names.reset()
