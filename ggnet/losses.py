@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from ggnet.backend.computation import run_or_trace
 from ggnet.base import checks, names
-from ggnet.base.checks import Flag, Float32, Fraction, OptionalText, Positive
+from ggnet.base.checks import Flag, Float32, Fraction, Function, OptionalText, Positive
 from ggnet.base.codec import FUNCTIONS
 from ggnet.base.configurable import Configurable, look_up
 from ggnet.errors import ArgumentTypeError, ShapeError, StateError
@@ -61,7 +61,9 @@ class Loss(Configurable):
         """The weighted values, and the weight of each."""
         values = self.call(targets.loosely_aligned(y_true, y_pred), y_pred)
         if not isinstance(values, Tensor):
-            raise ArgumentTypeError(f"The loss {self.name!r} must return a tensor made with gg.ops, got {values!r:.100}.")
+            raise ArgumentTypeError(
+                f"The loss {self.name!r} must return a tensor made with gg.ops, got {values!r:.100}."
+            )
         weight = None if weight is None else targets.spread(weight, values, self._kind)
         return values if weight is None else values * weight, weight
 
@@ -80,7 +82,7 @@ class Loss(Configurable):
 
 
 class _Function(Loss):
-    function: Annotated[Callable[..., Any], lambda value: value]
+    function: Function
 
     @property
     def _kind(self) -> str:

@@ -4,7 +4,6 @@ Inside a layer's `call` they build the graph, on symbolic tensors they become st
 model, and on plain arrays they return arrays. Every tensor is float32; true is 1.0.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from ggnet.layers.operation import GRAPH_FUNCTIONS, publish
@@ -24,7 +23,7 @@ def ndim(x: Any) -> int:
     return len(x.shape)
 
 
-def __getattr__(name: str) -> Callable[..., Any]:
+def __getattr__(name: str) -> Any:
     if name not in _PUBLISHED:
         raise AttributeError(f"gg.ops has no function {name!r}.")
     return _PUBLISHED[name]

@@ -21,7 +21,9 @@ from ggnet.graph.variable import Variable
 
 def require_in_range(values: Array, check: RangeCheck, row_of: Callable[[int], int] = int) -> None:
     """Raise for the first bad value. `row_of` turns its place on the first axis into a row of the data."""
-    good = (values >= 0) & ((values < check.limit) & (values == np.floor(values)) if check.whole else values <= check.limit)
+    good = (values >= 0) & (
+        (values < check.limit) & (values == np.floor(values)) if check.whole else values <= check.limit
+    )
     if check.ignore is not None:
         good |= values == check.ignore
     if not good.all():
@@ -69,6 +71,7 @@ class Computation:
         self.inputs, self.outputs = self.program.inputs[: len(inputs)], self.program.outputs[: len(outputs)]
         self._noise = list(zip(trace.noise, self.program.inputs[len(inputs) :], strict=True))
         self.is_random = bool(self._noise)
+        self.checks_on_device = bool(self._device_checks)
 
     def draw_noise(self, position: Position) -> None:
         for noise, array in self._noise:
@@ -77,7 +80,7 @@ class Computation:
     def run(self, rows: Any = None) -> None:
         """`rows` says which rows of the data the batch holds, for messages."""
         self.program.run()
-        if self._device_checks and self.program.outputs[-1] != 0:
+        if self.checks_on_device and self.program.outputs[-1] != 0:
             self._explain(rows)
 
     def _explain(self, rows: Any) -> None:

@@ -5,6 +5,7 @@ import functools
 import platform
 import re
 import sys
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,17 @@ class Device:
 
     name = "cpu"
     is_cpu = True
-    buffer_type = 0
     buffer_limit = sys.maxsize
 
     def backend(self, threads: int) -> int:
         return _cpu_backend(threads)
+
+    def allocate(self, size: int) -> int:
+        """A ggml buffer of `size` bytes. The CPU's buffers wrap NumPy arrays instead."""
+        raise NotImplementedError
+
+    def free(self, buffer: int) -> None:
+        ggml.backend_buffer_free(buffer)
 
     def require_usable(self) -> None:
         """Raise unless the device can be used from this process."""
@@ -61,8 +68,27 @@ class VulkanDevice(Device):
         self.name = f"vulkan:{index}"
         self.adapter = vulkan.survey().adapters[index]
         self._handle = vulkan.start(self.adapter)
-        self.buffer_type = ggml.backend_get_default_buffer_type(self._handle)
-        self.buffer_limit = ggml.backend_buft_get_max_size(self.buffer_type) // 4
+        self._buffer_type = ggml.backend_get_default_buffer_type(self._handle)
+        self.buffer_limit = ggml.backend_buft_get_max_size(self._buffer_type) // 4
+        # Mesa 22's software driver follows the stale bindings that ggml leaves in its descriptor sets, and
+        # corrupts the heap if their buffers are gone. So its buffers are never freed, only used again.
+        self._spare = defaultdict[int, list[int]](list) if self.adapter.kind == "software" else None
+
+    def allocate(self, size: int) -> int:
+        rounded = size
+        if self._spare is not None:
+            rounded = 1 << (size - 1).bit_length() if size <= 4 * self.buffer_limit else size
+            if self._spare[rounded]:
+                return self._spare[rounded].pop()
+        if not (buffer := ggml.backend_buft_alloc_buffer(self._buffer_type, rounded)):
+            raise self.out_of_memory(size, "One buffer")
+        return int(buffer)
+
+    def free(self, buffer: int) -> None:
+        if self._spare is None:
+            super().free(buffer)
+        else:
+            self._spare[ggml.backend_buffer_get_size(buffer)].append(buffer)
 
     def backend(self, threads: int) -> int:
         return self._handle

@@ -115,5 +115,7 @@ class Graph:
         arguments = (ctypes.c_int64 * (len(packed) // 8)).from_buffer_copy(packed)
         self._arguments.append(arguments)
         function = library.address(instruction.name)
-        node: int = ggml.custom_4d(self._context.handle, ggml.F32, 1, 1, 1, 1, None, 0, function, _ALL_THREADS, arguments)
+        node: int = ggml.custom_4d(
+            self._context.handle, ggml.F32, 1, 1, 1, 1, None, 0, function, _ALL_THREADS, arguments
+        )
         return node

@@ -3,6 +3,7 @@
 Each function here stands in for the `composite` of the same name, and must give the same values.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -58,7 +59,9 @@ def _kernel(
     return several(KERNEL, list(given.values()), list(outputs.values()), call=call, function=name)
 
 
-def _with_gradient(values: Sequence[Tensor], sources: Sequence[Tensor | None], rule: Callable[..., Any]) -> list[Tensor]:
+def _with_gradient(
+    values: Sequence[Tensor], sources: Sequence[Tensor | None], rule: Callable[..., Any]
+) -> list[Tensor]:
     """`values`, where `rule` turns their gradients into one gradient per source."""
 
     def present(*gs: Tensor | None) -> list[Tensor | None]:
@@ -101,7 +104,7 @@ FOLD_PRODUCT = Op("fold_product", _fold_product_gradient)
 def fold(patches: Tensor, shape: Shape, window: Window) -> Tensor | None:
     """A convolution's input gradient, or a transposed convolution, without storing the patches."""
     source = patches.inputs[0] if patches.op is p.RESHAPE else patches
-    if source.op is not p.MATMUL or source.shape != (np.prod(patches.shape[:3]), np.prod(patches.shape[3:])):
+    if source.op is not p.MATMUL or source.shape != (math.prod(patches.shape[:3]), math.prod(patches.shape[3:])):
         return None
     return Tensor(FOLD_PRODUCT, source.inputs, shape, window=window, patches=patches.shape)
 
@@ -135,15 +138,19 @@ def sparse_crossentropy(logits: Tensor, labels: Tensor) -> Tensor:
 
 @_override
 def normalize_rows(x: Tensor, scale: Tensor | None, offset: Tensor | None, epsilon: float, centre: bool) -> Tensor:
-    sizes = _rows(x) | {"centre": centre}
+    sizes: dict[str, Any] = _rows(x) | {"centre": centre}
     factor = f.ones(x.shape[-1:]) if scale is None else scale
     inputs = {"x": x, "scale": factor, "offset": f.zeros(x.shape[-1:]) if offset is None else offset}
-    y, statistics = _kernel("normalize", inputs, {"y": x.shape, "statistics": (sizes["rows"], 2)}, epsilon=epsilon, **sizes)
+    y, statistics = _kernel(
+        "normalize", inputs, {"y": x.shape, "statistics": (sizes["rows"], 2)}, epsilon=epsilon, **sizes
+    )
 
     def gradient(g: Tensor) -> list[Tensor]:
         parts = min(-(-sizes["rows"] // 64), 64)
         inputs = {"x": x, "scale": factor, "statistics": statistics, "g": g}
-        dx, sums = _kernel("normalize_gradient", inputs, {"dx": x.shape, "sums": (parts, 2, x.shape[-1])}, parts=parts, **sizes)
+        dx, sums = _kernel(
+            "normalize_gradient", inputs, {"dx": x.shape, "sums": (parts, 2, x.shape[-1])}, parts=parts, **sizes
+        )
         return [dx, *f.unstack(f.sum(sums, 0))]
 
     return _with_gradient([y], [x, scale, offset], gradient)[0]
@@ -158,7 +165,9 @@ def max_pool(x: Tensor, window: Window, padding: Padding) -> Tensor:
         "strides": window.strides, "before": tuple(before for before, _ in padding),
     }  # fmt: skip
     (y,) = _kernel("max_pool", {"x": x}, {"y": (batch, *pooled, channels)}, **geometry)
-    return _with_gradient([y], [x], lambda g: _kernel("max_pool", {"x": x, "y": y, "g": g}, {"dx": x.shape}, **geometry))[0]
+    return _with_gradient(
+        [y], [x], lambda g: _kernel("max_pool", {"x": x, "y": y, "g": g}, {"dx": x.shape}, **geometry)
+    )[0]
 
 
 @_override
@@ -178,7 +187,7 @@ def make_mask(shape: Shape, mask: Mask) -> Tensor:
 
     key = placeholder((3,))
     trace.current().noise.append(Noise(key, fill))
-    size, scale = int(np.prod(shape)), 1 / (1 - mask.rate)
+    size, scale = math.prod(shape), 1 / (1 - mask.rate)
     return _kernel("dropout", {"key": key}, {"mask": shape}, size=size, threshold=mask.threshold, scale=scale)[0]
 
 

@@ -22,7 +22,7 @@ POOL_MAX = 0
 #: Where `nb`, the four byte strides, lies in `struct ggml_tensor`.
 STRIDES_OFFSET = 48
 
-_TYPES = {
+_TYPES: dict[str, Any] = {
     "p": ctypes.c_void_p,
     "i": ctypes.c_int,
     "l": ctypes.c_int64,
@@ -46,6 +46,7 @@ _SIGNATURES = {
     **dict.fromkeys(_BINARY.split(), "pppp"),
     "backend_buffer_free": "vp",
     "backend_buffer_get_base": "pp",
+    "backend_buffer_get_size": "zp",
     "backend_buft_alloc_buffer": "ppz",
     "backend_buft_get_max_size": "zp",
     "backend_cpu_buffer_from_ptr": "ppz",

@@ -52,12 +52,10 @@ class Buffer:
         self.device = device
         self.host = host_array(size) if device.is_cpu else None
         if self.host is not None:
-            self.handle = ggml.backend_cpu_buffer_from_ptr(self.host.ctypes.data, 4 * size)
-        elif not (handle := ggml.backend_buft_alloc_buffer(device.buffer_type, 4 * size)):
-            raise device.out_of_memory(4 * size, "One buffer")
+            self.handle: int = ggml.backend_cpu_buffer_from_ptr(self.host.ctypes.data, 4 * size)
         else:
-            self.handle = handle
-        free_with(self, ggml.backend_buffer_free, self.handle)
+            self.handle = device.allocate(4 * size)
+        free_with(self, device.free, self.handle)
         self.base: int = ggml.backend_buffer_get_base(self.handle)
         if self.host is None:
             self._context = Context(1)

@@ -9,7 +9,7 @@ from ggnet.backend import ggml
 from ggnet.backend.instructions import Instruction, Operand
 from ggnet.backend.lowering import Lowering
 from ggnet.backend.views import ALIGNMENT, View, Walk, limit_rank, walk
-from ggnet.graph.tensor import Shape, Tensor
+from ggnet.graph.tensor import Tensor
 from ggnet.graph.trace import Overrides
 
 _BINARY = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"}
@@ -24,7 +24,7 @@ def _operand(view: View, *shape: int, shift: int = 0, type: int = ggml.F32) -> O
     return Operand(view.block, view.offset + shift, shape, None, type)
 
 
-def _threaded(size: int) -> Shape:
+def _threaded(size: int) -> tuple[int, int]:
     """A flat size as rows, because ggml's CPU backend shares rows among its threads."""
     rows = math.gcd(size, 64) if size >= 4096 else 1
     return rows, size // rows
@@ -71,7 +71,9 @@ class PortableLowering(Lowering):
             else:
                 # Let ggml repeat the second operand itself.
                 shape = tuple(size if step else 1 for size, step in zip(piece.shape, piece.strides[2], strict=True))
-                self.call(_BINARY[function], result, sources[0], sources[1]._replace(shape=shape), overwrites=overwrites)
+                self.call(
+                    _BINARY[function], result, sources[0], sources[1]._replace(shape=shape), overwrites=overwrites
+                )
 
     def _map(self, name: str, x: View, *parameters: float) -> View:
         out = self.new(*x.shape)
@@ -81,7 +83,9 @@ class PortableLowering(Lowering):
             self.call(name, _operand(out, *shape), Operand(x.block, x.offset, shape, strides))
         else:
             x, shape = self.dense(x), _threaded(x.size)
-            self.call(name, _operand(out, *shape), _operand(x, *shape), *parameters, overwrites=self.overwritable(out, [x]))
+            self.call(
+                name, _operand(out, *shape), _operand(x, *shape), *parameters, overwrites=self.overwritable(out, [x])
+            )
         return out
 
     def _lower_unary(self, node: Tensor, x: View) -> View:
@@ -123,7 +127,12 @@ class PortableLowering(Lowering):
         for first in range(0, height, step):
             rows = min(step, height - first)
             result = _operand(out, batch, rows, width, shift=first * width)
-            self.call("mul_mat", result, _operand(b, batch, width, depth), _operand(a, batch, rows, depth, shift=first * depth))
+            self.call(
+                "mul_mat",
+                result,
+                _operand(b, batch, width, depth),
+                _operand(a, batch, rows, depth, shift=first * depth),
+            )
         return out
 
     def _indices(self, indices: View, limit: int) -> Operand:

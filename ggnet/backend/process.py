@@ -41,7 +41,9 @@ def configure(
     """
     changes: dict[str, Any] = {}
     if threads is not None:
-        changes["threads"] = None if threads == "auto" else checks.checked("configure", "threads", threads, checks.count)
+        changes["threads"] = (
+            None if threads == "auto" else checks.checked("configure", "threads", threads, checks.count)
+        )
     if cpu_kernels is not None:
         changes["cpu_kernels"] = checks.checked("configure", "cpu_kernels", cpu_kernels, checks.flag)
     if matmul_precision is not None:

@@ -88,7 +88,9 @@ class Program:
         for tensor in (*inputs, *updates):
             leaves.setdefault(tensor, Block(tensor.size))
         results = [Block(x.size) for x in outputs]
-        aliases = planner.deliver(lowering, list(zip([*results, *map(leaves.__getitem__, updates)], values, strict=True)))
+        aliases = planner.deliver(
+            lowering, list(zip([*results, *map(leaves.__getitem__, updates)], values, strict=True))
+        )
 
         variables = [x for x in leaves if isinstance(x, Variable)]
         if len(variables) + len(inputs) < len(leaves):

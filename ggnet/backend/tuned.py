@@ -79,7 +79,9 @@ class TunedLowering(PortableLowering):
 
     def _lower_softmax(self, node: Tensor, x: View) -> View:
         out, x, width = self.new(*node.shape), self.contiguous(x), node.shape[-1]
-        self.kernel("softmax", {"y": out}, 8 * node.size, self.overwritable(out, [x]), x=x, rows=node.size // width, width=width)
+        self.kernel(
+            "softmax", {"y": out}, 8 * node.size, self.overwritable(out, [x]), x=x, rows=node.size // width, width=width
+        )
         return out
 
     def _lower_reduce(self, node: Tensor, x: View) -> View:
@@ -125,7 +127,9 @@ class TunedLowering(PortableLowering):
             return tasks * deep * (height * width + packing + reading) + summing
 
         def choices(name: str, limit: int) -> list[int]:
-            return [n for n in range(1, min(self._threads, limit) + 1) if self._threads % n == 0] if name in cut else [1]
+            return (
+                [n for n in range(1, min(self._threads, limit) + 1) if self._threads % n == 0] if name in cut else [1]
+            )
 
         candidates = itertools.product(choices("rows", tiles), choices("columns", panels), choices("depth", depth))
         return min((parts for parts in candidates if math.prod(parts) <= self._threads), key=cycles)
@@ -179,5 +183,7 @@ class TunedLowering(PortableLowering):
             if reads[read].is_whole and [x.block for x in reads.values()].count(reads[read].block) == 1
         ]
         work = call.effort * sum(x.size for x in inputs)
-        self.kernel(call.name, writes, work + writes[call.outputs[0]].size, overwrites, **reads, **dict(call.parameters))
+        self.kernel(
+            call.name, writes, work + writes[call.outputs[0]].size, overwrites, **reads, **dict(call.parameters)
+        )
         return list(writes.values())

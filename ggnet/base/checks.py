@@ -34,11 +34,11 @@ def checked(owner: str, argument: str, value: Any, check: Check) -> Any:
         raise error(f"{owner}: `{argument}` must be {expected}, got {value!r:.200}.") from None
 
 
-def reject_unknown(function: Callable[..., Any], unknown: Mapping[str, Any]) -> None:
+def reject_unknown(method: Callable[..., Any], unknown: Mapping[str, Any]) -> None:
     """For `**unknown`: an argument that is not supported raises, and is never ignored."""
     for name in unknown:
-        known = [x for x in inspect.signature(function).parameters if x not in ("self", "unknown")]
-        raise ArgumentTypeError(f"{function.__name__} has no argument `{name}`. {names.suggest(name, known)}")
+        known = [x for x in inspect.signature(method).parameters if x not in ("self", "unknown")]
+        raise ArgumentTypeError(f"{method.__name__} has no argument `{name}`. {names.suggest(name, known)}")
 
 
 def instance_of(cls: type, what: str) -> Check:
@@ -48,6 +48,12 @@ def instance_of(cls: type, what: str) -> Check:
         return value
 
     return check
+
+
+def function(value: Any) -> Any:
+    if not callable(value):
+        raise Expected("a function", wrong_type=True)
+    return value
 
 
 def file_path(value: Any) -> str:
@@ -170,6 +176,7 @@ Fraction = Annotated[float, fraction]
 Rate = Annotated[float, rate]
 Flag = Annotated[bool, flag]
 Text = Annotated[str, text]
+Function = Annotated[Callable[..., Any], function]
 OptionalText = Annotated[str | None, optional(text)]
 OptionalCount = Annotated[int | None, optional(count)]
 OptionalPositive = Annotated[float | None, optional(positive)]

@@ -4,12 +4,11 @@ The constructor, its checks, `get_config` and `repr` all derive from the fields.
 write its own `__init__` instead, as in Keras; its arguments are then recorded for `get_config`.
 """
 
-import functools
 import inspect
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Self
 
 from ggnet.base import names
 from ggnet.base.checks import Check, Expected, checked
@@ -33,12 +32,21 @@ class _Field(NamedTuple):
     keyword_only: bool
 
 
-@functools.cache
+_declared: dict[type, dict[str, _Field]] = {}
+
+
 def _fields(cls: type) -> dict[str, _Field]:
+    if cls not in _declared:
+        _declared[cls] = _collect_fields(cls)
+    return _declared[cls]
+
+
+def _collect_fields(cls: type) -> dict[str, _Field]:
     fields: dict[str, _Field] = {}
     for base in reversed(cls.__mro__):
         keyword_only = False
-        for name, hint in inspect.get_annotations(base).items():
+        hints: dict[str, Any] = inspect.get_annotations(base)
+        for name, hint in hints.items():
             if hint is KW_ONLY:
                 keyword_only = True
             elif typing.get_origin(hint) is typing.Annotated:
@@ -64,13 +72,9 @@ class _Signature:
         )
 
 
-@dataclass_transform(eq_default=False)
-class _Declared:
-    """Tells type checkers that subclasses take their fields as arguments."""
-
-
-class Configurable(_Declared):
+class Configurable:
     family: ClassVar[str] = ""
+    _edits: int
     __signature__: ClassVar[Any] = _Signature()
 
     def __init_subclass__(cls) -> None:

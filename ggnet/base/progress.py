@@ -30,7 +30,7 @@ def format_logs(logs: Mapping[str, Any]) -> str:
             return f"[{', '.join(map(number, value))}]"
         if not isinstance(value, int | float | np.number):
             return str(value)
-        return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.4e}"
+        return f"{value:.4f}" if value == 0 or 1e-3 <= abs(float(value)) < 1e5 else f"{value:.4e}"
 
     return " - ".join(f"{name}: {number(value)}" for name, value in logs.items())
 
@@ -55,7 +55,9 @@ class Progress:
             from tqdm import tqdm
 
             layout = "{desc} {n_fmt}/{total_fmt} |{bar}| {elapsed}<{remaining}{postfix}"
-            self._bar = tqdm(total=self._total, desc=self._title, file=sys.stdout, bar_format=layout, dynamic_ncols=True)
+            self._bar = tqdm(
+                total=self._total, desc=self._title, file=sys.stdout, bar_format=layout, dynamic_ncols=True
+            )
         self._bar.n = done
         self._bar.set_postfix_str(format_logs(logs))
         self.due = time.monotonic() + _REFRESH_SECONDS

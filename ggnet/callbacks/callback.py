@@ -1,15 +1,12 @@
 """The base class, and callbacks that wrap a function."""
 
 import inspect
-from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Any
 
 from ggnet.base import checks, names
-from ggnet.base.checks import Natural
+from ggnet.base.checks import Function, Natural
 from ggnet.base.configurable import Configurable
 from ggnet.errors import ArgumentTypeError
-
-_a_function = checks.instance_of(Callable, "a function")  # type: ignore[arg-type]
 
 
 class Callback(Configurable):
@@ -89,13 +86,13 @@ class LambdaCallback(Callback):
             if event not in _EVENTS:
                 raise ArgumentTypeError(f"LambdaCallback has no event `{event}`. {names.suggest(event, _EVENTS)}")
             if function is not None:
-                setattr(self, event, checks.checked("LambdaCallback", event, function, _a_function))
+                setattr(self, event, checks.checked("LambdaCallback", event, function, checks.function))
 
 
 class LearningRateScheduler(Callback):
     """Before each epoch, sets the learning rate to `schedule(epoch, rate)` or `schedule(epoch)`."""
 
-    schedule: Annotated[Callable[..., float], _a_function]
+    schedule: Function
     verbose: Natural = 0
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:

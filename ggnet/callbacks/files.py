@@ -38,7 +38,9 @@ class ModelCheckpoint(Monitor):
         self._epoch = self._steps = 0
         if self.save_best_only:
             if self.save_freq != "epoch" and self.monitor.startswith("val_"):
-                raise ArgumentError(f"ModelCheckpoint: {self.monitor!r} is not known between epochs, so `save_freq` cannot be a number.")
+                raise ArgumentError(
+                    f"ModelCheckpoint: {self.monitor!r} is not known between epochs, so `save_freq` cannot be a number."
+                )
             self._start_watching()
             self.best = self.initial_value_threshold if earlier is None else earlier
 
@@ -67,7 +69,9 @@ class ModelCheckpoint(Monitor):
         try:
             path = self.filepath.format(**{**logs, "epoch": self._epoch + 1})
         except (KeyError, IndexError, ValueError, TypeError, AttributeError) as error:
-            raise ArgumentError(f"ModelCheckpoint cannot fill in {self.filepath!r} ({error}). It knows: epoch, {', '.join(logs)}.") from None
+            raise ArgumentError(
+                f"ModelCheckpoint cannot fill in {self.filepath!r} ({error}). It knows: epoch, {', '.join(logs)}."
+            ) from None
         if current is not None and self._is_resumed:
             try:
                 stored = model_file.scores_in(path).get(self.monitor)
@@ -99,7 +103,10 @@ class CSVLogger(Callback):
     append: Flag = False
 
     def on_train_begin(self, logs: Any = None) -> None:
-        with explained(self.filename, "write"), open(self.filename, "a+" if self.append else "w+", newline="", encoding="utf-8") as file:
+        with (
+            explained(self.filename, "write"),
+            open(self.filename, "a+" if self.append else "w+", newline="", encoding="utf-8") as file,
+        ):
             file.seek(0)
             try:
                 text = file.read().removeprefix("\ufeff")

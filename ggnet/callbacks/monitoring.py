@@ -39,7 +39,9 @@ class Monitor(Callback):
 
     def _unknown(self, known: Any, hint: str = "") -> ArgumentError:
         owner = type(self).__name__
-        return ArgumentError(f"{owner} monitors {self.monitor!r}, which is not logged. {names.suggest(self.monitor, known)}{hint}")
+        return ArgumentError(
+            f"{owner} monitors {self.monitor!r}, which is not logged. {names.suggest(self.monitor, known)}{hint}"
+        )
 
     def _direction(self) -> str:
         name = self.monitor.removeprefix("val_")
@@ -57,7 +59,9 @@ class Monitor(Callback):
                 return None
             raise self._unknown(logs)
         if np.size(logs[self.monitor]) != 1:
-            raise ArgumentError(f"{type(self).__name__} needs one number, but {self.monitor!r} has several. Average it.")
+            raise ArgumentError(
+                f"{type(self).__name__} needs one number, but {self.monitor!r} has several. Average it."
+            )
         return float(np.asarray(logs[self.monitor]).item())
 
     def _beats(self, value: float, rival: float | None, margin: float = 0) -> bool:

@@ -26,7 +26,7 @@ def chunks(array: Array) -> Iterator[tuple[int, Array]]:
 
 def _numeric(value: Any, what: str) -> Array:
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(float).filled(np.nan)
+        value = np.ma.filled(value.astype(float), np.nan)
     if isinstance(value, Iterator | Mapping | set | str | bytes) or value is None or hasattr(value, "toarray"):
         hint = " Use its toarray()." if hasattr(value, "toarray") else ""
         raise ArgumentTypeError(f"`{what}` must be an array or a list, got {type(value).__name__}.{hint}")
@@ -60,7 +60,9 @@ def as_array(value: Any, what: str) -> Array:
             if not float(rows.min()) >= -_LARGEST or not float(rows.max()) <= _LARGEST:
                 index = tuple(np.argwhere(~(np.abs(rows.astype(float)) <= _LARGEST))[0].tolist())
                 place = f", at position {index[1:]}" if index[1:] else ""
-                raise DataError(f"`{what}` must be finite in float32, but row {first + index[0]} has {rows[index]}{place}.")
+                raise DataError(
+                    f"`{what}` must be finite in float32, but row {first + index[0]} has {rows[index]}{place}."
+                )
     return np.ascontiguousarray(array, FLOAT32) if array.size <= _CONVERTED_WHOLE else array
 
 
@@ -69,7 +71,9 @@ def match(value: Any, keys: Sequence[str], what: str, kind: str, optional: Seque
     if isinstance(value, Mapping):
         for key in value:
             if key not in keys:
-                raise ArgumentError(f"`{what}` has the key {key!r}, which is no {kind} of the model. {names.suggest(key, keys)}")
+                raise ArgumentError(
+                    f"`{what}` has the key {key!r}, which is no {kind} of the model. {names.suggest(key, keys)}"
+                )
         if missing := [key for key in keys if key not in value and key not in optional]:
             raise ArgumentError(f"`{what}` lacks the key {missing[0]!r}. The model's {kind}s are: {', '.join(keys)}.")
         return [value.get(key) for key in keys]

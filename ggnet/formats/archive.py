@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ggnet.base import checks
-from ggnet.errors import BackendError, FileAccessError, FileFormatError, OutOfMemoryError
 from ggnet.base.codec import UnknownObjectError
+from ggnet.errors import BackendError, FileAccessError, FileFormatError, OutOfMemoryError
 from ggnet.formats import container
 from ggnet.graph.tensor import Array
 from ggnet.version import __version__
@@ -58,7 +58,9 @@ class Archive:
         self._reader, self.path = reader, reader.path
         metadata = reader.metadata
         if metadata.get("general.architecture") != _ARCHITECTURE:
-            raise FileFormatError(f"{self.path} is a GGUF file of {metadata.get('general.architecture')!r}, not a ggnet model.")
+            raise FileFormatError(
+                f"{self.path} is a GGUF file of {metadata.get('general.architecture')!r}, not a ggnet model."
+            )
         if (version := metadata["ggnet.format_version"]) != FORMAT_VERSION:
             raise FileFormatError(
                 f"{self.path} has format version {version}, from ggnet {metadata.get('ggnet.written_by')}. "
@@ -90,4 +92,6 @@ def opened(filepath: Any) -> Iterator[Archive]:
         except (BackendError, FileAccessError, FileFormatError, OutOfMemoryError, UnknownObjectError):
             raise
         except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-            raise FileFormatError(f"{reader.path} does not describe a valid model. {type(error).__name__}: {error}") from error
+            raise FileFormatError(
+                f"{reader.path} does not describe a valid model. {type(error).__name__}: {error}"
+            ) from error

@@ -21,7 +21,7 @@ MOST_NAME_BYTES, MOST_AXES = 63, 4
 _MOST_ENTRIES = 1 << 20
 _SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
-_TENSOR_TYPES = {0: np.dtype("<f4"), 27: np.dtype("<i8")}
+_TENSOR_TYPES: dict[int, np.dtype[Any]] = {0: np.dtype("<f4"), 27: np.dtype("<i8")}
 _FOREIGN = {b"PK\x03\x04": "a zip archive, such as a Keras or PyTorch file", b"\x89HDF": "an HDF5 file"}
 
 
@@ -51,9 +51,13 @@ class Reader:
         self._file, self.path = file, path
         self._size = os.fstat(file.fileno()).st_size
         if (magic := file.read(4)) != b"GGUF":
-            raise FileFormatError(f"{path} is not a GGUF file: it is {_FOREIGN.get(magic, 'something else' if magic else 'empty')}.")
+            raise FileFormatError(
+                f"{path} is not a GGUF file: it is {_FOREIGN.get(magic, 'something else' if magic else 'empty')}."
+            )
         if (version := self._scalar("I")) not in (2, 3):
-            raise FileFormatError(f"{path} has GGUF version {version}, but only little-endian versions 2 and 3 can be read.")
+            raise FileFormatError(
+                f"{path} has GGUF version {version}, but only little-endian versions 2 and 3 can be read."
+            )
         tensor_count, key_count = self._count(), self._count()
         self.metadata = {self._string(): self._value(self._scalar("I")) for _ in range(key_count)}
         self.tensors = {self._string(): self._tensor_info() for _ in range(tensor_count)}

@@ -37,7 +37,11 @@ def save_weights(model: Model, filepath: Any, overwrite: bool = True, scores: Ma
 
 
 def save_model(
-    model: Model, filepath: Any, overwrite: bool = True, include_optimizer: bool = True, scores: Mapping[str, float] = {}
+    model: Model,
+    filepath: Any,
+    overwrite: bool = True,
+    include_optimizer: bool = True,
+    scores: Mapping[str, float] = {},
 ) -> None:
     path = _target(filepath, overwrite)
     assert model._wiring
@@ -54,8 +58,15 @@ def save_model(
     if isinstance(objective, MissingObjective):
         document["compile"] = objective.encoded
     elif objective is not None:
-        spared = {"weights": [name for name, weight in weights.items() if weight in optimizer._undecayed], "patterns": optimizer._undecayed_names}
-        document["compile"] = {"optimizer": encode(optimizer), "undecayed": spared, "settings": encode(objective.settings)}
+        spared = {
+            "weights": [name for name, weight in weights.items() if weight in optimizer._undecayed],
+            "patterns": optimizer._undecayed_names,
+        }
+        document["compile"] = {
+            "optimizer": encode(optimizer),
+            "undecayed": spared,
+            "settings": encode(objective.settings),
+        }
     with LOCK:
         tensors = {"weight": model.named_weights()}
         if include_optimizer:
@@ -77,7 +88,9 @@ def _plain_history(history: History) -> dict[str, Any]:
         is_numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
         return value if is_numeric or isinstance(value, int | float | str | None) else repr(value)
 
-    return vars(history) | {"history": {str(name): list(map(plain, values)) for name, values in history.history.items()}}
+    return vars(history) | {
+        "history": {str(name): list(map(plain, values)) for name, values in history.history.items()}
+    }
 
 
 def scores_in(filepath: Any) -> dict[str, Any]:
@@ -92,10 +105,15 @@ def _require_same_structure(model: Model, stored: Mapping[str, Array], path: str
     own = model._weights_by_name()
     for (name, weight), (theirs, array) in zip(own.items(), stored.items(), strict=False):
         if weight.shape != array.shape or name.rpartition("/")[2] != theirs.rpartition("/")[2]:
-            raise ShapeError(f"The model's {name!r} has the shape {weight.shape}, but in its place {path} has {theirs!r} of shape {array.shape}.")
+            raise ShapeError(
+                f"The model's {name!r} has the shape {weight.shape}, "
+                f"but in its place {path} has {theirs!r} of shape {array.shape}."
+            )
     if len(own) != len(stored):
         extra = [*own][len(stored) :] or [*stored][len(own) :]
-        raise ShapeError(f"The model has {len(own)} weights and {path} has {len(stored)}: {extra[0]!r} has no counterpart.")
+        raise ShapeError(
+            f"The model has {len(own)} weights and {path} has {len(stored)}: {extra[0]!r} has no counterpart."
+        )
 
 
 def load_weights(model: Model, filepath: Any) -> None:
@@ -137,7 +155,9 @@ def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str) 
 def _restore_training(model: Model, file: archive.Archive, decode: Decoder, steps: int) -> None:
     settings, weights = file.document["compile"], model._weights_by_name()
     try:
-        optimizer = checks.checked("load_model", "optimizer", decode(settings["optimizer"]), checks.instance_of(Optimizer, "an optimizer"))
+        optimizer = checks.checked(
+            "load_model", "optimizer", decode(settings["optimizer"]), checks.instance_of(Optimizer, "an optimizer")
+        )
         optimizer._steps = checks.checked("load_model", "steps", steps, checks.natural)
         spared = settings["undecayed"]
         optimizer.exclude_from_weight_decay([weights[name] for name in spared["weights"]], spared["patterns"])

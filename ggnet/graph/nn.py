@@ -122,7 +122,9 @@ def normalize_rows(x: Tensor, scale: Tensor | None, offset: Tensor | None, epsil
     return _finish(y if scale is None else y * scale, offset, None)
 
 
-def standardize(centred: Tensor, variance: Tensor, scale: Tensor | None, offset: Tensor | None, epsilon: float) -> Tensor:
+def standardize(
+    centred: Tensor, variance: Tensor, scale: Tensor | None, offset: Tensor | None, epsilon: float
+) -> Tensor:
     factor = f.rsqrt(variance + epsilon)
     return _finish(centred * (factor if scale is None else factor * scale), offset, None)
 

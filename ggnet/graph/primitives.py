@@ -138,7 +138,6 @@ class Window(NamedTuple):
         return tuple((n - k) // s + 1 for n, k, s in zip(image, self.extent, self.strides, strict=True))
 
 
-WINDOWS = Op("windows", lambda y, g: [fold(g, y.inputs[0].shape, y.attrs["window"])])
 FOLD = Op("fold", lambda y, g: [windows(g, y.attrs["window"])])
 
 
@@ -153,6 +152,9 @@ def windows(x: Tensor, window: Window) -> Tensor:
 def fold(patches: Tensor, shape: Shape, window: Window) -> Tensor:
     """The transpose of `windows`: each patch is added back where it came from."""
     return Tensor(FOLD, [patches], shape, window=window)
+
+
+WINDOWS: Op = Op("windows", lambda y, g: [fold(g, y.inputs[0].shape, y.attrs["window"])])
 
 
 # Elementwise

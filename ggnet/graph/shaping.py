@@ -74,7 +74,7 @@ def ones_like(x: Any) -> Tensor:
 
 def arange(start: float, stop: float | None = None, step: float = 1) -> Tensor:
     """Evenly spaced values, as in NumPy."""
-    return constant(np.arange(*((0, start) if stop is None else (start, stop)), step))
+    return constant(np.arange(0, start, step) if stop is None else np.arange(start, stop, step))
 
 
 def stop_gradient(x: Any) -> Tensor:

@@ -17,7 +17,9 @@ def aligned(y_true: Tensor, y_pred: Tensor, owner: str) -> Tensor:
     if loosely_aligned(y_true, y_pred).shape != y_pred.shape:
         are_labels = y_true.size * y_pred.shape[-1] == y_pred.size and "categorical" in owner
         hint = f" For integer labels, use sparse_{owner}." if are_labels else ""
-        raise ShapeError(f"{owner}: the targets have the shape {y_true.shape}, but the output has {y_pred.shape}.{hint}")
+        raise ShapeError(
+            f"{owner}: the targets have the shape {y_true.shape}, but the output has {y_pred.shape}.{hint}"
+        )
     return loosely_aligned(y_true, y_pred)
 
 
@@ -48,8 +50,12 @@ def spread(weight: Tensor, values: Tensor, owner: str) -> Tensor:
     while len(shape) > values.ndim and shape[-1] == 1:
         shape = shape[:-1]
     shape += (1,) * (values.ndim - len(shape))
-    if len(shape) > values.ndim or any(size not in (1, wanted) for size, wanted in zip(shape, values.shape, strict=True)):
-        raise ShapeError(f"{owner}: `sample_weight` has the shape {weight.shape}, but there are {values.shape} values to weigh.")
+    if len(shape) > values.ndim or any(
+        size not in (1, wanted) for size, wanted in zip(shape, values.shape, strict=True)
+    ):
+        raise ShapeError(
+            f"{owner}: `sample_weight` has the shape {weight.shape}, but there are {values.shape} values to weigh."
+        )
     return f.broadcast_to(f.reshape(weight, shape), values.shape)
 
 

@@ -68,7 +68,9 @@ class MultiHeadAttention(Affine):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.rope and self.key_dim % 2:
-            raise ArgumentError(f"{self._title}: `rope` rotates pairs of features, so key_dim={self.key_dim} must be even.")
+            raise ArgumentError(
+                f"{self._title}: `rope` rotates pairs of features, so key_dim={self.key_dim} must be even."
+            )
 
     def build(self, query_shape: OpenShape, value_shape: Any, key_shape: Any = None) -> None:  # type: ignore[override]
         def projection(name: str, features_in: Shape, features_out: Shape) -> _Projection:
@@ -77,7 +79,9 @@ class MultiHeadAttention(Affine):
             layer.build()
             return layer
 
-        query, value, key = (feature_count(shape or (), 3) for shape in (query_shape, value_shape, key_shape or value_shape))
+        query, value, key = (
+            feature_count(shape or (), 3) for shape in (query_shape, value_shape, key_shape or value_shape)
+        )
         keys, values = (self.num_heads, self.key_dim), (self.num_heads, self.value_dim or self.key_dim)
         output = self.output_shape or query
         self.query_dense = projection("query", (query,), keys)
@@ -148,7 +152,9 @@ class TransformerBlock(Layer):
         if width % self.num_heads:
             raise ShapeError(f"num_heads={self.num_heads} does not divide its width of {width}.")
         if self.rope and width // self.num_heads % 2:
-            raise ShapeError(f"`rope` needs an even width per head, but {self.num_heads} heads share a width of {width}.")
+            raise ShapeError(
+                f"`rope` needs an even width per head, but {self.num_heads} heads share a width of {width}."
+            )
         norm = RMSNormalization if self.norm == "rms" else LayerNormalization
         self.attention_norm = norm(name="attention_norm")
         self.attention = MultiHeadAttention(

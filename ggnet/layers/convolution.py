@@ -103,7 +103,9 @@ class DepthwiseConv2D(_Sliding):
     def build(self, input_shape: OpenShape) -> None:
         channels = self._count_channels(input_shape)
         shape = (*self.kernel_size, channels, self.depth_multiplier)
-        self.kernel = self.add_weight(shape, self.depthwise_initializer, regularizer=self.depthwise_regularizer, name="kernel")
+        self.kernel = self.add_weight(
+            shape, self.depthwise_initializer, regularizer=self.depthwise_regularizer, name="kernel"
+        )
         self.bias = None
         if self.use_bias:
             shape = (channels * self.depth_multiplier,)

@@ -28,7 +28,9 @@ class Affine(Layer):
     bias_regularizer: RegularizerLike = None
 
     def _add_kernel(self, *shape: int) -> None:
-        self.kernel = self.add_weight(shape, self.kernel_initializer, regularizer=self.kernel_regularizer, name="kernel")
+        self.kernel = self.add_weight(
+            shape, self.kernel_initializer, regularizer=self.kernel_regularizer, name="kernel"
+        )
 
     def _add_bias(self, *shape: int, initializer: Any = None) -> None:
         options = {"regularizer": self.bias_regularizer, "name": "bias"}
@@ -69,7 +71,9 @@ class Dropout(Layer):
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         wanted = self.noise_shape or inputs.shape
-        if len(wanted) != inputs.ndim or any(n not in (None, 1, size) for n, size in zip(wanted, inputs.shape, strict=True)):
+        if len(wanted) != inputs.ndim or any(
+            n not in (None, 1, size) for n, size in zip(wanted, inputs.shape, strict=True)
+        ):
             raise ShapeError(f"noise_shape={wanted} must have None, 1 or the input's size on each axis.")
         if not training or not self.rate:
             return inputs

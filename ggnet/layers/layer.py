@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 
@@ -75,7 +75,7 @@ class Layer(Configurable):
     _takes_list: ClassVar[bool | None] = False
     __array_ufunc__ = None
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls, *args, **kwargs)
         self.__dict__.update(built=False, _weights=[], _calls=[])
         return self
@@ -166,10 +166,14 @@ class Layer(Configurable):
 
     def _call_on_symbols(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if any(isinstance(leaf, Tensor) for leaf in tree.leaves((args, kwargs))):
-            raise ArgumentTypeError(f"{self._title} got a weight beside a symbolic tensor. Write a layer that holds it.")
+            raise ArgumentTypeError(
+                f"{self._title} got a weight beside a symbolic tensor. Write a layer that holds it."
+            )
         with self._naming_errors(args):
             self._ensure_built(args, kwargs)
-        call = Call(self, *tree.transform(lambda leaf: leaf, (args, kwargs)), infer(self._call_on_tensors, args, kwargs))
+        # Copied, because the caller may go on to change its lists.
+        args, kwargs = tree.transform(lambda leaf: leaf, (args, kwargs))
+        call = Call(self, args, kwargs, infer(self._call_on_tensors, args, kwargs))
         self._remember(call)
         if not (self._handles_masks or seeds.is_restoring()) and any(x.spec.mask_shape for x in call.inputs):
             warnings.warn(f"{self._title} drops the padding mask: later layers will see padding as data.", stacklevel=3)
@@ -213,7 +217,9 @@ class Layer(Configurable):
         if not all(isinstance(x, Tensor) for x in tensors):
             raise ArgumentTypeError(f"{self._title}: `call` must return tensors, got {outputs!r:.100}.")
         masks = [*tree.leaves(self.compute_mask(inputs, mask)), *[None] * len(tensors)]
-        return tree.refill(outputs, (x if new is None else with_mask(x, new) for x, new in zip(tensors, masks, strict=False)))
+        return tree.refill(
+            outputs, (x if new is None else with_mask(x, new) for x, new in zip(tensors, masks, strict=False))
+        )
 
     def _require_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         try:

@@ -21,7 +21,9 @@ class _Merge(Layer):
         if not inputs or count not in (None, len(inputs)):
             raise ArgumentError(f"{self._title} takes a list of {count or 'one or more'} tensors, got {len(inputs)}.")
         rank = max(x.ndim for x in inputs)
-        return [f.reshape(x, (*x.shape[:1], *[1] * (rank - x.ndim), *x.shape[1:])) if x.ndim < rank else x for x in inputs]
+        return [
+            f.reshape(x, (*x.shape[:1], *[1] * (rank - x.ndim), *x.shape[1:])) if x.ndim < rank else x for x in inputs
+        ]
 
     def compute_mask(self, inputs: Sequence[Tensor], mask: Any) -> Tensor | None:
         """A step is real if it is real in any input. An input without a mask is real everywhere."""

@@ -54,7 +54,9 @@ class _Scaled(AlongAxes):
     def _add_gamma_and_beta(self, shape: Shape) -> None:
         self.gamma = self.beta = None
         if self.scale:
-            self.gamma = self.add_weight(shape, self.gamma_initializer, regularizer=self.gamma_regularizer, name="gamma")
+            self.gamma = self.add_weight(
+                shape, self.gamma_initializer, regularizer=self.gamma_regularizer, name="gamma"
+            )
         if self.center:
             self.beta = self.add_weight(shape, self.beta_initializer, regularizer=self.beta_regularizer, name="beta")
 
@@ -73,13 +75,17 @@ class BatchNormalization(_Scaled):
         shape = self._measure(input_shape, self.axis)
         self._add_gamma_and_beta(shape)
         self.moving_mean = self.add_weight(shape, self.moving_mean_initializer, trainable=False, name="moving_mean")
-        self.moving_variance = self.add_weight(shape, self.moving_variance_initializer, trainable=False, name="moving_variance")
+        self.moving_variance = self.add_weight(
+            shape, self.moving_variance_initializer, trainable=False, name="moving_variance"
+        )
 
     def call(self, inputs: Tensor, training: bool = False, mask: Any = None) -> Tensor:
         (axis,) = self._axes(inputs, self.axis)
         x = f.moveaxis(inputs, axis, -1)
         if not (training and self.trainable):
-            y = nn.standardize(x - self.moving_mean, as_tensor(self.moving_variance), self.gamma, self.beta, self.epsilon)
+            y = nn.standardize(
+                x - self.moving_mean, as_tensor(self.moving_variance), self.gamma, self.beta, self.epsilon
+            )
             return f.moveaxis(y, -1, axis)
         rows = f.reshape(x, (-1, x.shape[-1]))
         if mask is not None:

@@ -13,7 +13,9 @@ from ggnet.graph.variable import Variable
 from ggnet.layers.layer import Layer
 from ggnet.layers.symbolic import Symbol, symbols_in
 
-GRAPH_FUNCTIONS = {name: getattr(module, name) for module in (activations, arithmetic, shaping) for name in module.__all__}
+GRAPH_FUNCTIONS = {
+    name: getattr(module, name) for module in (activations, arithmetic, shaping) for name in module.__all__
+}
 
 
 class Operation(Layer):

@@ -67,7 +67,9 @@ class Normalization(AlongAxes):
         others = tuple(axis for axis in range(values.ndim) if axis not in kept)
         mean, variance = values.mean(others, np.float64), values.var(others, np.float64)
         if mean.shape != self._sizes:
-            raise ShapeError(f"{self._title} was built for features of shape {self._sizes}, got data of shape {values.shape}.")
+            raise ShapeError(
+                f"{self._title} was built for features of shape {self._sizes}, got data of shape {values.shape}."
+            )
         self.set_weights([mean, variance, 0])
 
     def call(self, inputs: Tensor) -> Tensor:

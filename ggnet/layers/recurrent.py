@@ -48,7 +48,10 @@ class Recurrent(Affine):
         width = self._gates * self.units
         self._add_kernel(feature_count(input_shape, 3), width)
         self.recurrent_kernel = self.add_weight(
-            (self.units, width), self.recurrent_initializer, regularizer=self.recurrent_regularizer, name="recurrent_kernel"
+            (self.units, width),
+            self.recurrent_initializer,
+            regularizer=self.recurrent_regularizer,
+            name="recurrent_kernel",
         )
         self._build_bias(width)
 
@@ -99,7 +102,9 @@ class Recurrent(Affine):
             return nn.dense(x, self.kernel, bias)
         parts = self._gates if self.recurrent_dropout else 1
         kernels = f.split(self.kernel, parts, 1)
-        y = f.concatenate([nn.dense(x * dropout_mask(x.shape[1:], self.dropout, self.seed), one) for one in kernels], -1)
+        y = f.concatenate(
+            [nn.dense(x * dropout_mask(x.shape[1:], self.dropout, self.seed), one) for one in kernels], -1
+        )
         return y if bias is None else f.add(y, bias)
 
     def compute_mask(self, inputs: Tensor, mask: Any) -> Any:

@@ -1,6 +1,7 @@
 """Layers that run another layer."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
@@ -14,7 +15,7 @@ from ggnet.layers.recurrent import Recurrent
 from ggnet.layers.symbolic import OpenShape
 
 _recurrent = checks.instance_of(Recurrent, "a SimpleRNN, LSTM or GRU")
-_MERGES = {
+_MERGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "concat": lambda a, b: f.concatenate([a, b], -1),
     "sum": f.add,
     "mul": f.multiply,
@@ -40,7 +41,10 @@ class Bidirectional(Layer):
         self.forward_layer = forward = copy("forward", self.layer.go_backwards)
         self._backward = backward = self.backward_layer or copy("backward", not self.layer.go_backwards)
         self._made_backward, self.__dict__["backward_layer"] = self.backward_layer is None, backward
-        same_outputs = (forward.return_sequences, forward.return_state) == (backward.return_sequences, backward.return_state)
+        same_outputs = (forward.return_sequences, forward.return_state) == (
+            backward.return_sequences,
+            backward.return_state,
+        )
         if forward.go_backwards == backward.go_backwards or not same_outputs:
             raise ArgumentError(
                 f"{self._title}: `backward_layer` needs the opposite `go_backwards`, "
@@ -57,8 +61,12 @@ class Bidirectional(Layer):
     def call(self, sequences: Tensor, initial_state: Any = None, mask: Any = None) -> Any:
         states = [] if initial_state is None else tree.leaves(initial_state)
         half = len(states) // 2
-        forward, *forward_states = tree.leaves(self.forward_layer(sequences, initial_state=states[:half] or None, mask=mask))
-        backward, *backward_states = tree.leaves(self._backward(sequences, initial_state=states[half:] or None, mask=mask))
+        forward, *forward_states = tree.leaves(
+            self.forward_layer(sequences, initial_state=states[:half] or None, mask=mask)
+        )
+        backward, *backward_states = tree.leaves(
+            self._backward(sequences, initial_state=states[half:] or None, mask=mask)
+        )
         if self.layer.return_sequences:
             backward = f.flip(backward, 1)
         outputs = [forward, backward] if self.merge_mode is None else [_MERGES[self.merge_mode](forward, backward)]

@@ -29,7 +29,11 @@ __all__ = [
 ]  # fmt: skip
 
 _BY_NAME: dict[str, Any] = {
-    **{names.snake_case(name): globals()[name] for name in __all__ if name not in ("Metric", "MeanMetricWrapper", "get")},
+    **{
+        names.snake_case(name): globals()[name]
+        for name in __all__
+        if name not in ("Metric", "MeanMetricWrapper", "get")
+    },
     **{name: getattr(losses, name) for name in losses.__all__ if name.endswith("_crossentropy")},
     "accuracy": AccuracyByShape,
     "acc": AccuracyByShape,

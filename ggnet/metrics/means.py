@@ -1,12 +1,11 @@
 """Metrics that are the mean of a value per row or element, and R²."""
 
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
 
 from ggnet.base import checks
-from ggnet.base.checks import Count, Natural, Number, OptionalText
+from ggnet.base.checks import Count, Function, Natural, Number, OptionalText
 from ggnet.errors import ArgumentTypeError
 from ggnet.graph import functions as f
 from ggnet.graph import targets
@@ -31,7 +30,7 @@ class _Mean(Metric):
 class MeanMetricWrapper(_Mean):
     """The mean of what `fn(y_true, y_pred)` gives."""
 
-    fn: Annotated[Callable[..., Any], checks.instance_of(Callable, "a function")]  # type: ignore[arg-type]
+    fn: Function
     name: OptionalText = None
 
     @property
@@ -42,7 +41,9 @@ class MeanMetricWrapper(_Mean):
         # A Loss counts by its values per row.
         values = getattr(self.fn, "call", self.fn)(targets.loosely_aligned(y_true, y_pred), y_pred)
         if not isinstance(values, Tensor):
-            raise ArgumentTypeError(f"The metric {self.name!r} must return a tensor made with gg.ops, got {values!r:.100}.")
+            raise ArgumentTypeError(
+                f"The metric {self.name!r} must return a tensor made with gg.ops, got {values!r:.100}."
+            )
         return values
 
 
@@ -152,7 +153,10 @@ class R2Score(Metric):
         y_true = targets.aligned(y_true, y_pred, self._kind)
         weight = self._weights(y_pred, y_pred, weight)
         columns = y_pred.shape[-1] if y_pred.ndim > 1 else 1
-        y, error, w = (f.reshape(x, (-1, columns)) for x in (y_true, y_pred - y_true, f.ones_like(y_true) if weight is None else weight))
+        y, error, w = (
+            f.reshape(x, (-1, columns))
+            for x in (y_true, y_pred - y_true, f.ones_like(y_true) if weight is None else weight)
+        )
         mean = f.divide_no_nan(f.sum(y * w, 0), f.sum(w, 0))
         rows = f.full((columns,), y.shape[0])
         return [rows, f.sum(w, 0), mean, f.sum(f.square(y - mean) * w, 0), f.sum(error * error * w, 0)]

@@ -17,7 +17,9 @@ from ggnet.graph.tensor import Array, Tensor, as_tensor
 
 def ratio(numerator: Any, denominator: Any) -> Array:
     """0 where the denominator is 0."""
-    return np.divide(numerator, denominator, out=np.zeros(np.shape(denominator)), where=np.not_equal(denominator, 0))
+    result = np.zeros(np.shape(denominator))
+    np.divide(numerator, denominator, out=result, where=np.not_equal(denominator, 0))
+    return result
 
 
 class Metric(Configurable):

@@ -30,7 +30,7 @@ PathLike = str | os.PathLike[str]
 class Model(Layer):
     """The layers between `inputs` and `outputs`: symbolic tensors, alone or in a list or dict."""
 
-    _takes_list = None
+    _takes_list: ClassVar[bool | None] = None
     _lists_inputs: ClassVar[bool] = True
 
     def __init__(self, inputs: Any = None, outputs: Any = None, **kwargs: Any) -> None:
@@ -127,7 +127,9 @@ class Model(Layer):
             raise ShapeError(f"Its inputs have the shapes {', '.join(map(str, self._accepted_shapes))}.")
         if mask is not None:
             masks = tree.leaves(match(mask, wiring.input_names, "mask", "input"))
-            values = [with_mask(x, None if one is None else as_tensor(one)) for x, one in zip(values, masks, strict=True)]
+            values = [
+                with_mask(x, None if one is None else as_tensor(one)) for x, one in zip(values, masks, strict=True)
+            ]
         return wiring.run(values)
 
     def __rshift__(self, layer: Any) -> Any:
@@ -225,7 +227,14 @@ class Model(Layer):
 
         checks.reject_unknown(self.fit, unknown)
         plan = fitting.Schedule(
-            batch_size, epochs, initial_epoch, verbose, shuffle, validation_split, validation_batch_size, validation_freq
+            batch_size,
+            epochs,
+            initial_epoch,
+            verbose,
+            shuffle,
+            validation_split,
+            validation_batch_size,
+            validation_freq,
         )
         return fitting.fit(self, plan, x, y, sample_weight, class_weight, validation_data, callbacks)
 

@@ -56,7 +56,9 @@ def select(model: "Model", selectors: Sequence[Any], prefix: str | None) -> list
         elif isinstance(selector, Layer) and selector in model._walk():
             chosen.append(selector)
         else:
-            raise ArgumentTypeError(f"Select layers of {model._title} by name, index, slice or object, got {selector!r:.100}.")
+            raise ArgumentTypeError(
+                f"Select layers of {model._title} by name, index, slice or object, got {selector!r:.100}."
+            )
     if not chosen:
         raise ArgumentError(f"An empty list selects no layer of {model._title}.")
     return chosen

@@ -24,8 +24,12 @@ def _rows(model: "Model", expand_nested: bool, indent: str = "") -> Iterator[tup
     for layer in wiring.operations if wiring and model._lists_inputs else model.layers:
         shapes, parents = ["?"], []
         if wiring:
-            shapes = [str(spec.shape) for spec, source in zip(wiring.specs, wiring.sources, strict=True) if source is layer]
-            parents = [wiring.sources[slot].name for step in wiring.steps if step.layer is layer for slot in slots_in(step)]
+            shapes = [
+                str(spec.shape) for spec, source in zip(wiring.specs, wiring.sources, strict=True) if source is layer
+            ]
+            parents = [
+                wiring.sources[slot].name for step in wiring.steps if step.layer is layer for slot in slots_in(step)
+            ]
         count = f"{layer.count_params():,}" if layer.built else "?"
         title = f"{indent}{layer.name} ({type(layer).__name__})"
         yield title, ", ".join(dict.fromkeys(shapes)), count, _frozen_mark(layer), ", ".join(dict.fromkeys(parents))
@@ -52,4 +56,13 @@ def lines(model: "Model", expand_nested: bool, show_trainable: bool) -> list[str
         f"Non-trainable params: {total - trainable:,}",
     ]
     unbuilt = ["Not built yet: the first data, or an Input, fixes the shapes."]
-    return [f'Model: "{model.name}"', rule, header, rule, *body, rule, *(footer if model.built else unbuilt), f"Backend: {model.backend}"]
+    return [
+        f'Model: "{model.name}"',
+        rule,
+        header,
+        rule,
+        *body,
+        rule,
+        *(footer if model.built else unbuilt),
+        f"Backend: {model.backend}",
+    ]

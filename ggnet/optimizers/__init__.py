@@ -16,5 +16,5 @@ def get(identifier: Any) -> Optimizer:
     if isinstance(identifier, str):
         identifier = look_up(identifier, {"sgd": SGD, "adam": Adam, "adamw": AdamW, "rmsprop": RMSprop}, "optimizer")()
     if not isinstance(identifier, Optimizer):
-        raise ArgumentTypeError(f'`optimizer` must be a name or an optimizer such as Adam(), got {identifier!r:.100}.')
+        raise ArgumentTypeError(f"`optimizer` must be a name or an optimizer such as Adam(), got {identifier!r:.100}.")
     return identifier

@@ -59,7 +59,9 @@ class Optimizer(Configurable):
 
     def __post_init__(self) -> None:
         if sum(limit is not None for limit in (self.clipnorm, self.clipvalue, self.global_clipnorm)) > 1:
-            raise ArgumentError(f"{type(self).__name__}: set only one of `clipnorm`, `clipvalue` and `global_clipnorm`.")
+            raise ArgumentError(
+                f"{type(self).__name__}: set only one of `clipnorm`, `clipvalue` and `global_clipnorm`."
+            )
         self._steps = 0
         self._slots: dict[Variable, dict[str, Variable]] = {}
         self._undecayed: list[Variable] = []
@@ -108,7 +110,9 @@ class Optimizer(Configurable):
     ) -> None:
         """Spare these weights, and those whose short name (such as "bias") one of the regular expressions finds."""
         owner = "exclude_from_weight_decay"
-        weights = checks.checked(owner, "var_list", var_list or (), checks.sequence(checks.instance_of(Variable, "a weight")))
+        weights = checks.checked(
+            owner, "var_list", var_list or (), checks.sequence(checks.instance_of(Variable, "a weight"))
+        )
         patterns = checks.checked(owner, "var_names", var_names or (), checks.sequence(checks.text))
         for pattern in patterns:
             try:
@@ -135,7 +139,9 @@ class Optimizer(Configurable):
             return [g * factor for g in gs]
         return [f.clip(g, -self.clipvalue, self.clipvalue) for g in gs] if self.clipvalue else gs
 
-    def _assignments(self, gradients: Mapping[Variable, Tensor], rates: Tensor, applies: bool) -> dict[Variable, Tensor]:
+    def _assignments(
+        self, gradients: Mapping[Variable, Tensor], rates: Tensor, applies: bool
+    ) -> dict[Variable, Tensor]:
         """`rates` holds the learning rate and the step size. Unless it `applies`, the step only accumulates."""
         assignments: dict[Variable, Tensor] = {}
         gs = list(gradients.values())

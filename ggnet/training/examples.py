@@ -30,11 +30,15 @@ def gather(model: Model, x: Any, y: Any, sample_weight: Any = None, class_weight
     if y is None and len(spare) < len(keys):
         raise ArgumentTypeError("`y`, the targets, is missing.")
     if y is not None and len(spare) == len(keys):
-        raise ArgumentError(f"{model._title} was compiled without a loss, so it has no use for `y`. Give `compile` one.")
+        raise ArgumentError(
+            f"{model._title} was compiled without a loss, so it has no use for `y`. Give `compile` one."
+        )
     ys = [None] * len(keys) if y is None else match(y, keys, "y", "output", spare)
     # One array of weights serves every output.
     by_output = isinstance(sample_weight, Mapping) or (
-        isinstance(sample_weight, list | tuple) and len(keys) > 1 and np.ndim(sample_weight[:1] and sample_weight[0]) != 0
+        isinstance(sample_weight, list | tuple)
+        and len(keys) > 1
+        and np.ndim(sample_weight[:1] and sample_weight[0]) != 0
     )
     weights = match(sample_weight, keys, "sample_weight", "output", keys) if by_output else [sample_weight] * len(keys)
     if class_weight is not None and (sample_weight is not None or len(keys) > 1):
@@ -81,7 +85,10 @@ def warn_of_missing_classes(model: Model, data: Dataset, count: int) -> None:
         if not isinstance(head.loss, losses._Crossentropy) or is_multilabel or symbol.ndim > 2:
             continue
         classes, _ = classes_in(data.arrays[data.names.index(label_of("y", head, heads))], symbol.shape)
-        for side, own, other in (("training", classes[:count], classes[count:]), ("validation", classes[count:], classes[:count])):
+        for side, own, other in (
+            ("training", classes[:count], classes[count:]),
+            ("validation", classes[count:], classes[:count]),
+        ):
             if missing := np.setdiff1d(other, own).astype(int).tolist():
                 warnings.warn(
                     f"validation_split holds out the last rows, which leaves no {side} rows of the classes "

@@ -47,7 +47,9 @@ class Schedule:
         self._frequency = checks.checked("fit", "validation_freq", validation_freq, checks.one_or_many(checks.count))
 
     def validates(self, epoch: int) -> bool:
-        return bool(epoch + 1 in self._frequency if isinstance(self._frequency, tuple) else (epoch + 1) % self._frequency == 0)
+        return bool(
+            epoch + 1 in self._frequency if isinstance(self._frequency, tuple) else (epoch + 1) % self._frequency == 0
+        )
 
 
 def _datasets(
@@ -86,7 +88,9 @@ class _Hooks:
 
     def __init__(self, callbacks: Any) -> None:
         given = [] if callbacks is None else tree.leaves(callbacks)
-        self.all: Sequence[Callback] = checks.checked("fit", "callbacks", given, checks.sequence(checks.instance_of(Callback, "a Callback")))
+        self.all: Sequence[Callback] = checks.checked(
+            "fit", "callbacks", given, checks.sequence(checks.instance_of(Callback, "a Callback"))
+        )
 
     def listeners(self, event: str) -> list[Any]:
         return [getattr(callback, event) for callback in self.all if callback._listens_to(event)]
@@ -96,7 +100,9 @@ class _Hooks:
             listener(*arguments)
 
 
-def _train_epoch(trainer: Trainer, plan: Schedule, data: Dataset, epoch: int, hooks: _Hooks, progress: Progress) -> Tally:
+def _train_epoch(
+    trainer: Trainer, plan: Schedule, data: Dataset, epoch: int, hooks: _Hooks, progress: Progress
+) -> Tally:
     model, tally, step = trainer.model, Tally(), 0
     random = model._random
     order = np.random.default_rng([random.seed, random.epochs]).permutation(len(data)) if plan.shuffle else None
@@ -120,7 +126,14 @@ def _train_epoch(trainer: Trainer, plan: Schedule, data: Dataset, epoch: int, ho
 
 
 def fit(
-    model: Model, plan: Schedule, x: Any, y: Any, sample_weight: Any, class_weight: Any, validation_data: Any, callbacks: Any
+    model: Model,
+    plan: Schedule,
+    x: Any,
+    y: Any,
+    sample_weight: Any,
+    class_weight: Any,
+    validation_data: Any,
+    callbacks: Any,
 ) -> History:
     hooks = _Hooks(callbacks)
     with Trainer(model, plan.batch_size) as trainer:

@@ -74,7 +74,9 @@ class Objective:
     def _sort_by_output(self, keys: Sequence[str]) -> list[Head]:
         heads, taken = [], ["loss", *(f"{key}_loss" for key in keys)]
         columns = (self._by_output(name, keys) for name in ("loss", "metrics", "weighted_metrics"))
-        for key, weight, loss, plain, weighted in zip(keys, self._by_output("loss_weights", keys, 1.0), *columns, strict=True):
+        for key, weight, loss, plain, weighted in zip(
+            keys, self._by_output("loss_weights", keys, 1.0), *columns, strict=True
+        ):
             tracked = []
             for group, is_weighted in ((plain, False), (weighted, True)):
                 for metric in (metrics.get(item) for item in tree.leaves(group) if item is not None):

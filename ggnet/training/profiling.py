@@ -37,5 +37,7 @@ def profile(model: Model, x: Any, y: Any, batch_size: Any, repeats: Any) -> pd.D
                 layer = scope.removesuffix(":backward").removeprefix(f"{model.name}/") or "(output)"
                 records.append((layer, "backward" if scope.endswith(":backward") else phase, op, 1000 * seconds))
     frame = pd.DataFrame(records, columns=["layer", "phase", "op", "ms"])
-    table = frame.groupby(["layer", "phase", "op"], as_index=False, sort=False).agg(calls=("ms", "size"), ms=("ms", "sum"))
+    table = frame.groupby(["layer", "phase", "op"], as_index=False, sort=False).agg(
+        calls=("ms", "size"), ms=("ms", "sum")
+    )
     return table.assign(share=table["ms"] / table["ms"].sum()).sort_values("ms", ascending=False, ignore_index=True)

@@ -44,7 +44,8 @@ class Measurement:
             feeds = {name: placeholder((rows, *shape)) for name, shape in zip(*data.layout, strict=True)}
             outputs = forward(model, list(feeds.values())[: len(model.inputs)])
             loss, parts = self._measure(model, feeds, outputs, current.penalties)
-            inputs, staged, norm = list(feeds.values()), {}, f.zeros(())
+            inputs, norm = list(feeds.values()), f.zeros(())
+            staged: dict[Variable, Tensor] = {}
             if training:
                 # The rates ride along with the batch, so a step needs one upload.
                 inputs.append(placeholder((2,)))
@@ -65,7 +66,10 @@ class Measurement:
         with trace.scoped("(loss)"):
             for head, y_pred in zip(heads, outputs, strict=True):
                 if head.loss is not None:
-                    y_true, weight = feeds[label_of("y", head, heads)], feeds.get(label_of("sample_weight", head, heads))
+                    y_true, weight = (
+                        feeds[label_of("y", head, heads)],
+                        feeds.get(label_of("sample_weight", head, heads)),
+                    )
                     value = head.loss(y_true, y_pred, weight)
                     terms.append(value * head.weight)
                     head_losses += [(f"{head.name}_loss", None, [value * self.rows])] if len(heads) > 1 else []
@@ -78,7 +82,9 @@ class Measurement:
             for head, y_pred in zip(heads, outputs, strict=True):
                 for name, metric, is_weighted in head.tracked:
                     weight = feeds.get(label_of("sample_weight", head, heads)) if is_weighted else None
-                    tracked.append((name, metric, metric._statistics(feeds[label_of("y", head, heads)], y_pred, weight)))
+                    tracked.append(
+                        (name, metric, metric._statistics(feeds[label_of("y", head, heads)], y_pred, weight))
+                    )
         start = LOSS
         for name, owner, parts in [*logs, *tracked]:
             stop = start + sum(part.size for part in parts)
@@ -86,7 +92,9 @@ class Measurement:
             start = stop
         return loss, [part for _, _, parts in [*logs, *tracked] for part in parts]
 
-    def _stage(self, model: Model, loss: Tensor, updates: Mapping[Variable, Tensor]) -> tuple[dict[Variable, Tensor], Tensor]:
+    def _stage(
+        self, model: Model, loss: Tensor, updates: Mapping[Variable, Tensor]
+    ) -> tuple[dict[Variable, Tensor], Tensor]:
         """Assignments to the staging variables, and a number that is finite only if all of them are."""
         weights = model.trainable_weights
         gradients = {w: g for w, g in zip(weights, autodiff.gradients(loss, weights), strict=True) if g is not None}

@@ -73,7 +73,7 @@ class Trainer:
         return float(tally.logs()["loss"])
 
     def gradients(self, x: Any, y: Any = None, sample_weight: Any = None) -> dict[str, Array]:
-        """The gradients that `step` would use, before clipping, by the names of the trainable weights. Changes nothing."""
+        """The gradients that `step` would use, before clipping, by weight name. Changes nothing."""
         return self._loss_and_gradients(x, y, sample_weight)[1]
 
     def evaluate(
@@ -150,7 +150,9 @@ class Trainer:
             raise ShapeError(f"{owner}: the model has {len(ours)} weights, but {other._title} has {len(theirs)}.")
         for (name, weight), counterpart in zip(ours.items(), theirs.values(), strict=True):
             if weight.shape != counterpart.shape:
-                raise ShapeError(f"{owner}: {name!r} has the shape {weight.shape}, but in {other._title} {counterpart.shape}.")
+                raise ShapeError(
+                    f"{owner}: {name!r} has the shape {weight.shape}, but in {other._title} {counterpart.shape}."
+                )
         return list(zip(ours.values(), theirs.values(), strict=True))
 
     # What `fit` uses
@@ -184,7 +186,9 @@ class Trainer:
             computation.draw_noise(Position(random.seed, random.steps) if training else random.draw())
         return measurement
 
-    def _step(self, data: Dataset, rows: Rows, count: int, tally: Tally, where: Callable[[], str] | None = None) -> None:
+    def _step(
+        self, data: Dataset, rows: Rows, count: int, tally: Tally, where: Callable[[], str] | None = None
+    ) -> None:
         model = self.model
         optimizer = model.optimizer
         with LOCK:

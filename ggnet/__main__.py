@@ -1,0 +1,5 @@
+import sys
+
+from ggnet.cli import main
+
+sys.exit(main())

@@ -1,0 +1,209 @@
+"""The steps. Each works on its own copy of the model, so none depends on another having passed."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ggnet import optimizers
+from ggnet.base import tree
+from ggnet.base.codec import Encoder
+from ggnet.diagnostics.cases import BATCH_SIZE, Case
+from ggnet.graph.tensor import Array
+from ggnet.models import Model, load_model
+from ggnet.training.objective import objective_of
+from ggnet.training.trainer import Trainer
+
+LOAD_TOLERANCE, VULKAN_TOLERANCE, GRADIENT_TOLERANCE = 1e-5, 1e-4, 1e-2
+
+
+class Outcome(NamedTuple):
+    status: str
+    value: float | None
+    detail: str
+
+
+class Bench(NamedTuple):
+    """What a step works with."""
+
+    case: Case
+    backend: str
+    folder: Path
+
+    def model(self, optimizer: Any = None, backend: str | None = None) -> Model:
+        model = copy.deepcopy(self.case.model).to(backend or self.backend)
+        if optimizer is not None:
+            model.compile(optimizer, **objective_of(model).settings)
+        return model
+
+    def train(self, model: Model, epochs: int) -> Model:
+        model.fit(self.case.x, self.case.y, BATCH_SIZE, epochs, verbose=0)
+        return model
+
+    def predict(self, model: Model) -> list[Array]:
+        return tree.leaves(model.predict(self.case.x, BATCH_SIZE, verbose=0))
+
+    def reloaded(self, model: Model) -> Model:
+        model.save(self.folder / "model.gguf")
+        return load_model(self.folder / "model.gguf", self.custom_objects(model), backend=self.backend)
+
+    @staticmethod
+    def custom_objects(model: Model) -> dict[str, Any]:
+        encode = Encoder()
+        encode([model, model.optimizer, objective_of(model).settings])
+        return encode.custom_objects
+
+    def batch(self, rows: slice = slice(BATCH_SIZE)) -> Any:
+        return tree.transform(lambda array: array if array is None else array[rows], (self.case.x, self.case.y))
+
+
+def difference(ours: Any, theirs: Any) -> float:
+    """`max|a - b| / max|b|` over all arrays together; NaN if either holds one."""
+    a, b = (np.concatenate([np.zeros(1), *map(np.ravel, tree.leaves(arrays))]) for arrays in (ours, theirs))
+    return float(np.abs(a - b).max() / (np.abs(b).max() or 1))
+
+
+def _judge(value: float, tolerance: float, what: str) -> Outcome:
+    return Outcome("PASS" if value <= tolerance else "FAIL", value, f"{what} {value:.2g} (limit {tolerance:g})")
+
+
+_NOTHING_TO_TRAIN = Outcome("SKIP", None, "the model has no trainable weights")
+
+
+def fit(bench: Bench) -> Outcome:
+    def loss(model: Model) -> float:
+        # In training mode and always with the same dropout masks, so that only the weights differ.
+        random, model._random = model._random, copy.copy(bench.case.model._random)
+        value, _ = Trainer(model)._loss_and_gradients(bench.case.x, bench.case.y)
+        model._random = random
+        return value
+
+    # A model that has converged needs small steps to get any lower.
+    for rate in (1e-3, 1e-5):
+        model = bench.model(optimizers.Adam(rate))
+        before = loss(model)
+        after = loss(bench.train(model, 5))
+        if after < before:
+            break
+    if not all(np.isfinite(output).all() for output in bench.predict(model)):
+        return Outcome("FAIL", math.nan, "the predictions are not finite")
+    if not model.trainable_weights:
+        return _NOTHING_TO_TRAIN
+    return Outcome("PASS" if after < before else "FAIL", after, f"loss {before:.6g} -> {after:.6g}")
+
+
+def load(bench: Bench) -> Outcome:
+    model = bench.train(bench.model(), 1)
+    return _judge(
+        difference(bench.predict(bench.reloaded(model)), bench.predict(model)), LOAD_TOLERANCE, "predictions differ by"
+    )
+
+
+def trainer(bench: Bench) -> Outcome:
+    model = bench.train(bench.model("adam"), 1)
+    expected = bench.predict(model)
+    with Trainer(bench.reloaded(model), BATCH_SIZE) as live:
+        snapshot = live.snapshot()
+        before = bench.predict(snapshot)
+        error = float(np.max([difference(live.predict(bench.case.x), expected), difference(before, expected)]))
+        for _ in range(3):
+            live.step(*bench.batch())
+    if drift := difference(bench.predict(snapshot), before):
+        return Outcome("FAIL", drift, f"the snapshot moved by {drift:.2g} as training went on")
+    return _judge(error, LOAD_TOLERANCE, "the snapshot stays put; predictions differ by")
+
+
+def freeze(bench: Bench) -> Outcome:
+    if not (part := bench.case.frozen):
+        return _NOTHING_TO_TRAIN
+    # With momentum and decay already at work, which must stop too.
+    model = bench.train(bench.model("adamw"), 1)
+    before, gradients = model.named_weights(), Trainer(model).gradients(*bench.batch())
+    if part.endswith("/"):
+        model.freeze(prefix=part)
+    else:
+        model.freeze(part)
+    after = bench.train(model, 2).named_weights()
+    changes = {name: float(np.abs(after[name] - value).max()) for name, value in before.items()}
+    frozen = [name for name in changes if name.startswith(f"{part.rstrip('/')}/")]
+    for name in frozen:
+        if changes[name] != 0:
+            return Outcome("FAIL", changes[name], f"the frozen {name!r} moved by {changes[name]:.2g}")
+    others = [name for name, g in gradients.items() if name not in frozen and np.abs(g).max() > 1e-6]
+    for name in others:
+        if not changes[name] > 0:
+            return Outcome("FAIL", changes[name], f"{name!r} is not frozen, but moved by {changes[name]:.2g}")
+    return Outcome("PASS", 0.0, f"{len(frozen)} frozen weights are identical, {len(others)} others moved")
+
+
+def resume(bench: Bench) -> Outcome:
+    whole = bench.train(bench.model(), 4)
+    resumed = bench.train(bench.reloaded(bench.train(bench.model(), 2)), 2)
+    return _judge(difference(resumed.get_weights(), whole.get_weights()), 0, "weights differ by")
+
+
+def _finite_difference_errors(model: Model, batch: Any, names: Iterable[str]) -> dict[str, float]:
+    live, weights, generator = Trainer(model), model._weights_by_name(), np.random.default_rng(0)
+    loss, gradients = live._loss_and_gradients(*batch)
+    # Rounding swamps a gradient that is tiny beside the others or beside the loss, so it is judged on their scale.
+    whole = math.hypot(*(float(np.linalg.norm(g)) for g in gradients.values()))
+    least_scale = max(0.02 * whole, 0.005 * abs(loss), 1e-12)
+
+    def error_of(name: str) -> float:
+        value, g = weights[name].numpy(), gradients[name].astype(float)
+        norm = float(np.linalg.norm(g))
+        # Half along the gradient, to test its size, and half at random, to find what it lacks.
+        random = generator.normal(size=g.shape)
+        direction = g / (norm or 1) + math.copysign(1, np.vdot(random, g)) * random / np.linalg.norm(random)
+        best = math.inf
+        # A long step may cross a kink and a short one drowns in rounding; a right gradient fits at some length.
+        for step in (3e-3, 1e-3, 1e-2, 3e-4, 1e-4):
+            sides = []
+            for sign in (1, -1):
+                weights[name].assign(value + sign * step * direction)
+                sides.append(live._loss_and_gradients(*batch)[0])
+            miss = abs((sides[0] - sides[1]) / (2 * step) - float(np.vdot(g, direction)))
+            if (best := min(best, miss / max(norm, least_scale))) <= GRADIENT_TOLERANCE / 4:
+                break
+        weights[name].assign(value)
+        return best
+
+    return {name: error_of(name) if math.isfinite(whole) else math.inf for name in names}
+
+
+def gradient(bench: Bench) -> Outcome:
+    model = bench.model()
+    errors = {name: math.inf for name, weight in model._weights_by_name().items() if weight.trainable}
+    if not errors:
+        return _NOTHING_TO_TRAIN
+    # One batch may sit right on a ReLU's kink, where there is no slope. A wrong gradient is wrong on both.
+    for rows in (slice(BATCH_SIZE), slice(-BATCH_SIZE, None)):
+        doubtful = [name for name, error in errors.items() if error > GRADIENT_TOLERANCE]
+        errors |= _finite_difference_errors(model, bench.batch(rows), doubtful)
+    worst = max(errors, key=errors.__getitem__)
+    return _judge(errors[worst], GRADIENT_TOLERANCE, f"finite differences of {worst!r} differ by")
+
+
+def vulkan(bench: Bench) -> Outcome:
+    """`bench.backend` is the Vulkan device."""
+    results = []
+    for backend in (bench.backend, "cpu"):
+        model = bench.model(optimizers.SGD(0.01, momentum=0.9), backend)
+        predictions, live = bench.predict(model), Trainer(model)
+        gradients = live.gradients(*bench.batch())
+        for _ in range(5):
+            live.step(*bench.batch())
+        results.append((predictions, gradients, model.get_weights()))
+    errors = [difference(ours, theirs) for ours, theirs in zip(*results, strict=True)]
+    parts = ", ".join(
+        f"{name} {error:.2g}" for name, error in zip(("predictions", "gradients", "weights"), errors, strict=True)
+    )
+    return _judge(float(np.max(errors)), VULKAN_TOLERANCE, f"{parts}; at most")
+
+
+STEPS: dict[str, Callable[[Bench], Outcome]] = {
+    step.__name__: step for step in (fit, load, trainer, freeze, resume, gradient, vulkan)
+}

@@ -1,0 +1,219 @@
+"""Every CPU kernel against the portable lowering, on random shapes and thread counts.
+
+`make sanitize` runs this file under AddressSanitizer, at each vector width.
+"""
+
+import ctypes
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ggnet as gg
+from ggnet.backend import kernels, planner, program
+from ggnet.backend.tuned import TunedLowering
+from ggnet.graph import functions as f
+from ggnet.graph import nn, noise
+from ggnet.graph.primitives import Window
+from ggnet.graph.recurrence import Cell, recur
+from tests.helpers import ROOT, assert_close, integers, normal, value_and_gradients
+
+threads = st.integers(1, 5)
+small, medium = st.integers(1, 5), st.integers(1, 70)
+large = st.one_of(medium, st.integers(250, 560))
+pairs = st.tuples(st.integers(1, 3), st.integers(1, 3))
+activations = st.sampled_from([None, "relu", "tanh"])
+
+
+@pytest.fixture(autouse=True)
+def guarded(monkeypatch):
+    """Threads for even the smallest program; and, under AddressSanitizer, poison after every block."""
+    monkeypatch.setattr(program, "_THREADED_WORK", 0)
+    sanitizer = ctypes.CDLL(None)
+    if not hasattr(sanitizer, "__asan_poison_memory_region"):
+        return
+    poison, unpoison = (sanitizer[f"__asan_{name}_memory_region"] for name in ("poison", "unpoison"))
+    aligned, run = planner.aligned, program.Program.run
+    for module in (planner, program):
+        monkeypatch.setattr(module, "aligned", lambda size: aligned(size) + 64)
+    monkeypatch.setattr(planner.Arenas, "give_back", lambda *_: None)
+
+    def guarded_run(self):
+        places = {(*self._locate(block), block.size) for x in self._instructions for block in (*x.reads, *x.writes)}
+        gaps = [
+            (ctypes.c_void_p(buffer.base + 4 * (start + size)), ctypes.c_size_t(256)) for buffer, start, size in places
+        ]
+        for gap in gaps:
+            poison(*gap)
+        run(self)
+        for gap in gaps:
+            unpoison(*gap)
+
+    monkeypatch.setattr(program.Program, "run", guarded_run)
+
+
+def compare(function, shapes, count, tolerance=2e-5):
+    arrays = [normal(*shape, seed=index) for index, shape in enumerate(shapes)]
+    gg.configure(cpu_kernels=False, threads=1)
+    expected, _, expected_gradients = value_and_gradients(function, arrays)
+    gg.configure(cpu_kernels=True, threads=count)
+    values, _, gradients = value_and_gradients(function, arrays)
+    assert_close(values, expected, tolerance)
+    # Beside the values, because a gradient that cancels to nothing has no scale of its own.
+    assert_close([values, gradients], [expected, expected_gradients], tolerance)
+
+
+@given(large, large, large, st.booleans(), st.booleans(), st.booleans(), activations, threads)
+def test_product(rows, depth, columns, flip_a, flip_b, has_bias, activation, count):
+    def function(a, b, bias):
+        a, b = (f.transpose(x) if flip else x for x, flip in ((a, flip_a), (b, flip_b)))
+        # On a grid, so that both paths get exact sums and agree on which side of relu's kink they lie.
+        a, b, bias = (x + f.stop_gradient(f.floor(8 * x) / 32 - x) for x in (a, b, bias))
+        return nn.dense(a, b, bias if has_bias else None, activation)
+
+    compare(function, [(rows, depth)[:: 1 - 2 * flip_a], (depth, columns)[:: 1 - 2 * flip_b], (columns,)], count)
+
+
+@given(small, small, medium, medium, medium, st.permutations(range(4)), threads)
+def test_batched_product_of_views(batch, heads, rows, depth, columns, order, count):
+    shape = batch, heads, rows, depth
+    stored = [shape[axis] for axis in np.argsort(order)]
+    compare(lambda a, b: f.transpose(a, order) @ b, [stored, (heads, depth, columns)], count)
+
+
+@given(small, pairs, pairs, pairs, st.integers(1, 40), st.integers(1, 40), st.sampled_from(["same", "valid"]), threads)
+def test_convolution(batch, size, strides, dilation, channels, filters, mode, count):
+    window, image = Window(size, strides, dilation), (8, 7)
+    padding = nn.window_padding(mode, image, window)
+    shapes = [(batch, *image, channels), (*size, channels, filters), (filters,)]
+    compare(lambda x, kernel, bias: nn.convolve(x / 8, kernel, bias, "tanh", window, padding), shapes, count)
+    shapes[1] = (*size, filters, channels)
+    compare(lambda x, kernel, bias: nn.convolve_transposed(x, kernel, bias, None, window, padding), shapes, count)
+
+
+@given(small, pairs, pairs, medium, st.sampled_from(["same", "valid"]), st.booleans(), threads)
+def test_max_pool_with_ties(batch, size, strides, channels, mode, after_relu, count):
+    window = Window(size, strides)
+
+    def function(x):
+        x = f.floor(2 * x) + (x - f.stop_gradient(x))
+        return nn.max_pool(f.relu(x) if after_relu else x, window, nn.window_padding(mode, (7, 6), window))
+
+    compare(function, [(batch, 7, 6, channels)], count)
+
+
+@given(st.lists(st.tuples(st.integers(1, 4), st.sampled_from("abc")), max_size=7), medium, st.randoms(), threads)
+def test_map(axes, width, random, count):
+    axes = [*axes, (width, random.choice("abc"))]
+    order = random.sample(range(len(axes)), len(axes))
+
+    def function(a, b):
+        a, b = f.transpose(a, order), f.transpose(b, order)
+        parts = f.tanh(a) * f.sigmoid(b), f.relu(a) - f.exp(b), a / f.sqrt(f.abs(b) + 1), (a > b) + f.equal(a, 0)
+        return [*parts, f.concatenate([a, a], -1)[..., ::2]]
+
+    compare(function, [[1 if absent == name else size for size, absent in axes] for name in "ab"], count)
+
+
+@given(st.lists(st.tuples(small, st.booleans()), max_size=3), st.integers(1, 5000), st.randoms(), threads)
+def test_reduce(axes, length, random, count):
+    axes = [*axes, (length, random.random() < 0.5)]
+    random.shuffle(axes)
+    order = random.sample(range(len(axes)), len(axes))
+    reduced = [index for index, (_, chosen) in enumerate(axes) if chosen]
+
+    def function(x):
+        x = f.transpose(x, order)
+        return [f.mean(x, reduced), f.max(x, reduced), f.stop_gradient(nn.sum_of_squares(x)) / x.size]
+
+    compare(function, [[size for size, _ in axes]], count)
+
+
+@given(medium, large, threads)
+def test_softmax_crossentropy_and_argmax(rows, width, count):
+    labels = f.convert_to_tensor(integers(width + 2, rows) - 1)
+    compare(lambda x: [f.softmax(5 * x), nn.sparse_crossentropy(5 * x, labels)], [(rows, width)], count)
+    compare(lambda x: f.argmax(f.floor(x), -1), [(rows, width)], count, 0)
+
+
+@given(small, small, medium, medium, st.sampled_from(["none", "causal", "keys", "all"]), threads)
+def test_attention_weights(batch, heads, queries, keys, masking, count):
+    shapes = {"causal": (queries, keys), "keys": (batch, 1, 1, keys), "all": (batch, 1, queries, keys)}
+    allowed = None if masking == "none" else f.convert_to_tensor(integers(3, *shapes[masking]) > 0)
+    compare(lambda x: nn.attention_weights(x, 0.7, allowed), [(batch, heads, queries, keys)], count)
+
+
+@given(large, st.integers(3, 70), st.booleans(), st.booleans(), threads)
+def test_normalize(rows, width, centre, weighted, count):
+    def function(x, scale, offset):
+        return nn.normalize_rows(x + 1, scale if weighted else None, offset if weighted else None, 1e-3, centre)
+
+    compare(function, [(rows, width), (width,), (width,)], count)
+
+
+@given(st.integers(8, 700), medium, st.booleans(), threads)
+def test_normalize_columns(rows, width, weighted, count):
+    def function(x, scale, offset):
+        y, *moments = nn.normalize_columns(x + 1, scale if weighted else None, offset if weighted else None, 1e-3, None)
+        return [y, *map(f.stop_gradient, moments)]
+
+    compare(function, [(rows, width), (width,), (width,)], count)
+
+
+@given(st.integers(1, 3000), threads)
+def test_adam(size, count):
+    def function(weight, g, m, v, rate):
+        return [f.stop_gradient(x) for x in nn.adam(weight, g, m, v * v, rate / 100, 0.9, 0.99, 1e-7)]
+
+    compare(function, [(size,)] * 4 + [()], count)
+
+
+@given(medium, medium, st.floats(0.01, 0.99), threads)
+def test_dropout(rows, width, rate, count):
+    compare(
+        lambda x: x * noise.dropout_mask(x.shape, rate) * noise.dropout_mask(x.shape, rate, 1),
+        [(rows, width)],
+        count,
+        0,
+    )
+
+
+@given(
+    st.sampled_from(["simple", "lstm", "gru"]), small, st.integers(1, 15), st.one_of(medium, st.just(270)),
+    st.booleans(), st.sampled_from([slice(None), slice(1), slice(1, None)]), threads,
+)  # fmt: skip
+def test_recurrence(kind, steps, batch, units, masked, used, count):
+    width = units * {"simple": 1, "lstm": 4, "gru": 3}[kind]
+    mask = f.convert_to_tensor(integers(3, steps, batch) > 0) if masked else None
+
+    def function(inputs, kernel, bias, *states):
+        cell = Cell(kind, kernel / (2 * units**0.5), bias if kind == "gru" else None)
+        return recur(cell, inputs * 1.5, states, mask)[used]
+
+    compare(
+        function, [(steps, batch, width), (units, width), (width,), *[(batch, units)] * (1 + (kind == "lstm"))], count
+    )
+
+
+def test_these_tests_reach_every_kernel(monkeypatch):
+    seen, kernel = set(), TunedLowering.kernel
+    monkeypatch.setattr(
+        TunedLowering, "kernel", lambda self, name, *a, **k: (seen.add(name), kernel(self, name, *a, **k))
+    )
+    test_product.hypothesis.inner_test(9, 9, 9, False, False, True, "relu", 1)
+    test_max_pool_with_ties.hypothesis.inner_test(1, (2, 2), (2, 2), 3, "valid", False, 1)
+    test_softmax_crossentropy_and_argmax.hypothesis.inner_test(3, 3, 1)
+    test_attention_weights.hypothesis.inner_test(1, 1, 3, 3, "causal", 1)
+    test_normalize.hypothesis.inner_test(3, 3, True, True, 1)
+    test_normalize_columns.hypothesis.inner_test(9, 3, True, 1)
+    test_adam.hypothesis.inner_test(3, 1)
+    test_dropout.hypothesis.inner_test(3, 3, 0.5, 1)
+    test_recurrence.hypothesis.inner_test("lstm", 2, 2, 2, False, slice(None), 1)
+    assert seen == set(re.findall(r"\} ([a-z_]+)_args;", (ROOT / "ggnet/backend/kernels/kernels.h").read_text()))
+
+
+def test_the_build_suits_the_cpu():
+    library = kernels.library()
+    assert library.lanes == library.code.ggnet_cpu_lanes() or "/" in library.name

@@ -1,0 +1,40 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import ggnet as gg
+from ggnet.backend import kernels, vulkan
+
+os.environ["KERAS_BACKEND"] = "jax"
+
+settings.register_profile(
+    "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("long", settings.get_profile("quick"), max_examples=1500, derandomize=False)
+settings.load_profile(os.environ.get("GGNET_HYPOTHESIS", "quick"))
+
+
+@pytest.fixture(autouse=True)
+def fresh_settings():
+    gg.utils.set_random_seed(0)
+    yield
+    gg.configure(threads="auto", cpu_kernels=True)
+
+
+@pytest.fixture
+def vulkan_device():
+    """Skips without Vulkan, unless GGNET_REQUIRE_VULKAN is set, as it is in CI."""
+    if why := vulkan.survey().why_none:
+        (pytest.fail if os.environ.get("GGNET_REQUIRE_VULKAN") else pytest.skip)(f"No Vulkan: {why.split('. ')[0]}")
+    return "vulkan"
+
+
+@pytest.fixture(params=["tuned", "portable", "vulkan"])
+def backend(request):
+    """Each of the three execution paths, as a backend name."""
+    if request.param == "vulkan":
+        return request.getfixturevalue("vulkan_device")
+    assert kernels.library() is not None, "The CPU kernels are not built."
+    gg.configure(cpu_kernels=request.param == "tuned")
+    return "cpu"

@@ -1,0 +1,98 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+import ggnet as gg
+from ggnet import layers as L
+from ggnet.backend import devices
+from ggnet.backend.computation import Computation
+from ggnet.backend.program import new_trace
+from ggnet.base import tree
+from ggnet.graph import autodiff
+from ggnet.graph import functions as f
+from ggnet.graph.noise import Position
+from ggnet.graph.tensor import placeholder
+
+ROOT = Path(__file__).parent.parent
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def integers(limit, *shape, seed=0):
+    return np.random.default_rng(seed).integers(0, limit, shape)
+
+
+def relative(ours, theirs):
+    """max|a - b| / max|b| over all arrays together."""
+    ours, theirs = ([np.asarray(x, float) for x in tree.leaves(side)] for side in (ours, theirs))
+    assert [x.shape for x in ours] == [x.shape for x in theirs]
+    a, b = (np.concatenate([np.zeros(1), *(x.ravel() for x in side)]) for side in (ours, theirs))
+    return np.abs(a - b).max() / (np.abs(b).max() or 1)
+
+
+def assert_close(ours, theirs, tolerance=1e-5):
+    error = relative(ours, theirs)
+    assert error <= tolerance, f"relative error {error:.3g}"
+
+
+def assert_same(ours, theirs):
+    assert_close(ours, theirs, 0)
+
+
+def value_and_gradients(function, arrays, backend="cpu"):
+    """The outputs, random weights for them, and the gradients of the weighted sum, through a real program."""
+    device = devices.choose(backend)
+    with new_trace(device, training=True).active() as trace:
+        inputs = [placeholder(np.shape(x)) for x in arrays]
+        outputs = tree.leaves(function(*inputs))
+        weights = [normal(*y.shape, seed=100 + index) for index, y in enumerate(outputs)]
+        total = f.sum(f.stack([f.sum(y * weight) for y, weight in zip(outputs, weights, strict=True)]))
+        gradients = autodiff.gradients(total, inputs)
+        gradients = [f.zeros_like(x) if g is None else g for x, g in zip(inputs, gradients, strict=True)]
+        computation = Computation(device, trace, inputs, [*outputs, *gradients])
+    # Twice, because a program must not spoil its own inputs or constants.
+    for target, array in zip(computation.inputs, arrays, strict=True):
+        target[...] = array
+    computation.draw_noise(Position(7, 3, 5))
+    computation.run()
+    computation.run()
+    results = [y.copy() for y in computation.outputs]
+    return results[: len(outputs)], weights, results[len(outputs) :]
+
+
+def mlp(*middle, inputs=6, outputs=3, activation=None, optimizer="adam", loss="mse", **options):
+    hidden, head = L.Dense(8, "tanh", name="hidden"), L.Dense(outputs, activation, name="head")
+    model = gg.Sequential([gg.Input((inputs,)), hidden, *middle, head])
+    model.compile(optimizer, loss, **options)
+    return model
+
+
+def classifier(*middle, **options):
+    return mlp(*middle, activation="softmax", loss="sparse_categorical_crossentropy", **options)
+
+
+def state_of(model):
+    """Weights, moments and step count."""
+    slots = [slot for weight in model.weights for _, slot in sorted(model.optimizer._slots.get(weight, {}).items())]
+    return [model.get_weights(), [slot.numpy() for slot in slots], np.array(model.optimizer.iterations)]
+
+
+def python(code, *arguments, check=True, timeout=600, **environment):
+    """Run code in a new process, with gg, L, np, sys and these helpers at hand."""
+    prelude = "import sys, numpy as np, ggnet as gg\nfrom ggnet import layers as L\nfrom tests.helpers import *\n"
+    done = subprocess.run(
+        [sys.executable, "-c", prelude + textwrap.dedent(code), *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        cwd=ROOT,
+        env=os.environ | environment,
+    )
+    assert not check or done.returncode == 0, done.stderr
+    return done

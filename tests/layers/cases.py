@@ -1,0 +1,232 @@
+"""Layers to test, written so that `L` may be ggnet's layers or Keras's."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tests.helpers import integers, normal
+
+ROWS = 11
+VECTOR, SEQUENCE, IMAGE = (7,), (9, 5), (9, 8, 3)
+
+
+class Case(NamedTuple):
+    #: (K, L, *inputs) to the output or outputs
+    draw: Any
+    shapes: tuple
+    #: "normal", "ids", or "padded": sequences with all-zero steps at the start, middle and end
+    data: str = "normal"
+
+    def build(self, K):
+        inputs = [K.Input(shape) for shape in self.shapes]
+        return K.Model(inputs, self.draw(K, K.layers, *inputs))
+
+    def inputs(self):
+        if self.data == "ids":
+            return [integers(6, ROWS, *shape) + np.eye(1, shape[0], 2, int)[0] for shape in self.shapes]
+        arrays = [normal(ROWS, *shape, seed=index) for index, shape in enumerate(self.shapes)]
+        for index, x in enumerate(arrays):
+            if self.data == "padded" and x.ndim > 2:
+                padding = integers(3, *x.shape[:2], seed=index) == 0
+                padding[:, 2] = False
+                x[padding] = 0
+        return arrays
+
+
+def one(name, shape, *args, **kwargs):
+    """One layer behind a Dense, so that its input's gradient is tested too."""
+    return Case(lambda K, L, x: getattr(L, name)(*args, **kwargs)(L.Dense(shape[-1])(x)), (shape,))
+
+
+def masked(draw, *shapes):
+    def with_masks(K, L, *xs):
+        return draw(L, *(L.Dense(x.shape[-1])(L.Masking()(x) if len(x.shape) > 2 else x) for x in xs))
+
+    return Case(with_masks, shapes or (SEQUENCE,), "padded")
+
+
+def two(name, *shapes, **kwargs):
+    return Case(lambda K, L, *xs: getattr(L, name)(**kwargs)([L.Dense(x.shape[-1])(x) for x in xs]), shapes)
+
+
+def attention(call=lambda q, v: ((q, v), {}), **kwargs):
+    def draw(K, L, q, v):
+        args, named = call(L.Dense(5)(q), L.Dense(4)(v))
+        return L.MultiHeadAttention(**{"num_heads": 2, "key_dim": 3} | kwargs)(*args, **named)
+
+    return Case(draw, (SEQUENCE, (6, 4)))
+
+
+def regularized(K, L, x):
+    R = K.regularizers
+    hidden = L.Dense(4, kernel_regularizer=R.L1(0.02), bias_regularizer="l2", activity_regularizer=R.L2(0.03))
+    return L.Dense(3, kernel_regularizer=R.L1L2(0.01, 0.05))(hidden(x))
+
+
+def operators(K, L, x):
+    h = L.Dense(6)(x)
+    gate = K.ops.sigmoid(h[:, :1, ::-1]) * 2 - 1 / (1 + h[:, -1:] ** 2)
+    return K.ops.concatenate(
+        [-h[:, 1:8:3] * gate, K.ops.mean(abs(h), axis=1, keepdims=True) @ np.eye(6, dtype="f4")], 1
+    )
+
+
+ACTIVATIONS = "relu leaky_relu elu selu gelu silu sigmoid tanh softplus softmax log_softmax exponential linear"
+RECURRENT = "SimpleRNN", "LSTM", "GRU"
+
+WITH_KERAS = {
+    "Dense": one("Dense", VECTOR, 5, "relu"),
+    "Dense rank 4": one("Dense", IMAGE, 2, use_bias=False),
+    "Dense regularized": Case(regularized, (VECTOR,)),
+    "operators": Case(operators, (SEQUENCE,)),
+    **{f"Activation {name}": one("Activation", SEQUENCE, name) for name in ACTIVATIONS.split()},
+    "ReLU": one("ReLU", VECTOR),
+    "ReLU shaped": one("ReLU", VECTOR, max_value=1.0, negative_slope=0.1, threshold=0.3),
+    "LeakyReLU": one("LeakyReLU", VECTOR),
+    "ELU": one("ELU", VECTOR, 0.6),
+    "Softmax": one("Softmax", SEQUENCE, axis=1),
+    "Softmax axes": one("Softmax", IMAGE, axis=(1, 2)),
+    "Identity": one("Identity", VECTOR),
+    "Dropout off": one("Dropout", VECTOR, 0.0),
+    "Flatten": one("Flatten", IMAGE),
+    "Reshape": one("Reshape", IMAGE, (-1, 2, 3, 3, 2)),
+    "Permute": one("Permute", IMAGE, (3, 1, 2)),
+    "RepeatVector": one("RepeatVector", VECTOR, 3),
+    "ZeroPadding1D": one("ZeroPadding1D", SEQUENCE, (1, 2)),
+    "ZeroPadding2D": one("ZeroPadding2D", IMAGE, ((1, 0), (2, 3))),
+    "UpSampling1D": one("UpSampling1D", SEQUENCE, 3),
+    "UpSampling2D": one("UpSampling2D", IMAGE, (2, 3)),
+    "UpSampling2D bilinear": one("UpSampling2D", IMAGE, (2, 3), interpolation="bilinear"),
+    **{
+        f"{name} {padding} {options}": one(name, shape, *sizes, padding=padding, **options)
+        for name, shape, sizes in [
+            ("Conv1D", SEQUENCE, (3, 4)),
+            ("Conv2D", IMAGE, (5, (3, 2))),
+            ("DepthwiseConv2D", IMAGE, ((2, 3),)),
+            ("Conv1DTranspose", SEQUENCE, (3, 4)),
+            ("Conv2DTranspose", IMAGE, (2, (3, 2))),
+        ]
+        for padding in ("valid", "same")
+        for options in ({}, {"strides": 2}, {"strides": 5}, {"dilation_rate": 2})
+    },
+    "Conv1D causal": one("Conv1D", SEQUENCE, 3, 3, padding="causal", dilation_rate=2, activation="tanh"),
+    "Conv1D causal strided": one("Conv1D", SEQUENCE, 3, 4, 2, "causal"),
+    "Conv2D groups": one("Conv2D", (5, 6, 6), 4, 3, groups=2, activation="relu"),
+    "Conv2D pointwise": one("Conv2D", IMAGE, 4, 1, use_bias=False),
+    "DepthwiseConv2D multiplier": one("DepthwiseConv2D", IMAGE, 3, depth_multiplier=2, activation="relu"),
+    **{
+        f"Conv2DTranspose output_padding {padding}": one(
+            "Conv2DTranspose", IMAGE, 2, (3, 4), 3, padding, output_padding=(1, 2)
+        )
+        for padding in ("valid", "same")
+    },
+    "Conv1DTranspose output_padding": one("Conv1DTranspose", SEQUENCE, 2, 4, 2, "same", output_padding=0),
+    **{
+        f"{kind}Pooling{rank} {options}": one(f"{kind}Pooling{rank}", shape, *options)
+        for kind in ("Max", "Average")
+        for rank, shape in (("1D", SEQUENCE), ("2D", IMAGE))
+        for options in [(2,), (3, 2, "same"), (4, 1, "same")]
+    },
+    **{
+        f"Global{kind}Pooling{rank}": one(f"Global{kind}Pooling{rank}", shape, keepdims=kind == "Max")
+        for kind in ("Max", "Average")
+        for rank, shape in (("1D", SEQUENCE), ("2D", IMAGE))
+    },
+    "GlobalAveragePooling1D masked": masked(lambda L, x: L.GlobalAveragePooling1D()(x)),
+    "Masking": masked(lambda L, x: x),
+    "Embedding": Case(lambda K, L, x: L.Embedding(7, 3)(x), ((5,),), "ids"),
+    "Embedding mask_zero": Case(
+        lambda K, L, x: L.LSTM(3, return_sequences=True)(L.Embedding(7, 3, mask_zero=True)(x)), ((5,),), "ids"
+    ),
+    **{name: one(name, SEQUENCE, 6) for name in RECURRENT},
+    **{
+        f"{name} backwards": one(name, SEQUENCE, 3, go_backwards=True, return_sequences=True, return_state=True)
+        for name in RECURRENT
+    },
+    **{
+        f"{name} masked": masked(lambda L, x, name=name: getattr(L, name)(4, return_sequences=True)(x))
+        for name in RECURRENT
+    },
+    **{
+        f"{name} initial_state": masked(
+            lambda L, x, *states, name=name: getattr(L, name)(4, return_sequences=True, return_state=True)(
+                x, initial_state=list(states)
+            ),
+            SEQUENCE,
+            *[(4,)] * (1 + (name == "LSTM")),
+        )
+        for name in RECURRENT
+    },
+    "LSTM activations": one("LSTM", SEQUENCE, 3, "relu", "tanh", use_bias=False),
+    "GRU reset before": one("GRU", SEQUENCE, 3, reset_after=False),
+    "GRU no bias": one("GRU", SEQUENCE, 3, use_bias=False),
+    "GRU masked backwards": masked(lambda L, x: L.GRU(4, go_backwards=True)(x)),
+    **{
+        f"Bidirectional {mode}": masked(
+            lambda L, x, mode=mode: L.Bidirectional(L.GRU(3, return_sequences=True), mode)(x)
+        )
+        for mode in ("concat", "sum", "mul", "ave", None)
+    },
+    "Bidirectional states": masked(lambda L, x: L.Bidirectional(L.LSTM(3, return_state=True))(x)),
+    "Bidirectional own backward": masked(
+        lambda L, x: L.Bidirectional(L.LSTM(3), backward_layer=L.GRU(2, go_backwards=True))(x)
+    ),
+    "TimeDistributed": masked(lambda L, x: L.TimeDistributed(L.Dense(3))(x)),
+    "TimeDistributed Conv2D": Case(lambda K, L, x: L.TimeDistributed(L.Conv2D(2, 3))(L.Dense(2)(x)), ((3, 5, 4, 2),)),
+    "TimeDistributed BatchNormalization": Case(
+        lambda K, L, x: L.TimeDistributed(L.BatchNormalization())(x), (SEQUENCE,)
+    ),
+    "MultiHeadAttention cross": attention(),
+    "MultiHeadAttention causal": attention(lambda q, v: ((q, q), {"use_causal_mask": True}), use_bias=False),
+    "MultiHeadAttention scores": attention(
+        lambda q, v: ((q, v, v * v), {"return_attention_scores": True}), value_dim=5, output_shape=(2, 3)
+    ),
+    "MultiHeadAttention attention_mask": attention(
+        lambda q, v: ((q, v), {"attention_mask": q[:, :, :1] * 0 + np.tri(9, 6, dtype="f4") > 0})
+    ),
+    "MultiHeadAttention masked": masked(
+        lambda L, q, v: L.GlobalAveragePooling1D()(L.MultiHeadAttention(2, 3)(q, v)), SEQUENCE, (6, 4)
+    ),
+    "MultiHeadAttention masked scores": masked(
+        lambda L, x: L.MultiHeadAttention(2, 3)(x, x, return_attention_scores=True)[0]
+    ),
+    "BatchNormalization": one("BatchNormalization", VECTOR, momentum=0.8),
+    "BatchNormalization image": one("BatchNormalization", IMAGE, axis=1, center=False),
+    "BatchNormalization masked": masked(lambda L, x: L.BatchNormalization(momentum=0.5, scale=False)(x)),
+    "LayerNormalization": one("LayerNormalization", SEQUENCE),
+    "LayerNormalization axes": one("LayerNormalization", IMAGE, axis=(1, 3), center=False),
+    "RMSNormalization": one("RMSNormalization", SEQUENCE),
+    "GroupNormalization": one("GroupNormalization", (5, 4, 6), 2),
+    "GroupNormalization instance": one("GroupNormalization", SEQUENCE, -1),
+    "Normalization": one("Normalization", SEQUENCE),
+    "Normalization given": one("Normalization", (3,), mean=[1, 2, 3], variance=[4, 0.5, 2], invert=True),
+    "Rescaling": one("Rescaling", (3,), [0.5, 2, 1], -1),
+    **{name: two(name, SEQUENCE, (9, 1), (5,)) for name in ("Add", "Multiply", "Average", "Maximum", "Minimum")},
+    **{
+        f"{name} masked": masked(lambda L, a, b, name=name: getattr(L, name)()([a, b]), SEQUENCE, SEQUENCE)
+        for name in ("Add", "Multiply", "Maximum", "Concatenate")
+    },
+    "Subtract": two("Subtract", SEQUENCE, SEQUENCE),
+    "Concatenate": two("Concatenate", SEQUENCE, (2, 5), axis=1),
+    "Concatenate masked time": masked(lambda L, a, b: L.GRU(2)(L.Concatenate(axis=1)([a, b])), SEQUENCE, (4, 5)),
+    "Dot": two("Dot", VECTOR, VECTOR, axes=1, normalize=True),
+    "Dot matrices": two("Dot", SEQUENCE, (4, 9), axes=(1, 2)),
+}
+
+OUR_OWN = {
+    "Dropout": one("Dropout", SEQUENCE, 0.4, (None, 1, None)),
+    "LSTM dropout": one("LSTM", SEQUENCE, 3, dropout=0.3, recurrent_dropout=0.3),
+    "GRU dropout": one("GRU", SEQUENCE, 3, dropout=0.3),
+    "MultiHeadAttention rope": attention(key_dim=4, rope=True, dropout=0.2),
+    "PositionalEmbedding": one("PositionalEmbedding", SEQUENCE, 12),
+    "TransformerBlock": one("TransformerBlock", (9, 6), 2),
+    "TransformerBlock masked": masked(
+        lambda L, x: L.TransformerBlock(2, 7, "gelu", "layer", True, True, 0.1)(x), (9, 8)
+    ),
+    **{
+        f"SequencePooling {mode}": masked(lambda L, x, mode=mode: L.SequencePooling(mode)(x))
+        for mode in ("mean", "max", "first", "last")
+    },
+}
+
+ALL = WITH_KERAS | OUR_OWN
