@@ -1,0 +1,55 @@
+# Every target sets up what it needs, in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+KERNELS := ggnet/backend/kernels
+SOURCES := pyproject.toml setup.py $(wildcard $(KERNELS)/*.c $(KERNELS)/*.h)
+
+.PHONY: demo test lint vulkan sanitize bench clean
+
+demo: $(VENV)/.examples
+	$(BIN)/python examples/digits.py
+
+# The workers share the cores, so their idle threads must not spin.
+test: $(VENV)/.test
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+vulkan: | $(BIN)/python
+	scripts/install-vulkan-ggml $(BIN)/python
+
+# Vectors of 4, 8 and 16 floats are those of NEON, AVX2 and AVX-512; any CPU can run all three this way.
+sanitize: $(VENV)/.test $(foreach lanes,4 8 16,build/sanitized-$(lanes).so)
+	set -e; for lanes in 4 8 16; do \
+		LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 OMP_WAIT_POLICY=passive \
+		GGNET_KERNELS=build/sanitized-$$lanes.so $(BIN)/pytest -q --capture=sys tests/backend/test_kernels.py; \
+	done
+
+build/sanitized-%.so: $(SOURCES)
+	mkdir -p build
+	$(CC) -shared -fPIC -O1 -g -std=gnu11 -fopenmp-simd -Wall -Wextra -Werror -Wno-psabi -DLANES=$* \
+		-fsanitize=address,undefined -fno-sanitize-recover=all $(KERNELS)/*.c -lm -o $@
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# Installs ggnet, which compiles the kernels, and then one of its extras.
+$(VENV)/.installed: $(SOURCES) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.examples $(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(VENV)/.installed
+	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$*'], sep='\n')" > $@.txt
+	$(BIN)/python -m pip install --quiet --requirement $@.txt
+	touch $@
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info $(KERNELS)/*.so

@@ -1,0 +1,175 @@
+"""Times ggnet against its peers, interleaved in one run. Prints medians, as Markdown tables."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+from benchmarks.frameworks import CONTENDERS, Ggnet
+from benchmarks.workloads import ALL, ODD, STANDARD
+
+PRODUCT_SHAPES = [(128, 784, 256), (512, 1024, 1024), (64, 128, 512), (4096, 64, 64), (7744, 288, 64)]
+
+
+def race(runs, rounds, repeats=1):
+    """The median seconds of each function, after a warm-up."""
+    seconds = {name: [] for name in runs}
+    for _ in range(rounds + 1):
+        for name, run in runs.items():
+            # The last runner's idle threads spin for a while, and would take a core from this one.
+            time.sleep(0.2)
+            start = time.perf_counter()
+            for _ in range(repeats):
+                run()
+            seconds[name].append((time.perf_counter() - start) / repeats)
+    return {name: statistics.median(values[1:]) for name, values in seconds.items()}
+
+
+def table(*columns):
+    print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
+
+
+def row(*cells):
+    print(f"| {' | '.join(f'{cell:.3g}' if isinstance(cell, float) else str(cell) for cell in cells)} |", flush=True)
+
+
+def verdict(value, goal, at_most=False):
+    return f"{value:.2f}" + ("" if (value <= goal if at_most else value >= goal) else " (missed)"), f"{goal:g}"
+
+
+def contenders(options, workload, names):
+    made = {name: CONTENDERS[name](workload, options.threads, options.backend) for name in ("ggnet", *names)}
+    counts = {name: one.parameters for name, one in made.items()}
+    assert len(set(counts.values())) == 1, f"The models differ in size: {counts}"
+    return made
+
+
+def product(options):
+    import ggnet as gg
+    from ggnet.backend import devices
+    from ggnet.backend.program import Program
+    from ggnet.graph.variable import Variable
+
+    gg.configure(threads=options.threads)
+    table("M x K x N", "ggnet GFLOP/s", "NumPy GFLOP/s", "ratio", "goal")
+    for m, k, n in PRODUCT_SHAPES:
+        a, b = (np.random.default_rng(0).standard_normal(shape, np.float32) for shape in ((m, k), (k, n)))
+        program, out = (
+            Program(devices.choose(options.backend), [], [Variable(a) @ Variable(b)]),
+            np.empty((m, n), np.float32),
+        )
+        runs = {"ggnet": program.run, "numpy": lambda a=a, b=b, out=out: np.matmul(a, b, out=out)}
+        ours, theirs = (2e-9 * m * k * n / s for s in race(runs, options.rounds, int(1e10 / (m * k * n))).values())
+        np.testing.assert_allclose(program.outputs[0], out, atol=1e-3)
+        row(f"{m} x {k} x {n}", ours, theirs, *verdict(ours / theirs, 0.85))
+
+
+def train(options):
+    table("workload", "parameters", *(f"{name} ms/step" for name in ("ggnet", *options.peers)), "speed-up", "goal")
+    for name, workload in options.workloads.items():
+        made, data = contenders(options, workload, options.peers), workload.data()
+        first = made["ggnet"].epoch(*data)
+        seconds = race({who: lambda one=one, data=data: one.epoch(*data) for who, one in made.items()}, options.rounds)
+        assert made["ggnet"].epoch(*data) < 0.8 * first, f"ggnet does not learn {name}."
+        ours, *theirs = (1000 * value / workload.steps for value in seconds.values())
+        row(name, f"{made['ggnet'].parameters:,}", ours, *theirs, *verdict(min(theirs) / ours, workload.goal))
+
+
+def predict(options):
+    table("prediction", "ggnet ms/batch", "pytorch ms/batch", "speed-up", "goal")
+    made, x = contenders(options, ALL["tiny"], ["pytorch"]), ALL["tiny"].data(1)[0][:1]
+    torch, model = made["pytorch"].torch, made["pytorch"].model.eval()
+    tensor, ours = torch.from_numpy(x), made["ggnet"].model
+    with torch.inference_mode():
+        seconds = race({"ggnet": lambda: ours.predict(x), "pytorch": lambda: model(tensor)}, options.rounds, 5000)
+    row(
+        "tiny, one row",
+        *(1000 * value for value in seconds.values()),
+        *verdict(seconds["pytorch"] / seconds["ggnet"], 1),
+    )
+    for name, workload in options.workloads.items():
+        made, x = contenders(options, workload, ["pytorch"]), workload.data()[0]
+        seconds = race({who: lambda one=one, x=x: one.predict(x) for who, one in made.items()}, options.rounds, 3)
+        row(
+            name,
+            *(1000 * value / workload.steps for value in seconds.values()),
+            *verdict(seconds["pytorch"] / seconds["ggnet"], 1),
+        )
+
+
+def fresh_process(options, who, workload, steps):
+    """Its peak memory in MB."""
+    command = [sys.executable, "-m", "benchmarks.process", who, workload, options.threads, steps, options.backend]
+    return int(subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout) * 1024e-6
+
+
+def start(options):
+    table("process start to the end of the first epoch", "ggnet s", "pytorch s", "speed-up", "goal")
+    runs = {who: lambda who=who: fresh_process(options, who, "tiny", 100) for who in ("ggnet", "pytorch")}
+    ours, theirs = race(runs, options.rounds).values()
+    row("tiny, 100 steps", ours, theirs, *verdict(theirs / ours, 5))
+
+
+def memory(options):
+    table("peak memory", "ggnet MB", "pytorch MB", "ratio", "goal")
+    for name, workload in options.workloads.items():
+        ours, theirs = (fresh_process(options, who, name, workload.steps) for who in ("ggnet", "pytorch"))
+        row(name, ours, theirs, *verdict(ours / theirs, 0.5, at_most=True))
+
+
+def scaling(options):
+    table("ten times the", "seconds before", "seconds after", "ratio", "goal")
+    mlp, lstm = ALL["mlp"], ALL["lstm"]._replace(steps=4)
+    for what, pair in {
+        "rows of mlp": (mlp, mlp._replace(steps=600)),
+        "length of lstm": (lstm, lstm._replace(shape=(640, 32))),
+    }.items():
+        runs = {}
+        for workload in pair:
+            model, data = Ggnet(workload, options.threads, options.backend), workload.data()
+            runs[workload] = lambda model=model, data=data: model.epoch(*data)
+        before, after = race(runs, options.rounds).values()
+        row(what, before, after, *verdict(after / before, 12, at_most=True))
+
+
+def diagnose(options):
+    table("command", "seconds", "goal")
+    command = [sys.executable, "-m", "ggnet", "diagnose", "--backend", "cpu"]
+    seconds = race({"": lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL)}, 3)[""]
+    row("`ggnet diagnose --backend cpu`", *verdict(seconds, 10, at_most=True))
+
+
+PARTS = {part.__name__: part for part in (product, train, predict, start, memory, scaling, diagnose)}
+
+
+def main():
+    from ggnet.backend import devices
+    from ggnet.base.machine import usable_cores
+
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--workloads", nargs="+", choices=["standard", "odd", *ALL], default=list(ALL))
+    parser.add_argument("--peers", nargs="+", choices=["pytorch", "keras"], default=["pytorch", "keras"])
+    parser.add_argument("--backend", default="cpu", help="ggnet's backend; the peers always use the CPU")
+    parser.add_argument("--threads", type=int, default=usable_cores())
+    parser.add_argument("--rounds", type=int, default=7)
+    options = parser.parse_args()
+    groups = {"standard": STANDARD, "odd": ODD}
+    options.workloads = {name: ALL[name] for given in options.workloads for name in groups.get(given, [given])}
+    if hasattr(os, "sched_setaffinity") and options.threads < len(cores := sorted(os.sched_getaffinity(0))):
+        # Start again on fewer cores, so that every library sizes its thread pool alike.
+        os.sched_setaffinity(0, cores[: options.threads])
+        os.execv(sys.executable, [sys.executable, "-m", "benchmarks", *sys.argv[1:]])
+
+    used = "cpu", devices.choose(options.backend).name
+    for device in (device for device in devices.describe() if device["backend"] in used):
+        print(f"{device['backend']}: {device['name']} ({device['kind']}), {device['detail']}")
+    for name in options.parts:
+        PARTS[name](options)
+
+
+main()

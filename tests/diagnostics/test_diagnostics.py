@@ -1,0 +1,168 @@
+import json
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import ggnet as gg
+from ggnet import layers as L
+from ggnet.backend import portable
+from ggnet.diagnostics import architectures, steps
+from ggnet.formats import model_file
+from ggnet.graph import primitives
+from ggnet.graph.variable import Variable
+from ggnet.optimizers import rules
+from tests.helpers import assert_same, classifier, integers, mlp, normal, state_of
+
+
+def ggnet(*arguments, **environment):
+    command = [sys.executable, "-m", "ggnet", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+
+
+def test_all_steps_pass_on_the_cpu_and_leave_nothing_behind(tmp_path):
+    done = ggnet("diagnose", "--backend", "cpu", TMPDIR=str(tmp_path))
+    *lines, summary = done.stdout.splitlines()
+    expected = [
+        ["SKIP" if step == "vulkan" else "PASS", name, step]
+        for name in architectures.ARCHITECTURES
+        for step in steps.STEPS
+    ]
+    assert [line.split()[:3] for line in lines] == expected
+    assert (done.returncode, summary) == (
+        0,
+        f"Summary: {len(lines) // 7 * 6} pass, 0 fail, 0 error, {len(lines) // 7} skip",
+    )
+    assert not list(tmp_path.iterdir())
+
+
+def test_all_steps_pass_on_vulkan(vulkan_device):
+    table = gg.diagnose(backend=vulkan_device, require_vulkan=True, verbose=False)
+    assert list(table) == ["architecture", "step", "status", "value", "detail"]
+    assert set(table["status"]) == {"PASS"}, table[table["status"] != "PASS"].to_string()
+
+
+def test_the_architectures_cover_every_layer():
+    used = {type(layer) for name in architectures.ARCHITECTURES for layer in architectures.build(name).model._walk()}
+    assert {value for value in map(vars(L).get, L.__all__) if isinstance(value, type)} - used == {L.Layer}
+
+
+def after(module, name, spoil):
+    """A fault that lets the real function run, and then spoils its result."""
+    return lambda patch: patch.setattr(
+        module, name, lambda *args, real=getattr(module, name): spoil(real(*args), *args)
+    )
+
+
+def nudged(model, *_):
+    model.weights[-1].assign(model.weights[-1].numpy() + 0.01)
+    return model
+
+
+def forgetful(part):
+    def spoil(model, *_):
+        model._random.steps *= part != "dropout"
+        model._random.epochs *= part != "shuffle"
+        if part == "moments":
+            model.optimizer._slots.clear()
+        return model
+
+    return after(model_file, "load_model", spoil)
+
+
+FAULTS = {
+    "fit: climbs the gradient": after(rules._Adam, "_step_size", lambda size, *_: -size),
+    "fit: never moves": after(rules._Adam, "_step_size", lambda *_: 0.0),
+    "load: changes a weight": after(model_file, "load_model", nudged),
+    "trainer: the snapshot is the model": lambda patch: patch.setattr(gg.Trainer, "snapshot", lambda self: self.model),
+    "trainer: the snapshot is off": after(gg.Trainer, "snapshot", nudged),
+    "freeze: is ignored": lambda patch: patch.setattr(
+        Variable, "trainable", property(lambda self: self.learned, lambda *_: None)
+    ),
+    "freeze: takes everything": after(gg.Model, "freeze", lambda model, *_: setattr(model, "trainable", False)),
+    **{f"resume: forgets the {part}": forgetful(part) for part in ("moments", "dropout", "shuffle")},
+    "gradient: is 5% too large": after(primitives, "activation_gradient", lambda g, *_: g * 1.05),
+    "gradient: is missing": after(primitives, "activation_gradient", lambda g, *_: g * 0),
+    "vulkan: is less precise": after(
+        portable.PortableLowering, "_lower_matmul", lambda y, self, *_: self._map("scale_bias", y, 1.0003, 0.0)
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:All of")
+@pytest.mark.parametrize("fault", FAULTS)
+def test_each_step_catches_its_fault(fault, monkeypatch, tmp_path, request):
+    step = fault.split(":")[0]
+    backend = request.getfixturevalue("vulkan_device") if step == "vulkan" else "cpu"
+    bench = steps.Bench(architectures.build("dropout"), backend, tmp_path)
+    assert steps.STEPS[step](bench).status == "PASS"
+    FAULTS[fault](monkeypatch)
+    outcome = steps.STEPS[step](bench)
+    assert outcome.status == "FAIL"
+    assert outcome.value is not None
+
+
+def test_your_own_model_is_checked_and_left_alone(capsys):
+    model = classifier(L.BatchNormalization(), L.Dropout(0.2), metrics=["accuracy"])
+    x, y = normal(100, 6), integers(3, 100)
+    model.fit(x, y, epochs=30, verbose=0)
+    before = state_of(model)
+    assert gg.diagnose(model, x, y, backend="cpu")["status"].tolist() == ["PASS"] * 6 + ["SKIP"]
+    assert capsys.readouterr().out.startswith(f"PASS  {model.name} fit")
+    assert_same(state_of(model), before)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [("crash", "killed by Aborted"), ("hang", "no answer within 6 s"), ("raise", "KeyError")]
+)
+def test_one_step_that_crashes_or_hangs_does_not_stop_the_rest(fault, message):
+    class Trap(L.Layer):
+        def call(self, x):
+            if not self.trainable:
+                print("noise on standard output")
+                {"crash": os.abort, "hang": lambda: time.sleep(600)}[fault]()
+            return x
+
+    model = gg.Sequential([gg.Input((2,)), gg.Sequential([L.Dense(2), Trap()]), L.Dense(1)])
+    table = gg.diagnose(model, normal(32, 2), backend="cpu", timeout=6, verbose=False).set_index("step")
+    assert table["status"].tolist() == ["PASS", "PASS", "PASS", "ERROR", "PASS", "PASS", "SKIP"]
+    assert message in table.loc["freeze", "detail"]
+
+
+def test_a_model_file_is_checked_on_made_up_data(tmp_path):
+    ids, extra = gg.Input((None,)), gg.Input((2,))
+    h = [ids >> L.Embedding(9, 4, mask_zero=True) >> L.GRU(3), extra] >> L.Concatenate()
+    model = gg.Model([ids, extra], [h >> L.Dense(3, "softmax"), h >> L.Dense(1)])
+    model.compile("adam", ["sparse_categorical_crossentropy", "mse"])
+    model.save(tmp_path / "m.gguf")
+    done = ggnet("diagnose", tmp_path / "m.gguf", "--json", "--backend", "cpu")
+    assert [row["status"] for row in json.loads(done.stdout)] == ["PASS"] * 6 + ["SKIP"]
+
+
+@pytest.mark.parametrize(("option", "status", "code"), [([], "SKIP", 0), (["--require-vulkan"], "ERROR", 1)])
+def test_without_vulkan(option, status, code):
+    done = ggnet("diagnose", "--arch", "mlp", *option, VK_ICD_FILENAMES="/nonexistent", VK_DRIVER_FILES="/nonexistent")
+    assert done.stdout.splitlines()[-2].split()[:3] == [status, "mlp", "vulkan"]
+    assert done.returncode == code
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [(["--arch", "lstn"], "Did you mean 'lstm'"), (["none.gguf"], "No such file"), (["--backend", "gpu"], "vulkan:N")],
+)
+def test_bad_arguments_get_one_line(arguments, message):
+    done = ggnet("diagnose", *arguments)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert message in done.stderr
+
+
+def test_devices_command():
+    assert "ggml 0.15.3" in ggnet("devices").stdout
+    assert json.loads(ggnet("devices", "--json").stdout)[0]["backend"] == "cpu"
+
+
+def test_nan_is_never_a_pass():
+    assert steps._judge(steps.difference([np.array([np.nan])], mlp().get_weights()[-1][:1]), 1, "").status == "FAIL"
