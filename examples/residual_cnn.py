@@ -31,6 +31,5 @@ model.fit(x_train, y_train, epochs=15, verbose=0)
 
 print("Test accuracy")
 print(f"Residual CNN: {(model.predict_classes(x_test) == y_test).mean():.3f}")
-print(
-    f"Baseline, logistic regression: {LogisticRegression(max_iter=1000).fit(x_train, y_train).score(x_test, y_test):.3f}"
-)
+baseline = LogisticRegression(max_iter=1000).fit(x_train, y_train)
+print(f"Baseline, logistic regression: {baseline.score(x_test, y_test):.3f}")

@@ -4,7 +4,6 @@ import keras
 import numpy as np
 
 import ggnet as gg
-from ggnet.base import tree
 from tests.helpers import normal
 
 
@@ -14,9 +13,8 @@ def twins(build):
     ours, theirs = build(gg), build(keras)
     weights = [w + 0.1 * np.abs(normal(*w.shape, seed=index)) for index, w in enumerate(theirs.get_weights())]
     theirs.set_weights([w.astype(old.dtype) for w, old in zip(weights, theirs.get_weights(), strict=True)])
+    for layer in theirs.layers:
+        if isinstance(layer, keras.layers.Normalization):
+            layer.finalize_state()
     ours.set_weights(theirs.get_weights())
     return ours, theirs
-
-
-def arrays(values):
-    return tree.transform(np.asarray, values)

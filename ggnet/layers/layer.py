@@ -150,9 +150,10 @@ class Layer(Configurable):
         return evaluate(build, near=self.weights)
 
     def __rrshift__(self, inputs: Any) -> Any:
-        if isinstance(inputs, Layer):
-            raise ArgumentTypeError("A pipe starts with gg.Sequential() or with a tensor, not with a layer.")
         return self(inputs)
+
+    def __rshift__(self, layer: Any) -> Any:
+        raise ArgumentTypeError("A pipe starts with gg.Sequential() or with a tensor, not with a layer.")
 
     @staticmethod
     def _as_tensors(args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -313,16 +314,15 @@ class Layer(Configurable):
 
     def _walk(self) -> dict["Layer", str]:
         """This layer and all inside it, each once, with its path from here and a "/" after it."""
-        paths = {self: ""}
-
-        def visit(layer: Layer) -> None:
-            inner = layer._sublayers()
-            for name, sublayer in zip(names.distinct(x.name for x in inner), inner, strict=True):
-                if sublayer not in paths:
-                    paths[sublayer] = f"{paths[layer]}{name}/"
-                    visit(sublayer)
-
-        visit(self)
+        paths: dict[Layer, str] = {}
+        pending: list[tuple[Layer, str]] = [(self, "")]
+        while pending:
+            layer, path = pending.pop()
+            if layer not in paths:
+                paths[layer] = path
+                inner = layer._sublayers()
+                steps = zip(inner, names.distinct(x.name for x in inner), strict=True)
+                pending += reversed([(sublayer, f"{path}{name}/") for sublayer, name in steps])
         return paths
 
     def _weights_by_name(self) -> dict[str, Variable]:

@@ -79,11 +79,8 @@ class Recurrent(Affine):
         outputs, *states = recur(cell, self._project(x, bias, training), states, mask)
 
         output = outputs if self.return_sequences else states[0]
-        if mask is not None and (self.zero_output_for_mask or initial_state is not None):
-            # Before the first real step there is no output to repeat, so it is 0.
-            started = f.greater_equal(np.arange(length)[:, None], f.argmax(mask, 0)) * f.max(mask, 0)
-            shown = mask if self.zero_output_for_mask else started
-            output = output * f.expand_dims(shown if self.return_sequences else shown[-1], -1)
+        if mask is not None and self.zero_output_for_mask:
+            output = output * f.expand_dims(mask if self.return_sequences else mask[-1], -1)
         if self.return_sequences:
             output = f.swapaxes(output, 0, 1)
         return (output, *states) if self.return_state else output

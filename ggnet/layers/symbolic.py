@@ -1,5 +1,6 @@
 """The symbolic tensors that functional models are drawn with, and how their shapes are found."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -81,8 +82,9 @@ def _lengths_to_try(symbols: Sequence[Symbol]) -> Iterator[tuple[int, int]]:
     yield _LENGTHS
     if any(None in symbol.shape[1:] for symbol in symbols):
         # Perhaps another input fixes the length, or the layer wants it short or very long.
-        yield from ((size, size) for symbol in symbols for size in symbol.shape[1:] if size)
-        yield from ((8, 16), (1, 2), (10080, 20160))
+        for sizes in itertools.zip_longest(*(symbol.shape[1:] for symbol in symbols), fillvalue=0):
+            yield from ((size, size) for size in sizes if size and None in sizes)
+        yield from ((size, 2 * size) for size in (128, 32, 16, 8, 4, 2, 1, 10080))
 
 
 def _recur_shapes(cell: Any, inputs: Tensor, states: Sequence[Tensor], mask: Any) -> list[Tensor]:

@@ -52,9 +52,8 @@ def test_the_architectures_cover_every_layer():
 
 def after(module, name, spoil):
     """A fault that lets the real function run, and then spoils its result."""
-    return lambda patch: patch.setattr(
-        module, name, lambda *args, real=getattr(module, name): spoil(real(*args), *args)
-    )
+    real = getattr(module, name)
+    return lambda patch: patch.setattr(module, name, lambda *args: spoil(real(*args), *args))
 
 
 def nudged(model, *_):

@@ -26,15 +26,15 @@ def expected(name):
     case = WITH_KERAS[name]
     _, theirs = twins(case.build)
     x = case.inputs()
-    return theirs.get_weights(), [y.shape for y in theirs.outputs], train(keras, theirs, x if len(x) > 1 else x[0])
+    return theirs.get_weights(), train(keras, theirs, x if len(x) > 1 else x[0])
 
 
 @pytest.mark.parametrize("name", WITH_KERAS)
 def test_layer(backend, name):
-    weights, shapes, results = expected(name)
+    weights, results = expected(name)
     model = WITH_KERAS[name].build(gg).to(backend)
     model.set_weights(weights)
-    assert [y.shape for y in model.outputs] == shapes
+    assert [y.shape for y in model.outputs] == [(None, *y.shape[1:]) for y in results[0]]
     for ours, theirs in zip(train(gg, model, WITH_KERAS[name].inputs()), results, strict=True):
         assert_close(ours, theirs, 1e-4)
 

@@ -175,6 +175,8 @@ def test_several_outputs_and_masked_losses(backend):
 
     ours, theirs = twins(build)
     ours, theirs = run(gg, ours, backend=backend), run(keras, theirs)
+    # Keras on JAX loses the mask between the gradient and the metrics, so only its `evaluate` is a reference.
+    del ours[0].history["tags_accuracy"], theirs[0].history["tags_accuracy"]
     assert_same_history(ours[0], theirs[0])
     assert ours[1] == pytest.approx(theirs[1], rel=1e-4)
     assert_close(ours[2], theirs[2], 1e-4)
