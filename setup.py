@@ -1,6 +1,7 @@
 """Builds the CPU kernels once per instruction set. ctypes loads them; they hold no Python code."""
 
 import platform
+import zlib
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -31,6 +32,7 @@ setup(
             sources=sorted(map(str, KERNELS.glob("*.c"))),
             depends=sorted(map(str, KERNELS.glob("*.h"))),
             extra_compile_args=f"{FLAGS} {flags}".split(),
+            define_macros=[("HEADER_CRC", f"{zlib.crc32((KERNELS / 'kernels.h').read_bytes())}u")],
             libraries=[] if platform.system() == "Windows" else ["m"],
             py_limited_api=True,
             # Without a suitable compiler, ggnet still installs and runs its portable path.

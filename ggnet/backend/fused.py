@@ -5,7 +5,7 @@ Each function here stands in for the `composite` of the same name, and must give
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,13 +18,14 @@ from ggnet.graph.nn import Padding
 from ggnet.graph.noise import Mask, Noise, Position
 from ggnet.graph.primitives import Window
 from ggnet.graph.recurrence import Cell
-from ggnet.graph.tensor import Array, Op, Shape, Tensor, placeholder, several
+from ggnet.graph.tensor import OUTPUT, Array, Op, Shape, Tensor, placeholder, several
 
 OVERRIDES: dict[str, Callable[..., Any]] = {}
 _WIDEST_PANEL = 32
+F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _override(function: Callable[..., Any]) -> Callable[..., Any]:
+def _override(function: F) -> F:
     OVERRIDES[function.__name__] = function
     return function
 
@@ -67,7 +68,7 @@ def _with_gradient(
     def present(*gs: Tensor | None) -> list[Tensor | None]:
         return [g for g, x in zip(rule(*gs), sources, strict=True) if x is not None]
 
-    inputs = [*values, *(x for x in sources if x is not None)]
+    inputs = [*map(f.stop_gradient, values), *(x for x in sources if x is not None)]
     return several(PASS_THROUGH, inputs, [x.shape for x in values], rule=present)
 
 
@@ -111,12 +112,30 @@ def fold(patches: Tensor, shape: Shape, window: Window) -> Tensor | None:
 
 @_override
 def activation_gradient(name: str, y: Tensor, g: Tensor) -> Tensor:
+    source = g.inputs[0] if g.op is p.RESHAPE else g
+    unpool = source.inputs[0] if source.op is OUTPUT else source
+    if unpool.op is KERNEL and unpool.attrs["call"].name == "max_pool" and len(unpool.inputs) == 3:
+        x, pooled, pooled_g = unpool.inputs
+        if (x.inputs[0] if x.op is p.RESHAPE else x) is y:
+            # Only the maxima get a gradient, so the activation's slope is taken on the small side of the pooling.
+            inputs = [x, pooled, activation_gradient(name, pooled, pooled_g)]
+            return p.reshape(
+                several(KERNEL, inputs, [x.shape], call=unpool.attrs["call"], function="max_pool")[0], y.shape
+            )
     return p.binary(f"{name}_gradient", y, g)
 
 
 @_override
-def softmax_gradient(y: Tensor, g: Tensor) -> Tensor:
-    return _kernel("softmax_gradient", {"y": y, "g": g}, {"dx": y.shape}, {"dx": "g"}, **_rows(y))[0]
+def softmax_gradient(y: Tensor, g: Tensor, scale: float = 1) -> Tensor:
+    return _kernel("softmax_gradient", {"y": y, "g": g}, {"dx": y.shape}, {"dx": "g"}, scale=scale, **_rows(y))[0]
+
+
+ATTENTION_WEIGHTS = Op("softmax", lambda y, g: [softmax_gradient(y, g, y.attrs["scale"]), None][: len(y.inputs)])
+
+
+@_override
+def attention_weights(scores: Tensor, scale: float, allowed: Tensor | None) -> Tensor:
+    return Tensor(ATTENTION_WEIGHTS, [scores] if allowed is None else [scores, allowed], scores.shape, scale=scale)
 
 
 @_override
@@ -154,6 +173,38 @@ def normalize_rows(x: Tensor, scale: Tensor | None, offset: Tensor | None, epsil
         return [dx, *f.unstack(f.sum(sums, 0))]
 
     return _with_gradient([y], [x, scale, offset], gradient)[0]
+
+
+@_override
+def normalize_columns(
+    x: Tensor, scale: Tensor | None, offset: Tensor | None, epsilon: float, mask: Tensor | None
+) -> list[Tensor] | None:
+    if mask is not None:
+        return None
+    (rows, width), mean = x.shape, f.mean(x, 0)
+
+    def sums(g: Tensor | None) -> list[Tensor]:
+        parts = -(-rows // 256)
+        inputs = {"x": x, "centre": mean, "g": g}
+        return f.unstack(
+            f.sum(_kernel("column_sums", inputs, {"sums": (parts, 2, width)}, parts=parts, **_rows(x))[0], 0)
+        )
+
+    def affine(overwrites: Mapping[str, str], **inputs: Tensor) -> Tensor:
+        return _kernel("column_affine", {"x": x, "centre": mean, **inputs}, {"y": x.shape}, overwrites, **_rows(x))[0]
+
+    variance = sums(None)[1] * (1 / rows)
+    inverse = f.rsqrt(variance + epsilon)
+    slope = inverse if scale is None else inverse * scale
+
+    def gradient(g: Tensor) -> list[Tensor]:
+        d_offset, along = sums(g)
+        share = slope * (-1 / rows)
+        dx = affine({"y": "g"}, slope=share * along * inverse * inverse, shift=share * d_offset, g=g, g_slope=slope)
+        return [dx, along * inverse, d_offset]
+
+    y = affine({}, slope=slope, shift=f.zeros((width,)) if offset is None else offset)
+    return [*_with_gradient([y], [x, scale, offset], gradient), f.stop_gradient(mean), f.stop_gradient(variance)]
 
 
 @_override

@@ -77,11 +77,13 @@ class TunedLowering(PortableLowering):
         self.elementwise("affine", out, self.plain(x), **node.attrs)
         return out
 
-    def _lower_softmax(self, node: Tensor, x: View) -> View:
+    def _lower_softmax(self, node: Tensor, x: View, allowed: View | None = None) -> View:
         out, x, width = self.new(*node.shape), self.contiguous(x), node.shape[-1]
-        self.kernel(
-            "softmax", {"y": out}, 8 * node.size, self.overwritable(out, [x]), x=x, rows=node.size // width, width=width
-        )
+        fields = {"x": x, "rows": node.size // width, "width": width, "scale": node.attrs.get("scale", 1)}
+        if allowed is not None:
+            allowed = self.contiguous(allowed.broadcast((*allowed.shape[:-1], width))).broadcast(node.shape)
+            fields |= {"allowed": allowed, "allowed_rows": self.constant(offsets(sum(allowed.axes[:-1], ())))}
+        self.kernel("softmax", {"y": out}, 8 * node.size, self.overwritable(out, [x, allowed or x]), **fields)
         return out
 
     def _lower_reduce(self, node: Tensor, x: View) -> View:

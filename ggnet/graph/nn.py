@@ -133,7 +133,7 @@ def standardize(
 def normalize_columns(
     x: Tensor, scale: Tensor | None, offset: Tensor | None, epsilon: float, mask: Tensor | None
 ) -> list[Tensor]:
-    """Batch normalisation of a matrix: the result, and each column's mean and biased variance."""
+    """Batch normalisation of a matrix: the result, and (without gradients) each column's mean and biased variance."""
 
     def average(values: Tensor) -> Tensor:
         return f.mean(values, 0) if mask is None else f.divide(f.sum(values * mask, 0), f.sum(mask, 0) + 1e-7)
@@ -141,7 +141,7 @@ def normalize_columns(
     mean = average(x)
     centred = x - mean
     variance = average(centred * centred)
-    return [standardize(centred, variance, scale, offset, epsilon), mean, variance]
+    return [standardize(centred, variance, scale, offset, epsilon), f.stop_gradient(mean), f.stop_gradient(variance)]
 
 
 @composite

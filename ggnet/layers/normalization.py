@@ -93,7 +93,7 @@ class BatchNormalization(_Scaled):
             mask = f.reshape(mask, rows.shape)
         y, mean, variance = nn.normalize_columns(rows, self.gamma, self.beta, self.epsilon, mask)
         for moving, batch in ((self.moving_mean, mean), (self.moving_variance, variance)):
-            moving.assign(moving * self.momentum + f.stop_gradient(batch) * (1 - self.momentum))
+            moving.assign(moving * self.momentum + batch * (1 - self.momentum))
         return f.moveaxis(f.reshape(y, x.shape), -1, axis)
 
 

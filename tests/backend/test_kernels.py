@@ -156,8 +156,7 @@ def test_normalize(rows, width, centre, weighted, count):
 @given(st.integers(8, 700), medium, st.booleans(), threads)
 def test_normalize_columns(rows, width, weighted, count):
     def function(x, scale, offset):
-        y, *moments = nn.normalize_columns(x + 1, scale if weighted else None, offset if weighted else None, 1e-3, None)
-        return [y, *map(f.stop_gradient, moments)]
+        return nn.normalize_columns(x + 1, scale if weighted else None, offset if weighted else None, 1e-3, None)
 
     compare(function, [(rows, width), (width,), (width,)], count)
 

@@ -57,6 +57,15 @@ def attention(call=lambda q, v: ((q, v), {}), **kwargs):
     return Case(draw, (SEQUENCE, (6, 4)))
 
 
+def from_states(name):
+    def draw(K, L, x, *states):
+        # Keras ignores the input's own mask when there is an initial state, so it is passed by hand.
+        options = {"initial_state": [L.Dense(4)(state) for state in states], "mask": K.ops.any(x, axis=-1)}
+        return getattr(L, name)(4, return_sequences=True, return_state=True)(x, **options)
+
+    return Case(draw, (SEQUENCE, *[(4,)] * (1 + (name == "LSTM"))), "padded")
+
+
 def regularized(K, L, x):
     R = K.regularizers
     hidden = L.Dense(4, kernel_regularizer=R.L1(0.02), bias_regularizer="l2", activity_regularizer=R.L2(0.03))
@@ -147,16 +156,7 @@ WITH_KERAS = {
         f"{name} masked": masked(lambda L, x, name=name: getattr(L, name)(4, return_sequences=True)(x))
         for name in RECURRENT
     },
-    **{
-        f"{name} initial_state": masked(
-            lambda L, x, *states, name=name: getattr(L, name)(4, return_sequences=True, return_state=True)(
-                x, initial_state=list(states)
-            ),
-            SEQUENCE,
-            *[(4,)] * (1 + (name == "LSTM")),
-        )
-        for name in RECURRENT
-    },
+    **{f"{name} initial_state": from_states(name) for name in RECURRENT},
     "LSTM activations": one("LSTM", SEQUENCE, 3, "relu", "tanh", use_bias=False),
     "GRU reset before": one("GRU", SEQUENCE, 3, reset_after=False),
     "GRU no bias": one("GRU", SEQUENCE, 3, use_bias=False),

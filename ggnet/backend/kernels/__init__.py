@@ -7,6 +7,7 @@ import platform
 import re
 import struct
 import warnings
+import zlib
 from collections.abc import Mapping
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
@@ -52,6 +53,8 @@ class Library:
     def __init__(self, path: Path, name: str) -> None:
         self.name = name
         self.code = ctypes.CDLL(str(path))
+        if self.code.ggnet_header_crc() % 2**32 != zlib.crc32((_HERE / "kernels.h").read_bytes()):
+            raise OSError(f"{path} was built from another kernels.h.")
         self.lanes: int = self.code.ggnet_lanes()
 
     def address(self, kernel: str) -> int | None:
@@ -62,7 +65,7 @@ def _open(build: str, name: str) -> Library | None:
     paths = (_HERE / f"_{build}{suffix}" for suffix in EXTENSION_SUFFIXES)
     try:
         return next((Library(path, name) for path in paths if path.exists()), None)
-    except OSError:
+    except (OSError, AttributeError):
         return None
 
 
@@ -74,7 +77,7 @@ def library() -> Library | None:
     baseline = _open("baseline", "neon" if platform.machine().lower() in ("arm64", "aarch64") else "baseline")
     if baseline is None:
         warnings.warn(
-            "ggnet's CPU kernels were not built, so training uses the slower portable path. "
+            "ggnet's CPU kernels are missing or out of date, so training uses the slower portable path. "
             "Reinstall ggnet with GCC or Clang available.",
             stacklevel=2,
         )

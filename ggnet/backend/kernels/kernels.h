@@ -43,8 +43,16 @@ typedef struct {
     int64_t function, outer, outer_stride, length, length_stride, inner, chunk;
 } reduce_args;
 
-typedef struct { const float *x; float *y; int64_t rows, width; } softmax_args;
-typedef struct { const float *y, *g; float *dx; int64_t rows, width; } softmax_gradient_args;
+/* The softmax of x * scale. Row i's 0-or-1 mask, if any, starts at allowed + allowed_rows[i]. */
+typedef struct {
+    const float *x, *allowed;
+    const int64_t *allowed_rows;
+    float *y;
+    int64_t rows, width;
+    double scale;
+} softmax_args;
+
+typedef struct { const float *y, *g; float *dx; int64_t rows, width; double scale; } softmax_gradient_args;
 typedef struct { const float *x; float *index; int64_t rows, width; } first_maximum_args;
 
 typedef struct {
@@ -66,6 +74,16 @@ typedef struct {
     float *dx, *sums;
     int64_t rows, width, centre, parts;
 } normalize_gradient_args;
+
+/* `sums` is (parts, 2, width): the sums of g and of g * (x - centre). Without g, zeros and the sums of squares. */
+typedef struct { const float *x, *centre, *g; float *sums; int64_t rows, width, parts; } column_sums_args;
+
+/* y = (x - centre) * slope + shift, plus g * g_slope if there is a g. */
+typedef struct {
+    const float *x, *centre, *slope, *shift, *g, *g_slope;
+    float *y;
+    int64_t rows, width;
+} column_affine_args;
 
 /* Gives y from x; or, with g, dx from x, y and g. */
 typedef struct {

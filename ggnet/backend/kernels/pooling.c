@@ -1,63 +1,73 @@
 /* Max pooling and its gradient, vectorised over channels. */
 #include "vector.h"
 
-/* The cells of one window that lie inside the image. */
-INLINE span window(const max_pool_args *k, int side, int64_t position) {
-    int64_t begin = position * k->strides[side] - k->before[side];
-    return (span){most(begin, 0), least(begin + k->size[side], k->image[side])};
-}
+/* The cells of one window that lie inside the image, and the distances between them. */
+typedef struct { int64_t rows, columns, down, across; } window;
 
-#define FOR_CELLS(cell) \
-    for (int64_t i = rows.begin; i < rows.end; i++) \
-        for (int64_t j = columns.begin, cell = (i * k->image[1] + j) * k->channels + c; j < columns.end; \
-             j++, cell += k->channels)
+#define FOR_CELLS(cell, channel) \
+    FOR(i, w.rows) for (int64_t j = 0, cell = i * w.down + (channel); j < w.columns; j++, cell += w.across)
 
-INLINE void pool(const max_pool_args *k, const float *x, float *y, span rows, span columns) {
-    int64_t c = 0;
-    for (; c + LANES <= k->channels; c += LANES) {
+INLINE void pool(window w, int64_t channels, const float *x, float *y) {
+    if (channels < LANES) FOR(c, channels) {
+        float best = -INFINITY;
+        FOR_CELLS(cell, c) best = best > x[cell] ? best : x[cell];
+        y[c] = best;
+    } else for (int64_t next = 0; next < channels; next += LANES) {
+        /* The last vector steps back over channels that are already done. */
+        int64_t c = least(next, channels - LANES);
         vec best = splat(-INFINITY);
-        FOR_CELLS(cell) best = larger(best, load(x + cell));
+        FOR_CELLS(cell, c) best = larger(best, load(x + cell));
         store(y + c, best);
     }
-    for (; c < k->channels; c++) {
-        float best = -INFINITY;
-        FOR_CELLS(cell) best = best > x[cell] ? best : x[cell];
-        y[c] = best;
-    }
 }
 
-/* The first cell that equals the maximum takes the whole gradient. */
-INLINE void unpool(const max_pool_args *k, const float *x, const float *y, const float *g, float *dx, span rows,
-                   span columns) {
-    int64_t c = 0;
-    for (; c + LANES <= k->channels; c += LANES) {
+/* The first cell that equals the maximum takes the whole gradient. Only windows that overlap need to add. */
+INLINE void unpool(window w, int64_t channels, const float *x, const float *y, const float *g, float *dx, const int adds) {
+    int64_t next = 0;
+    for (; channels >= LANES && next + (adds ? LANES : 1) <= channels; next += LANES) {
+        int64_t c = least(next, channels - LANES);
         vec best = load(y + c), left = load(g + c);
-        FOR_CELLS(cell) {
+        FOR_CELLS(cell, c) {
             lane_mask hit = load(x + cell) == best;
-            store(dx + cell, load(dx + cell) + keep(hit, left));
+            vec taken = keep(hit, left);
+            if (adds) taken += load(dx + cell);
+            store(dx + cell, taken);
             left = keep(~hit, left);
         }
     }
-    for (; c < k->channels; c++) {
+    for (int64_t c = next; c < channels; c++) {
         float left = g[c];
-        FOR_CELLS(cell) {
+        FOR_CELLS(cell, c) {
             float taken = x[cell] == y[c] ? left : 0;
-            dx[cell] += taken;
+            dx[cell] = adds ? dx[cell] + taken : taken;
             left -= taken;
         }
     }
 }
 
 KERNEL(max_pool) {
-    int64_t image_size = k.image[0] * k.image[1] * k.channels;
+    int64_t down = k.image[1] * k.channels, image_size = k.image[0] * down;
+    int overlaps = 0, tiles = 1;
+    FOR(side, 2) {
+        overlaps |= k.size[side] > k.strides[side];
+        tiles &= k.size[side] == k.strides[side] && k.pooled[side] * k.size[side] - k.before[side] >= k.image[side];
+    }
     FOR_SHARE(item, k.batch) {
-        const float *x = k.x + item * image_size;
-        if (k.g) memset(k.dx + item * image_size, 0, 4 * image_size);
+        if (k.g && !tiles) memset(k.dx + item * image_size, 0, 4 * image_size);
         FOR(row, k.pooled[0]) FOR(column, k.pooled[1]) {
-            int64_t at = ((item * k.pooled[0] + row) * k.pooled[1] + column) * k.channels;
-            span rows = window(&k, 0, row), columns = window(&k, 1, column);
-            if (k.g) unpool(&k, x, k.y + at, k.g + at, k.dx + item * image_size, rows, columns);
-            else pool(&k, x, k.y + at, rows, columns);
+            int64_t top = row * k.strides[0] - k.before[0], left = column * k.strides[1] - k.before[1];
+            int64_t rows = least(top + k.size[0], k.image[0]) - most(top, 0);
+            int64_t columns = least(left + k.size[1], k.image[1]) - most(left, 0);
+            int64_t from = item * image_size + most(top, 0) * down + most(left, 0) * k.channels;
+            int64_t to = ((item * k.pooled[0] + row) * k.pooled[1] + column) * k.channels;
+            /* Constant bounds unroll the loops for the usual window. */
+            window w = {rows, columns, down, k.channels}, usual = {2, 2, down, k.channels};
+            int is_usual = rows == 2 && columns == 2;
+            if (!k.g && is_usual) pool(usual, k.channels, k.x + from, k.y + to);
+            else if (!k.g) pool(w, k.channels, k.x + from, k.y + to);
+            else if (overlaps) unpool(w, k.channels, k.x + from, k.y + to, k.g + to, k.dx + from, 1);
+            else if (is_usual) unpool(usual, k.channels, k.x + from, k.y + to, k.g + to, k.dx + from, 0);
+            else unpool(w, k.channels, k.x + from, k.y + to, k.g + to, k.dx + from, 0);
         }
     }
 }

@@ -62,7 +62,7 @@ void pack(float *packed, matrix b, span depth, span columns) {
     }
 }
 
-static void activate(float *values, int64_t count, int64_t activation) {
+INLINE void activate(float *values, int64_t count, int64_t activation) {
     if (activation == F_RELU) EACH(j, count) values[j] = relu(values[j]);
     if (activation == F_TANH) EACH(j, count) values[j] = fast_tanh(values[j]);
 }
@@ -77,16 +77,30 @@ typedef struct {
     finish last;
 } tile;
 
-/* The slow way out of the registers: for a tile at an edge, or columns that are not adjacent. */
-static void finish_edge(const tile *t, float *sums, int64_t column, int64_t width, int contiguous) {
+/* Finishes `count` adjacent columns. `count` is a constant wherever this is inlined. */
+INLINE void finish_piece(const tile *t, const float *sums, int64_t column, const int count) {
+    finish last = t->last;
+    int64_t offset = at(t->c_columns, column);
+    float bias[PANEL];
+    EACH(j, count) bias[j] = 0;
+    if (last.bias) EACH(j, count) bias[j] = last.bias[column + j];
     FOR(i, t->height) {
-        float *row = sums + i * PANEL, *c = t->c[i], *run = c + at(t->c_columns, column);
-        if (t->last.bias) EACH(j, width) row[j] += t->last.bias[column + j];
-        if (t->last.accumulate && contiguous) EACH(j, width) row[j] += run[j];
-        else if (t->last.accumulate) FOR(j, width) row[j] += c[at(t->c_columns, column + j)];
-        activate(row, PANEL, t->last.activation);
-        if (contiguous) EACH(j, width) run[j] = row[j];
-        else FOR(j, width) c[at(t->c_columns, column + j)] = row[j];
+        float *c = t->c[i] + offset, row[PANEL];
+        EACH(j, count) row[j] = sums[i * PANEL + j] + bias[j];
+        if (last.accumulate) EACH(j, count) row[j] += c[j];
+        activate(row, count, last.activation);
+        EACH(j, count) c[j] = row[j];
+    }
+}
+
+/* The general way out of the registers: runs of adjacent columns, each in the largest pieces that fit. */
+static void finish_edge(const tile *t, const float *sums, int64_t column, int64_t width, int contiguous) {
+    for (int64_t j = 0, end = contiguous ? width : 0; j < width;) {
+        while (end < width && (end == j || is_contiguous(t->c_columns, column + end - 1, 2))) end++;
+        if (end - j >= LANES) finish_piece(t, sums + j, column + j, LANES), j += LANES;
+        else if (end - j >= 4) finish_piece(t, sums + j, column + j, 4), j += 4;
+        else if (end - j >= 2) finish_piece(t, sums + j, column + j, 2), j += 2;
+        else finish_piece(t, sums + j, column + j, 1), j += 1;
     }
 }
 
@@ -100,7 +114,8 @@ INLINE void multiply_tile(const tile *t, const float *panel, int64_t column, int
         UNROLLED FOR(j, vectors) sums[i][j] = (vec){0};
     }
     const int64_t *step = t->steps, *end = step + t->depth;
-    _Pragma("GCC unroll 2") do {
+    /* Do not unroll this loop: GCC then runs out of registers, and it loses a third of its speed. */
+    do {
         vec b[2];
         UNROLLED FOR(j, vectors) b[j] = load(panel + j * LANES);
         UNROLLED FOR(i, height) {
@@ -113,8 +128,7 @@ INLINE void multiply_tile(const tile *t, const float *panel, int64_t column, int
     finish last = t->last;
     if (width < vectors * LANES || !contiguous || last.activation == F_TANH) {
         float spilled[TILE_ROWS * PANEL];
-        UNROLLED FOR(i, height) UNROLLED FOR(j, 2)
-            store(spilled + i * PANEL + j * LANES, j < vectors ? sums[i][j] : (vec){0});
+        UNROLLED FOR(i, height) UNROLLED FOR(j, vectors) store(spilled + i * PANEL + j * LANES, sums[i][j]);
         finish_edge(t, spilled, column, width, contiguous);
         return;
     }
@@ -139,9 +153,14 @@ INLINE void multiply_tiles(const tile *t, const float *packed, span columns, int
 }
 
 void multiply_block(matrix c, matrix a, const float *packed, span rows, span columns, span depth, finish last) {
-    int64_t steps[BLOCK_DEPTH];
-    tile t = {.steps = steps, .depth = depth.end - depth.begin, .c_columns = c.columns, .last = last};
+    int64_t steps[BLOCK_DEPTH], copied_steps[BLOCK_DEPTH];
+    float copy[BLOCK_DEPTH * TILE_ROWS];
+    tile t = {.depth = depth.end - depth.begin, .c_columns = c.columns, .last = last};
     FOR(i, t.depth) steps[i] = at(a.columns, depth.begin + i);
+    /* A transposed tile of a takes a cache line per step, and those lines evict one another. If several
+     * panels will read it, a copy is cheaper. */
+    int copies = t.depth > 16 && steps[1] - steps[0] >= 48 && columns.end - columns.begin > 2 * PANEL;
+    if (copies) FOR(i, t.depth) copied_steps[i] = i * TILE_ROWS;
     int contiguous = is_contiguous(c.columns, columns.begin, columns.end - columns.begin);
 
     for (int64_t row = rows.begin; row < rows.end; row += t.height) {
@@ -152,6 +171,12 @@ void multiply_block(matrix c, matrix a, const float *packed, span rows, span col
             int64_t real = row + least(i, t.height - 1);
             t.a[i] = a.data + at(a.rows, real);
             t.c[i] = c.data + at(c.rows, real);
+        }
+        t.steps = steps;
+        if (copies && t.height == TILE_ROWS && is_contiguous(a.rows, row, TILE_ROWS)) {
+            FOR(i, t.depth) memcpy(copy + i * TILE_ROWS, t.a[0] + steps[i], 4 * TILE_ROWS);
+            FOR(i, TILE_ROWS) t.a[i] = copy + i;
+            t.steps = copied_steps;
         }
         if (t.height > 4) multiply_tiles(&t, packed, columns, contiguous, 6);
         else if (t.height > 2) multiply_tiles(&t, packed, columns, contiguous, 4);

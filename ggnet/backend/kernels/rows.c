@@ -1,26 +1,42 @@
 /* Kernels that work along the last axis: softmax, cross-entropy, normalisation. */
 #include "vector.h"
 
-/* Returns the sum of exp(x - peak). */
-INLINE float softmax_row(float *y, const float *x, float peak, int64_t width) {
-    EACH(j, width) y[j] = fast_exp(x[j] - peak);
-    float sum = row_sum(y, width), inverse = 1 / sum;
-    EACH(j, width) y[j] *= inverse;
-    return sum;
-}
+/* Each pass covers several rows, so that one row's reduction overlaps the next one's. */
+enum { SOFTMAX_ROWS = 8 };
 
 KERNEL(softmax) {
-    FOR_SHARE(row, k.rows) {
-        const float *x = k.x + row * k.width;
-        softmax_row(k.y + row * k.width, x, row_max(x, k.width), k.width);
+    span mine = share(k.rows, 1, thread, threads);
+    float scale = (float)k.scale, peak[SOFTMAX_ROWS], inverse[SOFTMAX_ROWS];
+    for (int64_t first = mine.begin, width = k.width; first < mine.end; first += SOFTMAX_ROWS) {
+        int64_t rows = least(SOFTMAX_ROWS, mine.end - first);
+        const float *x = k.x + first * width;
+        float *y = k.y + first * width;
+        if (k.allowed) {
+            FOR(i, rows) {
+                const float *allowed = k.allowed + k.allowed_rows[first + i];
+                EACH(j, width) {
+                    float score = x[i * width + j];
+                    y[i * width + j] = allowed[j] != 0 ? score : -INFINITY;
+                }
+            }
+            x = y;
+        }
+        FOR(i, rows) peak[i] = row_max(x + i * width, width);
+        FOR(i, rows) EACH(j, width) y[i * width + j] = (x[i * width + j] - peak[i]) * scale;
+        EACH(j, rows * width) y[j] = fast_exp(y[j]);
+        FOR(i, rows) inverse[i] = 1 / row_sum(y + i * width, width);
+        FOR(i, rows) {
+            if (k.allowed && peak[i] == -INFINITY) memset(y + i * width, 0, 4 * width);
+            else EACH(j, width) y[i * width + j] *= inverse[i];
+        }
     }
 }
 
 KERNEL(softmax_gradient) {
     FOR_SHARE(row, k.rows) {
         const float *y = k.y + row * k.width, *g = k.g + row * k.width;
-        float *dx = k.dx + row * k.width, mean = row_dot(y, g, k.width);
-        EACH(j, k.width) dx[j] = y[j] * (g[j] - mean);
+        float *dx = k.dx + row * k.width, mean = row_dot(y, g, k.width), scale = (float)k.scale;
+        EACH(j, k.width) dx[j] = y[j] * (g[j] - mean) * scale;
     }
 }
 
@@ -44,7 +60,10 @@ KERNEL(crossentropy) {
             continue;
         }
         float peak = row_max(x, k.width), chosen = x[(int64_t)label];
-        k.loss[row] = logf(softmax_row(slope, x, peak, k.width)) - (chosen - peak);
+        EACH(j, k.width) slope[j] = fast_exp(x[j] - peak);
+        float sum = row_sum(slope, k.width), inverse = 1 / sum;
+        EACH(j, k.width) slope[j] *= inverse;
+        k.loss[row] = logf(sum) - (chosen - peak);
         slope[(int64_t)label] -= 1;
     }
 }

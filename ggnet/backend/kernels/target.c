@@ -1,6 +1,9 @@
 /* Tells Python about this build and this CPU. */
 #include "vector.h"
 
+/* The checksum of kernels.h, by which Python tells a library that is older than its argument structs. */
+EXPORT unsigned ggnet_header_crc(void) { return HEADER_CRC; }
+
 EXPORT int ggnet_lanes(void) { return LANES; }
 
 /* The widest vectors that the CPU runs. Only the baseline build is safe to ask. */
