@@ -10,8 +10,6 @@ static int is_contiguous(axis along, int64_t begin, int64_t count) {
     return 1;
 }
 
-typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
-
 /* Packs a full panel whose columns each run contiguously down the depth, 4 x 4 at a time. */
 static void pack_transposed(float *panel, const float *b, const int64_t *columns, int64_t depth) {
     int64_t whole = depth / 4 * 4;
@@ -132,14 +130,29 @@ INLINE void multiply_tile(const tile *t, const float *panel, int64_t column, int
         finish_edge(t, spilled, column, width, contiguous);
         return;
     }
-    int64_t offset = at(t->c_columns, column), rows = t->height;
-    UNROLLED FOR(i, height) if (i < rows) UNROLLED FOR(j, vectors) {
-        float *c = t->c[i] + offset + j * LANES;
-        vec value = sums[i][j];
-        if (last.bias) value += load(last.bias + column + j * LANES);
-        if (last.accumulate) value += load(c);
-        if (last.activation == F_RELU) value = keep(~(value < 0), value);
-        store(c, value);
+    int64_t offset = at(t->c_columns, column);
+    if (last.bias) UNROLLED FOR(j, vectors) {
+        vec bias = load(last.bias + column + j * LANES);
+        UNROLLED FOR(i, height) sums[i][j] += bias;
+    }
+    if (!last.accumulate) {
+        if (last.activation == F_RELU) UNROLLED FOR(i, height) UNROLLED FOR(j, vectors)
+            sums[i][j] = keep(~(sums[i][j] < 0), sums[i][j]);
+        /* Rows past the edge repeat the last one, so storing them does no harm. */
+        UNROLLED FOR(i, height) {
+            float *c = t->c[i] + offset;
+            UNROLLED FOR(j, vectors) store(c + j * LANES, sums[i][j]);
+        }
+        return;
+    }
+    /* Row by row, because the rows of an image's patches overlap. */
+    UNROLLED FOR(i, height) if (i < height - 1 || t->height == height) {
+        float *c = t->c[i] + offset;
+        UNROLLED FOR(j, vectors) {
+            vec value = sums[i][j] + load(c + j * LANES);
+            if (last.activation == F_RELU) value = keep(~(value < 0), value);
+            store(c + j * LANES, value);
+        }
     }
 }
 

@@ -27,13 +27,19 @@
 #define EACH(i, count) SIMD FOR(i, count)
 
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
 typedef int32_t lane_mask __attribute__((vector_size(4 * LANES)));
 
 INLINE vec load(const float *from) { return *(const vec *)from; }
 INLINE void store(float *to, vec value) { *(vec *)to = value; }
 INLINE vec splat(float value) { return value - (vec){0}; }
 INLINE vec keep(lane_mask where, vec value) { return (vec)(where & (lane_mask)value); }
-INLINE vec larger(vec a, vec b) { return (vec)(((a > b) & (lane_mask)a) | (~(a > b) & (lane_mask)b)); }
+INLINE vec larger(vec a, vec b) {
+    float left[LANES], right[LANES];
+    store(left, a), store(right, b);
+    EACH(i, LANES) left[i] = left[i] > right[i] ? left[i] : right[i];
+    return load(left);
+}
 
 INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
@@ -77,8 +83,18 @@ INLINE float fast_tanh(float x) {
 INLINE float relu(float x) { return x < 0 ? 0 : x; }
 
 INLINE float lane_sum(vec v) {
-    UNROLLED for (int width = LANES / 2; width; width /= 2) UNROLLED FOR(i, width) v[i] += v[i + width];
-    return v[0];
+    union { vec whole; quad parts[LANES / 4]; } split = {v};
+    quad sum = split.parts[0];
+    UNROLLED FOR(i, LANES / 4 - 1) sum += split.parts[i + 1];
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+INLINE float lane_max(vec v) {
+    float lanes[LANES];
+    store(lanes, v);
+    UNROLLED for (int width = LANES / 2; width; width /= 2)
+        UNROLLED FOR(i, width) lanes[i] = lanes[i] > lanes[i + width] ? lanes[i] : lanes[i + width];
+    return lanes[0];
 }
 
 INLINE float row_sum(const float *x, int64_t count) {
@@ -111,8 +127,7 @@ INLINE float row_max(const float *x, int64_t count) {
     }
     vec lanes = load(x + count - LANES);
     for (int64_t i = 0; i + LANES < count; i += LANES) lanes = larger(load(x + i), lanes);
-    UNROLLED FOR(i, LANES) best = lanes[i] > best ? lanes[i] : best;
-    return best;
+    return lane_max(lanes);
 }
 
 /* Denormals cost a hundred cycles each on some CPUs, and decaying moments are full of them. */
