@@ -58,9 +58,14 @@ INLINE span share(int64_t count, int64_t group, int64_t index, int64_t parts) {
 /* exp(x) = 2 * half_scale * (1 + rest). Halving the scale lets overflow reach infinity. */
 typedef struct { float half_scale, rest; } exponential;
 INLINE exponential split_exp(float x) {
-    x = x < -87.6f ? -87.6f : x;
-    x = x > 89.0f ? 89.0f : x;
-    union { float value; uint32_t bits; } rounded = {x * 1.44269504f + 12582912.0f}, scale;
+    /* Clamped as integers, and NaN put back: GCC turns float comparisons with constants into many blends. */
+    typedef union { float value; uint32_t bits; int32_t signed_bits; } word;
+    word clamped = {x}, low = {-87.6f}, high = {89.0f};
+    clamped.bits = clamped.bits < low.bits ? clamped.bits : low.bits;
+    clamped.signed_bits = clamped.signed_bits < high.signed_bits ? clamped.signed_bits : high.signed_bits;
+    clamped.signed_bits |= -(x != x);
+    x = clamped.value;
+    word rounded = {x * 1.44269504f + 12582912.0f}, scale;
     float n = rounded.value - 12582912.0f;
     float r = x - n * 0.693359375f + n * 2.12194440e-4f;
     float series = 1 / 120.0f + r * (1 / 720.0f + r * (1 / 5040.0f));
