@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import ggnet as gg
 from ggnet import layers as L
-from ggnet.backend import devices
+from ggnet.backend import devices, kernels
 from ggnet.backend.planner import Arenas
 from ggnet.backend.program import Program, ProgramCache, new_trace
 from ggnet.base import machine
@@ -178,6 +178,11 @@ def test_without_the_kernels_ggnet_warns_once_and_trains():
     done = python(code, PYTHONWARNINGS="always", GGNET_KERNELS="")
     assert done.stderr.count("portable path") == 1
     assert all(math.isfinite(float(loss)) for loss in done.stdout.split())
+
+
+def test_kernels_built_from_another_header_are_refused(monkeypatch):
+    monkeypatch.setattr(kernels.zlib, "crc32", lambda _: 0)
+    assert kernels._open("baseline", "baseline") is None
 
 
 def test_heavy_libraries_load_on_first_use():

@@ -1,0 +1,94 @@
+"""The docs, the examples and the package, as a user meets them."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+import ggnet as gg
+from tests.helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_in_the_docs_runs_and_links_resolve(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = page.read_text("utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {"__name__": "docs"})
+    assert all((page.parent / link).exists() for link in re.findall(r"\]\((?!http)([^)#]+)", text))
+
+
+def test_every_layer_is_in_the_docs():
+    text = (ROOT / "docs/layers.md").read_text("utf-8")
+    classes = {value.__name__ for value in vars(gg.layers).values() if isinstance(value, type)}
+    assert {name for name in classes if f"`{name}`" not in text} <= {"Layer"}
+
+
+def example(name, *arguments):
+    """The number at the end of each line that the example prints, by the text before it."""
+    command = [sys.executable, ROOT / "examples" / f"{name}.py", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    found = re.findall(r"^(?!Sample)(.*?):? +([0-9][0-9.e+-]*|True)$", done.stdout, re.MULTILINE)
+    return {label: float(value.replace("True", "1")) for label, value in found}
+
+
+def test_digits():
+    scores = example("digits")
+    assert scores["Test accuracy"] > 0.96
+    assert scores["Largest difference after reloading"] == 0
+
+
+def test_vulkan_parity(vulkan_device):
+    differences = example("vulkan_parity")
+    assert len(differences) == 4
+    assert max(differences.values()) < 1e-4
+
+
+def test_co2_forecast():
+    scores = example("co2_forecast")
+    assert scores["LSTM"] < scores["Baseline, the same change as a year ago"]
+
+
+def test_char_transformer():
+    scores = example("char_transformer", "--epochs", "1")
+    assert scores["Transformer"] < scores["Baseline, pairs of characters"]
+
+
+def test_residual_cnn():
+    scores = example("residual_cnn")
+    assert scores["Residual CNN"] > scores["Baseline, logistic regression"]
+
+
+def test_fine_tuning():
+    scores = example("fine_tuning")
+    assert scores["The base is unchanged"]
+    assert scores["Test accuracy with the frozen base"] > 0.85
+
+
+def test_q_learning():
+    scores = example("q_learning")
+    assert scores["Steps that the learned policy takes"] == scores["Steps on the shortest path"]
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
+def test_a_wheel_built_from_the_git_url_trains_outside_the_checkout(tmp_path):
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, f"git+{ROOT.as_uri()}"], check=True)
+    subprocess.run([*pip, "install", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl")], check=True)
+    code = """if True:
+        import ggnet as gg
+        model = gg.Sequential([gg.layers.Dense(1)])
+        model.compile(gg.optimizers.SGD(0.1), "mse")
+        model.fit([0, 1, 2], [1, 3, 5], epochs=200, verbose=0)
+        print(gg.__file__, round(model.predict([3]).item(), 2))
+    """
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    # Warnings are errors, so missing kernels fail too.
+    output = subprocess.check_output(
+        [sys.executable, "-W", "error", "-c", code], cwd=tmp_path, env=environment, text=True
+    )
+    assert output.split() == [str(tmp_path / "site/ggnet/__init__.py"), "7.0"]
