@@ -13,6 +13,7 @@ from ggnet import (
     models,
     ops,
     optimizers,
+    random,
     regularizers,
     utils,
 )
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 __all__ = [
     "GgnetError", "History", "Input", "Layer", "Model", "Sequential", "Trainer", "__version__", "activations",
     "callbacks", "configure", "devices", "diagnose", "errors", "initializers", "layers", "load_model", "losses",
-    "metrics", "models", "ops", "optimizers", "regularizers", "utils",
+    "metrics", "models", "ops", "optimizers", "random", "regularizers", "utils",
 ]  # fmt: skip
 
 

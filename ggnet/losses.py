@@ -19,7 +19,8 @@ from ggnet.graph.tensor import Tensor, as_tensor
 __all__ = [
     "BinaryCrossentropy", "CategoricalCrossentropy", "Huber", "Loss", "MeanAbsoluteError", "MeanSquaredError",
     "SparseCategoricalCrossentropy", "binary_crossentropy", "categorical_crossentropy", "get", "huber",
-    "mean_absolute_error", "mean_squared_error", "sparse_categorical_crossentropy",
+    "mae", "mean_absolute_error", "mean_squared_error", "mse",
+    "sparse_categorical_crossentropy",
 ]  # fmt: skip
 
 _EPSILON = 1e-7
@@ -105,7 +106,7 @@ class _Elementwise(Loss):
         return run_or_trace(lambda: self._over_last_axis(self._elements(as_tensor(y_true), as_tensor(y_pred))))
 
     def _values(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        if weight is None or not targets.is_per_element(weight, y_pred):
+        if weight is None or not targets.is_per_element(weight, y_pred) or self._overridden("call"):
             return super()._values(y_true, y_pred, weight)
         weight = targets.spread(weight, y_pred, self._kind)
         return self._over_last_axis(self._elements(y_true, y_pred) * weight), f.mean(weight, -1)
@@ -227,6 +228,7 @@ def _as_function(cls: type[Loss]) -> Callable[..., Any]:
 mean_squared_error, mean_absolute_error, huber = map(_as_function, (MeanSquaredError, MeanAbsoluteError, Huber))
 binary_crossentropy, categorical_crossentropy = map(_as_function, (BinaryCrossentropy, CategoricalCrossentropy))
 sparse_categorical_crossentropy = _as_function(SparseCategoricalCrossentropy)
+mse, mae = mean_squared_error, mean_absolute_error
 
 
 def get(identifier: Any) -> Loss:
@@ -236,6 +238,8 @@ def get(identifier: Any) -> Loss:
     if isinstance(identifier, str):
         identifier = look_up(identifier, _BY_NAME, "loss")()
     if isinstance(identifier, Loss):
+        if identifier._overridden("__call__"):
+            raise ArgumentTypeError(f"{type(identifier).__name__} must define `call`, not `__call__`.")
         return identifier
     if isinstance(identifier, type) or not callable(identifier):
         raise ArgumentTypeError(f"A loss is a name, a function or a Loss such as Huber(), got {identifier!r:.100}.")

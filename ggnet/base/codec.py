@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ggnet.base import names
+from ggnet.base import names, tree
 from ggnet.base.configurable import BUILT_IN, Configurable
 from ggnet.base.tree import Slot
 from ggnet.errors import ArgumentError, ArgumentTypeError, FileFormatError
@@ -68,11 +68,14 @@ class Encoder:
     def _object(self, value: Configurable) -> dict[str, Any]:
         if value in self._numbers:
             return {"same_as": self._numbers[value]}
+        description, cls = value._describe(), value._saved_class()
+        if cls.family != "layer" and any(getattr(leaf, "family", "") == "layer" for leaf in tree.leaves(description)):
+            # A file holds only the model's own weights, so a loss with a network inside must be supplied again.
+            return {"custom_function": self._custom_name(value)}
         self._numbers[value] = number = len(self._numbers)
-        cls = type(value)
         key = f"{cls.family}.{cls.__name__}"
         kind = {"class": key} if BUILT_IN.get(key) is cls else {"custom_class": self._custom_name(cls)}
-        return {**kind, "id": number, "config": {name: self(item) for name, item in value._describe().items()}}
+        return {**kind, "id": number, "config": {name: self(item) for name, item in description.items()}}
 
     def _custom_name(self, value: Any) -> str:
         name = next((name for name, known in self.custom_objects.items() if known is value), None)

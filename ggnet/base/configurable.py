@@ -5,10 +5,13 @@ write its own `__init__` instead, as in Keras; its arguments are then recorded f
 """
 
 import inspect
+import numbers
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
 
 from ggnet.base import names
 from ggnet.base.checks import Check, Expected, checked
@@ -24,6 +27,8 @@ class Edits:
     """Counts changes to any object, so that a training step can skip looking for them."""
 
     total = 0
+    #: Set by `graph.trace`: what a layer does to itself while it is traced is no edit.
+    are_ignored: ClassVar[Callable[[], bool]] = bool
 
 
 class _Field(NamedTuple):
@@ -75,11 +80,15 @@ class _Signature:
 class Configurable:
     family: ClassVar[str] = ""
     _edits: int
+    #: True for users' own layers, losses and regularizers.
+    _is_traced: ClassVar[bool] = False
     __signature__: ClassVar[Any] = _Signature()
 
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("ggnet."):
             BUILT_IN[f"{cls.family}.{cls.__name__}"] = cls
+        else:
+            cls._is_traced = cls.family in ("layer", "loss", "regularizer")
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
@@ -117,6 +126,11 @@ class Configurable:
         if (field := _fields(type(self)).get(name)) and field.check:
             value = checked(type(self).__name__, name, value, field.check)
             self._changed(name, value)
+        elif self._is_traced and not name.startswith("_") and name != "stop_training":
+            # A user's `call` may read any plain attribute, and programs hold the value it had.
+            is_plain = isinstance(value, numbers.Number | str | np.ndarray | None)
+            if is_plain and not Edits.are_ignored() and self.__dict__.get(name) is not value:
+                Configurable._changed(self, name, value)
         super().__setattr__(name, value)
 
     def _changed(self, name: str, value: Any) -> None:
@@ -143,6 +157,14 @@ class Configurable:
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         """The inverse of `get_config`."""
         return cls(**config)
+
+    def _saved_class(self) -> type["Configurable"]:
+        return type(self)
+
+    def _overridden(self, *methods: str) -> list[str]:
+        """Those of `methods` that a user's subclass defines."""
+        own = [cls for cls in type(self).__mro__[:-1] if not cls.__module__.startswith("ggnet.")]
+        return [name for name in methods if any(name in vars(cls) for cls in own)]
 
     def _describe(self) -> dict[str, Any]:
         """What a file stores. Unlike `get_config`, it must hold nested objects themselves."""

@@ -56,6 +56,12 @@ class Callback(Configurable):
     def on_test_begin(self, logs: Any = None) -> None:
         """Before each validation."""
 
+    def on_test_batch_begin(self, batch: int, logs: Any = None) -> None:
+        """Before each batch of validation."""
+
+    def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
+        """After each batch of validation, with its logs so far."""
+
     def on_test_end(self, logs: Any = None) -> None:
         """After each validation, with its logs."""
 

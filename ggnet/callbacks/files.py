@@ -74,11 +74,13 @@ class ModelCheckpoint(Monitor):
             ) from None
         if current is not None and self._is_resumed:
             try:
-                stored = model_file.scores_in(path).get(self.monitor)
+                stored = model_file.scores_in(path, self.model).get(self.monitor)
             except GgnetError:
                 stored = None
             if isinstance(stored, float) and not self._beats(current, stored) and self._beats(stored, None):
                 self.best = stored
+                if self.verbose or self.params["verbose"]:
+                    print(f"Epoch {self._epoch + 1}: keeping {path}, whose {self.monitor} of {stored:.4g} is no worse.")
                 return
         with explained(path, "write"):
             os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
@@ -105,11 +107,12 @@ class CSVLogger(Callback):
     def on_train_begin(self, logs: Any = None) -> None:
         with (
             explained(self.filename, "write"),
-            open(self.filename, "a+" if self.append else "w+", newline="", encoding="utf-8") as file,
+            open(self.filename, "a+", newline="", encoding="utf-8") as file,
         ):
             file.seek(0)
             try:
-                text = file.read().removeprefix("\ufeff")
+                # An old log is replaced only by the first new row, so a `fit` that is refused loses nothing.
+                text = file.read().removeprefix("\ufeff") if self.append else ""
             except UnicodeDecodeError:
                 raise ArgumentError(f"CSVLogger cannot append to {self.filename}: it is not UTF-8 text.") from None
             self._columns = next(csv.reader(text.splitlines()[:1], delimiter=self.separator), [])
@@ -120,7 +123,10 @@ class CSVLogger(Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         row = {"epoch": epoch} | {name: np.asarray(value).tolist() for name, value in logs.items()}
-        with explained(self.filename, "write"), open(self.filename, "a", newline="", encoding="utf-8") as file:
+        with (
+            explained(self.filename, "write"),
+            open(self.filename, "a" if self._columns else "w", newline="", encoding="utf-8") as file,
+        ):
             writer = csv.writer(file, delimiter=self.separator)
             if not self._columns:
                 self._columns = ["epoch", *sorted({*logs, *self.params["metrics"]} - {"epoch"})]

@@ -71,7 +71,7 @@ class Monitor(Callback):
 class EarlyStopping(Monitor):
     """Ends `fit` after `patience` epochs without improvement.
 
-    With `restore_best_weights`, the best epoch's weights and statistics come back however the run ends.
+    With `restore_best_weights`, the best epoch's weights and statistics come back when `fit` returns, early or not.
     """
 
     monitor: Text = "val_loss"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,6 +24,8 @@ from ggnet.training.objective import MissingObjective, Objective
 
 def _target(filepath: Any, overwrite: bool) -> str:
     path: str = checks.checked("save", "filepath", filepath, checks.file_path)
+    if path.endswith((".keras", ".h5")):
+        warnings.warn(f"{path} will be a GGUF file, which Keras cannot open. Name it .gguf.", stacklevel=4)
     if not overwrite and os.path.exists(path):
         raise FileAccessError(f"{path} exists, and `overwrite` is False.")
     return path
@@ -93,9 +96,12 @@ def _plain_history(history: History) -> dict[str, Any]:
     }
 
 
-def scores_in(filepath: Any) -> dict[str, Any]:
-    """The logs of the moment at which a file was saved, as far as they are known."""
+def scores_in(filepath: Any, model: Model) -> dict[str, Any]:
+    """The logs of the moment at which a file was saved; none if it holds a model of another structure."""
     with archive.opened(filepath) as file:
+        shapes = [tuple(entry["shape"]) for entry in file.document["tensors"] if entry["role"] == "weight"]
+        if shapes != [weight.shape for weight in model.weights]:
+            return {}
         history = Decoder()(file.document.get("history")) or {"history": {}}
         scores: dict[str, Any] = Decoder()(file.document["scores"])
         return scores or {name: values[-1] for name, values in history["history"].items()}

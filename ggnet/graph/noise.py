@@ -1,9 +1,10 @@
-"""Dropout masks: a pure function of seed, step, call and position in the global batch.
+"""Dropout masks and other noise: a pure function of seed, step, call and position in the global batch.
 
 ggml has no random op. The portable path makes masks here and uploads them with the batch; the
 CPU kernel computes the same hash from an uploaded key.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -63,21 +64,40 @@ class Mask(NamedTuple):
         second = _scramble(first + position.step & _WORD)
         return position.first_row * self.row_size & _WORD, second, _scramble(second ^ first)
 
-    def fill(self, out: Array, position: Position) -> None:
+    def words(self, size: int, position: Position) -> Array:
         start, second, third = self.key(position)
-        words = np.arange(out.size, dtype=np.uint32)
+        words = np.arange(size, dtype=np.uint32)
         words += start
         words ^= second
         _scramble_all(words)
         words += third
         _scramble_all(words)
-        np.multiply(words >= self.threshold, np.float32(1 / (1 - self.rate)), out=out.reshape(-1))
+        return words
+
+    def fill(self, out: Array, position: Position) -> None:
+        np.multiply(
+            self.words(out.size, position) >= self.threshold, np.float32(1 / (1 - self.rate)), out=out.reshape(-1)
+        )
+
+    def fill_uniform(self, out: Array, position: Position) -> None:
+        # The middles of 2**23 equal bins, so never 0 or 1.
+        out.reshape(-1)[:] = ((self.words(out.size, position) >> 9) + 0.5) / 2**23
 
 
 def dropout_mask(shape: Shape, rate: float, seed: int | None = None) -> Tensor:
     """0 with probability `rate`, otherwise 1 / (1 - rate). The first axis is the batch."""
-    row_size = int(np.prod(shape[1:])) if shape else 0
-    return make_mask(shape, Mask(rate, seed, len(trace.current().noise), row_size))
+    return make_mask(shape, _next_call(shape, rate, seed))
+
+
+def uniform(shape: Shape, seed: int | None = None) -> Tensor:
+    """Values between 0 and 1."""
+    feed = placeholder(shape)
+    trace.current().noise.append(Noise(feed, _next_call(shape, 0, seed).fill_uniform))
+    return feed
+
+
+def _next_call(shape: Shape, rate: float, seed: int | None) -> Mask:
+    return Mask(rate, seed, len(trace.current().noise), math.prod(shape[1:]) if shape else 0)
 
 
 @trace.composite

@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
+from ggnet.base.configurable import Edits
+
 if TYPE_CHECKING:
     from ggnet.graph.noise import Noise
     from ggnet.graph.tensor import Tensor
@@ -33,6 +35,8 @@ class Trace:
     #: Replacements for composite ops, by name. One that returns None declines.
     overrides: Overrides = field(default_factory=dict)
     training: bool = False
+    #: True while a finished model runs, when it is too late to make weights.
+    is_sealed: bool = False
     updates: dict[Any, Tensor] = field(default_factory=dict)
     penalties: list[Tensor] = field(default_factory=list)
     checks: list[RangeCheck] = field(default_factory=list)
@@ -54,6 +58,9 @@ scope = _scope.get
 
 def is_active() -> bool:
     return _trace.get() is not None
+
+
+Edits.are_ignored = is_active
 
 
 def current() -> Trace:

@@ -71,6 +71,10 @@ class Variable(Tensor):
         else:
             self.storage.write(self.convert(value))
 
+    def assign_add(self, value: Any) -> None:
+        """`assign` the sum of the current value and `value`."""
+        self.assign(self + value if trace.is_active() else self.numpy() + value)
+
     def convert(self, value: Any, name: str = "") -> Array:
         """`value` as this variable would hold it. Messages call the variable `name`."""
         name = name or self.name

@@ -30,6 +30,13 @@ from ggnet.regularizers import RegularizerLike
 open_shape = checks.sequence(checks.optional(checks.count))
 
 
+#: The arguments that no weight depends on, which may change after `build`.
+_READ_BY_CALL = (
+    "activation", "recurrent_activation", "dropout", "recurrent_dropout", "seed", "momentum", "epsilon",
+    "zero_output_for_mask",
+)  # fmt: skip
+
+
 def _layer_name(value: Any) -> str:
     if value is not None and value != "" and "/" in checks.text(value):
         raise checks.Expected('free of "/", which separates the parts of a weight\'s name')
@@ -77,7 +84,7 @@ class Layer(Configurable):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls, *args, **kwargs)
-        self.__dict__.update(built=False, _weights=[], _calls=[])
+        Layer._unbuild(self)
         return self
 
     def __post_init__(self) -> None:
@@ -113,6 +120,11 @@ class Layer(Configurable):
         name: str | None = None,
     ) -> Variable:
         """Make a weight of this layer."""
+        if trace.current().is_sealed:
+            raise StateError(
+                f"{trace.scope() or self._title} makes new weights while the model runs. "
+                "Make layers in `__init__` or `build`, and weights in `build`; never in `call`."
+            )
         sizes = checks.checked(self._title, "shape", shape, checks.sequence(checks.count))
         checks.checked(self._title, "dtype", dtype, checks.one_of(None, "float32"))
         require_memory(8 * math.prod(sizes), f"A weight of shape {sizes} in {self._title}")
@@ -127,6 +139,8 @@ class Layer(Configurable):
 
     def add_loss(self, loss: Any) -> None:
         """Inside `call`: add the sum of `loss` to the training loss."""
+        if not trace.is_active():
+            raise StateError(f"{self._title}: `add_loss` works only inside a layer's `call`.")
         trace.current().penalties.append(f.sum(loss))
 
     # Calling
@@ -251,6 +265,9 @@ class Layer(Configurable):
             raise
         self.built = True
 
+    def _unbuild(self) -> None:
+        self.__dict__.update(built=False, _weights=[], _calls=[])
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "call" in vars(cls) and not cls.__module__.startswith("ggnet."):
@@ -259,8 +276,9 @@ class Layer(Configurable):
             # `layer.build(shape)` may be called by hand, and then must not run a second time.
             @functools.wraps(build)
             def build_and_mark(self: Layer, *args: Any, **kwargs: Any) -> None:
-                build(self, *args, **kwargs)
-                self.built = self.built or type(self).build is build_and_mark
+                if not self.built:
+                    build(self, *args, **kwargs)
+                    self.built = self.built or type(self).build is build_and_mark
 
             cls.build = build_and_mark  # type: ignore[method-assign]
 
@@ -347,6 +365,8 @@ class Layer(Configurable):
         """Frozen weights and running statistics."""
         return [weight for weight in self.weights if not weight.trainable]
 
+    variables, trainable_variables, non_trainable_variables = weights, trainable_weights, non_trainable_weights
+
     def get_weights(self) -> list[Array]:
         """Copies of `weights`, as arrays."""
         return [weight.numpy() for weight in self.weights]
@@ -375,6 +395,9 @@ class Layer(Configurable):
 
     def _changed(self, name: str, value: Any) -> None:
         if name != "trainable":
+            is_free = name in ("name", "activity_regularizer") or (name in _READ_BY_CALL and not self._sublayers())
+            if self.built and self.weights and not is_free and repr(value) != repr(getattr(self, name)):
+                raise StateError(f"{self._title} is built, so `{name}` cannot change. Make a new layer.")
             return super()._changed(name, value)
         for layer in self._walk():
             layer.__dict__["trainable"] = value

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from ggnet.backend.computation import run_or_trace
 from ggnet.base import checks, names, tree
 from ggnet.base.codec import FUNCTIONS
+from ggnet.errors import ArgumentTypeError
 from ggnet.graph import activations, arithmetic, shaping
 from ggnet.graph.variable import Variable
 from ggnet.layers.layer import Layer
@@ -45,11 +46,15 @@ Symbol.apply = staticmethod(_apply)
 
 def publish(name: str) -> Callable[..., Any]:
     function = GRAPH_FUNCTIONS[name]
+    signature = inspect.signature(function)
 
     @functools.wraps(function)
     def published(*args: Any, **kwargs: Any) -> Any:
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise ArgumentTypeError(f"ops.{name} takes ({', '.join(signature.parameters)}): {error}.") from None
         if symbols_in((args, kwargs)):
-            bound = inspect.signature(function).bind(*args, **kwargs)
             return _apply(name, *bound.args, **bound.kwargs)
         weights = [leaf for leaf in tree.leaves((args, kwargs)) if isinstance(leaf, Variable)]
         return run_or_trace(lambda: function(*args, **kwargs), near=weights)

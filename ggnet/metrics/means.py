@@ -10,6 +10,7 @@ from ggnet.errors import ArgumentTypeError
 from ggnet.graph import functions as f
 from ggnet.graph import targets
 from ggnet.graph.tensor import Array, Tensor
+from ggnet.losses import Loss
 from ggnet.metrics.metric import Metric, ratio
 
 
@@ -19,9 +20,13 @@ class _Mean(Metric):
 
     def _statistics(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:
         values = self._values(y_true, y_pred)
-        if (weight := self._weights(values, y_pred, weight)) is None:
+        weight = targets.combined(self._weights(values, y_pred, weight), self._counted(y_true, y_pred, values))
+        if weight is None:
             return [f.sum(values), f.full((), values.size)]
         return [f.sum(values * weight), f.sum(weight)]
+
+    def _counted(self, y_true: Tensor, y_pred: Tensor, values: Tensor) -> Tensor | None:
+        return None
 
     def _result(self, total: Array) -> Any:
         return float(total[0] / total[1]) if total[1] else 0.0
@@ -37,9 +42,13 @@ class MeanMetricWrapper(_Mean):
     def _kind(self) -> str:
         return getattr(self.fn, "__name__", None) or getattr(self.fn, "name", None) or "metric"
 
+    def _counted(self, y_true: Tensor, y_pred: Tensor, values: Tensor) -> Tensor | None:
+        return self.fn._counted(y_true, y_pred, values) if isinstance(self.fn, Loss) else None
+
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        # A Loss counts by its values per row.
-        values = getattr(self.fn, "call", self.fn)(targets.loosely_aligned(y_true, y_pred), y_pred)
+        values = (self.fn.call if isinstance(self.fn, Loss) else self.fn)(
+            targets.loosely_aligned(y_true, y_pred), y_pred
+        )
         if not isinstance(values, Tensor):
             raise ArgumentTypeError(
                 f"The metric {self.name!r} must return a tensor made with gg.ops, got {values!r:.100}."

@@ -36,6 +36,11 @@ class Metric(Configurable):
     _is_additive: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
+        if self._overridden("update_state", "result") or type(self)._statistics is Metric._statistics:
+            raise ArgumentTypeError(
+                f"{type(self).__name__}: subclasses of Metric with their own state are not supported. "
+                "Give `compile` a function (y_true, y_pred) in gg.ops; its mean is reported."
+            )
         self.__dict__["name"] = self.name or self._kind
         self._total: Array | None = None
 
@@ -44,10 +49,7 @@ class Metric(Configurable):
         return names.snake_case(type(self).__name__)
 
     def _statistics(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:
-        raise ArgumentTypeError(
-            f"{type(self).__name__}: subclasses of Metric with their own state are not supported. "
-            "Give `compile` a function (y_true, y_pred) in gg.ops; its mean is reported."
-        )
+        raise NotImplementedError
 
     def _merge(self, total: Array, batch: Array) -> Array:
         return np.asarray(total + batch)

@@ -34,18 +34,20 @@ class Model(Layer):
     _lists_inputs: ClassVar[bool] = True
 
     def __init__(self, inputs: Any = None, outputs: Any = None, **kwargs: Any) -> None:
-        if inputs is None and outputs is None and type(self).call is not Model.call:
-            raise ArgumentTypeError(
-                "A Model subclass with its own `call` is not supported. Subclass gg.layers.Layer instead, "
-                "and use it in a Sequential or functional model."
-            )
-        inputs, outputs = normal_form(inputs, "inputs"), normal_form(outputs, "outputs")
         self._start(kwargs)
+        inputs, outputs = normal_form(inputs, "inputs"), normal_form(outputs, "outputs")
         self._connect(inputs, outputs)
         if not self.trainable:
             self.trainable = False
 
     def _start(self, kwargs: Mapping[str, Any]) -> None:
+        for method in self._overridden(
+            "call", "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics"
+        ):
+            raise ArgumentTypeError(
+                f"A model subclass with its own `{method}` is not supported. Put the computation and any "
+                "`add_loss` in a subclass of gg.layers.Layer, and write your own loop with gg.Trainer."
+            )
         Configurable.__init__(self, **kwargs)
         self._topology: Topology | None = None
         self._runtime = Runtime()
@@ -65,7 +67,7 @@ class Model(Layer):
         self._accepted_shapes: list[OpenShape] = [(None, *symbol.shape[1:]) for symbol in tree.leaves(inputs)]
         self.__dict__["input_shape"] = tree.transform(lambda symbol: symbol.shape, inputs)
         self.built = True
-        self._changed("layers", None)
+        Configurable._changed(self, "layers", None)
 
     @property
     def _wiring(self) -> Topology:
@@ -154,9 +156,15 @@ class Model(Layer):
         return self
 
     def summary(
-        self, *, print_fn: Callable[[str], Any] | None = None, expand_nested: bool = False, show_trainable: bool = True
+        self,
+        *,
+        print_fn: Callable[[str], Any] | None = None,
+        expand_nested: bool = False,
+        show_trainable: bool = True,
+        **unknown: Any,
     ) -> None:
         """Print each layer's output shape, parameter count and frozen mark, and the backend."""
+        checks.reject_unknown(self.summary, unknown)
         for line in summary.lines(self, expand_nested, show_trainable):
             (print_fn or print)(line)
 
@@ -302,17 +310,28 @@ class Model(Layer):
         model: Self = Decoder(custom_objects)(dict(config))
         return model
 
+    def _saved_class(self) -> type[Configurable]:
+        """A subclass can only be a way of drawing the layers, so a file needs nothing of it."""
+        return next(cls for cls in type(self).__mro__ if cls.__module__.startswith("ggnet."))
+
     def _describe(self) -> dict[str, Any]:
         wiring = self._wiring
-        inputs = tree.refill(wiring.inputs, wiring.input_layers)
-        return {"name": self.name, "inputs": inputs, "steps": list(map(list, wiring.steps)), "outputs": wiring.outputs}
+        inputs, steps = tree.refill(wiring.inputs, wiring.input_layers), list(map(list, wiring.steps))
+        return {
+            "name": self.name,
+            "trainable": self.trainable,
+            "inputs": inputs,
+            "steps": steps,
+            "outputs": wiring.outputs,
+        }
 
     @classmethod
     def _rebuild(cls, description: dict[str, Any]) -> Self:
         inputs = tree.transform(InputLayer._symbol, description["inputs"])
         outputs = run_steps([Step(*step) for step in description["steps"]], tree.leaves(inputs), description["outputs"])
-        model: Self = cls.__new__(cls)
-        Model.__init__(model, inputs, outputs, name=description["name"])
+        model = cls(inputs, outputs, name=description["name"])
+        # Not through the setter, which would reach the layers: each has its own mark.
+        model.__dict__["trainable"] = bool(description["trainable"])
         return model
 
     def __getstate__(self) -> dict[str, Any]:

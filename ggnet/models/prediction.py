@@ -1,6 +1,8 @@
 """Running a model on arrays."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,8 +15,9 @@ from ggnet.base.machine import require_memory
 from ggnet.base.progress import Progress, verbosity
 from ggnet.data.arrays import as_array, fit_to_shape, match, unwrap
 from ggnet.data.dataset import Dataset
-from ggnet.errors import ShapeError
+from ggnet.errors import GgnetError, ShapeError
 from ggnet.graph.tensor import Array, Tensor, placeholder
+from ggnet.graph.trace import current
 
 if TYPE_CHECKING:
     from ggnet.models.model import Model
@@ -30,7 +33,8 @@ def input_arrays(model: "Model", x: Any, what: str = "x") -> dict[str, Array]:
     """The checked arrays for a model's inputs. A model that is not built yet is built for them."""
     if model._topology is None:
         x = as_array(x, what)
-        model.build((None, *(x.shape[1:] or (1,))))
+        with undoing_build(model):
+            model.build((None, *(x.shape[1:] or (1,))))
     keys, shapes = model._wiring.input_names, model._accepted_shapes
     labels = [what] if len(keys) == 1 else [f"{what}[{key!r}]" for key in keys]
     return {
@@ -39,7 +43,20 @@ def input_arrays(model: "Model", x: Any, what: str = "x") -> dict[str, Array]:
     }
 
 
+@contextmanager
+def undoing_build(model: "Model") -> Iterator[None]:
+    """Data that is refused must not fix the shapes of a model that was waiting for its first data."""
+    unbuilt = [] if model.built else [layer for layer in model._walk() if not layer.built]
+    try:
+        yield
+    except GgnetError:
+        for layer in unbuilt:
+            layer._unbuild()
+        raise
+
+
 def forward(model: "Model", inputs: list[Tensor]) -> list[Tensor]:
+    current().is_sealed = True
     return tree.leaves(model(tree.refill(model._wiring.inputs, inputs)))
 
 

@@ -54,7 +54,7 @@ class Runtime:
             self._seen = Edits.total
             self._weights = model.weights
             layers = [(layer._edits, layer.trainable) for layer in model._walk()]
-            self._variant = repr((layers, [weight.trainable for weight in self._weights]))
+            self._variant = repr((layers, [(x.trainable, getattr(x.regularizer, "_edits", 0)) for x in self._weights]))
         return self._variant
 
     def select(self, backend: str) -> None:

@@ -77,6 +77,11 @@ class Sequential(Model):
                 raise StateError(f"{self._title} has no layers.")
             self._draw(InputLayer(shape[1:]).output, self._chain, is_inferred=True)
 
+    def _unbuild(self) -> None:
+        super()._unbuild()
+        self.__dict__.update(_topology=None, _symbols=None, _is_inferred=False, input_shape=None)
+        self._runtime.forget()
+
     def _draw(self, first: Symbol, layers: Iterable[Layer], last: Any = None, is_inferred: bool = False) -> None:
         last = first if last is None else last
         for layer in layers:
@@ -98,12 +103,18 @@ class Sequential(Model):
 
     def _describe(self) -> dict[str, Any]:
         first = self._topology.input_layers[0] if self._topology else None
-        return {"name": self.name, "input": first, "is_inferred": self._is_inferred, "layers": self.layers}
+        return {
+            "name": self.name,
+            "trainable": self.trainable,
+            "input": first,
+            "is_inferred": self._is_inferred,
+            "layers": self.layers,
+        }
 
     @classmethod
     def _rebuild(cls, description: dict[str, Any]) -> Self:
-        model: Self = cls.__new__(cls)
-        Sequential.__init__(model, name=description["name"])
+        model = cls(name=description["name"])
+        model.__dict__["trainable"] = bool(description["trainable"])
         model._chain += description["layers"]
         if description["input"]:
             model._draw(description["input"].output, model._chain, is_inferred=description["is_inferred"])

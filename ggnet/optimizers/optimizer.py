@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
-from ggnet.base import checks
+from ggnet.base import checks, names
 from ggnet.base.checks import OptionalPositive, OptionalText
 from ggnet.base.configurable import Configurable
 from ggnet.errors import ArgumentError, ArgumentTypeError, StateError
@@ -105,6 +105,13 @@ class Optimizer(Configurable):
         if isinstance(self.__dict__.get(name), LearningRateSchedule) and not isinstance(value, LearningRateSchedule):
             raise StateError("The learning rate follows a schedule, so it cannot be set to a number.")
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_") and not hasattr(self, name):
+            raise ArgumentError(
+                f"{type(self).__name__} has no setting `{name}`. {names.suggest(name, self.get_config())}"
+            )
+        super().__setattr__(name, value)
+
     def exclude_from_weight_decay(
         self, var_list: Sequence[Variable] | None = None, var_names: Sequence[str] | None = None
     ) -> None:
@@ -128,6 +135,14 @@ class Optimizer(Configurable):
 
     # The update graph
 
+    def _idle_totals(self, trained: Mapping[Variable, Any]) -> list[Variable]:
+        """The accumulators of weights that are frozen now. They are cleared too, or unfreezing would apply them."""
+        return [
+            slots["accumulator"]
+            for weight, slots in self._slots.items()
+            if "accumulator" in slots and weight not in trained
+        ]
+
     def _clip(self, gs: list[Tensor]) -> list[Tensor]:
         def shrink(squares: Tensor, limit: float) -> Tensor:
             return f.divide(limit, f.maximum(f.sqrt(squares), limit))
@@ -150,7 +165,7 @@ class Optimizer(Configurable):
             gs = [total + g for total, g in zip(totals, gs, strict=True)]
             if not applies:
                 return dict(zip(totals, gs, strict=True))
-            assignments = {total: f.zeros_like(total) for total in totals}
+            assignments = {total: f.zeros_like(total) for total in (*totals, *self._idle_totals(gradients))}
             gs = [g / count for g in gs]
 
         learning_rate, step_size = f.unstack(rates)

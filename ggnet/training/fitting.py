@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from ggnet.callbacks import Callback
 from ggnet.data.dataset import Dataset
 from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
 from ggnet.models.model import Model
-from ggnet.models.prediction import batch_size_of
+from ggnet.models.prediction import batch_size_of, undoing_build
 from ggnet.training import examples
 from ggnet.training.history import History
 from ggnet.training.programs import Tally
@@ -137,9 +136,8 @@ def fit(
 ) -> History:
     hooks = _Hooks(callbacks)
     with Trainer(model, plan.batch_size) as trainer:
-        training, validation = _datasets(trainer, plan, x, y, sample_weight, class_weight, validation_data)
-        if model.weights and not model.trainable_weights:
-            warnings.warn(f"All of {model._title} is frozen, so `fit` will not change it.", stacklevel=3)
+        with undoing_build(model):
+            training, validation = _datasets(trainer, plan, x, y, sample_weight, class_weight, validation_data)
         steps = math.ceil(len(training) / plan.batch_size)
         params = {"epochs": plan.epochs, "steps": steps, "verbose": plan.level, "initial_epoch": plan.initial_epoch}
         names = [name for name, _, _ in trainer._measurement.entries]
@@ -156,7 +154,8 @@ def fit(
                 logs = _train_epoch(trainer, plan, training, epoch, hooks, progress).logs()
                 if validation is not None and plan.validates(epoch):
                     hooks.fire("on_test_begin", {})
-                    scores = trainer._evaluate(validation, plan.validation_batch_size)
+                    before, after = hooks.listeners("on_test_batch_begin"), hooks.listeners("on_test_batch_end")
+                    scores = trainer._evaluate(validation, plan.validation_batch_size, 0, before, after)
                     hooks.fire("on_test_end", scores)
                     logs |= {f"val_{name}": value for name, value in scores.items()}
                 progress.finish(logs)

@@ -1,5 +1,6 @@
 """The programs of a step. The first changes no state; the second commits what the first left."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -98,6 +99,13 @@ class Measurement:
         """Assignments to the staging variables, and a number that is finite only if all of them are."""
         weights = model.trainable_weights
         gradients = {w: g for w, g in zip(weights, autodiff.gradients(loss, weights), strict=True) if g is not None}
+        if weights and not gradients:
+            raise StateError(
+                f"The loss has no gradient for any trainable weight of {model._title}. "
+                "Look for argmax, a comparison, a cast to integers or stop_gradient on the way to it."
+            )
+        if not weights and any(weight.learned for weight in model.weights):
+            warnings.warn(f"All of {model._title} is frozen, so training will not change it.", stacklevel=2)
         self.gradients = {weight: _staged(model, weight, weight.shape) for weight in gradients}
         self.statistics = {x: _staged(model, x, x.shape) for x in updates if x not in gradients}
         staged = {self.gradients[weight]: g for weight, g in gradients.items()}

@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from ggnet.graph.noise import Position
 from ggnet.graph.tensor import Array
 from ggnet.graph.variable import Variable
 from ggnet.models.model import Model
-from ggnet.models.prediction import batch_size_of
+from ggnet.models.prediction import batch_size_of, undoing_build
 from ggnet.training import examples
 from ggnet.training.objective import objective_of
 from ggnet.training.programs import LOSS, SQUARED_NORM, Blend, Measurement, Tally, Update
@@ -68,8 +68,9 @@ class Trainer:
 
         `sample_weight` has one weight per row, per step of a sequence, or per output element.
         """
-        data, tally = examples.gather(self.model, x, y, sample_weight), Tally()
-        self._step(data, slice(0, len(data)), len(data), tally)
+        with undoing_build(self.model):
+            data, tally = examples.gather(self.model, x, y, sample_weight), Tally()
+            self._step(data, slice(0, len(data)), len(data), tally)
         return float(tally.logs()["loss"])
 
     def gradients(self, x: Any, y: Any = None, sample_weight: Any = None) -> dict[str, Array]:
@@ -81,7 +82,8 @@ class Trainer:
     ) -> Any:
         """As `Model.evaluate`."""
         level = verbosity("evaluate", verbose)
-        logs = self._evaluate(examples.gather(self.model, x, y, sample_weight), self.batch_size, level)
+        with undoing_build(self.model):
+            logs = self._evaluate(examples.gather(self.model, x, y, sample_weight), self.batch_size, level)
         return logs if return_dict else list(logs.values()) if len(logs) > 1 else logs["loss"]
 
     def predict(self, x: Any) -> Any:
@@ -172,7 +174,12 @@ class Trainer:
 
     def _update_for(self, measurement: Measurement, applies: bool) -> Update:
         model = self.model
-        staged = tuple(map(id, [*measurement.gradients, *measurement.statistics]))
+        staged = tuple(
+            map(
+                id,
+                [*measurement.gradients, *measurement.statistics, *model.optimizer._idle_totals(measurement.gradients)],
+            )
+        )
         name = "update", measurement.program.device, model.optimizer, model.optimizer._edits, staged, applies
         self._updates[applies] = model._runtime.programs.get(name, lambda: Update(model, measurement, applies))
         return self._updates[applies]
@@ -227,14 +234,20 @@ class Trainer:
                 if weight.trainable
             }
 
-    def _evaluate(self, data: Dataset, batch_size: int, level: int = 0) -> dict[str, Any]:
+    def _evaluate(
+        self, data: Dataset, batch_size: int, level: int, before: Sequence[Any] = (), after: Sequence[Any] = ()
+    ) -> dict[str, Any]:
         tally = Tally()
         with Progress(level, -(-len(data) // batch_size), "evaluate") as progress:
             for done, (rows, count) in enumerate(data.batches(batch_size), 1):
+                for listener in before:
+                    listener(done - 1, {})
                 with LOCK:
                     measurement = self._measure(data, rows, count, False)
                     measurement.computation.run(rows)
                     tally.add(measurement)
+                for listener in after:
+                    listener(done - 1, tally.logs())
                 if time.monotonic() >= progress.due:
                     progress.show(done, tally.logs())
             progress.finish(tally.logs())

@@ -109,7 +109,10 @@ def test_csv_logger_quotes_appends_and_marks_gaps(tmp_path):
 
 def test_events_come_in_order_and_can_stop_an_epoch():
     model, events = mlp(), []
-    names = "train_begin epoch_begin train_batch_begin train_batch_end test_begin test_end epoch_end train_end".split()
+    names = (
+        "train_begin epoch_begin train_batch_begin train_batch_end test_begin test_batch_begin test_batch_end".split()
+    )
+    names += ["test_end", "epoch_end", "train_end"]
     recorder = C.LambdaCallback(**{f"on_{name}": lambda *_, name=name: events.append(name) for name in names})
     stopper = C.LambdaCallback(on_train_batch_end=lambda *_: setattr(model, "stop_training", True))
     model.fit(X, Y, 4, 3, 0, [recorder, stopper], validation_split=0.25)
@@ -121,3 +124,22 @@ def test_a_schedule_cannot_be_overridden():
     for callback in (C.ReduceLROnPlateau("loss"), C.LearningRateScheduler(lambda epoch: 0.1)):
         with pytest.raises(errors.StateError, match="schedule"):
             model.fit(X, Y, callbacks=[callback])
+
+
+def test_another_models_checkpoint_is_no_rival(tmp_path):
+    def checkpoint():
+        return C.ModelCheckpoint(tmp_path / "m.gguf", "loss", save_best_only=True)
+
+    run(mlp(L.Dense(2)), Script(0.1), checkpoint())
+    run(mlp(), Script(5.0), checkpoint(), initial_epoch=1)
+    assert len(gg.load_model(tmp_path / "m.gguf").layers) == 2
+
+
+def test_a_refused_fit_keeps_the_old_log(tmp_path):
+    path = tmp_path / "log.csv"
+    path.write_text("old")
+    with pytest.raises(errors.ArgumentError):
+        mlp().fit(X, Y, callbacks=[C.CSVLogger(path), C.EarlyStopping()])
+    assert path.read_text() == "old"
+    mlp().fit(X, Y, verbose=0, callbacks=[C.CSVLogger(path)])
+    assert path.read_text().startswith("epoch,loss")

@@ -131,3 +131,18 @@ def test_freezing_before_the_model_is_built():
     model = gg.Sequential([L.TransformerBlock(2, name="block"), L.Dense(1, name="head")]).freeze().unfreeze("head")
     model.build((None, 3, 4))
     assert model.trainable_weights == model.get_layer("head").weights
+
+
+def test_a_gradient_accumulated_before_freezing_is_never_applied_later():
+    model = mlp(optimizer=gg.optimizers.SGD(0.1, gradient_accumulation_steps=2))
+    trainer = gg.Trainer(model)
+    trainer.step(X, Y)
+    model.freeze("hidden")
+    trainer.step(X, Y)
+    model.unfreeze()
+    assert moved_by(model, lambda: [trainer.step(X, Y, np.zeros(16)) for _ in range(2)]) == set()
+
+
+def test_training_a_wholly_frozen_model_warns():
+    with pytest.warns(UserWarning, match="is frozen"):
+        gg.Trainer(mlp().freeze()).step(X, Y)
