@@ -1,6 +1,8 @@
 """Arithmetic in stock ggml ops, all of which Vulkan supports. This path defines every op."""
 
+import functools
 import math
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +11,7 @@ from ggnet.backend import ggml
 from ggnet.backend.instructions import Instruction, Operand
 from ggnet.backend.lowering import Lowering
 from ggnet.backend.views import ALIGNMENT, View, Walk, limit_rank, walk
+from ggnet.graph.primitives import resized
 from ggnet.graph.tensor import Tensor
 from ggnet.graph.trace import Overrides
 
@@ -18,6 +21,9 @@ _UNARY = {"gelu": "gelu_erf", "sign": "sgn"}
 _STRIDED_UNARY = ("abs", "exp", "relu", "sgn", "sigmoid", "tanh")
 #: Vulkan aborts when one node needs too many work groups, so longer nodes are cut.
 _MOST_ROWS = 1 << 20
+#: Mesa's software driver silently ends a shader's loops after 65,535 turns, so longer sums go in pieces.
+_LONGEST_LOOP = 1 << 14
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def _operand(view: View, *shape: int, shift: int = 0, type: int = ggml.F32) -> Operand:
@@ -93,6 +99,12 @@ class PortableLowering(Lowering):
         # ggml's own `step` gives 1 at 0 on Vulkan and 0 on the CPU.
         if function == "step":
             return self._map("sgn", self._map("relu", x))
+        if function == "relu":
+            # ggml's own turns NaN into 0, and training would go on as if nothing had happened.
+            half = self._map("scale_bias", x, 0.5, 0.0)
+            return self._combine("add", self._map("abs", half), half)
+        if function == "finite":
+            return self._clamped(x, -_LARGEST, _LARGEST)
         if function == "is_zero":
             return self._map("scale_bias", self._map("sgn", self._map("abs", x)), -1.0, 1.0)
         return self._map(_UNARY.get(function, function), x)
@@ -105,40 +117,77 @@ class PortableLowering(Lowering):
         self.call("soft_max", _operand(out, *shape), _operand(self.dense(x), *shape))
         return out
 
+    def _combine(self, function: str, a: View, b: View) -> View:
+        out = self.new(*a.shape)
+        self.elementwise(function, out, a, b)
+        return out
+
+    def _add_up(self, parts: Iterable[View]) -> View:
+        return functools.reduce(functools.partial(self._combine, "add"), parts)
+
+    def _pieces_along(self, x: View, axis: int, most: int) -> list[View]:
+        sizes = [min(most, x.shape[axis] - first) for first in range(0, x.shape[axis], most)]
+        return [x] if len(sizes) == 1 else self._pieces(self.plain(x), [resized(x.shape, axis, n) for n in sizes], axis)
+
     def _lower_reduce(self, node: Tensor, x: View) -> View:
         axes = node.attrs["axes"]
         x = self.dense(x.transpose([*(axis for axis in range(len(node.shape)) if axis not in axes), *axes]))
-        out, width = self.new(*node.shape), x.size // node.size
-        for first in range(0, node.size, _MOST_ROWS):
-            rows = min(_MOST_ROWS, node.size - first)
+        x = x.reshaped(node.size, x.size // node.size)
+        out = self._reduce_rows(node.attrs["function"], x)
+        if node.attrs["function"] == "max":
+            # ggml's maximum skips NaN. This term is NaN for a row that holds one, and otherwise 0.
+            carried = self._map("scale_bias", self._reduce_rows("sum", self._map("sigmoid", x)), 0.0, 0.0)
+            out = self._combine("add", out, carried)
+        return out.reshaped(*node.shape)
+
+    def _reduce_rows(self, function: str, x: View) -> View:
+        count, width = x.shape
+        if (parts := math.ceil(width / _LONGEST_LOOP)) > 1:
+            chunk = math.ceil(width / parts)
+            padded = self.new(count, parts * chunk)
+            self.fill(padded, 0 if function == "sum" else -math.inf)
+            self.copy(padded.slice(x.shape, (0, 0), (1, 1)), x)
+            partial = self._reduce_rows(function, padded.reshaped(count * parts, chunk))
+            return self._reduce_rows(function, partial.reshaped(count, parts))
+        out = self.new(count)
+        for first in range(0, count, _MOST_ROWS):
+            rows = min(_MOST_ROWS, count - first)
             result, source = _operand(out, rows, 1, shift=first), _operand(x, rows, width, shift=first * width)
-            if node.attrs["function"] == "sum":
+            if function == "sum":
                 self.call("sum_rows", result, source)
             else:
                 self.call("pool_2d", result, source, ggml.POOL_MAX, width, 1, width, 1, 0.0, 0.0)
         return out
 
     def _lower_matmul(self, node: Tensor, a: View, b: View) -> View:
-        *leading, height, width = node.shape
-        batch, depth, rank = math.prod(leading), a.shape[-1], len(node.shape)
-        a, b = self.dense(a), self.dense(b.transpose([*range(rank - 2), rank - 1, rank - 2]))
-        out = self.new(*node.shape)
+        last = len(node.shape) - 1
+        pieces = (
+            self._pieces_along(x, last, 4 * _LONGEST_LOOP) for x in (a, b.transpose([*range(last - 1), last, last - 1]))
+        )
+        return self._add_up(self._dot_rows(self.dense(x), self.dense(y)) for x, y in zip(*pieces, strict=True))
+
+    def _dot_rows(self, a: View, b: View) -> View:
+        (*leading, height, depth), width = a.shape, b.shape[-2]
+        out, batch = self.new(*leading, height, width), math.prod(leading)
         step = _MOST_ROWS if batch == 1 else height
         for first in range(0, height, step):
             rows = min(step, height - first)
-            result = _operand(out, batch, rows, width, shift=first * width)
-            self.call(
-                "mul_mat",
-                result,
-                _operand(b, batch, width, depth),
+            result, left = (
+                _operand(out, batch, rows, width, shift=first * width),
                 _operand(a, batch, rows, depth, shift=first * depth),
             )
+            self.call("mul_mat", result, _operand(b, batch, width, depth), left)
+        return out
+
+    def _clamped(self, x: View, low: float, high: float) -> View:
+        out = self.copied(x)
+        target = _operand(out, *_threaded(x.size))
+        self.call_in_place("clamp", target, target, low, high)
         return out
 
     def _indices(self, indices: View, limit: int) -> Operand:
         """Integers inside [0, limit): ggml aborts on any other."""
-        clamped = _operand(self.copied(indices), indices.size)
-        self.call_in_place("clamp", clamped, clamped, 0.0, float(limit - 1))
+        clamped = _operand(self._clamped(indices, 0, limit - 1), indices.size)
         integers = _operand(self.new(indices.size), indices.size, type=ggml.I32)
         self.call_in_place("cpy", integers, clamped, integers)
         return integers
@@ -149,10 +198,15 @@ class PortableLowering(Lowering):
         return out
 
     def _lower_scatter_add(self, node: Tensor, rows: View, indices: View) -> View:
-        out = self.new(*node.shape)
-        result, source = _operand(out, *node.shape), _operand(self.dense(rows), *rows.shape)
-        self.call("get_rows_back", result, source, self._indices(indices, node.shape[0]), result)
-        return out
+        def scatter(rows: View, indices: View) -> View:
+            out = self.new(*node.shape)
+            result, source = _operand(out, *node.shape), _operand(self.dense(rows), *rows.shape)
+            self.call("get_rows_back", result, source, self._indices(indices, node.shape[0]), result)
+            return out
+
+        # A shader walks all the indices once for every 65,535 rows of the table.
+        most = _LONGEST_LOOP // math.ceil(node.shape[0] / 65535)
+        return self._add_up(map(scatter, self._pieces_along(rows, 0, most), self._pieces_along(indices, 0, most)))
 
     def _lower_put_rows(self, node: Tensor, table: View, indices: View, rows: View) -> View:
         source, places = _operand(self.dense(rows), *rows.shape), self._indices(indices, node.shape[0])

@@ -81,6 +81,8 @@ def save_model(
                 for name, weight in weights.items()
                 for kind, slot in optimizer._slots.get(weight, {}).items()
             }
+        elif include_optimizer and isinstance(objective, MissingObjective):
+            tensors["state"]["steps"], tensors["optimizer"] = np.array(objective.steps, np.int64), dict(objective.slots)
     archive.write(path, document, tensors)
 
 
@@ -173,4 +175,6 @@ def _restore_training(model: Model, file: archive.Archive, decode: Decoder, step
         model.optimizer = optimizer
         model._objective = Objective(decode(settings["settings"]))
     except UnknownObjectError as error:
-        model._objective = MissingObjective(str(error), settings)
+        model._objective = MissingObjective(
+            str(error), settings, steps, {} if model.optimizer else file.tensors("optimizer")
+        )

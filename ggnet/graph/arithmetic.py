@@ -9,7 +9,7 @@ import numpy as np
 from ggnet.base import checks
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import primitives as p
-from ggnet.graph.shaping import Axes, axes_of, axis_of, expand_dims, moveaxis, reshape, squeeze, stack
+from ggnet.graph.shaping import Axes, arange, axes_of, axis_of, expand_dims, moveaxis, reshape, squeeze, stack
 from ggnet.graph.tensor import Tensor, as_tensor
 
 __all__ = [
@@ -68,11 +68,13 @@ def square(x: Any) -> Tensor:
 
 
 def power(x1: Any, x2: Any) -> Tensor:
-    """`x1 ** x2`. The base must be positive unless the exponent is a constant whole number."""
+    """`x1 ** x2`. The base cannot be negative unless the exponent is a constant whole number."""
     if _is_number(x2) and x2 == 0.5:
         return sqrt(x1)
     if not (_is_number(x2) and float(x2).is_integer()):
-        return exp(multiply(log(x1), x2))
+        # Around a base of 0, whose logarithm would spoil the gradient.
+        vanishes = logical_not(x1) * greater(x2, 0)
+        return multiply(exp(multiply(log(add(x1, vanishes)), x2)), 1 - vanishes)
     base, exponent = as_tensor(x1), int(x2)
     if exponent < 0:
         return divide(1, power(base, -exponent))
@@ -266,7 +268,7 @@ def all(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))`, without overflow."""
-    peak = p.stop_gradient(max(x, axis, True))
+    peak = p.stop_gradient(p.unary("finite", max(x, axis, True)))
     result = add(log(sum(exp(subtract(x, peak)), axis, True)), peak)
     return result if keepdims else squeeze(result, axes_of(axis, result.ndim))
 
@@ -288,7 +290,7 @@ def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
 
 def one_hot(x: Any, num_classes: int) -> Tensor:
     """A new last axis with a 1 at each index; all zeros for an index out of range."""
-    return equal(expand_dims(x, -1), np.arange(checks.checked("one_hot", "num_classes", num_classes, checks.count)))
+    return equal(expand_dims(x, -1), arange(checks.checked("one_hot", "num_classes", num_classes, checks.count)))
 
 
 def matmul(x1: Any, x2: Any) -> Tensor:

@@ -99,7 +99,8 @@ def max_pool(x: Tensor, window: Window, padding: Padding) -> Tensor:
     patches = _patches(x, window, padding, LOWEST)
     taps = f.reshape(patches, (*patches.shape[:3], -1, x.shape[-1]))
     chosen = f.equal(f.argmax(taps, 3, keepdims=True), np.arange(taps.shape[3])[:, None])
-    return f.sum(taps * chosen, 3)
+    carrier = f.sum(p.unary("finite", taps) * chosen, 3)
+    return f.add(f.stop_gradient(f.max(taps, 3)), carrier - f.stop_gradient(carrier))
 
 
 def average_pool(x: Tensor, window: Window, padding: Padding) -> Tensor:
@@ -147,7 +148,11 @@ def normalize_columns(
 @composite
 def sparse_crossentropy(logits: Tensor, labels: Tensor) -> Tensor:
     """The loss of each row. A label out of range gives 0."""
-    return f.negative(f.sum(f.log_softmax(logits) * f.one_hot(labels, logits.shape[-1]), -1))
+    shifted, chosen = logits - f.stop_gradient(f.max(logits, -1, True)), f.one_hot(labels, logits.shape[-1])
+    # A class may be ruled out with a logit of minus infinity.
+    return f.subtract(
+        f.log(f.sum(f.exp(shifted), -1)) * f.sum(chosen, -1), f.sum(p.unary("finite", shifted) * chosen, -1)
+    )
 
 
 @composite

@@ -163,8 +163,10 @@ WINDOWS: Op = Op("windows", lambda y, g: [fold(g, y.inputs[0].shape, y.attrs["wi
 @composite
 def activation_gradient(name: str, y: Tensor, g: Tensor) -> Tensor:
     """The gradient through relu, tanh or sigmoid, from its output `y`."""
-    slope = unary("step", y) if name == "relu" else 1 - y * y if name == "tanh" else y * (1 - y)
-    return binary("multiply", g, slope)
+    if name == "relu":
+        # Behind a square root, g is infinite just where the slope is 0.
+        return binary("multiply", unary("finite", g), unary("step", y))
+    return binary("multiply", g, 1 - y * y if name == "tanh" else y * (1 - y))
 
 
 def erf(x: Tensor) -> Tensor:
@@ -183,6 +185,8 @@ def _gelu_slope(x: Tensor) -> Tensor:
 
 
 _UNARY_GRADIENTS: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor | None]] = {
+    # Infinities become the largest floats, which can be multiplied by 0.
+    "finite": lambda x, y, g: g,
     "exp": lambda x, y, g: g * y,
     "expm1": lambda x, y, g: g * (y + 1),
     "log": lambda x, y, g: g / x,
@@ -207,7 +211,7 @@ UNARY = Op("unary", lambda y, g: [_UNARY_GRADIENTS[y.attrs["function"]](y.inputs
 STAIRCASE = Op("unary")
 AFFINE = Op("affine", lambda y, g: [affine(g, y.attrs["scale"], 0)])
 BINARY = Op("binary", lambda y, g: _BINARY_GRADIENTS[y.attrs["function"]](y.inputs[0], y.inputs[1], y, g))
-SELECT = Op("select", lambda y, g: [None, g * y.inputs[0], g * (1 - y.inputs[0])])
+SELECT = Op("select", lambda y, g: [None, select(y.inputs[0], g, constant(0)), select(y.inputs[0], constant(0), g)])
 
 
 def unary(function: str, x: Tensor) -> Tensor:
@@ -261,7 +265,7 @@ def reduce_max(x: Tensor, axes: Shape) -> Tensor:
 @composite
 def first_maximum(x: Tensor) -> Tensor:
     """The index of the first maximum on the last axis."""
-    last, size = (x.ndim - 1,), x.shape[-1]
+    x, last, size = unary("finite", x), (x.ndim - 1,), x.shape[-1]
     countdown = unary("is_zero", x - reduce_max(x, last)) * np.arange(size, 0, -1)
     return affine(reduce_max(countdown, last), -1, size)
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ggnet.base import checks
+from ggnet.base.machine import require_memory
 from ggnet.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ggnet.graph import primitives as p
 from ggnet.graph import trace
@@ -74,7 +75,13 @@ def ones_like(x: Any) -> Tensor:
 
 def arange(start: float, stop: float | None = None, step: float = 1) -> Tensor:
     """Evenly spaced values, as in NumPy."""
-    return constant(np.arange(0, start, step) if stop is None else np.arange(start, stop, step))
+    start, stop = (0, start) if stop is None else (start, stop)
+    length = checks.checked("arange", "stop", stop, checks.number()) - checks.checked(
+        "arange", "start", start, checks.number()
+    )
+    step = checks.checked("arange", "step", step, checks.number("a number other than 0", bool))
+    require_memory(int(12 * length / step), "arange")
+    return constant(np.arange(start, stop, step))
 
 
 def stop_gradient(x: Any) -> Tensor:

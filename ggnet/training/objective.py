@@ -97,6 +97,9 @@ class MissingObjective(NamedTuple):
     why: str
     #: As the file had them, so that saving again loses nothing.
     encoded: Any
+    #: The optimizer's state, if it is the optimizer or its schedule that is missing.
+    steps: int = 0
+    slots: Mapping[str, Any] = {}
 
 
 def _refuse_constant_outputs(model: Model) -> None:

@@ -128,6 +128,19 @@ def test_without_its_custom_loss_a_model_predicts_and_loses_nothing(path):
     assert_same(state_of(restored), state_of(model))
 
 
+class Halving(gg.optimizers.schedules.LearningRateSchedule):
+    def __call__(self, step):
+        return 0.1 / 2**step
+
+
+def test_without_its_custom_schedule_a_model_loses_nothing(path):
+    model = mlp(optimizer=gg.optimizers.Adam(Halving()))
+    model.fit(X, Y, 8, verbose=0)
+    model.save(path)
+    gg.load_model(path).save(path)
+    assert_same(state_of(gg.load_model(path, {"Halving": Halving})), state_of(model))
+
+
 class Deep(L.Layer):
     def build(self, input_shape):
         self.block = self.add_weight((2, 1, 3, 1, 2, 3), name="block")

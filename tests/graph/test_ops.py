@@ -241,6 +241,53 @@ def test_where_does_not_leak_the_other_side(backend):
     assert_close(value, np.array([7, 7, 0.5]))
 
 
+def test_a_gradient_that_is_not_chosen_may_be_infinite(backend):
+    x = np.array([-1.0, 0.0, 4.0])
+    for function in (
+        lambda x: f.sqrt(f.relu(x)),
+        lambda x: f.sqrt(f.where(x > 0, x, 0)),
+        lambda x: f.relu(x) ** 1.5 / 12,
+    ):
+        _, (weight,), (gradient,) = value_and_gradients(function, [x], backend)
+        assert_close(gradient, weight * [0, 0, 0.25])
+
+
+@pytest.mark.parametrize("place", [0, 9, 19])
+def test_nan_is_never_swallowed(place, backend):
+    x = np.ones((20, 20))
+    x[place, place] = np.nan
+
+    def function(x):
+        pooled = [nn.max_pool(f.reshape(x, (1, -1, 2, n)), Window((2, 2), (2, 2)), [(0, 0)] * 2) for n in (1, 20)]
+        return [f.relu(x), f.max(x, 0), f.max(x, 1), f.clip(x, -1, 2), nn.sparse_crossentropy(x, f.ones(20)), *pooled]
+
+    assert [np.isnan(y).sum() for y in value_and_gradients(function, [x], backend)[0]] == [1] * 7
+
+
+def test_minus_infinity_rules_a_class_out(backend):
+    def function(x):
+        ruled_out = x + np.array([0, 0, -np.inf, 0])
+        pooled = nn.max_pool(f.reshape(ruled_out, (1, 1, 4, 1)), Window((1, 2), (1, 2)), [(0, 0)] * 2)
+        return [nn.sparse_crossentropy(ruled_out, f.zeros(1)), pooled, f.argmax(x - np.inf, -1)]
+
+    (loss, pooled, index), _, (gradient,) = value_and_gradients(function, [np.ones((1, 4))], backend)
+    assert_close([loss, pooled.ravel(), index], [np.log([3]), np.ones(2), np.zeros(1)])
+    assert np.isfinite(gradient).all()
+
+
+def test_long_sums_are_whole(backend):
+    x = np.arange(600_001) % 7 + np.linspace(0, 1, 600_001)
+
+    def function(x):
+        x = f.stop_gradient(x)
+        scattered = primitives.scatter_add(x[:70_000, None], f.zeros(70_000), 2)
+        return [f.sum(x), f.max(x), f.reshape(x[1:], (3, -1)) @ f.ones((200_000, 2)), scattered]
+
+    expected = [x.sum(), x.max(), x[1:].reshape(3, -1) @ np.ones((200_000, 2)), np.array([[x[:70_000].sum()], [0]])]
+    for ours, theirs in zip(value_and_gradients(function, [x], backend)[0], expected, strict=True):
+        assert_close(ours, theirs, 1e-4)
+
+
 def test_saturation(backend):
     x = np.array([-1e30, -200, -88, -20, -1e-4, 0, 1e-4, 20, 88, 200, 1e30])
     values, _, (gradient,) = value_and_gradients(lambda x: [f.tanh(x), f.sigmoid(x), f.softmax(x)], [x], backend)
@@ -248,10 +295,14 @@ def test_saturation(backend):
     assert np.isfinite(gradient).all()
 
 
-@pytest.mark.parametrize("name", ["exp", "tanh", "sigmoid"])
+@pytest.mark.parametrize("name", ["exp", "expm1", "tanh", "sigmoid", "softplus"])
 def test_vectorised_functions_are_accurate_to_a_few_ulps(name):
     x = np.concatenate([np.linspace(-80, 80, 20001), np.geomspace(1e-30, 1, 999)]).astype(np.float32)
-    expected = {"exp": np.exp, "tanh": np.tanh, "sigmoid": sigmoid}[name](x.astype(float))
+    expected = {
+        "sigmoid": sigmoid,
+        "softplus": lambda x: np.logaddexp(x, 0),
+        **{one: getattr(np, one) for one in ("exp", "expm1", "tanh")},
+    }[name](x.astype(float))
     np.testing.assert_allclose(getattr(gg.ops, name)(x), expected, rtol=5e-7)
 
 
@@ -278,6 +329,8 @@ def test_indices_are_clamped_on_the_device(backend):
         (lambda x: gg.ops.get_item(x, slice(2, 2)), "selects nothing"),
         (lambda x: gg.ops.take(x, [3], 1), "out of range"),
         (lambda x: gg.ops.pad(x, [(-1, 0), (0, 0)]), "pair per axis"),
+        (lambda x: gg.ops.arange(0, 1, 0), "other than 0"),
+        (lambda x: gg.ops.one_hot(x, 10**12), "needs 12 TB"),
         (lambda x: gg.ops.exp("text"), "Expected a tensor"),
         (lambda x: gg.ops.exp(x[:0]), "empty"),
     ],

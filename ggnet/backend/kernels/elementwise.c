@@ -16,6 +16,8 @@ INLINE void map_row(const map_args *k, float *out, const float *a, const float *
         case F_IDENTITY: MAP(x);
         case F_AFFINE: MAP(x * scale + offset);
         case F_EXP: MAP(fast_exp(x));
+        case F_EXPM1: MAP(fast_expm1(x));
+        case F_SOFTPLUS: MAP(relu(x) + log1pf(fast_exp(-fabsf(x))));
         case F_TANH: MAP(fast_tanh(x));
         case F_SIGMOID: MAP(fast_sigmoid(x));
         case F_RELU: MAP(relu(x));
@@ -58,6 +60,12 @@ KERNEL(map) {
 
 enum { REDUCE_WIDTH = 512 };
 
+INLINE int has_nan(const float *x, int64_t count) {
+    int found = 0;
+    FOR(i, count) found |= x[i] != x[i];
+    return found;
+}
+
 KERNEL(reduce) {
     int64_t chunks = groups_of(k.length, k.chunk), blocks = groups_of(k.inner, REDUCE_WIDTH);
     FOR_SHARE(task, k.outer * chunks * blocks) {
@@ -68,7 +76,9 @@ KERNEL(reduce) {
         const float *x = k.x + outer * k.outer_stride + first * stride + left;
         float *out = k.out + row * k.inner + left;
         if (k.inner == 1) {
-            *out = k.function == F_SUM ? row_sum(x, length) : k.function == F_MAX ? row_max(x, length) : row_dot(x, x, length);
+            if (k.function == F_SUM) *out = row_sum(x, length);
+            else if (k.function == F_MAX) *out = has_nan(x, length) ? NAN : row_max(x, length);
+            else *out = row_dot(x, x, length);
             continue;
         }
         /* Accumulate apart from `out`, whose cache lines a neighbouring thread may be writing. */
@@ -81,7 +91,7 @@ KERNEL(reduce) {
         for (; i < length; i++) {
             const float *p = x + i * stride;
             if (k.function == F_SUM) EACH(j, width) sums[j] += p[j];
-            else EACH(j, width) sums[j] = p[j] > sums[j] ? p[j] : sums[j];
+            else EACH(j, width) sums[j] = maximum(p[j], sums[j]);
         }
         EACH(j, width) out[j] = sums[j];
     }

@@ -10,7 +10,7 @@ typedef struct { int64_t rows, columns, down, across; } window;
 INLINE void pool(window w, int64_t channels, const float *x, float *y) {
     if (channels < LANES) FOR(c, channels) {
         float best = -INFINITY;
-        FOR_CELLS(cell, c) best = best > x[cell] ? best : x[cell];
+        FOR_CELLS(cell, c) best = maximum(best, x[cell]);
         y[c] = best;
     } else for (int64_t next = 0; next < channels; next += LANES) {
         /* The last vector steps back over channels that are already done. */

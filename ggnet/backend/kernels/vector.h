@@ -34,11 +34,12 @@ INLINE vec load(const float *from) { return *(const vec *)from; }
 INLINE void store(float *to, vec value) { *(vec *)to = value; }
 INLINE vec splat(float value) { return value - (vec){0}; }
 INLINE vec keep(lane_mask where, vec value) { return (vec)(where & (lane_mask)value); }
+
+/* The larger of two, or NaN if either is, so that a step that made one is noticed. */
+INLINE float maximum(float a, float b) { return (a > b) | (a != a) ? a : b; }
 INLINE vec larger(vec a, vec b) {
-    float left[LANES], right[LANES];
-    store(left, a), store(right, b);
-    EACH(i, LANES) left[i] = left[i] > right[i] ? left[i] : right[i];
-    return load(left);
+    lane_mask first = (a > b) | (a != a);
+    return (vec)((first & (lane_mask)a) | (~first & (lane_mask)b));
 }
 
 INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -78,13 +79,16 @@ INLINE float fast_exp(float x) {
     return e.half_scale * (2 + 2 * e.rest);
 }
 INLINE float fast_sigmoid(float x) { return 1 / (1 + fast_exp(-x)); }
+INLINE float fast_expm1(float x) {
+    exponential e = split_exp(x);
+    return 2 * (e.half_scale * e.rest + (e.half_scale - 0.5f));
+}
 INLINE float fast_tanh(float x) {
     /* Through exp(..) - 1, which keeps its relative accuracy near 0. */
-    exponential e = split_exp(-2 * fabsf(x));
-    float scale = 2 * e.half_scale, less_one = scale * e.rest + (scale - 1);
+    float less_one = fast_expm1(-2 * fabsf(x));
     return copysignf(less_one / (less_one + 2), x);
 }
-/* NaN passes through, so that a step that made one is noticed. */
+/* NaN passes through. */
 INLINE float relu(float x) { return x < 0 ? 0 : x; }
 
 INLINE float lane_sum(vec v) {
@@ -124,15 +128,17 @@ INLINE float row_dot(const float *a, const float *b, int64_t count) {
     return lane_sum(even + odd) + tail;
 }
 
+/* It may miss a NaN. */
 INLINE float row_max(const float *x, int64_t count) {
     float best = x[0];
     if (count < LANES) {
         FOR(i, count) best = x[i] > best ? x[i] : best;
         return best;
     }
-    vec lanes = load(x + count - LANES);
-    for (int64_t i = 0; i + LANES < count; i += LANES) lanes = larger(load(x + i), lanes);
-    return lane_max(lanes);
+    float lanes[LANES];
+    store(lanes, load(x + count - LANES));
+    for (int64_t i = 0; i + LANES < count; i += LANES) EACH(j, LANES) lanes[j] = x[i + j] > lanes[j] ? x[i + j] : lanes[j];
+    return lane_max(load(lanes));
 }
 
 /* Denormals cost a hundred cycles each on some CPUs, and decaying moments are full of them. */
