@@ -10,7 +10,7 @@ import time
 import numpy as np
 
 from benchmarks.frameworks import CONTENDERS, Ggnet
-from benchmarks.workloads import ALL, ODD, STANDARD
+from benchmarks.workloads import ALL, CLASSES, ODD, STANDARD
 
 PRODUCT_SHAPES = [(128, 784, 256), (512, 1024, 1024), (64, 128, 512), (4096, 64, 64), (7744, 288, 64)]
 
@@ -72,9 +72,8 @@ def train(options):
     table("workload", "parameters", *(f"{name} ms/step" for name in ("ggnet", *options.peers)), "speed-up", "goal")
     for name, workload in options.workloads.items():
         made, data = contenders(options, workload, options.peers), workload.data()
-        first = made["ggnet"].epoch(*data)
         seconds = race({who: lambda one=one, data=data: one.epoch(*data) for who, one in made.items()}, options.rounds)
-        assert made["ggnet"].epoch(*data) < 0.8 * first, f"ggnet does not learn {name}."
+        assert made["ggnet"].epoch(*data) < 0.5 * np.log(CLASSES), f"ggnet does not learn {name}."
         ours, *theirs = (1000 * value / workload.steps for value in seconds.values())
         row(name, f"{made['ggnet'].parameters:,}", ours, *theirs, *verdict(min(theirs) / ours, workload.goal))
 
@@ -136,6 +135,21 @@ def scaling(options):
         row(what, before, after, *verdict(after / before, 12, at_most=True))
 
 
+def estimator(options):
+    from sklearn.datasets import load_digits
+    from sklearn.model_selection import train_test_split
+    from sklearn.neural_network import MLPClassifier
+
+    from ggnet.sklearn import Classifier
+
+    table("digits, default arguments", "ggnet s", "accuracy", "MLPClassifier s", "accuracy", "speed-up", "goal")
+    x, x_test, y, y_test = train_test_split(*load_digits(return_X_y=True), random_state=0)
+    made = Classifier(random_state=0, backend=options.backend), MLPClassifier(random_state=0)
+    ours, theirs = race({one: lambda one=one: one.fit(x, y) for one in made}, options.rounds).values()
+    scores = [float(one.score(x_test, y_test)) for one in made]
+    row("fit", ours, scores[0], theirs, scores[1], *verdict(theirs / ours, 1))
+
+
 def diagnose(options):
     table("command", "seconds", "goal")
     command = [sys.executable, "-m", "ggnet", "diagnose", "--backend", "cpu"]
@@ -143,7 +157,7 @@ def diagnose(options):
     row("`ggnet diagnose --backend cpu`", *verdict(seconds, 10, at_most=True))
 
 
-PARTS = {part.__name__: part for part in (product, train, predict, start, memory, scaling, diagnose)}
+PARTS = {part.__name__: part for part in (product, train, predict, start, memory, scaling, estimator, diagnose)}
 
 
 def main():

@@ -34,7 +34,7 @@ class Workload(NamedTuple):
 
 
 STANDARD = {
-    "tiny": Workload("mlp", (32,), 32, (64, 64), 400, goal=8),
+    "tiny": Workload("mlp", (32,), 32, (64, 64), 2000, goal=8),
     "mlp": Workload("mlp", (784,), 128, (256, 128), 60),
     "cnn": Workload("cnn", (28, 28, 1), 64, (32, 64), 20),
     "lstm": Workload("lstm", (64, 32), 64, (128,), 12),
@@ -44,7 +44,7 @@ STANDARD = {
 
 #: Sizes that suit no vector width or tile.
 ODD = {
-    "tiny-50": Workload("mlp", (30,), 25, (50, 50), 400, goal=8),
+    "tiny-50": Workload("mlp", (30,), 25, (50, 50), 2000, goal=8),
     "mlp-300": Workload("mlp", (500,), 100, (300, 100), 60),
     "cnn-rgb-same": Workload("cnn", (30, 30, 3), 50, (20, 50), 20, padding="same"),
     "lstm-100": Workload("lstm", (50, 30), 50, (100,), 12),

@@ -1,10 +1,12 @@
 """ggnet: Keras-like neural networks, trained by ggml on the CPU or on any Vulkan GPU."""
 
-from typing import TYPE_CHECKING
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from ggnet import (
     activations,
     callbacks,
+    datasets,
     errors,
     initializers,
     layers,
@@ -32,9 +34,15 @@ if TYPE_CHECKING:
 
 __all__ = [
     "GgnetError", "History", "Input", "Layer", "Model", "Sequential", "Trainer", "__version__", "activations",
-    "callbacks", "configure", "devices", "diagnose", "errors", "initializers", "layers", "load_model", "losses",
-    "metrics", "models", "ops", "optimizers", "random", "regularizers", "utils",
+    "callbacks", "configure", "datasets", "devices", "diagnose", "errors", "initializers", "layers", "load_model",
+    "losses", "metrics", "models", "ops", "optimizers", "random", "regularizers", "utils",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name != "sklearn":
+        raise AttributeError(f"module 'ggnet' has no attribute {name!r}")
+    return importlib.import_module("ggnet.sklearn")
 
 
 def devices() -> "pd.DataFrame":

@@ -47,3 +47,7 @@ class FileAccessError(GgnetError, OSError):
 
 class MissingFileError(FileAccessError, FileNotFoundError):
     """A file or its folder does not exist."""
+
+
+class MissingExtraError(GgnetError, ImportError):
+    """A feature needs an optional package that is not installed."""

@@ -1,6 +1,5 @@
 """Keras's losses. Your own is a function `(y_true, y_pred)` in `gg.ops`, or a `Loss` with such a `call`."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Annotated, Any
@@ -10,6 +9,7 @@ from ggnet.base import checks, names
 from ggnet.base.checks import Flag, Float32, Fraction, Function, OptionalText, Positive
 from ggnet.base.codec import FUNCTIONS
 from ggnet.base.configurable import Configurable, look_up
+from ggnet.base.warning import warn
 from ggnet.errors import ArgumentTypeError, ShapeError, StateError
 from ggnet.graph import functions as f
 from ggnet.graph import nn, targets
@@ -155,7 +155,7 @@ class _Crossentropy(Loss):
             )
         logits = logits_behind(y_pred, activation)
         if self.from_logits and logits is not None:
-            warnings.warn(f"{self._kind} has from_logits=True, but the output comes from a {activation}.", stacklevel=2)
+            warn(f"{self._kind} has from_logits=True, but the output comes from a {activation}.")
         return y_pred if self.from_logits else logits
 
 

@@ -49,7 +49,9 @@ class Graph:
             self.launch = functools.partial(ggml.backend_graph_compute, self._backend, graph)
         elif plan := ggml.backend_graph_plan_create(self._backend, graph):
             free_with(self, ggml.backend_graph_plan_free, self._backend, plan)
-            self.launch = functools.partial(ggml.backend_graph_plan_compute, self._backend, plan)
+            self.launch = functools.partial(
+                ggml.backend_graph_plan_compute, *map(ctypes.c_void_p, (self._backend, plan))
+            )
         else:
             raise OutOfMemoryError("There is no memory left for ggml's work space.")
 

@@ -139,12 +139,12 @@ class Program:
         return True
 
     def run(self) -> None:
-        if self.device.is_cpu:
-            self.check(self.launch())
-        else:
+        if not self.device.is_cpu:
             self._feeds.upload()
             self.check(self.launch())
             self._results.download()
+        elif status := self.launch():
+            self.check(status)
 
     def check(self, status: int) -> None:
         if status:

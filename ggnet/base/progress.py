@@ -45,7 +45,9 @@ class Progress:
         self._level, self._total, self._title = level, total, title
         self._start = time.monotonic()
         self._bar: Any = None
-        self.due = self._start + _PATIENCE_SECONDS if appears_late else 0 if level == BAR else math.inf
+        # A notebook keeps every redraw, so a quick epoch gets only its closing line there.
+        delay = _REFRESH_SECONDS * ("ipykernel" in sys.modules) if level == BAR else math.inf
+        self.due = self._start + (_PATIENCE_SECONDS if appears_late else delay)
 
     def show(self, done: int, logs: Mapping[str, Any] = {}) -> None:
         if self._bar is None:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 _source = random.Random()
+_own_source: ContextVar[random.Random | None] = ContextVar("own_source", default=None)
 _restoring = ContextVar("restoring", default=False)
 
 
@@ -14,7 +15,17 @@ def reseed(seed: int) -> None:
 
 
 def draw() -> int:
-    return 0 if is_restoring() else _source.getrandbits(32)
+    return 0 if is_restoring() else (_own_source.get() or _source).getrandbits(32)
+
+
+@contextmanager
+def using(seed: int | None) -> Iterator[None]:
+    """Draw from this seed for a while, and leave the shared source alone."""
+    token = _own_source.set(None if seed is None else random.Random(seed))
+    try:
+        yield
+    finally:
+        _own_source.reset(token)
 
 
 def is_restoring() -> bool:

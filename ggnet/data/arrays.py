@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,11 @@ _LARGEST = float(np.finfo(np.float32).max)
 _CHUNK = 1 << 18
 #: Larger data is converted batch by batch, to save memory.
 _CONVERTED_WHOLE = 1 << 22
+
+
+def is_frame(value: Any) -> bool:
+    """Without importing pandas: if it is not loaded, nobody has a frame."""
+    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
 
 
 def chunks(array: Array) -> Iterator[tuple[int, Array]]:

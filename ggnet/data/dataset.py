@@ -1,17 +1,24 @@
 """Rows of several arrays, served in batches."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from ggnet.backend.computation import Computation, require_in_range
 from ggnet.data.arrays import FLOAT32, chunks
-from ggnet.errors import ShapeError
+from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph.tensor import Array
 
 Rows = slice | Array
+
+
+def training_count(rows: int, fraction: float) -> int:
+    """The rows that `validation_split` leaves for training."""
+    if not 0 < (count := math.floor(rows * (1 - fraction))) < rows:
+        raise ArgumentError(f"validation_split={fraction} of {rows} rows leaves one side empty.")
+    return count
 
 
 class Dataset:
@@ -45,12 +52,20 @@ class Dataset:
             last = min(first + size, self.stop)
             yield slice(first, last) if order is None else order[first - self.start : last - self.start], last - first
 
-    def fill(self, targets: Sequence[Array], rows: Any) -> None:
-        for array, target in zip(self.arrays, targets, strict=False):
-            if type(rows) is not slice and array.dtype is FLOAT32 and array.flags.carray:
-                array.take(rows, 0, target, "clip")
-            else:
-                target[...] = array[rows]
+    def filler(self, targets: Sequence[Array]) -> Callable[[Rows], None]:
+        """A function that copies some rows of each array into its target."""
+        pairs = [
+            (x, target, x.dtype is FLOAT32 and x.flags.carray) for x, target in zip(self.arrays, targets, strict=False)
+        ]
+
+        def fill(rows: Rows) -> None:
+            for array, target, is_direct in pairs:
+                if is_direct and type(rows) is np.ndarray:
+                    array.take(rows, 0, target, "clip")
+                else:
+                    target[...] = array[rows]
+
+        return fill
 
     def check(self, computation: Computation) -> None:
         """Check labels and token ids in all rows, before any of them is used."""

@@ -55,6 +55,11 @@ def from_user(original: Model, x: Any, y: Any) -> Case:
     if x is None and y is not None:
         raise ArgumentError("diagnose: `y` needs `x`.")
     model, generator = copy.deepcopy(original).to("cpu"), np.random.default_rng(0)
+    if x is not None and model._encoding is not None and isinstance(model._objective, Objective):
+        x, *rest = examples.gather(model, examples.Given(x, y)).arrays
+        y = rest[0] if rest else None
+    # The steps work on arrays.
+    model._encoding = None
     inputs = made_up_inputs(model, generator) if x is None else prediction.input_arrays(model, x).values()
     if not isinstance(model._objective, Objective):
         model.compile("adam", "mse")
@@ -69,7 +74,7 @@ def from_user(original: Model, x: Any, y: Any) -> Case:
             if head.needs_targets
         ]
     else:
-        targets = [array[rows] for array in examples.gather(model, x, y).arrays[len(chosen) :]]
+        targets = [array[rows] for array in examples.gather(model, examples.Given(x, y)).arrays[len(chosen) :]]
     names = [head.name for head in heads if head.needs_targets]
     first = next((layer.name for layer in model.layers if layer.trainable_weights), None)
     return Case(model, chosen, dict(zip(names, targets, strict=True)) or None, first)

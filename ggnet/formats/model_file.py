@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,10 +11,13 @@ from ggnet.backend import devices
 from ggnet.backend.process import LOCK
 from ggnet.base import checks, names, seeds
 from ggnet.base.codec import Decoder, Encoder, UnknownObjectError
+from ggnet.base.configurable import Edits
+from ggnet.base.warning import warn
 from ggnet.errors import FileAccessError, FileFormatError, ShapeError
 from ggnet.formats import archive
 from ggnet.graph.tensor import Array
 from ggnet.models.model import Model
+from ggnet.models.prediction import undoing_build
 from ggnet.models.runtime import RandomState
 from ggnet.optimizers import Optimizer
 from ggnet.training.history import History
@@ -25,18 +27,32 @@ from ggnet.training.objective import MissingObjective, Objective
 def _target(filepath: Any, overwrite: bool) -> str:
     path: str = checks.checked("save", "filepath", filepath, checks.file_path)
     if path.endswith((".keras", ".h5")):
-        warnings.warn(f"{path} will be a GGUF file, which Keras cannot open. Name it .gguf.", stacklevel=4)
+        warn(f"{path} will be a GGUF file, which Keras cannot open. Name it .gguf.")
     if not overwrite and os.path.exists(path):
         raise FileAccessError(f"{path} exists, and `overwrite` is False.")
     return path
 
 
+def _common(model: Model, scores: Mapping[str, float]) -> dict[str, Any]:
+    """What both kinds of file hold. Weights mean nothing without the encoding that they were trained under."""
+    encode = Encoder()
+    return {"scores": encode(dict(scores)), "encoding": model._encoding and encode(model._encoding.to_plain())}
+
+
+def _encoding_in(file: archive.Archive) -> Any:
+    if not file.document["encoding"]:
+        return None
+    from ggnet.data.encoding import Encoding
+
+    return Encoding.from_plain(Decoder()(file.document["encoding"]))
+
+
 def save_weights(model: Model, filepath: Any, overwrite: bool = True, scores: Mapping[str, float] = {}) -> None:
     path = _target(filepath, overwrite)
-    assert model._wiring
+    model._require_built()
     with LOCK:
         weights = model.named_weights()
-    archive.write(path, {"scores": Encoder()(dict(scores))}, {"weight": weights})
+    archive.write(path, _common(model, scores), {"weight": weights})
 
 
 def save_model(
@@ -47,7 +63,7 @@ def save_model(
     scores: Mapping[str, float] = {},
 ) -> None:
     path = _target(filepath, overwrite)
-    assert model._wiring
+    model._require_built()
     encode, weights = Encoder(), model._weights_by_name()
     document = {
         "model": encode(model),
@@ -55,7 +71,7 @@ def save_model(
         "layers": [{"name": layer.name, "trainable": layer.trainable} for layer in model._walk()],
         "frozen": [name for name, weight in weights.items() if weight.learned and not weight.trainable],
         "history": model.history and encode(_plain_history(model.history)),
-        "scores": encode(dict(scores)),
+        **_common(model, scores),
     }
     optimizer, objective = model.optimizer, model._objective
     if isinstance(objective, MissingObjective):
@@ -125,11 +141,16 @@ def _require_same_structure(model: Model, stored: Mapping[str, Array], path: str
 
 
 def load_weights(model: Model, filepath: Any) -> None:
-    assert model._wiring
     with archive.opened(filepath) as file:
-        stored = file.tensors("weight")
-    _require_same_structure(model, stored, file.path)
-    model.set_weights(stored.values())
+        stored, encoding = file.tensors("weight"), _encoding_in(file)
+    with undoing_build(model):
+        if encoding and not model.built:
+            model.build((None, encoding.width))
+        model._require_built()
+        _require_same_structure(model, stored, file.path)
+        model.set_weights(stored.values())
+    model._encoding = encoding
+    Edits.total += 1
     model._was_loaded = True
 
 
@@ -154,7 +175,7 @@ def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str) 
             weight.trainable = name not in frozen
         model._random = RandomState(*map(int, state["random"])) if "random" in state else RandomState(seeds.draw())
         model.history = document["history"] and History(**decode(document["history"]))
-        model._was_loaded = True
+        model._was_loaded, model._encoding = True, _encoding_in(file)
         if compile and "compile" in document:
             _restore_training(model, file, decode, int(state.get("steps", 0)))
     return model.to(backend)

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import math
-import warnings
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from ggnet.base import checks, names, seeds, tree
 from ggnet.base.checks import Flag, Float32
 from ggnet.base.configurable import Configurable, Edits
 from ggnet.base.machine import require_memory
+from ggnet.base.warning import warn
 from ggnet.errors import ArgumentTypeError, ShapeError, StateError
 from ggnet.graph import functions as f
 from ggnet.graph import trace
@@ -191,7 +191,7 @@ class Layer(Configurable):
         call = Call(self, args, kwargs, infer(self._call_on_tensors, args, kwargs))
         self._remember(call)
         if not (self._handles_masks or seeds.is_restoring()) and any(x.spec.mask_shape for x in call.inputs):
-            warnings.warn(f"{self._title} drops the padding mask: later layers will see padding as data.", stacklevel=3)
+            warn(f"{self._title} drops the padding mask: later layers will see padding as data.")
         return call.outputs
 
     def _remember(self, call: Call) -> None:

@@ -54,6 +54,8 @@ class Model(Layer):
         self._random = RandomState(seeds.draw())
         self._objective: Any = None
         self._was_loaded = False
+        #: How data frames become inputs, once the model has been fitted on one.
+        self._encoding: Any = None
         #: The optimizer that `compile` set.
         self.optimizer: Any = None
         #: The `History` of the latest `fit`, even an interrupted one.
@@ -69,11 +71,14 @@ class Model(Layer):
         self.built = True
         Configurable._changed(self, "layers", None)
 
-    @property
-    def _wiring(self) -> Topology:
+    def _require_built(self) -> Topology:
         if self._topology is None:
             raise StateError(f"{self._title} is not built yet. Start it with gg.Input(shape), or give it data.")
         return self._topology
+
+    @property
+    def _wiring(self) -> Topology:
+        return self._require_built()
 
     # Structure
 
@@ -86,7 +91,7 @@ class Model(Layer):
         return list(dict.fromkeys(self.layers))
 
     def _symbolic_ends(self) -> tuple[Any, Any]:
-        assert self._wiring
+        self._require_built()
         return self._symbols
 
     @property
@@ -165,8 +170,16 @@ class Model(Layer):
     ) -> None:
         """Print each layer's output shape, parameter count and frozen mark, and the backend."""
         checks.reject_unknown(self.summary, unknown)
-        for line in summary.lines(self, expand_nested, show_trainable):
-            (print_fn or print)(line)
+        summary.Summary(self, expand_nested, show_trainable).show(print_fn)
+
+    def plot(self) -> Any:
+        """A matplotlib figure of the layer graph, with output shapes. Frozen layers are grey."""
+        from ggnet import plots
+
+        return plots.graph(summary.boxes(self))
+
+    def _repr_html_(self) -> str:
+        return summary.Summary(self, False, True).html()
 
     def __repr__(self) -> str:
         size = f"{self.count_params():,} parameters, on {self.backend}" if self.built else "not built"
@@ -226,12 +239,18 @@ class Model(Layer):
         sample_weight: Any = None,
         initial_epoch: int = 0,
         *,
+        data: Any = None,
+        na_action: str = "drop",
         validation_batch_size: int | None = None,
         validation_freq: int | Sequence[int] = 1,
         **unknown: Any,
     ) -> "History":
-        """Train from epoch `initial_epoch` up to `epochs`. The arguments are Keras's."""
-        from ggnet.training import fitting
+        """Train from epoch `initial_epoch` up to `epochs`. The arguments are Keras's.
+
+        `x` may also be a formula such as "species ~ . - year", with a DataFrame as `data`. Rows with
+        missing values are then dropped, or refused with `na_action="raise"`.
+        """
+        from ggnet.training import examples, fitting
 
         checks.reject_unknown(self.fit, unknown)
         plan = fitting.Schedule(
@@ -244,7 +263,8 @@ class Model(Layer):
             validation_batch_size,
             validation_freq,
         )
-        return fitting.fit(self, plan, x, y, sample_weight, class_weight, validation_data, callbacks)
+        given = examples.Given(x, y, sample_weight, data, na_action)
+        return fitting.fit(self, plan, given, class_weight, validation_data, callbacks)
 
     def evaluate(
         self,
@@ -255,22 +275,39 @@ class Model(Layer):
         sample_weight: Any = None,
         *,
         return_dict: bool = False,
+        data: Any = None,
         **unknown: Any,
     ) -> Any:
         """The loss; with metrics or several outputs, a list that starts with it, or a dict by name."""
         from ggnet.training.trainer import Trainer
 
         checks.reject_unknown(self.evaluate, unknown)
-        return Trainer(self, batch_size).evaluate(x, y, sample_weight, verbose=verbose, return_dict=return_dict)
+        return Trainer(self, batch_size).evaluate(
+            x, y, sample_weight, verbose=verbose, return_dict=return_dict, data=data
+        )
 
     def predict(self, x: Any, batch_size: int | None = None, verbose: int | str = "auto", **unknown: Any) -> Any:
-        """The outputs for `x`, as float32 arrays. By default a bar appears only if it takes over a second."""
+        """The outputs for `x`, as float32 arrays. By default a bar appears only if it takes over a second.
+
+        A model that was fitted on a DataFrame returns one for one, with a column per class or response.
+        """
         if unknown:
             checks.reject_unknown(self.predict, unknown)
-        return prediction.predict(self, x, batch_size, verbose)
+        if prediction.needs_encoding(self, x):
+            from ggnet.models import frames
+
+            return frames.predict(self, x, batch_size, verbose)
+        return prediction.predict_arrays(self, x, batch_size, verbose)
 
     def predict_classes(self, x: Any, batch_size: int | None = None, verbose: int | str = "auto") -> Any:
-        """The index of each row's highest output; for a single unit, 1 where it exceeds 0.5."""
+        """The index of each row's highest output; for a single unit, 1 where it exceeds 0.5.
+
+        A model that was fitted on a DataFrame returns a Series of the original labels.
+        """
+        if prediction.needs_encoding(self, x):
+            from ggnet.models import frames
+
+            return frames.predict_classes(self, x, batch_size, verbose)
         return tree.transform(prediction.classes_of, self.predict(x, batch_size, verbose))
 
     def profile(self, x: Any, y: Any = None, batch_size: int | None = None, repeats: int = 20) -> "pd.DataFrame":
@@ -316,7 +353,7 @@ class Model(Layer):
 
     def _describe(self) -> dict[str, Any]:
         wiring = self._wiring
-        inputs, steps = tree.refill(wiring.inputs, wiring.input_layers), list(map(list, wiring.steps))
+        inputs, steps = tree.refill(wiring.inputs, wiring.input_layers), [list(step[:3]) for step in wiring.steps]
         return {
             "name": self.name,
             "trainable": self.trainable,

@@ -13,9 +13,9 @@ from ggnet.backend.program import new_trace
 from ggnet.base import checks, tree
 from ggnet.base.machine import require_memory
 from ggnet.base.progress import Progress, verbosity
-from ggnet.data.arrays import as_array, fit_to_shape, match, unwrap
+from ggnet.data.arrays import as_array, fit_to_shape, is_frame, match, unwrap
 from ggnet.data.dataset import Dataset
-from ggnet.errors import GgnetError, ShapeError
+from ggnet.errors import ArgumentTypeError, GgnetError, ShapeError
 from ggnet.graph.tensor import Array, Tensor, placeholder
 from ggnet.graph.trace import current
 
@@ -45,11 +45,13 @@ def input_arrays(model: "Model", x: Any, what: str = "x") -> dict[str, Array]:
 
 @contextmanager
 def undoing_build(model: "Model") -> Iterator[None]:
-    """Data that is refused must not fix the shapes of a model that was waiting for its first data."""
+    """Data that is refused must not fix the shapes or the encoding of a model that was waiting for its first data."""
     unbuilt = [] if model.built else [layer for layer in model._walk() if not layer.built]
+    encoding = model._encoding
     try:
         yield
     except GgnetError:
+        model._encoding = encoding
         for layer in unbuilt:
             layer._unbuild()
         raise
@@ -89,7 +91,22 @@ def _predict_batch(model: "Model", x: Array) -> Any:
         return computation.outputs[0].copy()
 
 
-def predict(model: "Model", x: Any, batch_size: Any, verbose: Any) -> Any:
+def takes_rows(model: "Model") -> bool:
+    """Whether the model maps one row of numbers to another, as a table needs. One that is not built yet may."""
+    return not model.built or all(getattr(end, "ndim", 3) <= 2 for end in (model.input, model.output))
+
+
+def needs_encoding(model: "Model", x: Any) -> bool:
+    """Whether `x` is a frame for the model's encoding. Raises where an array would silently skip it."""
+    if model._encoding is not None and model._encoding.scaling is not None and not is_frame(x):
+        raise ArgumentTypeError(
+            f"{model._title} was fitted on a data frame, so it needs one with the columns "
+            f"{', '.join(model._encoding.predictors)}. Got {type(x).__name__}."
+        )
+    return model._encoding is not None and is_frame(x)
+
+
+def predict_arrays(model: "Model", x: Any, batch_size: Any, verbose: Any) -> Any:
     size = batch_size_of("predict", batch_size)
     level = 0 if verbose in (0, "auto") else verbosity("predict", verbose)
     is_small = type(x) is np.ndarray and x.ndim > 0 and len(x) <= size and not level
@@ -105,7 +122,8 @@ def predict(model: "Model", x: Any, batch_size: Any, verbose: Any) -> Any:
                 if computation is None or count != built_for or not computation.program.is_current():
                     computation, built_for = computation_for(model, data.layout[1], count), count
                     data.check(computation)
-                data.fill(computation.inputs, rows)
+                    fill = data.filler(computation.inputs)
+                fill(rows)
                 if computation.is_random:
                     computation.draw_noise(model._random.draw())
                 computation.run(rows)

@@ -1,6 +1,5 @@
 """What a model needs in order to run: its device, its programs and its random state."""
 
-import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +8,7 @@ from ggnet.backend.devices import Device
 from ggnet.backend.memory import device_of
 from ggnet.backend.program import ProgramCache
 from ggnet.base.configurable import Edits
+from ggnet.base.warning import warn
 from ggnet.errors import BackendError
 from ggnet.graph.noise import Position
 from ggnet.graph.variable import Variable
@@ -83,6 +83,6 @@ def _restore(request: str | None) -> Runtime:
         if request is not None:
             runtime.select(request)
     except BackendError as error:
-        warnings.warn(f"The model was on {request}, and now runs on the CPU. {error}", stacklevel=2)
+        warn(f"The model was on {request}, and now runs on the CPU. {error}")
         runtime.select("cpu")
     return runtime

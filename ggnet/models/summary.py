@@ -1,8 +1,11 @@
-"""The table that `Model.summary` prints."""
+"""What `Model.summary` and `Model.plot` show."""
 
+import html
 import itertools
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, cast
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, cast
 
 from ggnet.base.machine import format_bytes
 from ggnet.layers.layer import Layer
@@ -37,32 +40,69 @@ def _rows(model: "Model", expand_nested: bool, indent: str = "") -> Iterator[tup
             yield from _rows(cast("Model", layer), True, indent + "  ")
 
 
-def lines(model: "Model", expand_nested: bool, show_trainable: bool) -> list[str]:
-    shown = True, True, True, show_trainable, model._lists_inputs
-    table = [list(itertools.compress(row, shown)) for row in (_HEADER, *_rows(model, expand_nested))]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    header, *body = (
-        "  ".join(
-            cell.rjust(width) if name == "Params" else cell.ljust(width)
-            for name, cell, width in zip(_HEADER, row, widths, strict=False)
-        ).rstrip()
-        for row in table
-    )
-    rule = "-" * (sum(widths) + 2 * len(widths) - 2)
-    total, trainable = (sum(weight.size for weight in group) for group in (model.weights, model.trainable_weights))
-    footer = [
-        f"Total params: {total:,} ({format_bytes(4 * total)})",
-        f"Trainable params: {trainable:,}",
-        f"Non-trainable params: {total - trainable:,}",
+class Summary:
+    def __init__(self, model: "Model", expand_nested: bool, show_trainable: bool) -> None:
+        shown = True, True, True, show_trainable, model._lists_inputs
+        self.title = f'Model: "{model.name}"'
+        self.table = [list(itertools.compress(row, shown)) for row in (_HEADER, *_rows(model, expand_nested))]
+        total, trainable = (sum(weight.size for weight in group) for group in (model.weights, model.trainable_weights))
+        counts = [
+            f"Total params: {total:,} ({format_bytes(4 * total)})",
+            f"Trainable params: {trainable:,}",
+            f"Non-trainable params: {total - trainable:,}",
+        ]
+        self.footer = counts if model.built else ["Not built yet: the first data, or an Input, fixes the shapes."]
+        if encoding := model._encoding:
+            self.footer.append(
+                f"Formula: {encoding.formula}" if encoding.formula else f"Columns: {', '.join(encoding.predictors)}"
+            )
+        self.footer.append(f"Backend: {model.backend}")
+
+    def lines(self) -> list[str]:
+        widths = [max(map(len, column)) for column in zip(*self.table, strict=True)]
+        aligners = [str.rjust if name == "Params" else str.ljust for name in self.table[0]]
+        header, *body = ("  ".join(map(operator.call, aligners, row, widths)).rstrip() for row in self.table)
+        rule = "-" * (sum(widths) + 2 * len(widths) - 2)
+        return [self.title, rule, header, rule, *body, rule, *self.footer]
+
+    def html(self) -> str:
+        def row(cells: list[str], tag: str) -> str:
+            sides = ("right" if name == "Params" else "left" for name in self.table[0])
+            parts = (
+                f'<{tag} style="text-align: {side}; white-space: pre">{html.escape(cell)}</{tag}>'
+                for cell, side in zip(cells, sides, strict=True)
+            )
+            return f"<tr>{''.join(parts)}</tr>"
+
+        body = "".join(row(cells, "td") for cells in self.table[1:])
+        # The classes keep a notebook from reading $ in a name as mathematics.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><b>{html.escape(self.title)}</b>'
+            f"<table><thead>{row(self.table[0], 'th')}</thead><tbody>{body}</tbody></table>"
+            f"{'<br>'.join(map(html.escape, self.footer))}</div>"
+        )
+
+    def show(self, print_fn: Callable[[str], Any] | None) -> None:
+        if print_fn is None and "ipykernel" in sys.modules and sys.modules["IPython"].get_ipython():
+            bundle = {"text/html": self.html(), "text/plain": "\n".join(self.lines())}
+            sys.modules["IPython.display"].display(bundle, raw=True)
+            return
+        for line in self.lines():
+            (print_fn or print)(line)
+
+
+def boxes(model: "Model") -> list[tuple[str, bool, list[int]]]:
+    """For `plots.graph`: one box per input and per call of a layer."""
+    wiring = model._wiring
+    calls = [
+        *((layer, [], 1) for layer in wiring.input_layers),
+        *((x.layer, slots_in(x), x.output_count) for x in wiring.steps),
     ]
-    unbuilt = ["Not built yet: the first data, or an Input, fixes the shapes."]
-    return [
-        f'Model: "{model.name}"',
-        rule,
-        header,
-        rule,
-        *body,
-        rule,
-        *(footer if model.built else unbuilt),
-        f"Backend: {model.backend}",
-    ]
+    owners = [number for number, (_, _, count) in enumerate(calls) for _ in range(count)]
+    result = []
+    for number, (layer, slots, count) in enumerate(calls):
+        shapes = ", ".join(str(spec.shape) for spec in wiring.specs[owners.index(number) :][:count])
+        mark = _frozen_mark(layer)
+        text = f"{layer.name} ({type(layer).__name__})\n{shapes}  {mark}".rstrip()
+        result.append((text, mark == "frozen", [owners[slot] for slot in slots]))
+    return result

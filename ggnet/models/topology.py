@@ -20,6 +20,7 @@ class Step(NamedTuple):
     layer: Layer
     args: Any
     kwargs: Any
+    output_count: int = 1
 
 
 def run_steps(steps: Sequence[Step], inputs: Sequence[Any], outputs: Any) -> Any:
@@ -29,7 +30,7 @@ def run_steps(steps: Sequence[Step], inputs: Sequence[Any], outputs: Any) -> Any
     def fetch(leaf: Any) -> Any:
         return values[leaf.number] if isinstance(leaf, Slot) else leaf
 
-    for layer, args, kwargs in steps:
+    for layer, args, kwargs, _ in steps:
         args, kwargs = tree.transform(fetch, (args, kwargs))
         values += tree.leaves(layer(*args, **kwargs))
     return tree.transform(fetch, outputs)
@@ -65,7 +66,8 @@ class Topology:
 
         calls, first_met = _search(wanted, dict(zip(slots, self.input_layers, strict=True)))
         for call in calls:
-            self.steps.append(Step(call.layer, *tree.transform(as_slot, (call.args, call.kwargs))))
+            args, kwargs = tree.transform(as_slot, (call.args, call.kwargs))
+            self.steps.append(Step(call.layer, args, kwargs, len(tree.leaves(call.specs))))
             for index, spec in enumerate(tree.leaves(call.specs)):
                 slots.setdefault((call, index), len(self.specs))
                 self.specs.append(spec)
@@ -97,13 +99,12 @@ class Topology:
         """Roughly, the multiply-adds for one row: each weight counts once per position."""
         total, slot = 0.0, len(self.input_layers)
         for step in self.steps:
-            while self.sources[slot] is not step.layer:
-                slot += 1
             inner = getattr(step.layer, "_topology", None)
             shapes = [self.specs[number].shape for number in (*slots_in(step), slot)]
             positions = max(_positions(shape) for shape in shapes)
             products = sum(weight.size for weight in step.layer.weights if weight.name != "embeddings")
             total += inner.work() if inner else positions * products
+            slot += step.output_count
         return total
 
 

@@ -1,20 +1,25 @@
 """Inputs, targets and weights as one dataset for a compiled model."""
 
 import numbers
-import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ggnet import losses
-from ggnet.data.arrays import as_array, match, unwrap
-from ggnet.data.dataset import Dataset
-from ggnet.errors import ArgumentError, ArgumentTypeError
+from ggnet.base import checks
+from ggnet.base.configurable import Edits
+from ggnet.base.warning import warn
+from ggnet.data.arrays import as_array, is_frame, match, unwrap
+from ggnet.data.dataset import Dataset, training_count
+from ggnet.errors import ArgumentError, ArgumentTypeError, StateError
 from ggnet.graph.tensor import Array
 from ggnet.models.model import Model
-from ggnet.models.prediction import input_arrays
+from ggnet.models.prediction import input_arrays, needs_encoding, takes_rows
 from ggnet.training.objective import Head, objective_of
+
+if TYPE_CHECKING:
+    from ggnet.training.tables import Table
 
 
 def label_of(kind: str, head: Head, heads: list[Head]) -> str:
@@ -22,7 +27,56 @@ def label_of(kind: str, head: Head, heads: list[Head]) -> str:
     return kind if len(heads) == 1 else f"{kind}[{head.name!r}]"
 
 
-def gather(model: Model, x: Any, y: Any, sample_weight: Any = None, class_weight: Any = None) -> Dataset:
+class Given(NamedTuple):
+    """Data as the user passed it."""
+
+    x: Any = None
+    y: Any = None
+    sample_weight: Any = None
+    data: Any = None
+    na_action: str = "drop"
+
+
+def _table(model: Model, given: Given, may_learn: bool) -> "Table | None":
+    """None for data that is plain arrays."""
+    checks.checked("fit", "na_action", given.na_action, checks.one_of("drop", "raise"))
+    has_formula = isinstance(given.x, str) or given.data is not None
+    is_first_frame = may_learn and is_frame(given.x) and takes_rows(model)
+    if not (has_formula or is_first_frame or needs_encoding(model, given.x)):
+        return None
+    if model._encoding is None and not may_learn:
+        raise StateError(f"{model._title} has not been fitted on a data frame, so it does not know how to encode one.")
+    from ggnet.training.tables import Table
+
+    return Table(model, *given)
+
+
+def gather(model: Model, given: Given, may_learn: bool = False) -> Dataset:
+    """With `may_learn`, a model's first data frame sets its encoding."""
+    return gather_split(model, given, 0, None, may_learn)[0]
+
+
+def gather_split(
+    model: Model, given: Given, fraction: float, class_weight: Any, may_learn: bool = True
+) -> tuple[Dataset, Dataset | None]:
+    """The training rows, and the `fraction` that is held out. Class weights apply to training only."""
+    objective_of(model)
+    if table := _table(model, given, may_learn):
+        rows, held = table.split(fraction) if fraction else (table.rows, None)
+        if model._encoding is None:
+            table.learn(rows)
+            Edits.total += 1
+        training = _from_arrays(model, *table.arrays(rows, class_weight))
+        return training, None if held is None else _from_arrays(model, *table.arrays(held))
+    training = _from_arrays(model, *given[:3], class_weight)
+    if not fraction:
+        return training, None
+    count = training_count(len(training), fraction)
+    whole = training if class_weight is None else _from_arrays(model, given.x, given.y)
+    return training.split(count)[0], whole.split(count)[1]
+
+
+def _from_arrays(model: Model, x: Any, y: Any, sample_weight: Any = None, class_weight: Any = None) -> Dataset:
     objective = objective_of(model)
     arrays = input_arrays(model, x)
     heads = objective.heads(model)
@@ -77,21 +131,23 @@ def _weights_by_class(class_weight: Any, classes: Array, count: int) -> Array:
     return weights
 
 
-def warn_of_missing_classes(model: Model, data: Dataset, count: int) -> None:
+def warn_of_missing_classes(model: Model, training: Dataset, validation: Dataset) -> None:
     """Data sorted by class leaves one side of `validation_split` without some classes."""
+    if model._encoding is not None and model._encoding.formula:
+        return
     heads = objective_of(model).heads(model)
     for head, symbol in zip(heads, model.outputs, strict=True):
         is_multilabel = isinstance(head.loss, losses.BinaryCrossentropy) and symbol.shape[1:] not in ((), (1,))
         if not isinstance(head.loss, losses._Crossentropy) or is_multilabel or symbol.ndim > 2:
             continue
-        classes, _ = classes_in(data.arrays[data.names.index(label_of("y", head, heads))], symbol.shape)
-        for side, own, other in (
-            ("training", classes[:count], classes[count:]),
-            ("validation", classes[count:], classes[:count]),
-        ):
+        label = label_of("y", head, heads)
+        first, last = (
+            classes_in(x.arrays[x.names.index(label)][x.start : x.stop], symbol.shape)[0]
+            for x in (training, validation)
+        )
+        for side, own, other in (("training", first, last), ("validation", last, first)):
             if missing := np.setdiff1d(other, own).astype(int).tolist():
-                warnings.warn(
+                warn(
                     f"validation_split holds out the last rows, which leaves no {side} rows of the classes "
-                    f"{missing[:10]}. Shuffle the data first.",
-                    stacklevel=4,
+                    f"{missing[:10]}. Shuffle the data first."
                 )

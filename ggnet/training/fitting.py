@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,13 @@ from ggnet.backend.process import LOCK
 from ggnet.base import checks, tree
 from ggnet.base.progress import Progress, verbosity
 from ggnet.callbacks import Callback
-from ggnet.data.dataset import Dataset
+from ggnet.data.arrays import is_frame
+from ggnet.data.dataset import Dataset, Rows
 from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
 from ggnet.models.model import Model
 from ggnet.models.prediction import batch_size_of, undoing_build
 from ggnet.training import examples
+from ggnet.training.examples import Given
 from ggnet.training.history import History
 from ggnet.training.programs import Tally
 from ggnet.training.trainer import Trainer
@@ -52,27 +54,23 @@ class Schedule:
 
 
 def _datasets(
-    trainer: Trainer, plan: Schedule, x: Any, y: Any, sample_weight: Any, class_weight: Any, validation_data: Any
+    trainer: Trainer, plan: Schedule, given: Given, class_weight: Any, validation_data: Any
 ) -> tuple[Dataset, Dataset | None]:
     """The training and validation rows, all checked before any weight changes."""
     model = trainer.model
-    training, validation = examples.gather(model, x, y, sample_weight, class_weight), None
-    if validation_data is None and plan.split:
-        count = math.floor(len(training) * (1 - plan.split))
-        if not 0 < count < len(training):
-            raise ArgumentError(f"validation_split={plan.split} of {len(training)} rows leaves one side empty.")
-        # Class weights apply to training only.
-        whole = training if class_weight is None else examples.gather(model, x, y)
-        training, validation = training.split(count)[0], whole.split(count)[1]
+    training, validation = examples.gather_split(
+        model, given, plan.split if validation_data is None else 0, class_weight
+    )
     with LOCK:
         trainer._prepare(training, min(plan.batch_size, len(training)), True)
     if validation is not None:
-        examples.warn_of_missing_classes(model, validation, validation.start)
+        examples.warn_of_missing_classes(model, training, validation)
     try:
         if validation_data is not None:
-            if not isinstance(validation_data, list | tuple) or len(validation_data) not in (1, 2, 3):
-                raise ArgumentTypeError("It must be a tuple (x, y) or (x, y, sample_weight).")
-            validation = examples.gather(model, *[*validation_data, None, None][:3])
+            parts = [validation_data] if is_frame(validation_data) else validation_data
+            if not isinstance(parts, list | tuple) or len(parts) not in (1, 2, 3):
+                raise ArgumentTypeError("It must be a tuple (x, y) or (x, y, sample_weight), or a DataFrame.")
+            validation = examples.gather(model, Given(*parts)._replace(na_action=given.na_action))
         if validation is not None:
             with LOCK:
                 trainer._prepare(validation, min(plan.validation_batch_size, len(validation)), False)
@@ -102,42 +100,33 @@ class _Hooks:
 def _train_epoch(
     trainer: Trainer, plan: Schedule, data: Dataset, epoch: int, hooks: _Hooks, progress: Progress
 ) -> Tally:
-    model, tally, step = trainer.model, Tally(), 0
+    model, tally = trainer.model, Tally()
     random = model._random
     order = np.random.default_rng([random.seed, random.epochs]).permutation(len(data)) if plan.shuffle else None
     before, after = hooks.listeners("on_train_batch_begin"), hooks.listeners("on_train_batch_end")
 
-    def where() -> str:
-        return f"epoch {epoch + 1}, step {step + 1}"
+    def batches() -> Iterator[tuple[Rows, int]]:
+        for step, batch in enumerate(data.batches(plan.batch_size, order)):
+            for listener in before:
+                listener(step, {})
+            yield batch
+            for listener in after:
+                listener(step, tally.logs())
+            if time.monotonic() >= progress.due:
+                progress.show(step + 1, tally.logs())
+            if model.stop_training:
+                return
 
-    for step, (rows, count) in enumerate(data.batches(plan.batch_size, order)):
-        for listener in before:
-            listener(step, {})
-        trainer._step(data, rows, count, tally, where)
-        for listener in after:
-            listener(step, tally.logs())
-        if time.monotonic() >= progress.due:
-            progress.show(step + 1, tally.logs())
-        if model.stop_training:
-            break
+    trainer._train(data, batches(), tally, f"epoch {epoch + 1}, ")
     model._random.epochs += 1
     return tally
 
 
-def fit(
-    model: Model,
-    plan: Schedule,
-    x: Any,
-    y: Any,
-    sample_weight: Any,
-    class_weight: Any,
-    validation_data: Any,
-    callbacks: Any,
-) -> History:
+def fit(model: Model, plan: Schedule, given: Given, class_weight: Any, validation_data: Any, callbacks: Any) -> History:
     hooks = _Hooks(callbacks)
     with Trainer(model, plan.batch_size) as trainer:
         with undoing_build(model):
-            training, validation = _datasets(trainer, plan, x, y, sample_weight, class_weight, validation_data)
+            training, validation = _datasets(trainer, plan, given, class_weight, validation_data)
         steps = math.ceil(len(training) / plan.batch_size)
         params = {"epochs": plan.epochs, "steps": steps, "verbose": plan.level, "initial_epoch": plan.initial_epoch}
         names = [name for name, _, _ in trainer._measurement.entries]

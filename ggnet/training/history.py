@@ -39,6 +39,15 @@ class History:
         columns = {name: pd.Series(values, self._logged_at[name]) for name, values in self.history.items()}
         return pd.DataFrame(columns, pd.Index(self.epoch, name="epoch"))
 
+    def plot(self) -> Any:
+        """A matplotlib figure with one panel per metric, training against validation."""
+        from ggnet import plots
+
+        return plots.history({name: (self._logged_at[name], values) for name, values in self.history.items()})
+
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html(max_rows=12)
+
     def __repr__(self) -> str:
         last = format_logs({name: values[-1] for name, values in self.history.items()})
         return f"<History of {len(self.epoch)} epochs{': ' if last else ''}{last}>"

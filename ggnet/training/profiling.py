@@ -8,7 +8,7 @@ import pandas as pd
 from ggnet.backend.process import LOCK
 from ggnet.base import checks
 from ggnet.data.dataset import Dataset
-from ggnet.models import prediction
+from ggnet.models import frames, prediction
 from ggnet.models.model import Model
 from ggnet.training import examples
 from ggnet.training.trainer import Trainer
@@ -19,12 +19,14 @@ def profile(model: Model, x: Any, y: Any, batch_size: Any, repeats: Any) -> pd.D
     repeats = checks.checked("profile", "repeats", repeats, checks.count)
     with LOCK:
         model = copy.deepcopy(model)
-        data = Dataset(prediction.input_arrays(model, x)) if y is None else examples.gather(model, x, y)
+        if y is None and prediction.needs_encoding(model, x):
+            x = frames.complete_inputs(model, x)[1]
+        data = Dataset(prediction.input_arrays(model, x)) if y is None else examples.gather(model, examples.Given(x, y))
         rows, count = next(data.batches(size))
         if y is None:
             computation = prediction.computation_for(model, data.layout[1], count)
             data.check(computation)
-            data.fill(computation.inputs, rows)
+            data.filler(computation.inputs)(rows)
             programs = {"forward": computation.program}
         else:
             trainer = Trainer(model)

@@ -1,6 +1,6 @@
 """The programs of a step. The first changes no state; the second commits what the first left."""
 
-import warnings
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from ggnet.backend.computation import Computation
 from ggnet.backend.program import Program, new_trace
+from ggnet.base.warning import warn
 from ggnet.data.dataset import Dataset
 from ggnet.errors import StateError
 from ggnet.graph import autodiff, nn, trace
@@ -57,13 +58,18 @@ class Measurement:
             self.computation = Computation(device, current, inputs, [report], staged)
         self.program = self.computation.program
         self.report, self.rates = self.computation.outputs[0], self.computation.inputs[-1]
-        self.unsummable = [entry for entry in self.entries if entry[2] and not entry[2]._is_additive]
 
     def _measure(
         self, model: Model, feeds: Mapping[str, Tensor], outputs: Sequence[Tensor], penalties: Sequence[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
         heads = objective_of(model).heads(model)
         terms, head_losses, tracked = list(penalties), [], []
+        # A table's numeric response is scaled for training, and reported in its own units.
+        scaling, in_own_units = model._encoding and model._encoding.response_scaling, None
+
+        def own_units(values: Tensor) -> Any:
+            return scaling.undo(values) if scaling else values
+
         with trace.scoped("(loss)"):
             for head, y_pred in zip(heads, outputs, strict=True):
                 if head.loss is not None:
@@ -73,25 +79,35 @@ class Measurement:
                     )
                     value = head.loss(y_true, y_pred, weight)
                     terms.append(value * head.weight)
+                    if scaling:
+                        in_own_units = head.loss(own_units(y_true), own_units(y_pred), weight) * head.weight
                     head_losses += [(f"{head.name}_loss", None, [value * self.rows])] if len(heads) > 1 else []
             if not terms:
                 raise StateError(f"{model._title} was compiled without a loss. Give `compile` one.")
             terms += [f.sum(weight.regularizer(weight)) for weight in model.trainable_weights if weight.regularizer]
             loss = sum(terms[1:], terms[0])
-            logs: list[tuple[str, Metric | None, list[Tensor]]] = [("loss", None, [loss * self.rows]), *head_losses]
+            shown = loss if in_own_units is None else loss - terms[len(penalties)] + in_own_units
+            logs: list[tuple[str, Metric | None, list[Tensor]]] = [("loss", None, [shown * self.rows]), *head_losses]
         with trace.scoped("(metrics)"):
             for head, y_pred in zip(heads, outputs, strict=True):
                 for name, metric, is_weighted in head.tracked:
                     weight = feeds.get(label_of("sample_weight", head, heads)) if is_weighted else None
                     tracked.append(
-                        (name, metric, metric._statistics(feeds[label_of("y", head, heads)], y_pred, weight))
+                        (
+                            name,
+                            metric,
+                            metric._statistics(own_units(feeds[label_of("y", head, heads)]), own_units(y_pred), weight),
+                        )
                     )
         start = LOSS
         for name, owner, parts in [*logs, *tracked]:
             stop = start + sum(part.size for part in parts)
             self.entries.append((name, slice(start, stop), owner))
             start = stop
-        return loss, [part for _, _, parts in [*logs, *tracked] for part in parts]
+        #: Where the report has the loss that is differentiated.
+        self.objective_at = LOSS if shown is loss else start
+        report = [part for _, _, parts in [*logs, *tracked] for part in parts]
+        return loss, report if shown is loss else [*report, loss * self.rows]
 
     def _stage(
         self, model: Model, loss: Tensor, updates: Mapping[Variable, Tensor]
@@ -105,7 +121,7 @@ class Measurement:
                 "Look for argmax, a comparison, a cast to integers or stop_gradient on the way to it."
             )
         if not weights and any(weight.learned for weight in model.weights):
-            warnings.warn(f"All of {model._title} is frozen, so training will not change it.", stacklevel=2)
+            warn(f"All of {model._title} is frozen, so training will not change it.")
         self.gradients = {weight: _staged(model, weight, weight.shape) for weight in gradients}
         self.statistics = {x: _staged(model, x, x.shape) for x in updates if x not in gradients}
         staged = {self.gradients[weight]: g for weight, g in gradients.items()}
@@ -137,28 +153,35 @@ class Blend:
 
 
 class Tally:
-    """The reports of an epoch's batches, added up in float64."""
+    """The reports of an epoch's batches, added up in float64: many at a time, which costs a step less."""
+
+    _MOST_PENDING = 256
 
     def __init__(self) -> None:
         self._rows = 0
-        self._totals: Array = np.zeros(0)
+        self._pending: list[list[float]] = []
+        self._totals: Array | None = None
         self._entries: list[tuple[str, slice, Metric | None]] = []
 
-    def add(self, measurement: Measurement) -> None:
-        if not self._rows:
-            self._totals, self._entries = measurement.report.astype(float), measurement.entries
-        elif measurement.unsummable:
-            totals = self._totals + measurement.report
-            for _, place, metric in measurement.unsummable:
-                assert metric is not None
-                totals[place] = metric._merge(self._totals[place], measurement.report[place].astype(float))
-            self._totals = totals
-        else:
-            self._totals += measurement.report
+    def add(self, measurement: Measurement, report: list[float]) -> None:
+        self._entries = measurement.entries
         self._rows += measurement.rows
+        self._pending.append(report)
+        if len(self._pending) == self._MOST_PENDING:
+            self._settle()
+
+    def _settle(self) -> Array:
+        reports = np.array(self._pending if self._totals is None else [self._totals, *self._pending])
+        totals: Array = reports.sum(0)
+        for _, place, metric in self._entries:
+            if metric and not metric._is_additive:
+                totals[place] = functools.reduce(metric._merge, reports[:, place])
+        self._totals, self._pending = totals, []
+        return totals
 
     def logs(self) -> dict[str, Any]:
+        totals = self._settle()
         return {
-            name: metric._result(self._totals[place]) if metric else float(self._totals[place][0] / self._rows)
+            name: metric._result(totals[place]) if metric else float(totals[place][0] / self._rows)
             for name, place, metric in self._entries
         }

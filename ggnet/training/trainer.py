@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -20,12 +20,25 @@ from ggnet.graph.variable import Variable
 from ggnet.models.model import Model
 from ggnet.models.prediction import batch_size_of, undoing_build
 from ggnet.training import examples
+from ggnet.training.examples import Given
 from ggnet.training.objective import objective_of
 from ggnet.training.programs import LOSS, SQUARED_NORM, Blend, Measurement, Tally, Update
 
 #: An update this large could overflow float32.
 _LARGEST_STEP = 1e36
 _a_model = checks.instance_of(Model, "a model")
+
+
+def _units(model: Model) -> Any:
+    scaling = model._encoding and model._encoding.response_scaling
+    return scaling and tuple(part.tobytes() for part in scaling)
+
+
+def _divergence(what: str, where: str, step: int, rate: float) -> NonFiniteError:
+    return NonFiniteError(
+        f"The {what} at {where}step {step}. That step was not applied. "
+        f"Lower the learning rate (now {rate:g}), scale the inputs, or clip the gradients."
+    )
 
 
 class Trainer:
@@ -40,7 +53,6 @@ class Trainer:
         self._model: Model | None = model
         self._key: Any = None
         self._measurement: Measurement
-        self._updates: dict[bool, Update] = {}
 
     @property
     def model(self) -> Model:
@@ -63,14 +75,14 @@ class Trainer:
         """The batches that the model's optimizer has taken, under any trainer or `fit`."""
         return int(self.model.optimizer._steps)
 
-    def step(self, x: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def step(self, x: Any = None, y: Any = None, sample_weight: Any = None, *, data: Any = None) -> float:
         """Train on one batch, and return its loss before the update.
 
         `sample_weight` has one weight per row, per step of a sequence, or per output element.
         """
         with undoing_build(self.model):
-            data, tally = examples.gather(self.model, x, y, sample_weight), Tally()
-            self._step(data, slice(0, len(data)), len(data), tally)
+            batch, tally = examples.gather(self.model, Given(x, y, sample_weight, data), may_learn=True), Tally()
+            self._train(batch, batch.batches(len(batch)), tally)
         return float(tally.logs()["loss"])
 
     def gradients(self, x: Any, y: Any = None, sample_weight: Any = None) -> dict[str, Array]:
@@ -78,12 +90,19 @@ class Trainer:
         return self._loss_and_gradients(x, y, sample_weight)[1]
 
     def evaluate(
-        self, x: Any, y: Any = None, sample_weight: Any = None, *, verbose: int | str = 0, return_dict: bool = False
+        self,
+        x: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        verbose: int | str = 0,
+        return_dict: bool = False,
+        data: Any = None,
     ) -> Any:
         """As `Model.evaluate`."""
         level = verbosity("evaluate", verbose)
         with undoing_build(self.model):
-            logs = self._evaluate(examples.gather(self.model, x, y, sample_weight), self.batch_size, level)
+            logs = self._evaluate(examples.gather(self.model, Given(x, y, sample_weight, data)), self.batch_size, level)
         return logs if return_dict else list(logs.values()) if len(logs) > 1 else logs["loss"]
 
     def predict(self, x: Any) -> Any:
@@ -133,11 +152,10 @@ class Trainer:
     def close(self) -> None:
         """End this trainer. The model and any snapshots work on."""
         self._model = self._key = None
-        self._updates = {}
         self.__dict__.pop("_measurement", None)
 
     def __enter__(self) -> Self:
-        assert self.model
+        objective_of(self.model)
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -166,9 +184,9 @@ class Trainer:
             model, runtime = self.model, self.model._runtime
             heads = objective_of(model).heads(model)
             edits = tuple(x._edits for head in heads for x in (head.loss, *(one.metric for one in head.tracked)) if x)
-            name = "measure", runtime.device(model), runtime.variant(model), edits, *key[:3]
+            name = "measure", runtime.device(model), runtime.variant(model), edits, _units(model), *key[:3]
             self._measurement = runtime.programs.get(name, lambda: Measurement(model, data, count, training))
-            self._key, self._updates = (*key[:3], Edits.total, Process.revision), {}
+            self._key = *key[:3], Edits.total, Process.revision
         data.check(self._measurement.computation)
         return self._measurement
 
@@ -181,54 +199,63 @@ class Trainer:
             )
         )
         name = "update", measurement.program.device, model.optimizer, model.optimizer._edits, staged, applies
-        self._updates[applies] = model._runtime.programs.get(name, lambda: Update(model, measurement, applies))
-        return self._updates[applies]
+        return model._runtime.programs.get(name, lambda: Update(model, measurement, applies))
 
     def _measure(self, data: Dataset, rows: Rows, count: int, training: bool) -> Measurement:
         """Fill in a batch, ready to run."""
         measurement, random = self._prepare(data, count, training), self.model._random
         computation = measurement.computation
-        data.fill(computation.inputs, rows)
+        data.filler(computation.inputs)(rows)
         if computation.is_random:
             computation.draw_noise(Position(random.seed, random.steps) if training else random.draw())
         return measurement
 
-    def _step(
-        self, data: Dataset, rows: Rows, count: int, tally: Tally, where: Callable[[], str] | None = None
-    ) -> None:
-        model = self.model
-        optimizer = model.optimizer
-        with LOCK:
-            rate = optimizer.learning_rate
-            measurement = self._measure(data, rows, count, True)
-            updates, remainder = divmod(optimizer._steps, optimizer.gradient_accumulation_steps or 1)
-            applies = remainder + 1 == (optimizer.gradient_accumulation_steps or 1)
-            update = (self._updates.get(applies) or self._update_for(measurement, applies)).program
-            measurement.rates[0] = min(rate, _LARGEST_STEP)
-            measurement.rates[1] = min(optimizer._step_size(rate, updates + 1), _LARGEST_STEP)
-            measurement.computation.run(rows)
+    def _train(self, data: Dataset, batches: Iterable[tuple[Rows, int]], tally: Tally, where: str = "") -> None:
+        """One step per batch. A tiny model's step takes microseconds, so what can be is looked up once."""
+        model, seen = self.model, None
+        for number, (rows, count) in enumerate(batches, 1):
+            with LOCK:
+                if seen != (count, Edits.total, Process.revision):
+                    measurement = self._prepare(data, count, True)
+                    computation, optimizer = measurement.computation, model.optimizer
+                    period, state = optimizer.gradient_accumulation_steps or 1, optimizer.__dict__
+                    updates = [
+                        self._update_for(measurement, applies).program for applies in (False, True)[period == 1 :]
+                    ]
+                    fill, run, rates = data.filler(computation.inputs), computation.run, measurement.rates.data
+                    seen = count, Edits.total, Process.revision
+                rate, done, random = optimizer.learning_rate, state["_steps"], model._random
+                if not rate < _LARGEST_STEP:
+                    raise _divergence("update is not finite", where, number if where else done + 1, rate)
+                fill(rows)
+                if computation.is_random:
+                    computation.draw_noise(Position(random.seed, random.steps))
+                rates[0], rates[1] = rate, optimizer._step_size(rate, done // period + 1)
+                run(rows)
 
-            squared_norm, loss = measurement.report.item(SQUARED_NORM), measurement.report.item(LOSS)
-            if not (math.isfinite(loss) and (math.sqrt(squared_norm) + 1) * rate < _LARGEST_STEP):
-                what = f"loss is {loss}" if not math.isfinite(loss) else "gradient or the update is not finite"
-                raise NonFiniteError(
-                    f"The {what} at {where() if where else f'step {optimizer._steps + 1}'}. That step was not applied. "
-                    f"Lower the learning rate (now {rate:g}), scale the inputs, or clip the gradients."
-                )
-            # No call stands between the counters and the launch, so Ctrl-C cannot part them.
-            optimizer.__dict__["_steps"] += 1
-            model._random.steps += 1
-            status = update.launch()
-            update.check(status)
-            tally.add(measurement)
+                report = measurement.report.tolist()
+                if not (math.isfinite(report[LOSS]) and math.sqrt(report[SQUARED_NORM]) * rate < _LARGEST_STEP):
+                    what = (
+                        "gradient or the update is not finite"
+                        if math.isfinite(report[LOSS])
+                        else f"loss is {report[LOSS]}"
+                    )
+                    raise _divergence(what, where, number if where else done + 1, rate)
+                update = updates[0] if (done + 1) % period else updates[-1]
+                # No call stands between the counters and the launch, so Ctrl-C cannot part them.
+                state["_steps"] = done + 1
+                random.steps += 1
+                if status := update.launch():
+                    update.check(status)
+                tally.add(measurement, report)
 
     def _loss_and_gradients(self, x: Any, y: Any, sample_weight: Any = None) -> tuple[float, dict[str, Array]]:
-        data = examples.gather(self.model, x, y, sample_weight)
+        data = examples.gather(self.model, Given(x, y, sample_weight))
         with LOCK:
             measurement = self._measure(data, slice(None), len(data), True)
             measurement.computation.run()
             staged = measurement.gradients
-            return measurement.report.item(LOSS) / len(data), {
+            return measurement.report.item(measurement.objective_at) / len(data), {
                 name: staged[weight].numpy() if weight in staged else np.zeros(weight.shape, np.float32)
                 for name, weight in self.model._weights_by_name().items()
                 if weight.trainable
@@ -245,7 +272,7 @@ class Trainer:
                 with LOCK:
                     measurement = self._measure(data, rows, count, False)
                     measurement.computation.run(rows)
-                    tally.add(measurement)
+                    tally.add(measurement, measurement.report.tolist())
                 for listener in after:
                     listener(done - 1, tally.logs())
                 if time.monotonic() >= progress.due:

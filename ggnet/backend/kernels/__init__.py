@@ -6,12 +6,13 @@ import os
 import platform
 import re
 import struct
-import warnings
 import zlib
 from collections.abc import Mapping
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
+
+from ggnet.base.warning import warn
 
 _HERE = Path(__file__).parent
 _HEADER = re.sub(r"/\*.*?\*/", "", (_HERE / "kernels.h").read_text(), flags=re.DOTALL)
@@ -76,10 +77,9 @@ def library() -> Library | None:
         return Library(Path(path).resolve(), path)
     baseline = _open("baseline", "neon" if platform.machine().lower() in ("arm64", "aarch64") else "baseline")
     if baseline is None:
-        warnings.warn(
+        warn(
             "ggnet's CPU kernels are missing or out of date, so training uses the slower portable path. "
-            "Reinstall ggnet with GCC or Clang available.",
-            stacklevel=2,
+            "Reinstall ggnet with GCC or Clang available."
         )
         return None
     lanes = baseline.code.ggnet_cpu_lanes()

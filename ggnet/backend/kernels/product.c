@@ -10,6 +10,12 @@ static int is_contiguous(axis along, int64_t begin, int64_t count) {
     return 1;
 }
 
+#if defined(__clang__)
+#define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int32_t __attribute__((vector_size(16)))){__VA_ARGS__})
+#endif
+
 /* Packs a full panel whose columns each run contiguously down the depth, 4 x 4 at a time. */
 static void pack_transposed(float *panel, const float *b, const int64_t *columns, int64_t depth) {
     int64_t whole = depth / 4 * 4;
@@ -17,13 +23,13 @@ static void pack_transposed(float *panel, const float *b, const int64_t *columns
         const float *p = b + columns[j], *q = b + columns[j + 1], *r = b + columns[j + 2], *s = b + columns[j + 3];
         for (int64_t i = 0; i < whole; i += 4) {
             quad w = *(quad *)(p + i), x = *(quad *)(q + i), y = *(quad *)(r + i), z = *(quad *)(s + i);
-            quad low1 = {w[0], x[0], w[1], x[1]}, low2 = {y[0], z[0], y[1], z[1]};
-            quad high1 = {w[2], x[2], w[3], x[3]}, high2 = {y[2], z[2], y[3], z[3]};
+            quad low1 = SHUFFLE(w, x, 0, 4, 1, 5), low2 = SHUFFLE(y, z, 0, 4, 1, 5);
+            quad high1 = SHUFFLE(w, x, 2, 6, 3, 7), high2 = SHUFFLE(y, z, 2, 6, 3, 7);
             float *to = panel + i * PANEL + j;
-            *(quad *)to = (quad){low1[0], low1[1], low2[0], low2[1]};
-            *(quad *)(to + PANEL) = (quad){low1[2], low1[3], low2[2], low2[3]};
-            *(quad *)(to + 2 * PANEL) = (quad){high1[0], high1[1], high2[0], high2[1]};
-            *(quad *)(to + 3 * PANEL) = (quad){high1[2], high1[3], high2[2], high2[3]};
+            *(quad *)to = SHUFFLE(low1, low2, 0, 1, 4, 5);
+            *(quad *)(to + PANEL) = SHUFFLE(low1, low2, 2, 3, 6, 7);
+            *(quad *)(to + 2 * PANEL) = SHUFFLE(high1, high2, 0, 1, 4, 5);
+            *(quad *)(to + 3 * PANEL) = SHUFFLE(high1, high2, 2, 3, 6, 7);
         }
     }
     for (int64_t i = whole; i < depth; i++) FOR(j, PANEL) panel[i * PANEL + j] = b[i + columns[j]];
@@ -36,8 +42,10 @@ void pack(float *packed, matrix b, span depth, span columns) {
         /* Eight rows at a time, so that both the reads and the writes run along cache lines. */
         for (int64_t top = 0; top < count; top += 8) FOR(panel, whole) {
             const float *from = b.data + at(b.columns, first) + panel * PANEL;
-            for (int64_t i = top; i < least(top + 8, count); i++)
-                memcpy(packed + (panel * count + i) * PANEL, from + at(b.rows, depth.begin + i), 4 * PANEL);
+            for (int64_t i = top; i < least(top + 8, count); i++) {
+                const float *row = from + at(b.rows, depth.begin + i);
+                FOR(j, 2) store(packed + (panel * count + i) * PANEL + j * LANES, load(row + j * LANES));
+            }
         }
         first += whole * PANEL;
         packed += whole * PANEL * count;
@@ -49,13 +57,13 @@ void pack(float *packed, matrix b, span depth, span columns) {
             pack_transposed(packed, b.data + at(b.rows, depth.begin), offsets, count);
             continue;
         }
-        int contiguous = is_contiguous(b.columns, first, width);
+        int64_t quads = is_contiguous(b.columns, first, width) ? width / 4 * 4 : 0;
         FOR(i, count) {
             const float *row = b.data + at(b.rows, depth.begin + i);
             float *to = packed + i * PANEL;
-            memset(to, 0, 4 * PANEL);
-            if (contiguous) EACH(j, width) to[j] = row[offsets[0] + j];
-            else FOR(j, width) to[j] = row[offsets[j]];
+            FOR(j, 2) store(to + j * LANES, (vec){0});
+            for (int64_t j = 0; j < quads; j += 4) *(quad *)(to + j) = *(const quad *)(row + offsets[j]);
+            for (int64_t j = quads; j < width; j++) to[j] = row[offsets[j]];
         }
     }
 }

@@ -1,0 +1,51 @@
+"""Predictions for the rows of a data frame."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ggnet.data import columns
+from ggnet.errors import ArgumentError
+from ggnet.graph.tensor import Array
+from ggnet.models import prediction
+
+if TYPE_CHECKING:
+    from ggnet.models.model import Model
+
+
+def complete_inputs(model: "Model", frame: pd.DataFrame) -> tuple[Array, Array]:
+    """The places of the rows with no missing predictor, and those rows encoded."""
+    places = np.flatnonzero(~columns.is_missing(frame, model._encoding.predictors).any(1))
+    return places, model._encoding.inputs(frame.iloc[places]) if places.size else np.zeros(0)
+
+
+def _outputs(model: "Model", frame: pd.DataFrame, batch_size: Any, verbose: Any) -> tuple[Array, pd.DataFrame]:
+    places, x = complete_inputs(model, frame)
+    nothing = np.zeros((0, *model.outputs[0].shape[1:]), np.float32)
+    y = prediction.predict_arrays(model, x, batch_size, verbose) if places.size else nothing
+    return places, model._encoding.outputs(y)
+
+
+def _in_place(values: Any, places: Array, frame: pd.DataFrame) -> Any:
+    """By position, because an index may repeat."""
+    return values.set_axis(places).reindex(range(len(frame))).set_axis(frame.index)
+
+
+def predict(model: "Model", frame: pd.DataFrame, batch_size: Any, verbose: Any) -> Any:
+    places, outputs = _outputs(model, frame, batch_size, verbose)
+    return _in_place(outputs, places, frame)
+
+
+def predict_classes(model: "Model", frame: pd.DataFrame, batch_size: Any, verbose: Any) -> Any:
+    encoding = model._encoding
+    name = str(encoding.responses[0]) if encoding.responses else None
+    if encoding.classes is None and encoding.scaling is not None and encoding.responses:
+        raise ArgumentError(f"The model predicts {name!r} as a number, so it has no classes. Use `predict`.")
+    places, outputs = _outputs(model, frame, batch_size, verbose)
+    chosen = prediction.classes_of(outputs.to_numpy())
+    labels = pd.Series(chosen if encoding.classes is None else outputs.columns[chosen], name=name)
+    # Integers and booleans need a nullable type to stay what they are beside a missing label.
+    return _in_place(
+        labels.convert_dtypes() if len(places) < len(frame) and labels.dtype.kind in "bi" else labels, places, frame
+    )

@@ -1,0 +1,107 @@
+"""Figures. This is the only module that needs matplotlib."""
+
+import io
+import math
+import sys
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ggnet.errors import MissingExtraError, StateError
+
+try:
+    from matplotlib import pyplot, ticker
+except ImportError:
+    raise MissingExtraError("Plots need matplotlib. Install it: pip install matplotlib") from None
+
+_TRAINING, _VALIDATION, _FROZEN, _INK = "#1f77b4", "#e8710a", "#e4e4e4", "#444444"
+
+
+def _shown_once(figure: Any) -> Any:
+    """A notebook draws open figures by itself, and would draw a returned one a second time."""
+
+    def display() -> None:
+        picture = io.BytesIO()
+        figure.savefig(picture, format="png")
+        sys.modules["IPython.display"].display({"image/png": picture.getvalue()}, raw=True)
+        pyplot.close(figure)
+
+    if "ipykernel" in sys.modules:
+        figure._ipython_display_ = display
+    return figure
+
+
+def history(logs: Mapping[str, tuple[Sequence[int], Sequence[Any]]]) -> Any:
+    """`logs` has each log's epochs and values."""
+    drawable = {name: log for name, log in logs.items() if np.asarray(log[1]).dtype.kind in "biuf"}
+    panels = [name for name in drawable if name.removeprefix("val_") == name or name[4:] not in drawable]
+    if not panels:
+        raise StateError("The history has no epochs to plot.")
+    across = min(len(panels), 3)
+    down = math.ceil(len(panels) / across)
+    figure = pyplot.figure(figsize=(4.4 * across, 3.3 * down), layout="constrained")
+    for number, name in enumerate(panels, 1):
+        axes = figure.add_subplot(down, across, number)
+        for key, label, colour in ((name, "training", _TRAINING), (f"val_{name}", "validation", _VALIDATION)):
+            if key in drawable:
+                epochs, values = drawable[key]
+                lines = axes.plot(
+                    np.add(epochs, 1), values, color=colour, marker="o" if len(epochs) <= 15 else "", markersize=4
+                )
+                lines[0].set_label(label)
+        axes.set_title(name, parse_math=False)
+        axes.set_xlabel("epoch")
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+        if f"val_{name}" in drawable:
+            axes.legend(frameon=False)
+    return _shown_once(figure)
+
+
+def graph(boxes: Sequence[tuple[str, bool, Sequence[int]]]) -> Any:
+    """Each box has its text, whether it is frozen, and the earlier boxes that feed it."""
+    # An arrow that skips rows gets a place of its own in each, so that it never runs behind a box.
+    rows: dict[int, list[int]] = defaultdict(list)
+    depths: list[int] = []
+    for _, _, sources in boxes:
+        depths.append(max((depths[source] + 1 for source in sources), default=0))
+    parents: list[list[int]] = [[] for _ in boxes]
+    for target, (_, _, sources) in enumerate(boxes):
+        for source in dict.fromkeys(sources):
+            while depths[source] + 1 < depths[target]:
+                depths.append(depths[source] + 1)
+                parents.append([source])
+                source = len(depths) - 1
+            parents[target].append(source)
+    for node, depth in enumerate(depths):
+        rows[depth].append(node)
+
+    box_width = 0.5 + 0.075 * max(len(line) for text, _, _ in boxes for line in text.splitlines())
+    across: dict[int, float] = {}
+    for depth in sorted(rows):
+        ordered = sorted(
+            rows[depth], key=lambda node: sum(across[x] for x in parents[node]) / max(len(parents[node]), 1)
+        )
+        widths = np.array([box_width if node < len(boxes) else 0.3 for node in ordered])
+        boxed = sum(width for node, width in zip(ordered, widths, strict=True) if node < len(boxes))
+        across |= dict(zip(ordered, np.cumsum(widths) - widths / 2 - boxed / 2, strict=True))
+
+    left, right, step, half = min(across.values()) - box_width / 2, max(across.values()) + box_width / 2, 0.8, 0.22
+    figure = pyplot.figure(figsize=(right - left, min(step * len(rows), 300)))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(left, right), ylim=(step * (len(rows) - 0.5), -step / 2))
+    axes.axis("off")
+    for node, depth in enumerate(depths):
+        x, y = across[node], step * depth
+        for parent in parents[node]:
+            arrow = {"arrowstyle": "-|>" if node < len(boxes) else "-", "color": _INK, "shrinkA": 0, "shrinkB": 0}
+            axes.annotate("", (x, y - half), (across[parent], y - step + half), arrowprops=arrow)
+        if node >= len(boxes):
+            axes.plot([x, x], [y - half, y + half], color=_INK, linewidth=1)
+            continue
+        text, is_frozen, _ = boxes[node]
+        style = {"boxstyle": "round,pad=0.45", "facecolor": _FROZEN if is_frozen else "#dcebf7", "edgecolor": _INK}
+        axes.text(x, y, text, ha="center", va="center", fontsize=9, bbox=style, parse_math=False)
+    return _shown_once(figure)

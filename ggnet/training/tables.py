@@ -1,0 +1,247 @@
+"""Formulas and data frames as training data. The model's encoding is learnt here, once."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ggnet import losses
+from ggnet.base import names, tree
+from ggnet.base.warning import warn
+from ggnet.data import columns, formulas
+from ggnet.data.dataset import training_count
+from ggnet.data.encoding import Encoding, Scaling
+from ggnet.data.formulas import Factor
+from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError, StateError
+from ggnet.graph.tensor import Array
+from ggnet.layers import ELU, LeakyReLU, ReLU, Softmax
+from ggnet.models.model import Model
+from ggnet.models.prediction import takes_rows
+from ggnet.training.objective import objective_of
+
+
+class Table:
+    """The complete rows of what was passed. `responses` is a frame, unless `y` goes to the model as it is."""
+
+    def __init__(self, model: Model, x: Any, y: Any, sample_weight: Any, data: Any, na_action: str) -> None:
+        self.model, known = model, model._encoding
+        self.formula = x if isinstance(x, str) else None
+        frame = data if x is None or isinstance(x, str) else x
+        if not isinstance(frame, pd.DataFrame) or (data is not None and frame is not data):
+            raise ArgumentTypeError('Pass a formula with `data`, a pandas DataFrame: fit("y ~ .", data=frame).')
+        if self.formula is not None and y is not None:
+            raise ArgumentTypeError("A formula names the response, so there is no `y`. Pass the frame as data=frame.")
+        if not takes_rows(model):
+            raise ShapeError("A formula needs a model with one input and one output, each a row of numbers.")
+        available = columns.names_in(frame)
+        if isinstance(sample_weight, str):
+            available = [name for name in available if name != sample_weight]
+            sample_weight = columns.numbers_of(frame, Factor(sample_weight))
+
+        self.terms = known.terms if known else [(Factor(name),) for name in available]
+        self.response_names: list[Factor] = list(known.responses) if known else []
+        if self.formula is not None and not (known and known.formula == self.formula):
+            parsed = formulas.parse(self.formula, available)
+            if known and (parsed.responses, set(parsed.terms)) != (self.response_names, set(known.terms)):
+                raise StateError(
+                    f"{model._title} keeps the encoding of its first fit, on {known.formula or known.predictors!r}. "
+                    f"For {self.formula!r}, make a new model."
+                )
+            if not known:
+                self.response_names, self.terms = parsed
+
+        self.frame, self.weights = frame, self._per_row(frame, sample_weight, "sample_weight")
+        self.responses: Any = frame if y is None and self.response_names else self._as_responses(frame, y)
+        self._drop_missing(na_action)
+
+    @staticmethod
+    def _per_row(frame: pd.DataFrame, values: Any, what: str) -> Any:
+        if values is None:
+            return None
+        if isinstance(values, pd.Series | pd.DataFrame):
+            if not values.index.equals(frame.index) and set(values.index) == set(frame.index):
+                warn(
+                    f"`{what}` has the frame's index in another order. Rows are paired by position; "
+                    f"to pair them by index, pass {what}.loc[x.index]."
+                )
+        else:
+            values = np.asarray(values)
+        if values.shape[:1] != (len(frame),):
+            raise ShapeError(f"`x` has {len(frame)} rows, but `{what}` has the shape {values.shape}.")
+        return values
+
+    def _as_responses(self, frame: pd.DataFrame, y: Any) -> Any:
+        y, known = self._per_row(frame, y, "y"), self.model._encoding
+        if y is None or (isinstance(y, np.ndarray) and y.ndim > 2):
+            return y
+        table = y.to_frame("y" if y.name is None else y.name) if isinstance(y, pd.Series) else pd.DataFrame(y)
+        if not known:
+            self.response_names = [Factor(name) for name in columns.names_in(table)]
+        elif not isinstance(y, pd.DataFrame):
+            # Only a frame has names to match; anything else is in the order of the first fit.
+            if table.shape[1] != len(self.response_names):
+                if known.scaling is None:
+                    return y
+                raise ShapeError(
+                    f"The model has {len(self.response_names)} responses, but `y` has the shape {y.shape}."
+                )
+            table.columns = pd.Index([factor.column for factor in self.response_names])
+        return table
+
+    @property
+    def _has_responses(self) -> bool:
+        return isinstance(self.responses, pd.DataFrame)
+
+    def _drop_missing(self, na_action: str) -> None:
+        used = list(dict.fromkeys(factor.column for term in self.terms for factor in term))
+        missing = columns.is_missing(self.frame, used)
+        if self._has_responses:
+            wanted = [factor.column for factor in self.response_names]
+            used, missing = used + wanted, np.hstack([missing, columns.is_missing(self.responses, wanted)])
+        self.rows = np.flatnonzero(~missing.any(1))
+        if len(self.rows) < len(self.frame):
+            counts = ", ".join(
+                f"{name!r} in {count}" for name, count in zip(used, missing.sum(0), strict=True) if count
+            )
+            problem = f"{len(self.frame) - len(self.rows)} of {len(self.frame)} rows have missing values ({counts})"
+            if na_action == "raise" or not self.rows.size:
+                raise DataError(f"{problem}. Fill them in, or drop those rows or columns.")
+            warn(f"{problem}, and are left out.")
+        if not self.rows.size:
+            raise ShapeError("The data has no rows.")
+
+    # Learning the encoding
+
+    def _is_plain_numbers(self) -> bool:
+        if self.formula is not None:
+            return False
+        frames = [self.frame, *([self.responses] if self._has_responses else [])]
+        return all(columns.is_plain_numbers(values) for frame in frames for _, values in frame.items())
+
+    def learn(self, rows: Array) -> None:
+        """From these rows alone. It builds a model that was waiting for its input's width."""
+        model = self.model
+        if self._is_plain_numbers():
+            model._encoding = Encoding(None, self.terms, {}, responses=self.response_names)
+            return
+        encoding = Encoding.learn(self.frame.iloc[rows], self.formula, self.terms)
+        width = encoding.width
+        model.build((None, width))
+        if model.inputs[0].shape[1:] != (width,) or not takes_rows(model):
+            raise ShapeError(
+                f"The columns are encoded as {width} numbers per row, but the model maps {model.input_shape} to "
+                f"{model.output_shape}. It must start with no Input or gg.Input(({width},)), and give one row."
+            )
+        if self._has_responses:
+            self._learn_responses(encoding, self.responses.iloc[rows])
+        model._encoding = encoding
+
+    def _loss(self) -> Any:
+        """Even before the model is built. It has one output, so one loss."""
+        given = next(iter(tree.leaves(objective_of(self.model).settings["loss"])), None)
+        return None if given is None else losses.get(given)
+
+    def _classes(self, frame: pd.DataFrame) -> list[Any] | None:
+        """Text and categories are classes; so are whole numbers under a cross-entropy."""
+        for factor in self.response_names:
+            values = columns.column(frame, factor.column)
+            is_label = not columns.is_plain_numbers(values) or "C" in factor.functions
+            if len(self.response_names) > 1:
+                if is_label:
+                    raise DataError(f"Several responses must all be numbers, but {factor.column!r} holds classes.")
+            elif is_label or (
+                isinstance(self._loss(), losses._Crossentropy) and not (columns.numbers_of(frame, factor) % 1).any()
+            ):
+                return columns.levels_of(frame, factor, as_categories=values.dtype.kind not in "mM")
+        return None
+
+    def _learn_responses(self, encoding: Encoding, frame: pd.DataFrame) -> None:
+        loss, units = self._loss(), math.prod(self.model.outputs[0].shape[1:])
+        encoding.responses, classes = self.response_names, self._classes(frame)
+        title = " + ".join(map(str, self.response_names))
+        if classes is not None:
+            if len(classes) < units and all(type(label) is int and 0 <= label < units for label in classes):
+                classes = list(range(units))
+            if len(classes) != max(units, 2):
+                raise ShapeError(
+                    f"The response {title!r} has {len(classes)} classes in the training rows, {classes[:10]}, "
+                    f'but the model has {units} outputs. End it with Dense({len(classes)}, "softmax").'
+                )
+            encoding.classes, encoding.from_logits = classes, getattr(loss, "from_logits", False)
+        elif units != len(self.response_names):
+            raise ShapeError(
+                f"The response {title!r} is {len(self.response_names)} numbers per row, "
+                f"but the model has {units} outputs. If it is a class, write C(...) around it."
+            )
+        elif not isinstance(loss, losses._Crossentropy) and not _limits_its_output(self.model):
+            encoding.response_scaling = Scaling.of(encoding.targets(frame))
+
+    # Rows
+
+    def split(self, fraction: float) -> tuple[Array, Array]:
+        """Training and validation rows: with a formula a seeded, stratified sample, and otherwise the tail."""
+        count, known = training_count(len(self.rows), fraction), self.model._encoding
+        if not (self.formula or (known and known.formula)) or not self._has_responses:
+            return self.rows[:count], self.rows[count:]
+        # Sorted by the response, with ties in random order, every k-th row is a stratified sample.
+        generator = np.random.default_rng(self.model._random.seed)
+        shuffled = generator.permutation(self.rows)
+        response = columns.column(self.responses, self.response_names[0].column).iloc[shuffled]
+        ranks = (
+            response.to_numpy(float)
+            if columns.is_plain_numbers(response)
+            else pd.factorize(response.astype(str), sort=True)[0]
+        )
+        ordered, held = shuffled[np.argsort(ranks, kind="stable")], len(self.rows) - count
+        is_held = np.zeros(len(self.frame), bool)
+        is_held[ordered[((np.arange(held) + generator.random()) * len(ordered) / held).astype(int)]] = True
+        # A category that only the held rows have could not be encoded, so those rows train.
+        frame, responses = self.frame.iloc[self.rows], self.responses.iloc[self.rows]
+        labelled = [
+            (frame, x)
+            for x in dict.fromkeys(sum(self.terms, ()))
+            if (x in known.levels if known else columns.levels_of(frame, x))
+        ]
+        if known.classes if known else self._classes(responses):
+            labelled.append((responses, self.response_names[0]))
+        for source, factor in labelled:
+            codes, _ = pd.factorize(columns.column(source, factor.column))
+            is_held[self.rows[~np.isin(codes, codes[~is_held[self.rows]])]] = False
+        if not is_held.any():
+            raise ArgumentError(
+                f"validation_split={fraction} finds no rows to hold out whose categories occur elsewhere."
+            )
+        return self.rows[~is_held[self.rows]], np.flatnonzero(is_held)
+
+    def arrays(self, rows: Array, class_weight: Any = None) -> tuple[Array, Any, Any, Any]:
+        """x, y, sample_weight and class_weight, as a model takes them."""
+        encoding: Encoding = self.model._encoding
+        y = encoding.targets(self.responses.iloc[rows]) if self._has_responses else self.responses
+        if not self._has_responses and y is not None:
+            y = np.asarray(y)[rows]
+        if encoding.classes is not None and y is not None:
+            if self.model.outputs[0].shape[1:] > (1,) and not isinstance(
+                self._loss(), losses.SparseCategoricalCrossentropy
+            ):
+                y = np.eye(len(encoding.classes))[y]
+            if isinstance(class_weight, Mapping):
+                for key in class_weight:
+                    if key not in encoding.classes:
+                        raise ArgumentError(
+                            f"`class_weight` has the key {key!r}, which is no class. "
+                            + names.suggest(key, map(str, encoding.classes))
+                        )
+                class_weight = {encoding.classes.index(key): weight for key, weight in class_weight.items()}
+        weights = None if self.weights is None else np.asarray(self.weights)[rows]
+        return encoding.inputs(self.frame.iloc[rows]), y, weights, class_weight
+
+
+def _limits_its_output(model: Any) -> bool:
+    """An activation at the end sets the output's range on purpose, which a scaled response would leave."""
+    last = model._wiring.sources[model._wiring.outputs.number]
+    if isinstance(last, Model):
+        return len(last.outputs) == 1 and not isinstance(last.output, dict) and _limits_its_output(last)
+    has_activation = getattr(last, "activation", None) not in (None, "linear")
+    return has_activation or isinstance(last, ReLU | LeakyReLU | ELU | Softmax)

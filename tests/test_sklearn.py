@@ -1,0 +1,92 @@
+import os
+
+import joblib
+import numpy as np
+import pytest
+from sklearn import datasets
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import ggnet as gg
+from ggnet import layers as L
+from ggnet.sklearn import Classifier, Regressor
+from tests.helpers import assert_close, assert_same, integers, mlp, normal, python
+
+X, LABELS = datasets.load_iris(return_X_y=True)
+NAMES = np.array(["setosa", "versicolor", "virginica"])[LABELS]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.parametrize("estimator", [Classifier, Regressor])
+def test_scikit_learns_own_checks(estimator):
+    beyond_float32 = {"check_sample_weight_equivalence_on_dense_data": "It asks for 1e-7. The next test has it."}
+    results = check_estimator(estimator(), expected_failed_checks=beyond_float32, on_fail=None)
+    assert len(results) > 40
+    assert [(one["check_name"], one["exception"]) for one in results if one["status"] == "failed"] == []
+
+
+@pytest.mark.parametrize(("estimator", "method"), [(Classifier, "predict_proba"), (Regressor, "predict")])
+def test_a_weight_counts_as_repeated_rows(estimator, method):
+    x, y, weights = normal(15, 30), integers(3, 15), integers(5, 15, seed=1)
+    weighted = estimator(random_state=0).fit(x, y, weights)
+    repeated = estimator(random_state=0).fit(x.repeat(weights, 0), y.repeat(weights))
+    assert_close(getattr(weighted, method)(x), getattr(repeated, method)(x), 1e-3)
+
+
+def small(features, outputs):
+    return gg.Sequential([L.Dense(8, "tanh"), L.Dense(outputs, "softmax")])
+
+
+@pytest.mark.parametrize(
+    ("estimator", "x", "y"), [(Classifier(small), X, NAMES), (Regressor(), X[:, :3], 1000 * X[:, 3] + 1e4)]
+)
+def test_a_grid_search_with_two_workers(estimator, x, y):
+    order = np.random.default_rng(0).permutation(len(x))
+    pipeline = make_pipeline(StandardScaler(), estimator.set_params(random_state=0))
+    grid = {f"{pipeline.steps[1][0]}__learning_rate": [1e-6, 0.02]}
+    search = GridSearchCV(pipeline, grid, n_jobs=2, cv=3).fit(x[order], y[order])
+    assert list(search.best_params_.values()) == [0.02]
+    assert search.best_score_ > 0.9
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_workers_and_affinity_limit_the_threads():
+    threads = joblib.Parallel(2)(joblib.delayed(gg.configure)() for _ in range(2))
+    assert [one["threads"] for one in threads] == [max(joblib.cpu_count() // 2, 1)] * 2
+    code = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); print(gg.configure()['threads'])"
+    assert python(code).stdout == "1\n"
+
+
+def test_digits_as_accurately_as_mlp_classifier():
+    x, y = datasets.load_digits(return_X_y=True)
+    ours, theirs = (cross_val_score(one(random_state=0), x, y, cv=3).mean() for one in (Classifier, MLPClassifier))
+    assert ours >= theirs - 0.01
+
+
+def test_warm_start_goes_on_exactly():
+    whole = Classifier(epochs=6, batch_size=32, random_state=1).fit(X, NAMES)
+    parts = Classifier(epochs=3, batch_size=32, random_state=1, warm_start=True).fit(X, NAMES).fit(X, NAMES)
+    assert_same(parts.predict_proba(X), whole.predict_proba(X))
+    with pytest.raises(ValueError, match="new classes"):
+        parts.fit(X[:2], ["setosa", "rosa"])
+
+
+def test_random_state_leaves_the_shared_seed_alone():
+    expected = mlp().get_weights()
+    gg.utils.set_random_seed(0)
+    Classifier(epochs=1, random_state=5).fit(X, NAMES)
+    assert_same(mlp().get_weights(), expected)
+
+
+def test_your_own_compiled_model_with_one_logit():
+    def binary(features, outputs):
+        model = gg.Sequential([L.Dense(1)])
+        model.compile(gg.optimizers.SGD(0.5), gg.losses.BinaryCrossentropy(from_logits=True))
+        return model
+
+    classifier = gg.sklearn.Classifier(binary).fit(X[:100], NAMES[:100])
+    assert classifier.score(X[:100], NAMES[:100]) == 1
+    assert_close(classifier.predict_proba(X).sum(1), np.ones(150))
