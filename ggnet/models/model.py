@@ -325,7 +325,7 @@ class Model(Layer):
         save_model(self, filepath, overwrite, include_optimizer)
 
     def save_weights(self, filepath: PathLike, overwrite: bool = True) -> None:
-        """Write the weights and running statistics alone."""
+        """Write the weights, the running statistics and any data frame's encoding."""
         from ggnet.formats.model_file import save_weights
 
         save_weights(self, filepath, overwrite)
