@@ -13,6 +13,7 @@ from ggnet.data.encoding import Scaling, probabilities
 from ggnet.errors import ArgumentError, DataError, MissingExtraError, ShapeError
 from ggnet.graph.tensor import Array
 from ggnet.models import Model, Sequential
+from ggnet.training.tables import limits_its_output
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -66,6 +67,17 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _continues(self) -> bool:
         return bool(self.warm_start) and hasattr(self, "model_")
 
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train a new model or, with `warm_start`, go on with the last one."""
+        before = dict(vars(self))
+        try:
+            self._fit(X, y, sample_weight)
+        except BaseException:
+            # Validation has already noted the new features, which the old model does not take.
+            self.__dict__ = before
+            raise
+        return self
+
     def _new_model(self, features: int, outputs: int, head: str | None, loss: str) -> Model:
         owner = type(self).__name__
         seed = None if self.random_state is None else int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -86,7 +98,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                     owner, "model(n_features, n_outputs)", made, checks.instance_of(Model, "a ggnet model")
                 )
             model.build((None, features))
-        if model.optimizer is None:
+        self._owns_optimizer = model.optimizer is None
+        if self._owns_optimizer:
             model.compile(optimizers.AdamW(self.learning_rate, self.weight_decay), loss)
         return model.to(self.backend)
 
@@ -103,6 +116,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _train(self, model: Model, x: Array, y: Array, weights: Any) -> None:
         scaling = self._x_scaling if self._continues else Scaling.of(x, bool(self.standardize), weights)
+        if self._owns_optimizer:
+            model.optimizer.learning_rate, model.optimizer.weight_decay = self.learning_rate, self.weight_decay
         patience = self.n_iter_no_change
         callbacks = [] if patience is None else [EarlyStopping("loss", self.tol, patience)]
         size = _DEFAULT_BATCH if self.batch_size is None else self.batch_size
@@ -125,8 +140,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     in a softmax. Training stops early once the loss has not fallen by `tol` for `n_iter_no_change` epochs.
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train a new model or, with `warm_start`, go on with the last one."""
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
         x, y = validate_data(self, X, y, reset=not self._continues)
         check_classification_targets(y)
         classes = self.classes_ if self._continues else np.unique(y)
@@ -143,7 +157,6 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         takes_codes = units == 1 or isinstance(_loss_of(model), losses.SparseCategoricalCrossentropy)
         self._train(model, x, codes if takes_codes else np.eye(units)[codes], self._weights(sample_weight, x))
         self.classes_: Array = classes
-        return self
 
     def predict_proba(self, X: Any) -> Array:
         """Each row's probability of each of `classes_`."""
@@ -163,17 +176,16 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     Training stops early once the loss has not fallen by `tol` for `n_iter_no_change` epochs.
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train a new model or, with `warm_start`, go on with the last one."""
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
         x, y = validate_data(self, X, y, reset=not self._continues, multi_output=True, y_numeric=True)
         table, weights = np.asarray(y, float).reshape(len(x), -1), self._weights(sample_weight, x)
         model = self.model_ if self._continues else self._new_model(x.shape[1], table.shape[1], None, "mse")
-        scaling = self._y_scaling if self._continues else Scaling.of(table, bool(self.standardize), weights)
+        scales = bool(self.standardize) and not limits_its_output(model)
+        scaling = self._y_scaling if self._continues else Scaling.of(table, scales, weights)
         if table.shape[1] != len(scaling.centre):
             raise ShapeError(f"With warm_start, `y` must keep its {len(scaling.centre)} columns, got {table.shape[1]}.")
         self._train(model, x, scaling.apply(table), weights)
         self._y_scaling: Scaling = scaling
-        return self
 
     def predict(self, X: Any) -> Array:
         """The targets, in their own units."""

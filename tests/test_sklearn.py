@@ -90,3 +90,24 @@ def test_your_own_compiled_model_with_one_logit():
     classifier = gg.sklearn.Classifier(binary).fit(X[:100], NAMES[:100])
     assert classifier.score(X[:100], NAMES[:100]) == 1
     assert_close(classifier.predict_proba(X).sum(1), np.ones(150))
+
+
+def test_a_refused_fit_leaves_the_estimator_as_it_was():
+    classifier = Classifier(epochs=5).fit(X, NAMES)
+    before = classifier.predict_proba(X)
+    with pytest.raises(ValueError, match="only one class"):
+        classifier.fit(X[:9, :2], NAMES[:9])
+    assert_same(classifier.predict_proba(X), before)
+
+
+def test_targets_behind_an_activation_keep_their_range():
+    def positive(features, outputs):
+        return gg.Sequential([L.Dense(16, "tanh"), L.Dense(outputs, "softplus"), L.Flatten()])
+
+    assert Regressor(positive, learning_rate=0.03, random_state=0).fit(X[:, :3], X[:, 3]).score(X[:, :3], X[:, 3]) > 0.9
+
+
+def test_warm_start_takes_a_new_learning_rate():
+    classifier = Classifier(epochs=2, warm_start=True).fit(X, NAMES)
+    before = classifier.predict_proba(X)
+    assert_same(classifier.set_params(learning_rate=0.0).fit(X, NAMES).predict_proba(X), before)

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import numbers
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,12 +12,14 @@ import numpy as np
 import pandas as pd
 
 from ggnet.base import names
+from ggnet.base.warning import warn
 from ggnet.data.formulas import FUNCTIONS, Factor
 from ggnet.errors import DataError
 from ggnet.graph.tensor import Array
 
 _NUMBER = re.compile(r"[-+\u2212(]?[$\u20ac\u00a3]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%)$\u20ac]?")
 _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d))([ T].*)?")
+_PLACEHOLDERS = {"", "-", "--", ".", "?", "missing", "n/a", "na", "nan", "none", "null", "unknown"}
 _MOST_PLAIN_LEVELS = 20
 
 
@@ -56,22 +59,31 @@ def is_plain_numbers(values: "pd.Series[Any]") -> bool:
 
 def _plain(level: Any) -> Any:
     """A level as a file can hold it."""
+    if isinstance(level, pd.Interval) and isinstance(level.left, numbers.Real):
+        return _plain(level.left), _plain(level.right), level.closed
     level = level.item() if isinstance(level, np.generic) else level
     return level if isinstance(level, bool | int | float | str) else str(level)
 
 
-def _refuse_disguises(name: str, values: "pd.Series[Any]", distinct: Sequence[Any]) -> None:
-    def mostly(pattern: re.Pattern[str]) -> bool:
-        return bool(np.mean([bool(pattern.fullmatch(str(x).strip())) for x in values.iloc[:2000]]) >= 0.8)
+def label_of(level: Any) -> Any:
+    """The inverse of `_plain`."""
+    return pd.Interval(*level) if isinstance(level, tuple) else level
 
-    leave_out = f"leave it out of the formula with - `{name}`"
+
+def _refuse_disguises(name: str, values: "pd.Series[Any]", distinct: Sequence[Any]) -> None:
+    texts = [text for x in values.iloc[:2000] if (text := str(x).strip()).lower() not in _PLACEHOLDERS]
+
+    def mostly(pattern: re.Pattern[str]) -> bool:
+        return sum(bool(pattern.fullmatch(text)) for text in texts) >= max(0.8 * len(texts), 1)
+
+    leave_out = f"drop it (in a formula: - `{name}`)"
     if isinstance(distinct[0], datetime.date | datetime.time | datetime.timedelta | pd.Period) or mostly(_DATE):
         raise DataError(
             f"The column {name!r} holds dates or times, such as {distinct[0]!s}. Derive numbers from it, "
             f"such as the month or the days since a start, and {leave_out}."
         )
     if mostly(_NUMBER):
-        example = next((x for x in distinct if "," in str(x) or not _NUMBER.fullmatch(str(x).strip())), distinct[0])
+        example = max(distinct, key=lambda x: (not _NUMBER.fullmatch(str(x).strip()), "," in str(x)))
         raise DataError(
             f"The column {name!r} holds numbers as text, such as {example!r}. Convert it with pd.to_numeric, or read "
             f'the file with decimal="," or na_values=. If they are categories, write C(`{name}`).'
@@ -79,7 +91,7 @@ def _refuse_disguises(name: str, values: "pd.Series[Any]", distinct: Sequence[An
     if len(distinct) > max(_MOST_PLAIN_LEVELS, len(values) / 2):
         raise DataError(
             f"The column {name!r} has {len(distinct)} different texts in {len(values)} rows, so it looks like an id. "
-            f"Drop it, or {leave_out}. If they are categories, write C(`{name}`)."
+            f"If so, {leave_out}. If they are categories, write C(`{name}`) or make it a pandas Categorical."
         )
 
 
@@ -107,8 +119,22 @@ def levels_of(frame: pd.DataFrame, factor: Factor, as_categories: bool = False) 
     return list(dict.fromkeys(map(_plain, distinct)))
 
 
+def warn_of_near_twins(factor: Factor, levels: Sequence[Any]) -> None:
+    """Such as "male" and "Male ", which a person would take for one level."""
+    first: dict[str, Any] = {}
+    for level in levels:
+        key = unicodedata.normalize("NFKC", str(level)).casefold().strip().removesuffix(".")
+        if (twin := first.setdefault(key, level)) is not level:
+            return warn(
+                f"The column {factor.column!r} has both {twin!r} and {level!r}. They count as different levels."
+            )
+
+
 def codes(frame: pd.DataFrame, factor: Factor, levels: Sequence[Any]) -> Array:
-    places, distinct = pd.factorize(column(frame, factor.column))
+    try:
+        places, distinct = pd.factorize(column(frame, factor.column))
+    except (TypeError, NotImplementedError):
+        raise DataError(f"The column {factor.column!r} must hold categories, not lists or the like.") from None
     known = {level: code for code, level in enumerate(levels)}
     for place, level in enumerate(map(_plain, distinct)):
         if level not in known:
@@ -125,8 +151,7 @@ def numbers_of(frame: pd.DataFrame, factor: Factor) -> Array:
     if not is_plain_numbers(values.astype(object) if isinstance(values.dtype, pd.CategoricalDtype) else values):
         example = next(x for x in values if not isinstance(x, numbers.Real))
         raise DataError(
-            f"The column {factor.column!r} held numbers in training, but now has {example!r:.60}. "
-            "Convert it with pd.to_numeric."
+            f"The column {factor.column!r} must hold numbers, but has {example!r:.60}. Convert it with pd.to_numeric."
         )
     result = values.to_numpy(float)
     with np.errstate(all="ignore"):

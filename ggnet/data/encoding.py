@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -53,14 +53,25 @@ class Encoding:
     classes: list[Any] | None = None
     from_logits: bool = False
     response_scaling: Scaling | None = None
+    #: False from a change to the model's last layers until the next fit.
+    describes_output: bool = True
 
     @classmethod
     def learn(cls, frame: pd.DataFrame, formula: str | None, terms: list[tuple[Factor, ...]]) -> Self:
         found = {factor: columns.levels_of(frame, factor) for factor in dict.fromkeys(sum(terms, ()))}
         self = cls(formula, terms, {factor: levels for factor, levels in found.items() if levels is not None})
+        for factor, levels in self.levels.items():
+            columns.warn_of_near_twins(factor, levels)
         has_numbers = [any(found[factor] is None for factor in term) for term in terms]
         self.scaling = Scaling.of(self.inputs(frame), np.repeat(has_numbers, self._widths))
         return self
+
+    def for_inputs_only(self) -> Self:
+        return replace(self, classes=None, response_scaling=None, describes_output=False)
+
+    @property
+    def labels(self) -> list[Any]:
+        return list(map(columns.label_of, self.classes or []))
 
     @property
     def predictors(self) -> list[str]:
@@ -101,9 +112,11 @@ class Encoding:
         """A probability per class, or each response in its own units."""
         y = y.reshape(len(y), int(np.prod(y.shape[1:])))
         if self.classes is None:
-            names = list(map(str, self.responses)) if len(self.responses) == y.shape[1] else None
+            names = (
+                list(map(str, self.responses)) if self.describes_output and len(self.responses) == y.shape[1] else None
+            )
             return pd.DataFrame(y if self.response_scaling is None else self.response_scaling.undo(y), columns=names)
-        return pd.DataFrame(probabilities(y, self.from_logits), columns=self.classes)
+        return pd.DataFrame(probabilities(y, self.from_logits), columns=self.labels)
 
     def to_plain(self) -> dict[str, Any]:
         return vars(self) | {"levels": list(self.levels.items())}

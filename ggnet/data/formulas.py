@@ -79,12 +79,12 @@ def _parsed(text: str, columns: Sequence[str]) -> tuple[Any, dict[str, Factor]]:
     return terms, {name: factor for factor, name in stand_ins.items()}
 
 
-def parse(text: str, columns: Sequence[str]) -> Formula:
-    """`columns` are those that `.` may stand for."""
+def parse(text: str, columns: Sequence[str], spared: str | None = None) -> Formula:
+    """`.` stands for the `columns` that are neither responses nor `spared`."""
     from formulaic.errors import FormulaicError
 
     try:
-        parsed, factors = _parsed(text, columns)
+        parsed, factors = _parsed(text, [name for name in columns if name != spared])
     except (FormulaicError, RecursionError, StopIteration) as error:
         raise ArgumentError(f"Cannot read the formula {text!r}. {str(error).partition(chr(10))[0]}") from None
     for factor in factors.values():
@@ -102,4 +102,7 @@ def parse(text: str, columns: Sequence[str]) -> Formula:
             raise ArgumentError(f'A formula has responses, "~" and then predictors, as in "y ~ a + b". Got {text!r}.')
         return [tuple(factors[x.expr] for x in term) for term in terms]
 
-    return Formula([factor for (factor,) in side("lhs")], side("rhs"))
+    formula = Formula([factor for (factor,) in side("lhs")], side("rhs"))
+    if both := {x.column for x in formula.responses} & {x.column for term in formula.terms for x in term}:
+        raise ArgumentError(f"The formula has {min(both)!r} both as a response and as a predictor.")
+    return formula

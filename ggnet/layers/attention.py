@@ -17,8 +17,9 @@ from ggnet.graph.noise import dropout_mask
 from ggnet.graph.tensor import Array, Shape, Tensor, as_tensor
 from ggnet.layers.activation import ActivationLike
 from ggnet.layers.core import Affine, Dense, Dropout
-from ggnet.layers.layer import Layer, feature_count, require_features
+from ggnet.layers.layer import Layer
 from ggnet.layers.normalization import LayerNormalization, RMSNormalization
+from ggnet.layers.shapes import feature_count, require_features
 from ggnet.layers.symbolic import OpenShape
 
 _sizes = checks.sequence(checks.count)

@@ -14,7 +14,8 @@ from ggnet.graph.tensor import Shape, Tensor
 from ggnet.initializers import InitializerLike
 from ggnet.layers.activation import ActivationLike, activated
 from ggnet.layers.core import Affine
-from ggnet.layers.layer import Layer, feature_count, require_features
+from ggnet.layers.layer import Layer
+from ggnet.layers.shapes import feature_count, require_features
 from ggnet.layers.spatial import PaddingMode, Sizes1D, Sizes2D, on_image, window_of
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike

@@ -12,7 +12,8 @@ from ggnet.graph.noise import dropout_mask
 from ggnet.graph.tensor import Tensor
 from ggnet.initializers import InitializerLike
 from ggnet.layers.activation import ActivationLike, activated
-from ggnet.layers.layer import Layer, feature_count, open_shape, require_features
+from ggnet.layers.layer import Layer
+from ggnet.layers.shapes import feature_count, open_shape, require_features
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
 

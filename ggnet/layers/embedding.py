@@ -9,7 +9,8 @@ from ggnet.graph import functions as f
 from ggnet.graph.shaping import look_up
 from ggnet.graph.tensor import Tensor
 from ggnet.initializers import InitializerLike
-from ggnet.layers.layer import Layer, feature_count, require_features
+from ggnet.layers.layer import Layer
+from ggnet.layers.shapes import feature_count, require_features
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
 

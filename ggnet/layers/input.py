@@ -8,7 +8,8 @@ import numpy as np
 from ggnet.base import checks
 from ggnet.base.checks import OptionalCount
 from ggnet.errors import ArgumentError
-from ggnet.layers.layer import Layer, open_shape
+from ggnet.layers.layer import Layer
+from ggnet.layers.shapes import open_shape
 from ggnet.layers.symbolic import Call, OpenShape, Spec, Symbol
 
 

@@ -24,11 +24,9 @@ from ggnet.graph import trace
 from ggnet.graph.primitives import with_mask
 from ggnet.graph.tensor import Array, Tensor, as_tensor
 from ggnet.graph.variable import Variable
+from ggnet.layers.shapes import open_shape
 from ggnet.layers.symbolic import Call, OpenShape, Spec, Symbol, infer, symbols_in
 from ggnet.regularizers import RegularizerLike
-
-open_shape = checks.sequence(checks.optional(checks.count))
-
 
 #: The arguments that no weight depends on, which may change after `build`.
 _READ_BY_CALL = (
@@ -41,6 +39,9 @@ def _layer_name(value: Any) -> str:
     if value is not None and value != "" and "/" in checks.text(value):
         raise checks.Expected('free of "/", which separates the parts of a weight\'s name')
     return str(value or "")
+
+
+_signature = functools.cache(inspect.signature)
 
 
 @functools.cache
@@ -414,28 +415,3 @@ class Layer(Configurable):
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_calls": []}
-
-
-_signature = functools.cache(inspect.signature)
-
-
-def feature_count(shape: OpenShape, rank: int | None = None, axis: int = -1) -> int:
-    """For `build`: the size of an axis that weights depend on."""
-    require_rank(shape, rank)
-    if not -len(shape) < axis < len(shape) or axis == 0:
-        raise ShapeError(f"axis={axis} is not one of its axes after the batch.")
-    if (size := shape[axis]) is None:
-        raise ShapeError(f"The size of axis {axis} must be known, not None.")
-    return size
-
-
-def require_rank(shape: OpenShape, rank: int | None) -> None:
-    if len(shape) < 2 if rank is None else len(shape) != rank:
-        raise ShapeError(f"It needs {rank or 'at least 2'} axes, the first being the batch.")
-
-
-def require_features(x: Tensor, size: int, rank: int | None = None, axis: int = -1) -> None:
-    """For `call`: the input must match the one that the weights were made for."""
-    if feature_count(x.shape, rank, axis) != size:
-        built_for = tuple(size if index == axis % x.ndim else None for index in range(x.ndim))
-        raise ShapeError(f"Its weights were made for the shape {built_for}.")

@@ -12,7 +12,8 @@ from ggnet.graph import nn
 from ggnet.graph.shaping import axes_of
 from ggnet.graph.tensor import Shape, Tensor, as_tensor
 from ggnet.initializers import InitializerLike
-from ggnet.layers.layer import Layer, feature_count, require_features
+from ggnet.layers.layer import Layer
+from ggnet.layers.shapes import feature_count, require_features
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
 

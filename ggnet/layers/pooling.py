@@ -10,7 +10,8 @@ from ggnet.base.checks import ChannelsLast, Flag
 from ggnet.graph import functions as f
 from ggnet.graph import nn
 from ggnet.graph.tensor import Shape, Tensor
-from ggnet.layers.layer import Layer, require_rank
+from ggnet.layers.layer import Layer
+from ggnet.layers.shapes import require_rank
 from ggnet.layers.spatial import PaddingMode, Sizes1D, Sizes2D, on_image, window_of
 
 

@@ -17,7 +17,7 @@ from ggnet.graph.tensor import Array, Shape, Tensor, as_tensor
 from ggnet.initializers import InitializerLike
 from ggnet.layers.activation import ActivationLike, activation_function
 from ggnet.layers.core import Affine
-from ggnet.layers.layer import feature_count, require_features
+from ggnet.layers.shapes import feature_count, require_features
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
 

@@ -9,7 +9,8 @@ from ggnet.base.checks import ChannelsLast, Count
 from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph.tensor import Shape, Tensor
-from ggnet.layers.layer import Layer, require_rank
+from ggnet.layers.layer import Layer
+from ggnet.layers.shapes import require_rank
 from ggnet.layers.spatial import Sizes2D
 
 

@@ -39,12 +39,12 @@ def predict(model: "Model", frame: pd.DataFrame, batch_size: Any, verbose: Any) 
 
 def predict_classes(model: "Model", frame: pd.DataFrame, batch_size: Any, verbose: Any) -> Any:
     encoding = model._encoding
-    name = str(encoding.responses[0]) if encoding.responses else None
-    if encoding.classes is None and encoding.scaling is not None and encoding.responses:
-        raise ArgumentError(f"The model predicts {name!r} as a number, so it has no classes. Use `predict`.")
+    if encoding.response_scaling is not None:
+        raise ArgumentError(f"The model predicts {str(encoding.responses[0])!r} as a number. Use `predict`.")
+    name = str(encoding.responses[0]) if len(encoding.responses) == 1 else None
     places, outputs = _outputs(model, frame, batch_size, verbose)
     chosen = prediction.classes_of(outputs.to_numpy())
-    labels = pd.Series(chosen if encoding.classes is None else outputs.columns[chosen], name=name)
+    labels = pd.Series(outputs.columns[chosen] if outputs.shape[1] > 1 else chosen, name=name)
     # Integers and booleans need a nullable type to stay what they are beside a missing label.
     return _in_place(
         labels.convert_dtypes() if len(places) < len(frame) and labels.dtype.kind in "bi" else labels, places, frame

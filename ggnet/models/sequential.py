@@ -6,7 +6,8 @@ from typing import Any, Self
 from ggnet.base import checks, tree
 from ggnet.errors import ArgumentError, ArgumentTypeError, StateError
 from ggnet.layers.input import InputLayer
-from ggnet.layers.layer import Layer, open_shape
+from ggnet.layers.layer import Layer
+from ggnet.layers.shapes import open_shape
 from ggnet.layers.symbolic import Symbol
 from ggnet.models.model import Model
 from ggnet.models.topology import require_distinct_names
@@ -57,6 +58,7 @@ class Sequential(Model):
         elif not self._chain and layer.input_shape is not None and not isinstance(layer, Model):
             self._draw(InputLayer(layer.input_shape).output, [layer])
         self._chain.append(layer)
+        self._encoding = self._encoding and self._encoding.for_inputs_only()
         if not self.trainable:
             layer.trainable = False
 
@@ -65,6 +67,7 @@ class Sequential(Model):
         if not self._chain:
             raise StateError(f"{self._title} has no layer to remove.")
         layer = self._chain.pop()
+        self._encoding = self._encoding and self._encoding.for_inputs_only()
         if self._topology:
             self._draw(self.input, self._chain)
         return layer

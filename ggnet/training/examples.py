@@ -37,6 +37,10 @@ class Given(NamedTuple):
     na_action: str = "drop"
 
 
+def _knows_encoding(model: Model) -> bool:
+    return model._encoding is not None and model._encoding.describes_output
+
+
 def _table(model: Model, given: Given, may_learn: bool) -> "Table | None":
     """None for data that is plain arrays."""
     checks.checked("fit", "na_action", given.na_action, checks.one_of("drop", "raise"))
@@ -44,8 +48,10 @@ def _table(model: Model, given: Given, may_learn: bool) -> "Table | None":
     is_first_frame = may_learn and is_frame(given.x) and takes_rows(model)
     if not (has_formula or is_first_frame or needs_encoding(model, given.x)):
         return None
-    if model._encoding is None and not may_learn:
-        raise StateError(f"{model._title} has not been fitted on a data frame, so it does not know how to encode one.")
+    if not (_knows_encoding(model) or may_learn):
+        raise StateError(
+            f"{model._title} has not been fitted on a data frame in its present form, so it cannot score one."
+        )
     from ggnet.training.tables import Table
 
     return Table(model, *given)
@@ -63,7 +69,7 @@ def gather_split(
     objective_of(model)
     if table := _table(model, given, may_learn):
         rows, held = table.split(fraction) if fraction else (table.rows, None)
-        if model._encoding is None:
+        if not _knows_encoding(model):
             table.learn(rows)
             Edits.total += 1
         training = _from_arrays(model, *table.arrays(rows, class_weight))

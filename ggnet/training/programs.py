@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ggnet import losses, metrics
 from ggnet.backend.computation import Computation
 from ggnet.backend.program import Program, new_trace
 from ggnet.base.warning import warn
@@ -23,6 +24,10 @@ from ggnet.training.objective import objective_of
 
 #: Places in a batch's report. Losses are multiplied by the number of rows, so that they add up.
 SQUARED_NORM, LOSS = 0, 1
+_ON_DIFFERENCES = (
+    losses.MeanSquaredError, losses.MeanAbsoluteError, losses.Huber,
+    metrics.MeanSquaredError, metrics.MeanAbsoluteError, metrics.R2Score,
+)  # fmt: skip
 
 
 def _staged(model: Model, variable: Variable | None, shape: Shape) -> Variable:
@@ -67,8 +72,13 @@ class Measurement:
         # A table's numeric response is scaled for training, and reported in its own units.
         scaling, in_own_units = model._encoding and model._encoding.response_scaling, None
 
-        def own_units(values: Tensor) -> Any:
-            return scaling.undo(values) if scaling else values
+        def own_units(y_true: Tensor, y_pred: Tensor, user: Any) -> tuple[Tensor, Tensor]:
+            if not scaling:
+                return y_true, y_pred
+            # A large centre would swamp the errors in float32, so it is left out where it cancels.
+            cancels = isinstance(user, _ON_DIFFERENCES) and not user._overridden("call")
+            centre = 0 if cancels else scaling.centre
+            return y_true * scaling.scale + centre, y_pred * scaling.scale + centre
 
         with trace.scoped("(loss)"):
             for head, y_pred in zip(heads, outputs, strict=True):
@@ -80,7 +90,7 @@ class Measurement:
                     value = head.loss(y_true, y_pred, weight)
                     terms.append(value * head.weight)
                     if scaling:
-                        in_own_units = head.loss(own_units(y_true), own_units(y_pred), weight) * head.weight
+                        in_own_units = head.loss(*own_units(y_true, y_pred, head.loss), weight) * head.weight
                     head_losses += [(f"{head.name}_loss", None, [value * self.rows])] if len(heads) > 1 else []
             if not terms:
                 raise StateError(f"{model._title} was compiled without a loss. Give `compile` one.")
@@ -96,7 +106,7 @@ class Measurement:
                         (
                             name,
                             metric,
-                            metric._statistics(own_units(feeds[label_of("y", head, heads)]), own_units(y_pred), weight),
+                            metric._statistics(*own_units(feeds[label_of("y", head, heads)], y_pred, metric), weight),
                         )
                     )
         start = LOSS

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from ggnet.data.encoding import Encoding, Scaling
 from ggnet.data.formulas import Factor
 from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError, StateError
 from ggnet.graph.tensor import Array
-from ggnet.layers import ELU, LeakyReLU, ReLU, Softmax
+from ggnet.layers import ELU, Dropout, Flatten, Identity, LeakyReLU, ReLU, Reshape, Softmax
 from ggnet.models.model import Model
 from ggnet.models.prediction import takes_rows
 from ggnet.training.objective import objective_of
@@ -35,15 +36,14 @@ class Table:
             raise ArgumentTypeError("A formula names the response, so there is no `y`. Pass the frame as data=frame.")
         if not takes_rows(model):
             raise ShapeError("A formula needs a model with one input and one output, each a row of numbers.")
-        available = columns.names_in(frame)
+        available, self._weight_column = columns.names_in(frame), None
         if isinstance(sample_weight, str):
-            available = [name for name in available if name != sample_weight]
-            sample_weight = columns.numbers_of(frame, Factor(sample_weight))
+            self._weight_column, sample_weight = sample_weight, None
 
-        self.terms = known.terms if known else [(Factor(name),) for name in available]
+        self.terms = known.terms if known else [(Factor(name),) for name in available if name != self._weight_column]
         self.response_names: list[Factor] = list(known.responses) if known else []
         if self.formula is not None and not (known and known.formula == self.formula):
-            parsed = formulas.parse(self.formula, available)
+            parsed = formulas.parse(self.formula, available, self._weight_column)
             if known and (parsed.responses, set(parsed.terms)) != (self.response_names, set(known.terms)):
                 raise StateError(
                     f"{model._title} keeps the encoding of its first fit, on {known.formula or known.predictors!r}. "
@@ -54,6 +54,8 @@ class Table:
 
         self.frame, self.weights = frame, self._per_row(frame, sample_weight, "sample_weight")
         self.responses: Any = frame if y is None and self.response_names else self._as_responses(frame, y)
+        if not self.terms:
+            raise ShapeError("The data has no columns.")
         self._drop_missing(na_action)
 
     @staticmethod
@@ -67,7 +69,10 @@ class Table:
                     f"to pair them by index, pass {what}.loc[x.index]."
                 )
         else:
-            values = np.asarray(values)
+            try:
+                values = np.asarray(values)
+            except ValueError:
+                raise ShapeError(f"The rows of `{what}` differ in length.") from None
         if values.shape[:1] != (len(frame),):
             raise ShapeError(f"`x` has {len(frame)} rows, but `{what}` has the shape {values.shape}.")
         return values
@@ -123,10 +128,17 @@ class Table:
     def learn(self, rows: Array) -> None:
         """From these rows alone. It builds a model that was waiting for its input's width."""
         model = self.model
-        if self._is_plain_numbers():
+        known = model._encoding
+        if known.scaling is None if known else self._is_plain_numbers():
             model._encoding = Encoding(None, self.terms, {}, responses=self.response_names)
             return
-        encoding = Encoding.learn(self.frame.iloc[rows], self.formula, self.terms)
+        if not known and (model._random.steps or model._was_loaded):
+            warn(f"{model._title} was trained on arrays. It must now relearn them encoded and scaled.")
+        encoding = (
+            replace(known, describes_output=True)
+            if known
+            else Encoding.learn(self.frame.iloc[rows], self.formula, self.terms)
+        )
         width = encoding.width
         model.build((None, width))
         if model.inputs[0].shape[1:] != (width,) or not takes_rows(model):
@@ -147,14 +159,13 @@ class Table:
         """Text and categories are classes; so are whole numbers under a cross-entropy."""
         for factor in self.response_names:
             values = columns.column(frame, factor.column)
+            is_meant = isinstance(self._loss(), losses._Crossentropy)
             is_label = not columns.is_plain_numbers(values) or "C" in factor.functions
             if len(self.response_names) > 1:
                 if is_label:
                     raise DataError(f"Several responses must all be numbers, but {factor.column!r} holds classes.")
-            elif is_label or (
-                isinstance(self._loss(), losses._Crossentropy) and not (columns.numbers_of(frame, factor) % 1).any()
-            ):
-                return columns.levels_of(frame, factor, as_categories=values.dtype.kind not in "mM")
+            elif is_label or (is_meant and not (columns.numbers_of(frame, factor) % 1).any()):
+                return columns.levels_of(frame, factor, as_categories=is_meant and values.dtype.kind not in "mM")
         return None
 
     def _learn_responses(self, encoding: Encoding, frame: pd.DataFrame) -> None:
@@ -164,19 +175,23 @@ class Table:
         if classes is not None:
             if len(classes) < units and all(type(label) is int and 0 <= label < units for label in classes):
                 classes = list(range(units))
+            if len(classes) == 1:
+                raise DataError(f"The response {title!r} has only one class in the training rows, {classes[0]!r}.")
             if len(classes) != max(units, 2):
                 raise ShapeError(
                     f"The response {title!r} has {len(classes)} classes in the training rows, {classes[:10]}, "
                     f'but the model has {units} outputs. End it with Dense({len(classes)}, "softmax").'
                 )
-            encoding.classes, encoding.from_logits = classes, getattr(loss, "from_logits", False)
+            encoding.classes = classes
         elif units != len(self.response_names):
             raise ShapeError(
                 f"The response {title!r} is {len(self.response_names)} numbers per row, "
                 f"but the model has {units} outputs. If it is a class, write C(...) around it."
             )
-        elif not isinstance(loss, losses._Crossentropy) and not _limits_its_output(self.model):
-            encoding.response_scaling = Scaling.of(encoding.targets(frame))
+        elif not isinstance(loss, losses._Crossentropy) and not limits_its_output(self.model):
+            # Zeros and ones stay as they are, for metrics that compare them.
+            values = encoding.targets(frame)
+            encoding.response_scaling = None if np.isin(values, (0, 1)).all() else Scaling.of(values)
 
     # Rows
 
@@ -218,6 +233,13 @@ class Table:
     def arrays(self, rows: Array, class_weight: Any = None) -> tuple[Array, Any, Any, Any]:
         """x, y, sample_weight and class_weight, as a model takes them."""
         encoding: Encoding = self.model._encoding
+        # The model may have been compiled anew.
+        encoding.from_logits = getattr(self._loss(), "from_logits", False)
+        if encoding.response_scaling and (class_weight is not None or isinstance(self._loss(), losses._Crossentropy)):
+            raise ArgumentError(
+                f"The first fit took {str(encoding.responses[0])!r} for a number, so `class_weight` and a "
+                "cross-entropy do not apply. If it is a class, write C(...) around it, for a new model."
+            )
         y = encoding.targets(self.responses.iloc[rows]) if self._has_responses else self.responses
         if not self._has_responses and y is not None:
             y = np.asarray(y)[rows]
@@ -228,20 +250,24 @@ class Table:
                 y = np.eye(len(encoding.classes))[y]
             if isinstance(class_weight, Mapping):
                 for key in class_weight:
-                    if key not in encoding.classes:
+                    if key not in encoding.labels:
                         raise ArgumentError(
                             f"`class_weight` has the key {key!r}, which is no class. "
-                            + names.suggest(key, map(str, encoding.classes))
+                            + names.suggest(key, map(str, encoding.labels))
                         )
-                class_weight = {encoding.classes.index(key): weight for key, weight in class_weight.items()}
+                class_weight = {encoding.labels.index(key): weight for key, weight in class_weight.items()}
         weights = None if self.weights is None else np.asarray(self.weights)[rows]
+        if self._weight_column is not None:
+            weights = columns.numbers_of(self.frame.iloc[rows], Factor(self._weight_column))
         return encoding.inputs(self.frame.iloc[rows]), y, weights, class_weight
 
 
-def _limits_its_output(model: Any) -> bool:
+def limits_its_output(model: Model) -> bool:
     """An activation at the end sets the output's range on purpose, which a scaled response would leave."""
-    last = model._wiring.sources[model._wiring.outputs.number]
-    if isinstance(last, Model):
-        return len(last.outputs) == 1 and not isinstance(last.output, dict) and _limits_its_output(last)
-    has_activation = getattr(last, "activation", None) not in (None, "linear")
-    return has_activation or isinstance(last, ReLU | LeakyReLU | ELU | Softmax)
+    for layer in reversed(model.layers):
+        if isinstance(layer, Model):
+            return limits_its_output(layer)
+        if not isinstance(layer, Dropout | Flatten | Identity | Reshape):
+            has_activation = getattr(layer, "activation", None) not in (None, "linear")
+            return has_activation or isinstance(layer, ELU | LeakyReLU | ReLU | Softmax)
+    return False

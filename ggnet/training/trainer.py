@@ -41,6 +41,12 @@ def _divergence(what: str, where: str, step: int, rate: float) -> NonFiniteError
     )
 
 
+def _share_encoding(source: Model, target: Model) -> None:
+    """Weights mean nothing without the encoding that they were trained under."""
+    Edits.total += _units(source) != _units(target)
+    target._encoding = copy.copy(source._encoding)
+
+
 class Trainer:
     """Trains a compiled model in place, one batch at a time.
 
@@ -132,6 +138,7 @@ class Trainer:
                     ours._slot(weight, name).storage.write(value)
             ours.__dict__.update(_steps=theirs._steps, learning_rate=copy.deepcopy(theirs.__dict__["learning_rate"]))
             model._random = copy.copy(snapshot._random)
+            _share_encoding(snapshot, model)
 
     def update_target(self, target: Model, tau: float = 1.0) -> None:
         """Set each weight of `target` to `tau * ours + (1 - tau) * its own`. Running statistics are copied whole.
@@ -148,6 +155,7 @@ class Trainer:
             program = target._runtime.programs.get(key, lambda: Blend(model, pairs, tau == 1)).program
             program.inputs[0][...] = tau
             program.run()
+            _share_encoding(model, target)
 
     def close(self) -> None:
         """End this trainer. The model and any snapshots work on."""

@@ -129,6 +129,56 @@ def test_numeric_responses_are_reported_in_their_own_units(backend, tmp_path):
     pd.testing.assert_frame_equal(other.predict(CLEAN), model.predict(CLEAN))
 
 
+def test_errors_are_reported_rightly_beside_a_large_mean():
+    frame = CLEAN.assign(y=1e9 + CLEAN["bill_depth_mm"])
+    model = network(1, None, "mse", metrics=["mae"])
+    model.fit("y ~ species", data=frame, verbose=0)
+    error = model.predict(frame)["y"] - frame["y"]
+    assert model.evaluate(frame, verbose=0) == pytest.approx([(error**2).mean(), error.abs().mean()], rel=1e-4)
+
+
+def test_zeros_and_ones_are_not_scaled():
+    frame = CLEAN.assign(y=1 * (CLEAN["species"] == "Gentoo"))
+    model = network(1, None, "mse", metrics=["accuracy"])
+    model.fit("y ~ species", data=frame, epochs=20, verbose=0)
+    assert model.evaluate(frame, verbose=0)[1] == 1
+
+
+def test_numbers_as_text_are_no_classes_for_a_regression():
+    with pytest.raises(errors.DataError, match="numbers as text"):
+        fitted("y ~ sex", CLEAN.assign(y=["1,5", "2,5", "1,5"] * 111), 1, None, "mse")
+
+
+def test_intervals_and_one_hot_columns_come_back_as_labels(tmp_path):
+    frame = CLEAN.assign(y=pd.cut(CLEAN["body_mass_g"], 3))
+    fitted("y ~ body_mass_g", frame, epochs=60).save(tmp_path / "m.gguf")
+    assert (gg.load_model(tmp_path / "m.gguf").predict_classes(frame).to_numpy() == frame["y"].to_numpy()).mean() > 0.8
+    model = network(loss="categorical_crossentropy")
+    model.fit(CLEAN[["species"]], pd.get_dummies(CLEAN["species"]), epochs=20, verbose=0)
+    assert model.predict_classes(CLEAN).tolist() == CLEAN["species"].tolist()
+
+
+def test_the_encoding_follows_changes_to_the_model():
+    model = fitted("body_mass_g ~ .", CLEAN, 1, None, "mse")
+    other = fitted("body_mass_g ~ .", CLEAN.assign(body_mass_g=CLEAN["year"]), 1, None, "mse")
+    gg.Trainer(model).update_target(other)
+    pd.testing.assert_frame_equal(other.predict(CLEAN), model.predict(CLEAN))
+    model.pop()
+    assert_close(model.predict(CLEAN).to_numpy(), model(model._encoding.inputs(CLEAN)))
+    model.add(L.Dense(1))
+    model.fit(CLEAN, epochs=5, verbose=0)
+    assert model.predict(CLEAN)["body_mass_g"].mean() == pytest.approx(4200, rel=0.1)
+    with pytest.raises(errors.ArgumentError, match="for a number"):
+        model.fit(CLEAN, class_weight={0: 2})
+
+
+def test_a_model_trained_on_arrays_warns_when_it_gains_an_encoding():
+    model = network(1, None, "mse")
+    model.fit(CLEAN[["year"]].to_numpy(), CLEAN["body_mass_g"].to_numpy(), verbose=0)
+    with pytest.warns(UserWarning, match="trained on arrays"):
+        model.fit("body_mass_g ~ year", data=CLEAN, epochs=0)
+
+
 def test_a_response_behind_an_activation_is_not_scaled():
     model = fitted("bill_depth_mm ~ species", CLEAN, 1, "softplus", "mse")
     assert model._encoding.response_scaling is None
@@ -220,6 +270,13 @@ def test_validation_split_is_seeded_stratified_and_keeps_rare_levels_in_training
         assert "val_loss" in model.fit(FORMULA, data=frame, validation_split=0.3, verbose=0).history
 
 
+@pytest.mark.parametrize("twin", ["Male", " male ", "male.", "\uff4dale"])
+def test_levels_that_look_alike_get_a_warning_at_the_users_line(twin):
+    with pytest.warns(UserWarning, match="'sex' has both") as caught:
+        fitted(data=CLEAN.assign(sex=[twin, *CLEAN["sex"][1:]]))
+    assert caught[0].filename == __file__
+
+
 def test_weights_by_label_and_by_column():
     weighted = CLEAN.assign(w=np.where(CLEAN["species"] == "Gentoo", 4.0, 1.0))
     assert_same(
@@ -252,6 +309,9 @@ DAYS = pd.date_range("2020-01-01", periods=len(CLEAN))
         (FORMULA, {"day": DAYS.strftime("%d/%m/%Y")}, {}, "'day' holds dates"),
         (FORMULA, {"size": ["2", "1,5", "3"] * 111}, {}, "'size' holds numbers as text, such as '1,5'.*decimal"),
         (FORMULA, {"size": ["?"] + ["1.5"] * 332}, {}, r"'size' holds numbers as text, such as '\?'"),
+        (FORMULA, {"size": ["n/a", "1.5", 2.5] * 111}, {}, "'size' holds numbers as text, such as 'n/a'"),
+        ("species ~ species + sex", {}, {}, "both as a response and as a predictor"),
+        (FORMULA, {"species": "Adelie"}, {}, "only one class"),
         (FORMULA, {"tag": [f"N{row}A" for row in range(333)]}, {}, "'tag' has 333 different texts.*an id"),
         (FORMULA, {"items": [[1]] * 333}, {}, "'items' holds values such as"),
         (FORMULA, {"size": np.inf}, {}, "size is inf in row 0"),
@@ -285,7 +345,7 @@ def test_each_fault_of_a_table_is_named_and_changes_nothing(formula, changes, op
     [
         (CLEAN.drop(columns="sex"), "no column named 'sex'"),
         (CLEAN.assign(island="Dreem"), "'island' has 'Dreem' in row 0.*Did you mean 'Dream'"),
-        (CLEAN.astype({"body_mass_g": str}), "'body_mass_g' held numbers in training"),
+        (CLEAN.astype({"body_mass_g": str}), "'body_mass_g' must hold numbers"),
         (pd.concat([CLEAN, CLEAN["sex"]], axis=1), "more than one column named 'sex'"),
         (np.zeros((2, 9)), "fitted on a data frame"),
     ],
