@@ -36,7 +36,7 @@ INLINE vec splat(float value) { return value - (vec){0}; }
 INLINE vec keep(lane_mask where, vec value) { return (vec)(where & (lane_mask)value); }
 
 /* The larger of two, or NaN if either is, so that a step that made one is noticed. */
-INLINE float maximum(float a, float b) { return (a > b) | (a != a) ? a : b; }
+INLINE float maximum(float a, float b) { return ((a > b) | (a != a)) ? a : b; }
 INLINE vec larger(vec a, vec b) {
     lane_mask first = (a > b) | (a != a);
     return (vec)((first & (lane_mask)a) | (~first & (lane_mask)b));
