@@ -2,43 +2,16 @@
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
-import time
 
 import numpy as np
 
 from benchmarks.frameworks import CONTENDERS, Ggnet
+from benchmarks.report import race, row, table, verdict
 from benchmarks.workloads import ALL, CLASSES, ODD, STANDARD
 
 PRODUCT_SHAPES = [(128, 784, 256), (512, 1024, 1024), (64, 128, 512), (4096, 64, 64), (7744, 288, 64)]
-
-
-def race(runs, rounds, repeats=1):
-    """The median seconds of each function, after a warm-up."""
-    seconds = {name: [] for name in runs}
-    for _ in range(rounds + 1):
-        for name, run in runs.items():
-            # The last runner's idle threads spin for a while, and would take a core from this one.
-            time.sleep(0.2)
-            start = time.perf_counter()
-            for _ in range(repeats):
-                run()
-            seconds[name].append((time.perf_counter() - start) / repeats)
-    return {name: statistics.median(values[1:]) for name, values in seconds.items()}
-
-
-def table(*columns):
-    print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
-
-
-def row(*cells):
-    print(f"| {' | '.join(f'{cell:.3g}' if isinstance(cell, float) else str(cell) for cell in cells)} |", flush=True)
-
-
-def verdict(value, goal, at_most=False):
-    return f"{value:.2f}" + ("" if (value <= goal if at_most else value >= goal) else " (missed)"), f"{goal:g}"
 
 
 def contenders(options, workload, names):

@@ -107,9 +107,10 @@ class Graph:
 
     def _kernel(self, instruction: Instruction) -> int:
         def resolve(value: Any) -> Any:
-            if isinstance(value, View):
-                return self._address(value)
-            return tuple(map(resolve, value)) if isinstance(value, tuple) else value
+            """A view becomes its address: alone, or as the table of an `axis`."""
+            if type(value) is tuple and type(value[0]) is View:
+                return self._address(value[0]), *value[1:]
+            return self._address(value) if type(value) is View else value
 
         library = kernels.library()
         assert library is not None and instruction.fields is not None

@@ -24,12 +24,6 @@ def _code(function: str | None) -> int:
     return CONSTANTS[f"F_{(function or 'identity').upper()}"]
 
 
-def _views(value: Any) -> list[View]:
-    if isinstance(value, View):
-        return [value]
-    return [view for item in value for view in _views(item)] if isinstance(value, tuple) else []
-
-
 class TunedLowering(PortableLowering):
     overrides: ClassVar[Overrides] = fused.OVERRIDES
     alignment = 1
@@ -43,7 +37,9 @@ class TunedLowering(PortableLowering):
         self._work = 0
 
     def kernel(self, name: str, writes: dict[str, View], work: int, overwrites: Any = (), **fields: Any) -> None:
-        reads = [view.block for view in _views(tuple(fields.values()))]
+        # A view is a field, or the table of an `axis`.
+        firsts = [value[0] if type(value) is tuple else value for value in fields.values()]
+        reads = [value.block for value in firsts if type(value) is View]
         blocks = [view.block for view in writes.values()]
         self.emit(Instruction(name, reads, blocks, fields=fields | writes, overwrites=overwrites))
         self._work += work

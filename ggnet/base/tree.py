@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+_BRANCHING = dict, list, tuple
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -13,21 +15,25 @@ class Slot:
 
 
 def leaves(tree: Any) -> list[Any]:
-    if isinstance(tree, dict):
-        tree = list(tree.values())
-    if isinstance(tree, list | tuple):
-        return [leaf for branch in tree for leaf in leaves(branch)]
-    return [tree]
+    if not isinstance(tree, _BRANCHING):
+        return [tree]
+    found = []
+    for branch in tree.values() if isinstance(tree, dict) else tree:
+        if isinstance(branch, _BRANCHING):
+            found += leaves(branch)
+        else:
+            found.append(branch)
+    return found
 
 
 def transform(function: Callable[[Any], Any], tree: Any) -> Any:
     """The same nesting, with `function` applied to each leaf."""
+    if not isinstance(tree, _BRANCHING):
+        return function(tree)
     if isinstance(tree, dict):
         return {key: transform(function, branch) for key, branch in tree.items()}
-    if isinstance(tree, list | tuple):
-        branches = [transform(function, branch) for branch in tree]
-        return branches if isinstance(tree, list) else tuple(branches)
-    return function(tree)
+    branches = [transform(function, branch) for branch in tree]
+    return branches if isinstance(tree, list) else tuple(branches)
 
 
 def refill(tree: Any, values: Iterable[Any]) -> Any:

@@ -332,7 +332,7 @@ class Model(Layer):
 
     def load_weights(self, filepath: PathLike) -> None:
         """Take the weights from a file of a model with the same structure, whatever its layers' names."""
-        from ggnet.formats.model_file import load_weights
+        from ggnet.formats.loading import load_weights
 
         load_weights(self, filepath)
 
@@ -390,9 +390,9 @@ def load_model(
 
     `custom_objects` supplies your own layers, losses and other classes or functions, by name.
     """
-    from ggnet.formats import model_file
+    from ggnet.formats import loading
 
-    return model_file.load_model(filepath, custom_objects, compile, backend)
+    return loading.load_model(filepath, custom_objects, compile, backend)
 
 
 def clone_model(model: Model) -> Model:

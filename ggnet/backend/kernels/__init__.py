@@ -46,8 +46,11 @@ def pack(kernel: str, arguments: Mapping[str, Any]) -> bytes:
     names, layout = _layout(kernel)
     if unknown := arguments.keys() - names:
         raise KeyError(f"{kernel}_args has no field {unknown}")
-    values = [arguments.get(name) or 0 for name in names]
-    return layout.pack(*(word for value in values for word in (value if isinstance(value, tuple) else [value])))
+    words: list[Any] = []
+    for name in names:
+        value = arguments.get(name) or 0
+        words += value if type(value) is tuple else (value,)
+    return layout.pack(*words)
 
 
 class Library:
