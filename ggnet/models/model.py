@@ -22,6 +22,7 @@ from ggnet.models.topology import Step, Topology, normal_form, run_steps
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ggnet.models.stream import Stream
     from ggnet.training.history import History
 
 PathLike = str | os.PathLike[str]
@@ -309,6 +310,19 @@ class Model(Layer):
 
             return frames.predict_classes(self, x, batch_size, verbose)
         return tree.transform(prediction.classes_of, self.predict(x, batch_size, verbose))
+
+    def stream(self, batch_size: int = 1) -> "Stream":
+        """Run a sequence model chunk by chunk, carrying its state from one chunk to the next."""
+        from ggnet.models.stream import Stream
+
+        return Stream(self, batch_size)
+
+    def dequantize(self) -> Self:
+        """Hold the quantized weights as float32 again, and unfreeze their layers."""
+        from ggnet.models.packing import dequantize
+
+        dequantize(self)
+        return self
 
     def profile(self, x: Any, y: Any = None, batch_size: int | None = None, repeats: int = 20) -> "pd.DataFrame":
         """Where one training step's time goes, per layer and op. Without `y`, one prediction's. Changes nothing."""
