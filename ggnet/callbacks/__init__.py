@@ -3,8 +3,9 @@
 from ggnet.callbacks.callback import Callback, LambdaCallback, LearningRateScheduler
 from ggnet.callbacks.files import CSVLogger, ModelCheckpoint
 from ggnet.callbacks.monitoring import EarlyStopping, ReduceLROnPlateau
+from ggnet.callbacks.pruning import BlockPruning
 
 __all__ = [
-    "CSVLogger", "Callback", "EarlyStopping", "LambdaCallback", "LearningRateScheduler", "ModelCheckpoint",
-    "ReduceLROnPlateau",
+    "BlockPruning", "CSVLogger", "Callback", "EarlyStopping", "LambdaCallback", "LearningRateScheduler",
+    "ModelCheckpoint", "ReduceLROnPlateau",
 ]  # fmt: skip

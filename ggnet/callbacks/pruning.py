@@ -1,0 +1,177 @@
+"""Block sparsity, and the matrices and blocks that the C export shares with it."""
+
+import math
+from dataclasses import KW_ONLY
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from ggnet import layers as L
+from ggnet.base import checks
+from ggnet.base.checks import Fraction
+from ggnet.base.warning import warn
+from ggnet.callbacks.callback import Callback
+from ggnet.errors import ArgumentError
+from ggnet.graph.tensor import Array, Shape
+from ggnet.graph.variable import Variable
+from ggnet.models import selection
+
+BLOCK_INPUTS, BLOCK_OUTPUTS = 4, 8
+#: How many times the density falls on its way down.
+_ROUNDS = 50
+
+
+class Matrix(NamedTuple):
+    """A weight, seen as (inputs, outputs)."""
+
+    weight: Variable
+    is_recurrent: bool = False
+    #: Whether the weight's last axis is the inputs.
+    is_transposed: bool = False
+
+    @property
+    def shape(self) -> Shape:
+        rows, columns = math.prod(self.weight.shape[:-1]), self.weight.shape[-1]
+        return (columns, rows) if self.is_transposed else (rows, columns)
+
+    def read(self) -> Array:
+        rows = self.weight.numpy().reshape(-1, self.weight.shape[-1])
+        return rows.T if self.is_transposed else rows
+
+    def as_weight(self, matrix: Array) -> Array:
+        return (matrix.T if self.is_transposed else matrix).reshape(self.weight.shape)
+
+
+def matrices_of(layer: L.Layer) -> list[Matrix]:
+    """Those that the C export can store in blocks."""
+    if isinstance(layer, L.GRU | L.LSTM):
+        return [Matrix(layer.kernel), Matrix(layer.recurrent_kernel, is_recurrent=True)]
+    if isinstance(layer, L.Dense | L.Conv1DTranspose) or (isinstance(layer, L.Conv1D) and layer.groups == 1):
+        return [Matrix(layer.kernel, is_transposed=isinstance(layer, L.Conv1DTranspose))]
+    return []
+
+
+def fits_blocks(shape: Shape) -> bool:
+    return shape[0] % BLOCK_INPUTS == 0 and shape[1] % BLOCK_OUTPUTS == 0
+
+
+def blocks_of(matrix: Array) -> Array:
+    """As (block of outputs, block of inputs, input, output)."""
+    return matrix.reshape(-1, BLOCK_INPUTS, matrix.shape[1] // BLOCK_OUTPUTS, BLOCK_OUTPUTS).transpose(2, 0, 1, 3)
+
+
+def diagonal_of(shape: Shape) -> Array:
+    """True on the diagonal of each gate's square of a recurrent matrix."""
+    return np.asarray(np.equal.outer(np.arange(shape[0]), np.arange(shape[1]) % shape[0]))
+
+
+class _Pruned:
+    """A matrix and the blocks that it still has."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        self.matrix = matrix
+        self._spared = diagonal_of(matrix.shape) & matrix.is_recurrent
+        # Each gate keeps its share, so that one with small weights is not wiped out.
+        inputs = matrix.shape[0]
+        self._gates = matrix.shape[1] // inputs if matrix.is_recurrent and inputs % BLOCK_OUTPUTS == 0 else 1
+        energy = self._energy()
+        # Zero blocks are those of an earlier run, unless the matrix merely starts at zero.
+        self._keep(energy > 0 if energy.any() else np.ones(energy.shape, bool))
+
+    def _energy(self) -> Array:
+        return np.asarray(np.square(blocks_of(self.matrix.read() * ~self._spared), dtype=float).sum((2, 3)))
+
+    def _keep(self, kept: Array) -> None:
+        self.kept = kept
+        inside = kept.T.repeat(BLOCK_INPUTS, 0).repeat(BLOCK_OUTPUTS, 1)
+        self._mask = self.matrix.as_weight(inside | self._spared)
+
+    def thin_to(self, density: float) -> None:
+        """Give up the weakest blocks. None comes back."""
+        energy = np.where(self.kept, self._energy(), -1).reshape(self._gates, -1)
+        count = max(math.floor(density * energy.shape[1] + 1e-9), 1)
+        ranks = np.argsort(np.argsort(-energy, 1, kind="stable"), 1)
+        self._keep(self.kept & (ranks < count).reshape(self.kept.shape))
+
+    def has_regrown(self) -> bool:
+        return bool(self._energy()[~self.kept].any())
+
+    def apply(self) -> None:
+        weight = self.matrix.weight
+        if weight.trainable and not self.kept.all():
+            weight.storage.write(np.where(self._mask, weight.numpy(), np.float32(0)))
+
+
+class BlockPruning(Callback):
+    """Zeroes the weakest blocks of 4 inputs by 8 outputs, until the share `density` is left in each matrix.
+
+    The density falls from the share `start` of the run to the share `end`, fast at first, and training then
+    recovers. It prunes the Dense, Conv1D, Conv1DTranspose, GRU and LSTM matrices that divide into such blocks, in
+    all layers or in the named `layers`. Frozen weights and a recurrent matrix's diagonals are left alone.
+    `export_c(..., sparse=True)` skips the zero blocks. The log "density" is the share of all their blocks left.
+    """
+
+    density: Annotated[float, checks.number("a number above 0 and at most 1", lambda value: 0 < value <= 1)]
+    _: KW_ONLY
+    start: Fraction = 0.1
+    end: Fraction = 0.7
+    layers: Annotated[str | tuple[str, ...] | None, checks.optional(checks.one_or_many(checks.text))] = None
+
+    def __post_init__(self) -> None:
+        if self.start > self.end:
+            raise ArgumentError(f"BlockPruning: `start` cannot come after `end`, got {self.start} and {self.end}.")
+        if self.layers == ():
+            raise ArgumentError("BlockPruning: `layers` is empty. Leave it out to prune all layers.")
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        names = (self.layers,) if isinstance(self.layers, str) else self.layers
+        chosen = [self.model] if names is None else [selection.by_name(self.model, name) for name in names]
+        found: dict[Variable, Matrix] = {}
+        for owner in chosen:
+            inside = [one for layer in owner._walk() if layer.built for one in matrices_of(layer)]
+            if not (usable := [one for one in inside if one.weight.trainable and fits_blocks(one.shape)]):
+                raise ArgumentError(
+                    f"BlockPruning finds nothing to prune in {owner._title}. It needs a "
+                    "trainable Dense, Conv1D, Conv1DTranspose, GRU or LSTM matrix whose inputs are a multiple of "
+                    f"{BLOCK_INPUTS} and whose outputs are a multiple of {BLOCK_OUTPUTS}."
+                )
+            found |= {one.weight: one for one in usable}
+        self._pruned = [_Pruned(matrix) for matrix in found.values()]
+        self._round = self._epoch = 0
+        self._has_trained = False
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._epoch = epoch
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        # From epoch 0, whatever `initial_epoch` is, so that a resumed run goes on where it was.
+        done = (self._epoch * self.params["steps"] + batch + 1) / (self.params["epochs"] * self.params["steps"])
+        progress = 1 if done >= self.end else max(done - self.start, 0) / (self.end - self.start or 1)
+        self._has_trained = True
+        self._prune(math.floor(_ROUNDS * progress))
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        logs["density"] = self._reached()
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if not self._has_trained:
+            return
+        if self._round < _ROUNDS and self.density < 1:
+            warn(f"`fit` ended before BlockPruning reached the density {self.density:g}. It is {self._reached():.2g}.")
+        if any(one.has_regrown() for one in self._pruned):
+            warn(
+                "Weights from before the end of pruning were restored, and BlockPruning has zeroed their blocks again. "
+                "Give EarlyStopping a `start_from_epoch` after the pruning's `end`."
+            )
+        self._prune(self._round)
+
+    def _reached(self) -> float:
+        return sum(int(one.kept.sum()) for one in self._pruned) / sum(one.kept.size for one in self._pruned)
+
+    def _prune(self, round_: int) -> None:
+        for one in self._pruned:
+            if round_ > self._round and one.matrix.weight.trainable:
+                one.thin_to(self.density + (1 - self.density) * (1 - round_ / _ROUNDS) ** 3)
+            # After every step, because momentum moves a weight that is zero.
+            one.apply()
+        self._round = round_
