@@ -7,6 +7,7 @@ import inspect
 import math
 import numbers
 import os
+import sys
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
@@ -63,7 +64,7 @@ def file_path(value: Any) -> str:
     return os.path.expanduser(path)
 
 
-def integer(least: float = -math.inf) -> Check:
+def integer(least: float = -math.inf, most: float = math.inf) -> Check:
     what = "an integer" + (f" of at least {least}" if least > -math.inf else "")
 
     def check(value: Any) -> int:
@@ -71,6 +72,8 @@ def integer(least: float = -math.inf) -> Check:
             raise Expected(what, wrong_type=True)
         if int(value) < least:
             raise Expected(what)
+        if int(value) > most:
+            raise Expected(f"an integer of at most {most}")
         return int(value)
 
     return check
@@ -82,7 +85,8 @@ def number(what: str = "a finite number", holds: Callable[[float], bool] = math.
             value = value.item()
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             raise Expected(what, wrong_type=True)
-        if not (math.isfinite(value) and holds(float(value))):
+        # Not `isfinite`, which overflows on a huge integer.
+        if not (abs(value) <= sys.float_info.max and holds(float(value))):
             raise Expected(what)
         return float(value)
 
@@ -159,7 +163,7 @@ def numbers_array(value: Any) -> Any:
     return array.astype(float).tolist()
 
 
-count = integer(1)
+count = integer(1, 2**63 - 1)
 natural = integer(0)
 positive = number("a positive number", lambda value: value > 0)
 non_negative = number("a number of at least 0", lambda value: value >= 0)

@@ -28,6 +28,9 @@ def names_in(frame: pd.DataFrame) -> list[str]:
 
 
 def column(frame: pd.DataFrame, name: str) -> "pd.Series[Any]":
+    # pandas remembers both facts, so a wide frame's names are not searched once per column.
+    if frame.columns.inferred_type == "string" and frame.columns.is_unique and name in frame.columns:
+        return frame[name]
     known = names_in(frame)
     if known.count(name) != 1:
         problem = "more than one column" if name in known else "no column"

@@ -1,6 +1,8 @@
 """How a model turns a data frame into its input, and its output back into columns."""
 
 import functools
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -11,7 +13,10 @@ import pandas as pd
 from ggnet.base.machine import require_memory
 from ggnet.data import columns
 from ggnet.data.formulas import FUNCTIONS, Factor
+from ggnet.errors import DataError
 from ggnet.graph.tensor import Array
+
+_MOST_INPUTS = 1_000_000
 
 
 class Scaling(NamedTuple):
@@ -58,8 +63,14 @@ class Encoding:
 
     @classmethod
     def learn(cls, frame: pd.DataFrame, formula: str | None, terms: list[tuple[Factor, ...]]) -> Self:
-        found = {factor: columns.levels_of(frame, factor) for factor in dict.fromkeys(sum(terms, ()))}
+        found = {factor: columns.levels_of(frame, factor) for factor in dict.fromkeys(itertools.chain(*terms))}
         self = cls(formula, terms, {factor: levels for factor, levels in found.items() if levels is not None})
+        if self.width > _MOST_INPUTS:
+            width, widest = max(zip(self._widths, terms, strict=True))
+            raise DataError(
+                f"The columns would be encoded as {self.width:,} numbers per row, and the limit is {_MOST_INPUTS:,}. "
+                f"The term {':'.join(map(str, widest))} takes {width:,}. Leave it out, or merge rare levels."
+            )
         for factor, levels in self.levels.items():
             columns.warn_of_near_twins(factor, levels)
         has_numbers = [any(found[factor] is None for factor in term) for term in terms]
@@ -79,7 +90,7 @@ class Encoding:
 
     @property
     def _widths(self) -> list[int]:
-        return [int(np.prod([len(self.levels.get(factor, [0])) for factor in term])) for term in self.terms]
+        return [math.prod(len(self.levels.get(factor, [0])) for factor in term) for term in self.terms]
 
     @property
     def width(self) -> int:
@@ -89,6 +100,7 @@ class Encoding:
         """One column per number and per category; an interaction is the product. No value may be missing."""
         require_memory(32 * len(frame) * self.width, "The encoded data")
 
+        @functools.cache
         def block(factor: Factor) -> Array:
             if factor not in self.levels:
                 return columns.numbers_of(frame, factor)[:, None]

@@ -1,7 +1,8 @@
-"""R's formulas. `formulaic` parses them into terms; no part of one is ever evaluated as Python."""
+"""R's formulas. `formulaic` parses them into a tree; no part of one is ever evaluated as Python."""
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,12 @@ FUNCTIONS = {
     "abs": np.abs, "cos": np.cos, "exp": np.exp, "log": np.log, "log10": np.log10, "log1p": np.log1p,
     "log2": np.log2, "sin": np.sin, "sqrt": np.sqrt, "square": np.square,
 }  # fmt: skip
-#: Each `*` doubles the number of terms.
-_MOST_CROSSINGS, _HIGHEST_ORDER = 10, 3
+_MOST_CHARACTERS, _MOST_NESTING, _MOST_TERMS, _MOST_FACTORS = 100_000, 32, 100_000, 16
+#: formulaic takes quadratic time over a run of these.
+_MOST_DOTS_AND_POWERS = 100
+
+#: Each term's names in the order written, by the set of them: `a:b` and `b:a` are one term.
+_Terms = dict[frozenset[str], tuple[str, ...]]
 
 
 class Factor(NamedTuple):
@@ -33,23 +38,99 @@ class Formula(NamedTuple):
     terms: list[tuple[Factor, ...]]
 
 
+def _require_at_most(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise ArgumentError(
+            f"A formula may have at most {limit:,} {what}. "
+            "Write `.` for all other columns, and leave it to the network to find interactions."
+        )
+
+
+class _Expansion:
+    """Multiplies out formulaic's tree. Its own way has no limit, and a few `*` ask for billions of terms."""
+
+    def __init__(self, others: Sequence[str]) -> None:
+        self._others, self._count = others, 0
+
+    def _spend(self, count: int) -> None:
+        self._count += count
+        _require_at_most(self._count, _MOST_TERMS, "terms when it is multiplied out")
+
+    def _single(self, names: Sequence[str]) -> _Terms:
+        self._spend(len(names))
+        return {frozenset([name]): (name,) for name in names}
+
+    def _products(self, left: Collection[tuple[str, ...]], right: Collection[tuple[str, ...]]) -> _Terms:
+        self._spend(len(left) * len(right))
+        terms: _Terms = {}
+        for a, b in itertools.product(left, right):
+            term = tuple(dict.fromkeys(a + b))
+            _require_at_most(len(term), _MOST_FACTORS, "columns in one interaction")
+            terms.setdefault(frozenset(term), term)
+        return terms
+
+    def _combined(self, symbol: str, left: _Terms, right: _Terms) -> _Terms:
+        """It changes `left`, so that a long sum takes linear time."""
+        if symbol == ":":
+            return self._products(left.values(), right.values())
+        if symbol == "-":
+            for key in right:
+                left.pop(key, None)
+            return left
+        if symbol in ("^", "**"):
+            order = " ".join(itertools.chain(*right.values()))
+            if order not in ("1", "2", "3"):
+                raise ArgumentError("A power in a formula is 1, 2 or 3, as in (a + b + c)^2.")
+            power = left
+            for _ in range(int(order) - 1):
+                power = self._products(power.values(), left.values())
+            return power
+        if symbol == "/":
+            self._spend(len(left))
+            right = self._products([tuple(dict.fromkeys(itertools.chain(*left.values())))], right.values())
+        elif symbol not in ("+", "*"):
+            raise ArgumentError(f"A formula cannot hold {symbol!r} there.")
+        crossed = self._products(left.values(), right.values()) if symbol == "*" else {}
+        for key, term in itertools.chain(right.items(), crossed.items()):
+            left.setdefault(key, term)
+        return left
+
+    def __call__(self, node: Any) -> _Terms:
+        # In a loop, because a long sum is as deep as it is long.
+        pending = []
+        while len(getattr(node, "args", ())) == 2:
+            pending.append(node)
+            node = node.args[0]
+        if not hasattr(node, "args"):
+            terms = self._single([node.token])
+        elif not node.args:
+            terms = self._single(self._others)
+        else:
+            terms = self._combined(node.operator.symbol, {}, self(node.args[0]))
+        for node in reversed(pending):
+            terms = self._combined(node.operator.symbol, terms, self(node.args[1]))
+        return terms
+
+
 def _call(text: str) -> Factor:
     """Such as log(`body mass`)."""
     functions, inner = [], text.strip()
     while (match := re.fullmatch(r"(\w+)\s*\((.*)\)", inner, re.DOTALL)) and match[1] in (*FUNCTIONS, "C"):
         functions.append(match[1])
+        _require_at_most(len(functions), _MOST_NESTING, "levels of nesting")
         inner = match[2].strip()
     column = re.fullmatch(r"`([^`]+)`|([^\W\d][\w.]*)", inner)
     if not functions or not column or ("C" in functions and len(functions) > 1):
         raise ArgumentError(
-            f"A formula cannot hold {text!r}. It takes columns, C(column), and these functions of a column: "
+            f"A formula cannot hold {text!r:.200}. It takes columns, C(column), and these functions of a column: "
             f"{', '.join(FUNCTIONS)}. Put a name with spaces in `back quotes`, join responses with +, "
             "and compute anything else as a new column."
         )
     return Factor(column[1] or column[2], tuple(functions))
 
 
-def _parsed(text: str, columns: Sequence[str]) -> tuple[Any, dict[str, Factor]]:
+def _parsed(text: str, columns: Sequence[str]) -> tuple[list[_Terms], dict[str, Factor]]:
+    """The terms on each side of the "~", and what each name in them stands for."""
     from formulaic.parser import DefaultFormulaParser
     from formulaic.parser.algos.tokenize import tokenize
 
@@ -69,40 +150,36 @@ def _parsed(text: str, columns: Sequence[str]) -> tuple[Any, dict[str, Factor]]:
         elif re.fullmatch(r"[-+~:*^/().]+|[0-9]", token.token):
             parts.append(token.token)
         else:
-            raise ArgumentError(f"A formula cannot hold {token.token!r}. Put a column's name in `back quotes`.")
+            raise ArgumentError(f"A formula cannot hold {token.token!r:.200}. Put a column's name in `back quotes`.")
+    depths = itertools.accumulate((part == "(") - (part == ")") for part in parts)
+    _require_at_most(max(depths, default=0), _MOST_NESTING, "levels of nesting")
     plain = " ".join(parts)
-    orders = re.findall(r"(?:\*\*|\^) ([0-9])", plain)
-    if plain.count("*") > _MOST_CROSSINGS or len(orders) > 1 or int(*orders) > _HIGHEST_ORDER:
-        raise ArgumentError(f"The formula {text!r} has too many interactions. A network finds its own.")
+    _require_at_most(sum(map(plain.count, (".", "^", "**"))), _MOST_DOTS_AND_POWERS, "dots and powers")
     others = [stand_ins.setdefault(Factor(name), f"v{len(stand_ins)}") for name in columns if name not in used_on_left]
-    terms = DefaultFormulaParser().get_terms(plain, context={"__formulaic_variables_available__": others})
-    return terms, {name: factor for factor, name in stand_ins.items()}
+    root = DefaultFormulaParser().get_ast(plain)
+    sides = root.args if hasattr(root, "args") and root.operator.symbol == "~" else []
+    return list(map(_Expansion(others), sides)), {name: factor for factor, name in stand_ins.items()}
 
 
 def parse(text: str, columns: Sequence[str], spared: str | None = None) -> Formula:
     """`.` stands for the `columns` that are neither responses nor `spared`."""
     from formulaic.errors import FormulaicError
 
+    _require_at_most(len(text), _MOST_CHARACTERS, "characters")
     try:
-        parsed, factors = _parsed(text, [name for name in columns if name != spared])
+        sides, factors = _parsed(text, [name for name in columns if name != spared])
     except (FormulaicError, RecursionError, StopIteration) as error:
-        raise ArgumentError(f"Cannot read the formula {text!r}. {str(error).partition(chr(10))[0]}") from None
-    for factor in factors.values():
-        if factor.column not in columns:
-            raise ArgumentError(f"The data has no column {factor.column!r}. {names.suggest(factor.column, columns)}")
+        raise ArgumentError(f"Cannot read the formula {text!r:.200}. {str(error).partition(chr(10))[0]}") from None
+    known = set(columns)
+    for name in (factor.column for factor in factors.values() if factor.column not in known):
+        raise ArgumentError(f"The data has no column {name!r:.200}. {names.suggest(name, columns)}")
 
-    def side(name: str) -> list[tuple[Factor, ...]]:
-        # A layer has a bias of its own, so the intercept is left out.
-        terms = [term.factors for term in getattr(parsed, name, ()) if [x.expr for x in term.factors] != ["1"]]
-        if (
-            not terms
-            or any(x.expr not in factors for term in terms for x in term)
-            or (name == "lhs" and max(map(len, terms)) > 1)
-        ):
-            raise ArgumentError(f'A formula has responses, "~" and then predictors, as in "y ~ a + b". Got {text!r}.')
-        return [tuple(factors[x.expr] for x in term) for term in terms]
-
-    formula = Formula([factor for (factor,) in side("lhs")], side("rhs"))
+    # A layer has a bias of its own, so the intercept is left out.
+    both_sides = [[term for term in side.values() if term != ("1",)] for side in sides]
+    left, right = both_sides if len(both_sides) == 2 else ([], [])
+    if not (left and right) or max(map(len, left)) > 1 or not set(itertools.chain(*left, *right)) <= factors.keys():
+        raise ArgumentError(f'A formula has responses, "~" and then predictors, as in "y ~ a + b". Got {text!r:.200}.')
+    formula = Formula([factors[name] for (name,) in left], [tuple(factors[name] for name in term) for term in right])
     if both := {x.column for x in formula.responses} & {x.column for term in formula.terms for x in term}:
         raise ArgumentError(f"The formula has {min(both)!r} both as a response and as a predictor.")
     return formula

@@ -43,6 +43,11 @@ def axis_of(axis: int, rank: int) -> int:
     return axes_of(checks.checked("ops", "axis", axis, checks.integer()), rank)[0]
 
 
+def _require_room(counts: Sequence[int], what: str) -> None:
+    """Now, because later ops make tables as long as an axis, or loop over one, before any memory is planned."""
+    require_memory(4 * math.prod(counts), what)
+
+
 def convert_to_tensor(x: Any) -> Tensor:
     """`x` as a tensor."""
     return as_tensor(x)
@@ -190,6 +195,7 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: float |
     if widths.dtype.kind not in "iu" or widths.shape not in [(), (2,), (1, 2), (x.ndim, 2)] or widths.min() < 0:
         raise ArgumentError(f"pad: shape {x.shape} needs a (before, after) pair per axis, got {pad_width}.")
     pairs = np.broadcast_to(widths, (x.ndim, 2)).tolist()
+    _require_room([before + after + 1 for before, after in pairs], f"A padding of {pairs}")
     shape = tuple(size + before + after for size, (before, after) in zip(x.shape, pairs, strict=True))
     return p.embed(x, shape, tuple(before for before, _ in pairs), (1,) * x.ndim, float(constant_values or 0))
 
@@ -198,6 +204,8 @@ def repeat(x: Any, repeats: int, axis: int | None = None) -> Tensor:
     """Each element repeated along an axis."""
     x = reshape(x, -1) if axis is None else as_tensor(x)
     axis = axis_of(axis or 0, x.ndim)
+    repeats = checks.checked("repeat", "repeats", repeats, checks.count)
+    _require_room([repeats], f"Repeating {repeats} times")
     spread = expand_dims(x, axis + 1)
     spread = broadcast_to(spread, p.resized(spread.shape, axis + 1, repeats))
     return p.reshape(spread, p.resized(x.shape, axis, x.shape[axis] * repeats))
@@ -206,6 +214,7 @@ def repeat(x: Any, repeats: int, axis: int | None = None) -> Tensor:
 def tile(x: Any, repeats: int | Sequence[int]) -> Tensor:
     """The whole of `x` repeated along each axis."""
     x, counts = as_tensor(x), _integers(repeats, "repeats")
+    _require_room(counts, f"Tiling {counts} times")
     pairs = list(itertools.zip_longest(counts[::-1], x.shape[::-1], fillvalue=1))[::-1]
     spread = p.reshape(x, [size for _, old in pairs for size in (1, old)])
     spread = broadcast_to(spread, [size for pair in pairs for size in pair])
