@@ -9,7 +9,8 @@ import numpy as np
 from ggnet.base import checks, names, seeds
 from ggnet.base.checks import NonNegative, Number, Positive, Seed
 from ggnet.base.configurable import Configurable, look_up, name_or_callable
-from ggnet.errors import ArgumentError, ShapeError
+from ggnet.base.machine import require_memory
+from ggnet.errors import ArgumentError, ShapeError, StateError
 from ggnet.graph.tensor import Array, Shape
 
 __all__ = [
@@ -28,10 +29,12 @@ class Initializer(Configurable):
     family = "initializer"
 
     def __call__(self, shape: Sequence[int], dtype: Any = None) -> Array:
-        return np.asarray(self._values(tuple(shape)), np.float32)
+        sizes = checks.checked(type(self).__name__, "shape", shape, checks.sequence(checks.count))
+        require_memory(8 * math.prod(sizes), f"A weight of shape {sizes}")
+        return np.asarray(self._values(sizes), np.float32)
 
     def _values(self, shape: Shape) -> Array:
-        raise NotImplementedError
+        raise StateError(f"{type(self).__name__} does not define `__call__`.")
 
 
 class Zeros(Initializer):
@@ -217,4 +220,4 @@ def get(identifier: Any) -> Callable[..., Any]:
     return initializer
 
 
-InitializerLike = Annotated[Any, name_or_callable(lambda name: look_up(name, _BY_NAME, "initializer"))]
+InitializerLike = Annotated[Any, name_or_callable(lambda name: look_up(name, _BY_NAME, "initializer"), "initializer")]

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from ggnet.base.checks import NonNegative
 from ggnet.base.configurable import Configurable, look_up, name_or_callable
+from ggnet.errors import StateError
 from ggnet.graph import functions as f
 
 __all__ = ["L1", "L1L2", "L2", "Regularizer", "get", "l1", "l1_l2", "l2"]
@@ -15,7 +16,7 @@ class Regularizer(Configurable):
     family = "regularizer"
 
     def __call__(self, x: Any) -> Any:
-        raise NotImplementedError
+        raise StateError(f"{type(self).__name__} does not define `__call__`.")
 
 
 class L1(Regularizer):
@@ -56,4 +57,4 @@ def get(identifier: Any) -> Any:
     return identifier
 
 
-RegularizerLike = Annotated[Any, name_or_callable(get)]
+RegularizerLike = Annotated[Any, name_or_callable(get, "regularizer")]

@@ -79,14 +79,18 @@ def integer(least: float = -math.inf, most: float = math.inf) -> Check:
     return check
 
 
+def fits_float(value: Any) -> bool:
+    """False for an integer so large that `float` would raise."""
+    return not isinstance(value, int) or abs(value) <= sys.float_info.max
+
+
 def number(what: str = "a finite number", holds: Callable[[float], bool] = math.isfinite) -> Check:
     def check(value: Any) -> float:
         if isinstance(value, np.ndarray) and value.ndim == 0:
             value = value.item()
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             raise Expected(what, wrong_type=True)
-        # Not `isfinite`, which overflows on a huge integer.
-        if not (abs(value) <= sys.float_info.max and holds(float(value))):
+        if not (fits_float(value) and math.isfinite(value) and holds(float(value))):
             raise Expected(what)
         return float(value)
 
@@ -150,6 +154,15 @@ def per_axis(rank: int, check: Check) -> Check:
         return tuple(map(check, value))
 
     return check_all
+
+
+def numeric_type(value: Any) -> str:
+    try:
+        if np.dtype(value).kind in "biuf":
+            return str(np.dtype(value).name)
+    except (TypeError, ValueError, SyntaxError):
+        pass
+    raise Expected("a boolean, integer or float type")
 
 
 def numbers_array(value: Any) -> Any:

@@ -192,12 +192,18 @@ def look_up(name: str, table: Mapping[str, Any], what: str) -> Any:
     raise ArgumentError(f"Unknown {what} {name!r}. {names.suggest(name, table)}")
 
 
-def name_or_callable(get: Callable[[Any], Any]) -> Check:
-    """A check for fields such as `activation`, which keep what was given and resolve it on use."""
+def name_or_callable(get: Callable[[Any], Any], family: str) -> Check:
+    """A check for fields such as `activation`, which keep what was given and resolve it on use.
+
+    Of ggnet's own objects, only those of this `family` will do.
+    """
 
     def check(value: Any) -> Any:
         if not (value is None or isinstance(value, str) or callable(value)):
             raise Expected("a name or a callable", wrong_type=True)
+        cls = value if isinstance(value, type) else type(value)
+        if issubclass(cls, Configurable) and cls.family != family:
+            raise Expected(f"a name or a callable, but no {cls.family}", wrong_type=True)
         if isinstance(value, str):
             get(value)
         return value() if isinstance(value, type) else value

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from ggnet.base import checks
 from ggnet.graph import arithmetic as a
 from ggnet.graph import primitives as p
 from ggnet.graph.shaping import moveaxis
@@ -20,13 +21,14 @@ def relu(x: Any) -> Tensor:
 
 def leaky_relu(x: Any, negative_slope: float = 0.2) -> Tensor:
     """`x` where it is at least 0, else `x * negative_slope`."""
-    return a.multiply(x, p.affine(a.less(x, 0), negative_slope - 1, 1))
+    slope = checks.checked("leaky_relu", "negative_slope", negative_slope, checks.number())
+    return a.multiply(x, p.affine(a.less(x, 0), slope - 1, 1))
 
 
 def elu(x: Any, alpha: float = 1.0) -> Tensor:
     """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
     above = relu(x)
-    return a.add(above, alpha * a.expm1(x - above))
+    return a.add(above, a.multiply(alpha, a.expm1(x - above)))
 
 
 def selu(x: Any) -> Tensor:
@@ -37,7 +39,7 @@ def selu(x: Any) -> Tensor:
 def gelu(x: Any, approximate: bool = True) -> Tensor:
     """GELU. As in Keras, this op defaults to the tanh form, and `activation="gelu"` is exact."""
     x = as_tensor(x)
-    if not approximate:
+    if not checks.checked("gelu", "approximate", approximate, checks.flag):
         return p.unary("gelu", x)
     return a.multiply(x, sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x)))
 

@@ -22,7 +22,11 @@ __all__ = [
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, float | int | numbers.Real)
+    return isinstance(value, float | int | numbers.Real) and checks.fits_float(value)
+
+
+def _keeps(keepdims: Any) -> bool:
+    return bool(checks.checked("ops", "keepdims", keepdims, checks.flag))
 
 
 def add(x1: Any, x2: Any) -> Tensor:
@@ -76,6 +80,8 @@ def power(x1: Any, x2: Any) -> Tensor:
         vanishes = logical_not(x1) * greater(x2, 0)
         return multiply(exp(multiply(log(add(x1, vanishes)), x2)), 1 - vanishes)
     base, exponent = as_tensor(x1), int(x2)
+    if exponent.bit_length() > 64:
+        raise ArgumentError(f"power: the exponent {x2:.3g} is too large.")
     if exponent < 0:
         return divide(1, power(base, -exponent))
     if exponent < 2:
@@ -141,12 +147,7 @@ def floor(x: Any) -> Tensor:
 
 def cast(x: Any, dtype: Any) -> Tensor:
     """The values that `x` would have in another type. The tensor itself stays float32."""
-    try:
-        kind = np.dtype(dtype).kind
-    except TypeError:
-        kind = ""
-    if kind not in ("b", "i", "u", "f"):
-        raise ArgumentError(f"cast: `dtype` must be a boolean, integer or float type, got {dtype!r}.")
+    kind = np.dtype(checks.checked("cast", "dtype", dtype, checks.numeric_type)).kind
     return as_tensor(x) if kind == "f" else not_equal(x, 0) if kind == "b" else p.unary("trunc", as_tensor(x))
 
 
@@ -222,7 +223,7 @@ def _reduce(reduction: Any, x: Any, axis: Axes, keepdims: bool) -> Tensor:
     x = as_tensor(x)
     axes = tuple(sorted(axes_of(axis, x.ndim)))
     result: Tensor = reduction(x, axes)
-    return result if keepdims else squeeze(result, axes)
+    return result if _keeps(keepdims) else squeeze(result, axes)
 
 
 def sum(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -270,22 +271,23 @@ def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))`, without overflow."""
     peak = p.stop_gradient(p.unary("finite", max(x, axis, True)))
     result = add(log(sum(exp(subtract(x, peak)), axis, True)), peak)
-    return result if keepdims else squeeze(result, axes_of(axis, result.ndim))
+    return result if _keeps(keepdims) else squeeze(result, axes_of(axis, result.ndim))
 
 
 def normalize(x: Any, axis: Axes = -1, epsilon: float = 1e-7) -> Tensor:
     """`x` scaled to Euclidean length 1."""
-    return divide(x, sqrt(maximum(sum(square(x), axis, True), epsilon**2)))
+    epsilon = checks.checked("normalize", "epsilon", epsilon, checks.non_negative)
+    return divide(x, sqrt(maximum(sum(square(x), axis, True), epsilon * epsilon)))
 
 
 def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The index of the first maximum."""
     x = as_tensor(x)
     if axis is None:
-        return reshape(argmax(reshape(x, -1), 0), (1,) * x.ndim if keepdims else ())
+        return reshape(argmax(reshape(x, -1), 0), (1,) * x.ndim if _keeps(keepdims) else ())
     axis = axis_of(axis, x.ndim)
     index = p.reshape(p.first_maximum(p.stop_gradient(moveaxis(x, axis, -1))), p.resized(x.shape, axis, 1))
-    return index if keepdims else squeeze(index, axis)
+    return index if _keeps(keepdims) else squeeze(index, axis)
 
 
 def one_hot(x: Any, num_classes: int) -> Tensor:

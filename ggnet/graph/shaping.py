@@ -23,7 +23,7 @@ __all__ = [
 ]  # fmt: skip
 
 Axes = int | Sequence[int] | None
-_INTEGERS = checks.one_or_many(checks.integer())
+_INTEGERS = checks.one_or_many(checks.integer(most=2**63 - 1))
 
 
 def _integers(value: Any, argument: str) -> Shape:
@@ -43,9 +43,9 @@ def axis_of(axis: int, rank: int) -> int:
     return axes_of(checks.checked("ops", "axis", axis, checks.integer()), rank)[0]
 
 
-def _require_room(counts: Sequence[int], what: str) -> None:
-    """Now, because later ops make tables as long as an axis, or loop over one, before any memory is planned."""
-    require_memory(4 * math.prod(counts), what)
+def require_room(counts: Sequence[int], what: str) -> None:
+    """For a tensor at least this large. Ops make tables as long as an axis before any memory is planned."""
+    require_memory(max(4 * math.prod(counts), 32 * max(counts, default=0)), what)
 
 
 def convert_to_tensor(x: Any) -> Tensor:
@@ -85,6 +85,8 @@ def arange(start: float, stop: float | None = None, step: float = 1) -> Tensor:
         "arange", "start", start, checks.number()
     )
     step = checks.checked("arange", "step", step, checks.number("a number other than 0", bool))
+    if not 0 < length / step < 2**63:
+        raise ShapeError(f"arange from {start} to {stop} in steps of {step} gives no values, or too many.")
     require_memory(int(12 * length / step), "arange")
     return constant(np.arange(start, stop, step))
 
@@ -191,21 +193,27 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: float |
     """`x` with a constant around it. `pad_width` has a (before, after) pair per axis."""
     checks.checked("pad", "mode", mode, checks.one_of("constant"))
     x = as_tensor(x)
-    widths = np.asarray(pad_width)
+    fill = 0.0 if constant_values is None else constant_values
+    if not isinstance(fill, float | np.floating):  # which may be infinite
+        fill = checks.checked("pad", "constant_values", fill, checks.number())
+    try:
+        widths = np.asarray(pad_width)
+    except ValueError:
+        widths = np.asarray(None)
     if widths.dtype.kind not in "iu" or widths.shape not in [(), (2,), (1, 2), (x.ndim, 2)] or widths.min() < 0:
         raise ArgumentError(f"pad: shape {x.shape} needs a (before, after) pair per axis, got {pad_width}.")
     pairs = np.broadcast_to(widths, (x.ndim, 2)).tolist()
-    _require_room([before + after + 1 for before, after in pairs], f"A padding of {pairs}")
+    require_room([before + after + 1 for before, after in pairs], f"A padding of {pairs}")
     shape = tuple(size + before + after for size, (before, after) in zip(x.shape, pairs, strict=True))
-    return p.embed(x, shape, tuple(before for before, _ in pairs), (1,) * x.ndim, float(constant_values or 0))
+    return p.embed(x, shape, tuple(before for before, _ in pairs), (1,) * x.ndim, float(fill))
 
 
 def repeat(x: Any, repeats: int, axis: int | None = None) -> Tensor:
     """Each element repeated along an axis."""
     x = reshape(x, -1) if axis is None else as_tensor(x)
-    axis = axis_of(axis or 0, x.ndim)
+    axis = axis_of(0 if axis is None else axis, x.ndim)
     repeats = checks.checked("repeat", "repeats", repeats, checks.count)
-    _require_room([repeats], f"Repeating {repeats} times")
+    require_room([repeats], f"Repeating {repeats} times")
     spread = expand_dims(x, axis + 1)
     spread = broadcast_to(spread, p.resized(spread.shape, axis + 1, repeats))
     return p.reshape(spread, p.resized(x.shape, axis, x.shape[axis] * repeats))
@@ -214,7 +222,7 @@ def repeat(x: Any, repeats: int, axis: int | None = None) -> Tensor:
 def tile(x: Any, repeats: int | Sequence[int]) -> Tensor:
     """The whole of `x` repeated along each axis."""
     x, counts = as_tensor(x), _integers(repeats, "repeats")
-    _require_room(counts, f"Tiling {counts} times")
+    require_room(counts, f"Tiling {counts} times")
     pairs = list(itertools.zip_longest(counts[::-1], x.shape[::-1], fillvalue=1))[::-1]
     spread = p.reshape(x, [size for _, old in pairs for size in (1, old)])
     spread = broadcast_to(spread, [size for pair in pairs for size in pair])
@@ -223,7 +231,8 @@ def tile(x: Any, repeats: int | Sequence[int]) -> Tensor:
 
 def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
     """The entries of `x` at `indices` along an axis. Computed indices cannot be negative."""
-    return look_up(reshape(x, -1) if axis is None else as_tensor(x), indices, axis or 0, "indices for take")
+    x, axis = (reshape(x, -1), 0) if axis is None else (as_tensor(x), axis)
+    return look_up(x, indices, axis, "indices for take")
 
 
 def look_up(x: Tensor, indices: Any, axis: int, what: str) -> Tensor:

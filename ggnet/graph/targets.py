@@ -15,7 +15,7 @@ def loosely_aligned(y_true: Tensor, y_pred: Tensor) -> Tensor:
 def aligned(y_true: Tensor, y_pred: Tensor, owner: str) -> Tensor:
     """Targets in the shape of the predictions. Broadcasting them would hide a mistake."""
     if loosely_aligned(y_true, y_pred).shape != y_pred.shape:
-        are_labels = y_true.size * y_pred.shape[-1] == y_pred.size and "categorical" in owner
+        are_labels = y_pred.ndim and y_true.size * y_pred.shape[-1] == y_pred.size and "categorical" in owner
         hint = f" For integer labels, use sparse_{owner}." if are_labels else ""
         raise ShapeError(
             f"{owner}: the targets have the shape {y_true.shape}, but the output has {y_pred.shape}.{hint}"

@@ -44,7 +44,7 @@ def activated(compute: Callable[[str | None], Tensor], activation: Any) -> Tenso
     return compute(fused) if fused else function(compute(None))
 
 
-ActivationLike = Annotated[Any, name_or_callable(activation_function)]
+ActivationLike = Annotated[Any, name_or_callable(activation_function, "layer")]
 
 
 class Activation(Layer):

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-import numpy as np
-
 from ggnet.base import checks
 from ggnet.base.checks import OptionalCount
 from ggnet.errors import ArgumentError
@@ -13,21 +11,12 @@ from ggnet.layers.shapes import open_shape
 from ggnet.layers.symbolic import Call, OpenShape, Spec, Symbol
 
 
-def _numeric_type(value: Any) -> str | None:
-    try:
-        if value is None or np.dtype(value).kind in "biuf":
-            return None if value is None else np.dtype(value).name
-    except TypeError:
-        pass
-    raise checks.Expected("a boolean, integer or float type")
-
-
 class InputLayer(Layer):
     """The layer behind `Input`. Data of any numeric type is held as float32."""
 
     shape: Annotated[OpenShape | None, checks.optional(open_shape)] = None
     batch_size: OptionalCount = None
-    dtype: Annotated[str | None, _numeric_type] = None
+    dtype: Annotated[str | None, checks.optional(checks.numeric_type)] = None
     batch_shape: Annotated[OpenShape | None, checks.optional(open_shape)] = None
 
     def __post_init__(self) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from ggnet.base import tree
 from ggnet.errors import ArgumentTypeError, ShapeError
 from ggnet.graph.operators import Operators
+from ggnet.graph.shaping import require_room
 from ggnet.graph.tensor import Tensor, placeholder
 from ggnet.graph.trace import Trace
 
@@ -22,6 +23,9 @@ OpenShape = tuple[int | None, ...]
 class Spec:
     shape: OpenShape
     mask_shape: OpenShape | None = None
+
+    def __post_init__(self) -> None:
+        require_room([max(filter(None, self.shape), default=1)], f"A tensor of shape {self.shape}")
 
 
 @dataclass(eq=False)

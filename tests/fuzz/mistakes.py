@@ -9,14 +9,16 @@ from tests.fuzz.networks import new_scope
 _HUGE = "2**31", "2**32 + 1", "2**40", "2**63", "10**30", "10**400"
 _NUMBERS = "0", "-1", "1", "2", "-7", "37", "0.5", "1e-46", "1e30", "1e39", "-1e300", "np.nan", "np.inf", *_HUGE
 _OTHERS = (
-    "None", "True", "''", "'same'", "b'a'", "1j", "()", "[]", "{}", "{1: 2}", "(0, 0)", "(1, 2, 3)", "[None]", "[[1], 2]",
-    "(2**40, 2**40)", "np.array([2, 3])", "np.array(2)", "np.zeros((0, 2))", "object()", "...", "L.Dense(2)",
+    "None", "True", "''", "'same'", "b'a'", "1j", "()", "[]", "{}", "{1: 2}", "(0, 0)", "(1, 2, 3)", "[None]",
+    "[[1], 2]", "(2**40, 2**40)", "np.array([2, 3])", "np.array(2)", "np.zeros((0, 2))", "object()", "...",
+    "L.Dense(2)", "gg.regularizers.L2()",
 )  # fmt: skip
 _DATA = (
-    "{0}[:0]", "{0}[1:]", "{0}[0]", "{0}[None]", "{0}[..., None]", "{0}[..., :0]", "{0}[..., 1:]", "{0}.T", "{0}.ravel()",
+    "{0}[:0]", "{0}[1:]", "{0}[0]", "{0}[None]", "{0}[..., None]", "{0}[..., :0]", "{0}[..., 1:]", "{0}.T",
     "{0} * np.nan", "{0} + np.inf", "{0} * 1e39", "{0} + 0.5", "{0} - 1", "{0} + 7", "{0} * 0", "{0} * 1j", "{0} > 0",
     "{0}.astype(str)", "{0}.astype(object)", "{0}.tolist()", "[*{0}.tolist(), []]", "iter({0})", "dict(a={0})", "None",
     "np.asfortranarray({0})[::-1]", "{0}.astype('>f8')", "np.repeat({0}, 2, -1)", "[{0}, {0}]", "3", "'a'",
+    "{0}.ravel()",
 )  # fmt: skip
 #: A huge number of epochs is no mistake, only long; and `verbose` would print.
 _SPARED = "epochs", "verbose", "backend"
@@ -31,9 +33,9 @@ def _is_data(node):
 
 
 def _literals(node):
-    if isinstance(node, ast.Constant | ast.Tuple | ast.List | ast.Dict):
+    if isinstance(node, ast.Constant | ast.UnaryOp | ast.Tuple | ast.List | ast.Dict):
         yield node
-    if not _is_data(node) and getattr(node, "arg", None) not in _SPARED:
+    if not (_is_data(node) or isinstance(node, ast.UnaryOp)) and getattr(node, "arg", None) not in _SPARED:
         children = [node.value] if isinstance(node, ast.Assign) else ast.iter_child_nodes(node)
         for child in node.values if isinstance(node, ast.Dict) else children:
             yield from _literals(child)

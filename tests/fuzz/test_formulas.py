@@ -24,8 +24,9 @@ FRAME = pd.DataFrame(
 )
 ATOMS = "a", "b", "`c d`", "é.1", "log", "v0", "size", "kind", "flag", ".", "C(size)", "log(size)", "sqrt(abs(`c d`))"
 SCRAPS = (
-    *"~+-*/:^()[]{}`'\"|%\\,.=!@#$;\n\t\0 0129é²\u0663\ud800", "**", "%in%", "``", "()", "1.5", "1e9", "-1", "^0", "^a", "y",
+    *"~+-*/:^()[]{}`'\"|%\\,.=!@#$;\n\t\0 0129é²\u0663\ud800", "**", "%in%", "``", "()", "1.5", "1e9", "-1", "^0",
     "C(", "log(", "exp(exp(exp(exp(size))))", "log(a)", "log(kind)", "(a - a)", "(-a)", "lambda", "missing", "a.b",
+    "^a", "y",
 )  # fmt: skip
 #: Each would call `tripwire` if it ran.
 CODE = (
