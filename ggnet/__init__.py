@@ -25,6 +25,9 @@ from ggnet.diagnostics import diagnose
 from ggnet.errors import GgnetError
 from ggnet.layers import Input, Layer
 from ggnet.models import Model, Sequential, load_model
+from ggnet.quant.importance import Importance, importance
+from ggnet.quant.mixing import mix, sensitivity
+from ggnet.quant.quantizing import quantization_report, quantize
 from ggnet.training.history import History
 from ggnet.training.trainer import Trainer
 from ggnet.version import __version__
@@ -33,9 +36,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 __all__ = [
-    "GgnetError", "History", "Input", "Layer", "Model", "Sequential", "Trainer", "__version__", "activations",
-    "callbacks", "configure", "datasets", "devices", "diagnose", "errors", "initializers", "layers", "load_model",
-    "losses", "metrics", "models", "ops", "optimizers", "random", "regularizers", "utils",
+    "GgnetError", "History", "Importance", "Input", "Layer", "Model", "Sequential", "Trainer", "__version__",
+    "activations", "callbacks", "configure", "datasets", "devices", "diagnose", "errors", "importance", "initializers",
+    "layers", "load_model", "losses", "metrics", "mix", "models", "ops", "optimizers", "quantization_report",
+    "quantize", "random", "regularizers", "sensitivity", "utils",
 ]  # fmt: skip
 
 

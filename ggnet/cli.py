@@ -6,20 +6,34 @@ import json
 import math
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ggnet.backend import devices
+from ggnet.backend.packed import PACKED_TYPES
+from ggnet.base import tree
 from ggnet.base.machine import format_bytes
 from ggnet.diagnostics import runner
 from ggnet.errors import GgnetError
 from ggnet.models import load_model
+from ggnet.quant import files
+from ggnet.quant.quantizing import quantization_report, quantize
 from ggnet.version import __version__
+
+
+def _print_json(value: Any) -> None:
+    # JSON has no NaN.
+    print(
+        json.dumps(
+            tree.transform(lambda x: None if isinstance(x, float) and not math.isfinite(x) else x, value), indent=2
+        )
+    )
 
 
 def _devices(options: argparse.Namespace) -> int:
     rows = devices.describe()
     if options.json:
-        print(json.dumps(rows, indent=2))
+        _print_json(rows)
         return 0
     print(f"ggnet {__version__}, ggml {rows[0]['ggml']}")
     for row in rows:
@@ -36,29 +50,99 @@ def _diagnose(options: argparse.Namespace) -> int:
     report = None if options.json else functools.partial(print, flush=True)
     results = runner.run(model, None, None, arch, options.backend, options.require_vulkan, options.timeout, report)
     if options.json:
-        # JSON has no NaN.
-        rows = [one._replace(value=None) if one.value and not math.isfinite(one.value) else one for one in results]
-        print(json.dumps([row._asdict() for row in rows], indent=2))
+        _print_json([result._asdict() for result in results])
     return int(any(result.status in ("FAIL", "ERROR") for result in results))
 
 
+def _print_table(rows: Sequence[Mapping[str, Any]]) -> None:
+    def cell(value: Any) -> str:
+        text = f"{value:.6g}" if isinstance(value, float) else str(value)
+        # A name comes from a file, and must not steer the terminal.
+        return text if text.isprintable() else ascii(text)
+
+    lines = [list(rows[0]), *([cell(value) for value in row.values()] for row in rows)] if rows else []
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def _report(options: argparse.Namespace, rows: Sequence[Mapping[Any, Any]], last_line: str = "") -> int:
+    if options.json:
+        _print_json(rows)
+    else:
+        _print_table(rows)
+        print(last_line, end="\n" if last_line else "")
+    return 0
+
+
+def _inspect(options: argparse.Namespace) -> int:
+    metadata, tensors = files.inspect(options.file)
+    rows = [tensor._asdict() for tensor in tensors]
+    if options.json:
+        _print_json({"metadata": metadata, "tensors": rows})
+        return 0
+    _print_table([{"key": key, "value": value} for key, value in metadata.items()])
+    print()
+    count, size = sum(math.prod(x.shape) for x in tensors), sum(x.bytes for x in tensors)
+    return _report(options, rows, f"{len(rows)} tensors, {count:,} values, {format_bytes(size)}")
+
+
+def _quantize(options: argparse.Namespace) -> int:
+    files.require_new_output(options.output, options.model, options.importance)
+    model = load_model(options.model, backend="cpu")
+    # Reversed, so that the first of two equal patterns counts.
+    overrides = dict(options.override) | dict(reversed(options.override))
+    small = quantize(model, options.type, options.importance, overrides)
+    small.save(options.output, include_optimizer=False)
+    before, after = (format_bytes(sum(weight.nbytes for weight in one.weights)) for one in (model, small))
+    return _report(options, quantization_report(small).to_dict("records"), f"Weights: {before} -> {after}")
+
+
+def _mix(options: argparse.Namespace) -> int:
+    return _report(options, [swap._asdict() for swap in files.mix(options.a, options.b, options.output, options.regex)])
+
+
+def _override(text: str) -> tuple[str, str]:
+    pattern, equals, kind = text.rpartition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected REGEX=TYPE, such as 'head/=q8_0', got {text!r}")
+    return pattern, kind
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="ggnet", description="Check a ggnet installation.")
+    parser = argparse.ArgumentParser(prog="ggnet", description="Check a ggnet installation, and work on model files.")
     parser.add_argument("--version", action="version", version=f"ggnet {__version__}")
     commands = parser.add_subparsers(required=True, metavar="command")
 
-    listing = commands.add_parser("devices", help="list the devices, and say why Vulkan is missing if it is")
-    listing.add_argument("--json", action="store_true", help="print JSON")
-    listing.set_defaults(run=_devices)
+    def command(name: str, run: Any, summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        added.add_argument("--json", action="store_true", help="print JSON")
+        added.set_defaults(run=run)
+        return added
 
-    check = commands.add_parser("diagnose", help="take models through fit, save, load, freeze, resume and Vulkan")
+    command("devices", _devices, "list the devices, and say why Vulkan is missing if it is")
+
+    check = command("diagnose", _diagnose, "take models through fit, save, load, freeze, resume, quantize and Vulkan")
     check.add_argument("model", nargs="?", help="a model file to check, on made-up data, in place of the built-in ones")
     check.add_argument("--arch", action="append", metavar="NAME[,NAME]", help="only these built-in architectures")
     check.add_argument("--backend", default="auto", help="where the steps run: auto, cpu, vulkan or vulkan:N")
     check.add_argument("--require-vulkan", action="store_true", help="a missing Vulkan device is an error, not a skip")
     check.add_argument("--timeout", type=float, default=600, metavar="SECONDS", help="the limit for one step (600)")
-    check.add_argument("--json", action="store_true", help="print JSON")
-    check.set_defaults(run=_diagnose)
+    command("inspect", _inspect, "list the metadata and tensors of any GGUF file").add_argument("file")
+
+    shrink = command("quantize", _quantize, "write a model with its weight matrices in a smaller type")
+    shrink.add_argument("model", help="a ggnet or Keras model")
+    shrink.add_argument("output")
+    shrink.add_argument("type", help=", ".join(PACKED_TYPES))
+    shrink.add_argument("--importance", metavar="FILE", help="an importance matrix, as GGUF or imatrix.dat")
+    shrink.add_argument(
+        "--override", action="append", default=[], type=_override, metavar="REGEX=TYPE",
+        help="another type, or f32, for the weights whose names match; may be repeated",
+    )  # fmt: skip
+
+    mix = command("mix", _mix, "write the GGUF file A with those tensors of B whose names match")
+    for name in ("a", "b", "output", "regex"):
+        mix.add_argument(name, metavar=name.upper())
     return parser
 
 

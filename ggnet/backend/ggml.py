@@ -17,12 +17,25 @@ from typing import Any
 from ggnet.errors import BackendError
 
 VERSION = "0.15.3"
-F32, I32 = 0, 26
+F32, I32, TYPE_COUNT = 0, 26, 42
 POOL_MAX = 0
 #: Where `nb`, the four byte strides, lies in `struct ggml_tensor`.
 STRIDES_OFFSET = 48
 
+
+class TypeTraits(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("block", ctypes.c_int64),
+        ("interleave", ctypes.c_int64),
+        ("block_bytes", ctypes.c_size_t),
+        ("is_quantized", ctypes.c_bool),
+        ("to_float", ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)),
+    )
+
+
 _TYPES: dict[str, Any] = {
+    "t": ctypes.POINTER(TypeTraits),
     "p": ctypes.c_void_p,
     "i": ctypes.c_int,
     "l": ctypes.c_int64,
@@ -75,11 +88,13 @@ _SIGNATURES = {
     "custom_4d": "ppillllpipip",
     "free": "vp",
     "get_rows_back": "ppppp",
+    "get_type_traits": "ti",
     "graph_overhead_custom": "zzb",
     "log_set": "vpp",
     "new_graph_custom": "ppzb",
     "new_tensor_4d": "ppillll",
     "pool_2d": "pppiiiiiff",
+    "quantize_chunk": "zipplllp",
     "scale_bias": "pppff",
     "set_rows": "ppppp",
     "tensor_overhead": "z",

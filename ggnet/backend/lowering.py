@@ -12,8 +12,10 @@ import numpy as np
 
 from ggnet.backend.instructions import Instruction
 from ggnet.backend.views import Block, View, size_of
+from ggnet.graph.matrices import unpacked
 from ggnet.graph.primitives import Window
 from ggnet.graph.tensor import Array, Shape, Tensor, ancestors
+from ggnet.graph.variable import Variable
 
 _SMALL_CONSTANT = 1024
 
@@ -24,14 +26,23 @@ class Lowering(abc.ABC):
         self.constants: dict[Block, Array] = {}
         #: The blocks of placeholders and variables.
         self.leaves: dict[Tensor, Block] = {}
+        self.packed_weights: set[Variable] = set()
         self._known: dict[Hashable, Any] = {}
         self._scope = self._label = ""
 
     def lower(self, outputs: Sequence[Tensor]) -> list[View]:
         views: dict[Tensor, Any] = {}
+
+        def unpack(weight: Any) -> View:
+            # Just before its first use, so that few weights are in float32 at any one time.
+            (views[weight],) = self.lower([unpacked(weight)])
+            return views[weight]  # type: ignore[no-any-return]
+
         for node in ancestors(outputs):
+            if isinstance(node, Variable) and node.packed:
+                continue
+            inputs = [views[x] if x in views else unpack(x) for x in node.inputs]
             self._scope, self._label = node.scope, node.attrs.get("function") or node.op.name
-            inputs = [views[x] for x in node.inputs]
             rule = getattr(self, f"_lower_{node.op.name}")
             if not inputs or node.op.name in ("output", "pass_through"):
                 views[node] = rule(node, *inputs)
@@ -42,7 +53,7 @@ class Lowering(abc.ABC):
                 self._known[key] = rule(node, *inputs)
             views[node] = self._known[key]
         self._scope, self._label = "", "copy"
-        return [views[x] for x in outputs]
+        return [views[x] if x in views else unpack(x) for x in outputs]
 
     # What a path supplies
 
@@ -113,8 +124,7 @@ class Lowering(abc.ABC):
     # Leaves
 
     def _lower_placeholder(self, node: Tensor) -> View:
-        self.leaves[node] = Block(node.size)
-        return View.of(self.leaves[node], node.shape)
+        return View.of(self.leaves.setdefault(node, Block(node.size)), node.shape)
 
     _lower_variable = _lower_placeholder
 

@@ -103,13 +103,16 @@ class Resident(NamedTuple):
 
 
 def device_of(variable: Variable) -> "Device | None":
-    return variable.storage.buffer.device if isinstance(variable.storage, Resident) else None
+    if isinstance(variable.storage, Resident):
+        return variable.storage.buffer.device
+    return device_of(variable.packed.words) if variable.packed else None
 
 
 def place(variables: Iterable[Variable], device: "Device") -> None:
     """Move the variables that are elsewhere into one flat buffer on `device`."""
     with LOCK:
-        moving = [variable for variable in dict.fromkeys(variables) if device_of(variable) is not device]
+        holders = dict.fromkeys(x.packed.words if x.packed else x for x in variables)
+        moving = [variable for variable in holders if device_of(variable) is not device]
         if not moving:
             return
         arenas = Arenas(device.buffer_limit)

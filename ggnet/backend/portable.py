@@ -40,6 +40,8 @@ class PortableLowering(Lowering):
     overrides: ClassVar[Overrides] = {}
     #: Vulkan misreads a view at an odd offset, in anything but a copy or an elementwise op.
     alignment: ClassVar[int] = ALIGNMENT
+    #: For these Vulkan converts the other operand in a buffer of its own, which the software driver cannot free.
+    unpacked_types: ClassVar[tuple[str, ...]] = ("bf16",)
 
     def call(self, name: str, result: Operand, *arguments: Any, overwrites: Any = ()) -> None:
         reads = [x.block for x in arguments if isinstance(x, Operand)]
@@ -166,7 +168,7 @@ class PortableLowering(Lowering):
         )
         return self._add_up(self._dot_rows(self.dense(x), self.dense(y)) for x, y in zip(*pieces, strict=True))
 
-    def _dot_rows(self, a: View, b: View) -> View:
+    def _dot_rows(self, a: View, b: View | Operand) -> View:
         (*leading, height, depth), width = a.shape, b.shape[-2]
         out, batch = self.new(*leading, height, width), math.prod(leading)
         step = _MOST_ROWS if batch == 1 else height
@@ -176,8 +178,23 @@ class PortableLowering(Lowering):
                 _operand(out, batch, rows, width, shift=first * width),
                 _operand(a, batch, rows, depth, shift=first * depth),
             )
-            self.call("mul_mat", result, _operand(b, batch, width, depth), left)
+            self.call("mul_mat", result, b if isinstance(b, Operand) else _operand(b, batch, width, depth), left)
         return out
+
+    def _packed(self, node: Tensor, words: View) -> Operand:
+        weight = node.attrs["weight"]
+        self.packed_weights.add(weight)
+        return _operand(words, *weight.packed.stored_shape, type=weight.packed.type.number)
+
+    def _lower_packed_rows(self, node: Tensor, words: View, indices: View) -> View:
+        return self._get_rows(self._packed(node, words), indices)
+
+    def _lower_packed_product(self, node: Tensor, x: View, words: View) -> View:
+        matrix = self._packed(node, words)
+        if node.attrs["weight"].packed.type.name in self.unpacked_types or x.shape[1] > 4 * _LONGEST_LOOP:
+            rows = self._get_rows(matrix, self.constant(np.arange(matrix.shape[0], dtype=np.float32)))
+            return self._lower_matmul(node, x, rows.transpose((1, 0)))
+        return self._dot_rows(self.dense(x), matrix)
 
     def _clamped(self, x: View, low: float, high: float) -> View:
         out = self.copied(x)
@@ -193,8 +210,11 @@ class PortableLowering(Lowering):
         return integers
 
     def _lower_gather(self, node: Tensor, table: View, indices: View) -> View:
-        out, source = self.new(*node.shape), _operand(self.dense(table), *table.shape)
-        self.call("get_rows", _operand(out, *node.shape), source, self._indices(indices, table.shape[0]))
+        return self._get_rows(_operand(self.dense(table), *table.shape), indices)
+
+    def _get_rows(self, table: Operand, indices: View) -> View:
+        out = self.new(indices.size, table.shape[1])
+        self.call("get_rows", _operand(out, *out.shape), table, self._indices(indices, table.shape[0]))
         return out
 
     def _lower_scatter_add(self, node: Tensor, rows: View, indices: View) -> View:

@@ -96,7 +96,7 @@ class Program:
         if len(variables) + len(inputs) < len(leaves):
             raise BackendError("A layer or loss uses a tensor from an earlier call. Do not keep tensors between calls.")
         place(variables, device)
-        self._storages = {variable: variable.storage for variable in variables}
+        self._storages = {variable: variable.storage for variable in (*variables, *lowering.packed_weights)}
         self._revision = Process.revision
         for variable in variables:
             leaves[variable].home = variable.storage

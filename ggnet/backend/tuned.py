@@ -27,6 +27,7 @@ def _code(function: str | None) -> int:
 class TunedLowering(PortableLowering):
     overrides: ClassVar[Overrides] = fused.OVERRIDES
     alignment = 1
+    unpacked_types = ()
 
     def __init__(self) -> None:
         super().__init__()
@@ -154,6 +155,10 @@ class TunedLowering(PortableLowering):
         bias = bias and self.contiguous(bias)
         self._multiply(c, a, b, parts, bias=bias, activation=_code(activation), row_group=_TILE_ROWS, c_part=node.size)
         return c if parts[2] == 1 else self._reduce("sum", slabs, [0]).reshaped(*node.shape)
+
+    def _lower_packed_product(self, node: Tensor, x: View, words: View) -> View:
+        self._work += node.size * x.shape[1] // 8
+        return super()._lower_packed_product(node, x, words)
 
     def _lower_fold_product(self, node: Tensor, a: View, b: View) -> View:
         """Each tile of the product is added straight into the image. Threads take whole images."""

@@ -25,8 +25,8 @@ _INSTALL_BUILD = (
     "--extra-index-url https://abetlen.github.io/ggml-python/whl/vulkan "
     "(or run `make vulkan` in a ggnet checkout)."
 )
-# Unless these are set, ggml rounds the operands of a float32 matrix product to float16.
-_TRUE_F32 = dict.fromkeys(["GGML_VK_DISABLE_F16", "GGML_VK_DISABLE_COOPMAT", "GGML_VK_DISABLE_COOPMAT2"], "1")
+# Unless these are set, ggml rounds the float32 operands of a matrix product to 16 or 8 bits.
+_TRUE_F32 = {f"GGML_VK_DISABLE_{name}": "1" for name in ("F16", "COOPMAT", "COOPMAT2", "INTEGER_DOT_PRODUCT")}
 
 
 class Adapter(NamedTuple):

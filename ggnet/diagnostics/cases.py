@@ -55,6 +55,8 @@ def from_user(original: Model, x: Any, y: Any) -> Case:
     if x is None and y is not None:
         raise ArgumentError("diagnose: `y` needs `x`.")
     model, generator = copy.deepcopy(original).to("cpu"), np.random.default_rng(0)
+    # Rounded inputs would fail the comparisons that hold for float32. The quantize step covers them.
+    model.dequantize()
     if x is not None and model._encoding is not None and isinstance(model._objective, Objective):
         x, *rest = examples.gather(model, examples.Given(x, y)).arrays
         y = rest[0] if rest else None

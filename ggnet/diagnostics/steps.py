@@ -9,15 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ggnet import optimizers
+from ggnet.backend.packed import types
 from ggnet.base import tree
 from ggnet.base.codec import Encoder
 from ggnet.diagnostics.cases import BATCH_SIZE, Case
 from ggnet.graph.tensor import Array
-from ggnet.models import Model, load_model
+from ggnet.models import Model, load_model, packing
+from ggnet.quant.importance import importance
+from ggnet.quant.quantizing import pack
 from ggnet.training.objective import objective_of
 from ggnet.training.trainer import Trainer
 
 LOAD_TOLERANCE, VULKAN_TOLERANCE, GRADIENT_TOLERANCE = 1e-5, 1e-4, 1e-2
+#: Four bits give a weight matrix an error near 0.1. The CPU rounds what it multiplies to eight.
+WEIGHT_TOLERANCE, QUANTIZED_TOLERANCE = 0.25, 0.05
 
 
 class Outcome(NamedTuple):
@@ -187,6 +192,26 @@ def gradient(bench: Bench) -> Outcome:
     return _judge(errors[worst], GRADIENT_TOLERANCE, f"finite differences of {worst!r} differ by")
 
 
+def quantize(bench: Bench) -> Outcome:
+    model = bench.model()
+    matrices = packing.matrices_of(model)
+    if not matrices:
+        return Outcome("SKIP", None, "the model has no weight matrix")
+    guide = importance(model, bench.batch()[0], BATCH_SIZE, verbose=0)
+    # `gg.quantize` would hold rows this short as f16, and leave the blocks untried.
+    for name, weight in model._weights_by_name().items():
+        if weight in matrices:
+            packing.hold(weight, packed := pack(weight.numpy(), matrices[weight], types()["q4_0"], guide.get(name)))
+            if not packed.error <= WEIGHT_TOLERANCE:
+                return _judge(packed.error, WEIGHT_TOLERANCE, f"in q4_0, {name!r} differs by")
+    packing.freeze_quantized(model)
+    predictions, loaded = bench.predict(model), bench.reloaded(model)
+    if drift := difference(loaded.get_weights(), model.get_weights()):
+        return Outcome("FAIL", drift, f"the reloaded weights differ by {drift:.2g}")
+    error = difference(predictions, bench.predict(loaded.dequantize()))
+    return _judge(error, QUANTIZED_TOLERANCE, "in q4_0 and dequantized, predictions differ by")
+
+
 def vulkan(bench: Bench) -> Outcome:
     """`bench.backend` is the Vulkan device."""
     results = []
@@ -205,5 +230,5 @@ def vulkan(bench: Bench) -> Outcome:
 
 
 STEPS: dict[str, Callable[[Bench], Outcome]] = {
-    step.__name__: step for step in (fit, load, trainer, freeze, resume, gradient, vulkan)
+    step.__name__: step for step in (fit, load, trainer, freeze, resume, gradient, quantize, vulkan)
 }

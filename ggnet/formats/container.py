@@ -1,114 +1,216 @@
 """GGUF files: metadata and named tensors.
 
-The `gguf` package writes them. Reading is done here, because that package and ggml's own reader
+The `gguf` package writes new ones. Reading is done here, because that package and ggml's own reader
 trust the counts in a file, and a damaged one makes them hang or crash.
 """
 
 import contextlib
 import math
 import os
+import stat
 import struct
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from ggnet.backend.packed import Packed, TensorType, types
 from ggnet.base.files import explained, replacing
-from ggnet.errors import FileFormatError
+from ggnet.base.machine import format_bytes, require_memory
+from ggnet.errors import FileAccessError, FileFormatError
 from ggnet.graph.tensor import Array, Shape
 
 MOST_NAME_BYTES, MOST_AXES = 63, 4
-_MOST_ENTRIES = 1 << 20
+MOST_ENTRIES = 1 << 17
+#: Over all arrays in the metadata. The vocabulary of a large language model has about a million.
+MOST_ITEMS = 1 << 22
+MOST_HEADER_BYTES = 1 << 28
+MOST_NESTING = 8
+#: A piece of a tensor has this many values: a multiple of every type's block.
+PIECE = 1 << 18
 _SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
-_TENSOR_TYPES: dict[int, np.dtype[Any]] = {0: np.dtype("<f4"), 27: np.dtype("<i8")}
 _FOREIGN = {b"PK\x03\x04": "a zip archive, such as a Keras or PyTorch file", b"\x89HDF": "an HDF5 file"}
 
 
-def write(path: str, architecture: str, metadata: Mapping[str, str | int], tensors: Mapping[str, Array]) -> None:
+def write(path: str, architecture: str, metadata: Mapping[str, Any], tensors: Mapping[str, Array | Packed]) -> None:
+    """Metadata is text, lists of text, and numbers, which become uint32."""
     import gguf
 
     with replacing(path) as temporary, contextlib.closing(gguf.GGUFWriter(temporary, architecture)) as writer:
         for key, value in metadata.items():
-            (writer.add_string if isinstance(value, str) else writer.add_uint32)(key, value)  # type: ignore[arg-type]
+            {str: writer.add_string, list: writer.add_array, int: writer.add_uint32}[type(value)](key, value)  # type: ignore[operator]
         for name, tensor in tensors.items():
-            writer.add_tensor(name, tensor)
+            if isinstance(tensor, Packed):
+                rows = tensor.data().reshape(tensor.matrix.rows, -1)
+                writer.add_tensor(name, rows, raw_dtype=gguf.GGMLQuantizationType(tensor.type.number))
+            else:
+                writer.add_tensor(name, tensor)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
 
 
+def stored_name(name: str, number: int, taken: Mapping[str, Any], room: int = MOST_NAME_BYTES) -> str:
+    """GGUF's names are short C strings. `number` makes a shortened one distinct."""
+    encoded = name.encode(errors="replace")
+    if len(encoded) <= room and name.isprintable() and "~" not in name and name not in taken:
+        return name
+    return f"{number}~{encoded[15 - room :].decode(errors='ignore').replace(chr(0), '')}"
+
+
 class TensorInfo(NamedTuple):
     shape: Shape
-    type: int
+    type: TensorType
     offset: int
 
+    @property
+    def nbytes(self) -> int:
+        return self.type.nbytes(math.prod(self.shape))
 
-class Reader:
-    """Reads the header at once, and each tensor on demand."""
+
+class Source:
+    """A file whose counts and lengths are not trusted."""
 
     def __init__(self, file: BinaryIO, path: str) -> None:
-        self._file, self.path = file, path
-        self._size = os.fstat(file.fileno()).st_size
-        if (magic := file.read(4)) != b"GGUF":
-            raise FileFormatError(
-                f"{path} is not a GGUF file: it is {_FOREIGN.get(magic, 'something else' if magic else 'empty')}."
-            )
-        if (version := self._scalar("I")) not in (2, 3):
-            raise FileFormatError(
-                f"{path} has GGUF version {version}, but only little-endian versions 2 and 3 can be read."
-            )
-        tensor_count, key_count = self._count(), self._count()
-        self.metadata = {self._string(): self._value(self._scalar("I")) for _ in range(key_count)}
-        self.tensors = {self._string(): self._tensor_info() for _ in range(tensor_count)}
-        alignment = self.metadata.get("general.alignment", 32)
-        if not isinstance(alignment, int) or alignment < 1:
-            raise self.damaged("its alignment is not a positive number")
-        self._data_start = math.ceil(file.tell() / alignment) * alignment
+        self.file, self.path = file, path
+        self.size = os.fstat(file.fileno()).st_size
 
     def damaged(self, why: str) -> FileFormatError:
         return FileFormatError(f"{self.path} is truncated or damaged: {why}.")
 
-    def _bytes(self, count: int) -> bytes:
-        if self._file.tell() + count > self._size:
-            raise self.damaged(f"it ends after {self._size} bytes")
-        return self._file.read(count)
+    def take(self, count: int) -> bytes:
+        if count < 0 or self.file.tell() + count > self.size:
+            raise self.damaged(f"it ends after {self.size} bytes")
+        require_memory(count, f"Reading {self.path}")
+        return self.file.read(count)
 
-    def _scalar(self, code: str) -> Any:
-        return struct.unpack(f"<{code}", self._bytes(struct.calcsize(f"<{code}")))[0]
+    def scalar(self, code: str) -> Any:
+        return struct.unpack(f"<{code}", self.take(struct.calcsize(f"<{code}")))[0]
 
-    def _count(self) -> int:
-        if (count := int(self._scalar("Q"))) > _MOST_ENTRIES:
-            raise self.damaged(f"it declares {count} entries, and the limit is {_MOST_ENTRIES}")
+    def limited(self, count: int, limit: int, what: str) -> int:
+        if not 0 <= count <= limit:
+            raise self.damaged(f"it declares {count} {what}, and the limit is {limit}")
         return count
 
-    def _string(self) -> str:
-        return self._bytes(self._scalar("Q")).decode(errors="replace")
 
-    def _value(self, kind: int) -> Any:
+class Reader(Source):
+    """Reads the header at once, and each tensor on demand."""
+
+    def __init__(self, file: BinaryIO, path: str) -> None:
+        super().__init__(file, path)
+        if (magic := file.read(4)) != b"GGUF":
+            raise FileFormatError(
+                f"{path} is not a GGUF file: it is {_FOREIGN.get(magic, 'something else' if magic else 'empty')}."
+            )
+        if (version := self.scalar("I")) not in (2, 3):
+            raise FileFormatError(
+                f"{path} has GGUF version {version}, but only little-endian versions 2 and 3 can be read."
+            )
+        tensor_count, key_count = (self.limited(self.scalar("Q"), MOST_ENTRIES, x) for x in ("tensors", "keys"))
+        self._items = 0
+        self.metadata: dict[str, Any] = {}
+        #: Where each key and its value lie in the file.
+        self._spans: dict[str, tuple[int, int]] = {}
+        for _ in range(key_count):
+            start, key = file.tell(), self._string()
+            self.metadata[key] = self._value(self.scalar("I"))
+            self._spans[key] = start, file.tell() - start
+        self.tensors = {self._string(): self._tensor_info() for _ in range(tensor_count)}
+        self.alignment = self.metadata.get("general.alignment", 32)
+        if type(self.alignment) is not int or not 0 < self.alignment <= 1 << 20:
+            raise self.damaged("its alignment is not a number from 1 to 1048576")
+        self._data_start = file.tell() + -file.tell() % self.alignment
+        if len(self.tensors) < tensor_count:
+            raise self.damaged("two tensors have one name")
+        ends = [self._data_start + info.offset + info.nbytes for info in self.tensors.values()]
+        if max(ends, default=0) > self.size:
+            raise self.damaged(f"it ends after {self.size} bytes, and its tensors need {max(ends)}")
+        if sum(info.nbytes for info in self.tensors.values()) > self.size:
+            raise self.damaged("its tensors overlap")
+
+    def _header_bytes(self, count: int) -> bytes:
+        if self.size >= self.file.tell() + count > MOST_HEADER_BYTES:
+            raise self.damaged(f"its header is larger than the limit of {format_bytes(MOST_HEADER_BYTES)}")
+        return self.take(count)
+
+    def _string(self) -> str:
+        return self._header_bytes(self.scalar("Q")).decode(errors="replace")
+
+    def _value(self, kind: int, depth: int = 0) -> Any:
         if kind in _SCALARS:
-            return self._scalar(_SCALARS[kind])
+            return self.scalar(_SCALARS[kind])
         if kind == _STRING:
             return self._string()
-        if kind == _ARRAY and (item := self._scalar("I")) != _ARRAY:
-            return [self._value(item) for _ in range(self._count())]
-        raise self.damaged("its metadata has a value of an unknown type")
+        if kind != _ARRAY:
+            raise self.damaged("its metadata has a value of an unknown type")
+        self.limited(depth + 1, MOST_NESTING, "levels of arrays")
+        item, count = self.scalar("I"), self.scalar("Q")
+        self._items = self.limited(self._items + count, MOST_ITEMS, "items in arrays")
+        if item in _SCALARS:
+            return np.frombuffer(self._header_bytes(count * struct.calcsize(_SCALARS[item])), f"<{_SCALARS[item]}")
+        return [self._value(item, depth + 1) for _ in range(count)]
 
     def _tensor_info(self) -> TensorInfo:
-        if (rank := self._scalar("I")) > MOST_AXES:
-            raise self.damaged(f"a tensor has {rank} axes")
-        return TensorInfo(tuple(self._scalar("Q") for _ in range(rank))[::-1], self._scalar("I"), self._scalar("Q"))
+        shape = tuple(self.scalar("Q") for _ in range(self.limited(self.scalar("I"), MOST_AXES, "axes")))[::-1]
+        if (kind := types().get(number := self.scalar("I"))) is None:
+            raise FileFormatError(f"{self.path} has a tensor of type {number}, which this ggml does not know.")
+        if (shape or (1,))[-1] % kind.block:
+            raise self.damaged(f"a {kind.name} tensor has the shape {shape}, which is not whole blocks")
+        return TensorInfo(shape, kind, self.scalar("Q"))
 
-    def read(self, name: str) -> Array:
-        """The tensor's values, flat."""
-        if name not in self.tensors or self.tensors[name].type not in _TENSOR_TYPES:
-            raise self.damaged(f"the tensor {name!r} is missing or has an unknown type")
-        shape, kind, offset = self.tensors[name]
-        self._file.seek(min(self._data_start + offset, self._size))
-        return np.frombuffer(self._bytes(math.prod(shape) * _TENSOR_TYPES[kind].itemsize), _TENSOR_TYPES[kind])
+    def info(self, name: str) -> TensorInfo:
+        if name not in self.tensors:
+            raise self.damaged(f"the tensor {name!r} is missing")
+        return self.tensors[name]
+
+    def read(self, name: str, first: int = 0, count: int | None = None) -> Array:
+        """The tensor's bytes, or `count` of them from `first` on."""
+        info = self.info(name)
+        self.file.seek(self._data_start + info.offset + first)
+        return np.frombuffer(self.take(min(count or info.nbytes, info.nbytes - first)), np.uint8)
+
+    def pieces(self, name: str) -> Iterator[Array]:
+        """The tensor's bytes, `PIECE` values at a time."""
+        info = self.info(name)
+        step = info.type.nbytes(PIECE)
+        return (self.read(name, first, step) for first in range(0, info.nbytes, step))
+
+    def rewrite(self, path: str, texts: Mapping[str, str], tensors: Mapping[str, tuple["Reader", str]]) -> None:
+        """Write this file's metadata, byte for byte except for `texts`, and tensors of any open files."""
+
+        def text(value: str) -> bytes:
+            return struct.pack("<Q", len(value.encode())) + value.encode()
+
+        with replacing(path) as temporary, open(temporary, "wb") as out:
+            out.write(b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(self._spans)))
+            for key, (start, length) in self._spans.items():
+                self.file.seek(start)
+                out.write(
+                    text(key) + struct.pack("<I", _STRING) + text(texts[key]) if key in texts else self.take(length)
+                )
+            offset = 0
+            for name, (reader, source) in tensors.items():
+                shape, kind, _ = info = reader.info(source)
+                out.write(text(name) + struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape[::-1], kind.number, offset))
+                offset += info.nbytes + -info.nbytes % self.alignment
+            out.write(bytes(-out.tell() % self.alignment))
+            for reader, source in tensors.values():
+                out.writelines(piece.data for piece in reader.pieces(source))
+                out.write(bytes(-out.tell() % self.alignment))
+
+
+@contextlib.contextmanager
+def opened_file(path: str) -> Iterator[BinaryIO]:
+    with explained(path, "read"):
+        # Opening a pipe would wait for ever.
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise FileAccessError(f"Cannot read {path}: it is a folder or a device, not a file.")
+        with open(path, "rb") as file:
+            yield file
 
 
 @contextlib.contextmanager
 def opened(path: str) -> Iterator[Reader]:
-    with explained(path, "read"), open(path, "rb") as file:
+    with opened_file(path) as file:
         yield Reader(file, path)

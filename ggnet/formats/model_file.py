@@ -15,8 +15,9 @@ from ggnet.base.configurable import Edits
 from ggnet.base.warning import warn
 from ggnet.errors import FileAccessError, FileFormatError, ShapeError
 from ggnet.formats import archive
-from ggnet.graph.tensor import Array
+from ggnet.models import packing
 from ggnet.models.model import Model
+from ggnet.models.packing import Held
 from ggnet.models.prediction import undoing_build
 from ggnet.models.runtime import RandomState
 from ggnet.optimizers import Optimizer
@@ -47,11 +48,15 @@ def _encoding_in(file: archive.Archive) -> Any:
     return Encoding.from_plain(Decoder()(file.document["encoding"]))
 
 
+def _held(model: Model) -> dict[str, Held]:
+    return {name: packing.held_by(weight) for name, weight in model._weights_by_name().items()}
+
+
 def save_weights(model: Model, filepath: Any, overwrite: bool = True, scores: Mapping[str, float] = {}) -> None:
     path = _target(filepath, overwrite)
     model._require_built()
     with LOCK:
-        weights = model.named_weights()
+        weights = _held(model)
     archive.write(path, _common(model, scores), {"weight": weights})
 
 
@@ -87,7 +92,7 @@ def save_model(
             "settings": encode(objective.settings),
         }
     with LOCK:
-        tensors = {"weight": model.named_weights()}
+        tensors = {"weight": _held(model)}
         if include_optimizer:
             tensors["state"] = {"random": np.array(dataclasses.astuple(model._random), np.int64)}
         if include_optimizer and optimizer is not None:
@@ -117,7 +122,7 @@ def _plain_history(history: History) -> dict[str, Any]:
 def scores_in(filepath: Any, model: Model) -> dict[str, Any]:
     """The logs of the moment at which a file was saved; none if it holds a model of another structure."""
     with archive.opened(filepath) as file:
-        shapes = [tuple(entry["shape"]) for entry in file.document["tensors"] if entry["role"] == "weight"]
+        shapes = [tuple(entry["shape"]) for entry in file.entries("weight").values()]
         if shapes != [weight.shape for weight in model.weights]:
             return {}
         history = Decoder()(file.document.get("history")) or {"history": {}}
@@ -125,7 +130,7 @@ def scores_in(filepath: Any, model: Model) -> dict[str, Any]:
         return scores or {name: values[-1] for name, values in history["history"].items()}
 
 
-def _require_same_structure(model: Model, stored: Mapping[str, Array], path: str) -> None:
+def _require_same_structure(model: Model, stored: Mapping[str, Held], path: str) -> None:
     own = model._weights_by_name()
     for (name, weight), (theirs, array) in zip(own.items(), stored.items(), strict=False):
         if weight.shape != array.shape or name.rpartition("/")[2] != theirs.rpartition("/")[2]:
@@ -148,7 +153,7 @@ def load_weights(model: Model, filepath: Any) -> None:
             model.build((None, encoding.width))
         model._require_built()
         _require_same_structure(model, stored, file.path)
-        model.set_weights(stored.values())
+        model.set_weights(map(packing.values_of, stored.values()))
     model._encoding = encoding
     Edits.total += 1
     model._was_loaded = True
@@ -169,10 +174,13 @@ def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str) 
             layer.__dict__["trainable"] = bool(saved["trainable"])
             names.reserve(layer.name)
         _require_same_structure(model, stored, file.path)
-        frozen = set(document["frozen"])
-        for weight, (name, array) in zip(model.weights, stored.items(), strict=True):
-            weight.storage.write(np.asarray(array, np.float32))
+        frozen, matrices = set(document["frozen"]), packing.matrices_of(model)
+        for weight, (name, held) in zip(model.weights, stored.items(), strict=True):
+            packing.hold(weight, held)
+            if weight.packed and weight.packed.matrix != matrices.get(weight):
+                raise file.reader.damaged(f"{name!r} is quantized in a layout that its layer does not have")
             weight.trainable = name not in frozen
+        packing.freeze_quantized(model)
         model._random = RandomState(*map(int, state["random"])) if "random" in state else RandomState(seeds.draw())
         model.history = document["history"] and History(**decode(document["history"]))
         model._was_loaded, model._encoding = True, _encoding_in(file)

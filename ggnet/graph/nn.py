@@ -7,6 +7,7 @@ import numpy as np
 
 from ggnet.graph import functions as f
 from ggnet.graph import primitives as p
+from ggnet.graph.matrices import packed_product
 from ggnet.graph.primitives import Window
 from ggnet.graph.tensor import Array, Shape, Tensor
 from ggnet.graph.trace import composite
@@ -28,7 +29,9 @@ def product(x: Tensor, kernel: Tensor, bias: Tensor | None, activation: str | No
 
 def dense(x: Tensor, kernel: Tensor, bias: Tensor | None = None, activation: str | None = None) -> Tensor:
     """`product` on the last axis of `x`."""
-    y = product(f.reshape(x, (-1, x.shape[-1])), kernel, bias, activation)
+    rows = f.reshape(x, (-1, x.shape[-1]))
+    y = packed_product(rows, kernel)
+    y = product(rows, kernel, bias, activation) if y is None else _finish(y, bias, activation)
     return f.reshape(y, (*x.shape[:-1], kernel.shape[1]))
 
 
@@ -43,7 +46,7 @@ def window_padding(mode: str, image: Shape, window: Window) -> Padding:
     return [(total // 2, total - total // 2) for total in totals]
 
 
-def _patches(x: Tensor, window: Window, padding: Padding, fill: float = 0) -> Tensor:
+def patches_of(x: Tensor, window: Window, padding: Padding, fill: float = 0) -> Tensor:
     return p.windows(f.pad(x, [(0, 0), *padding, (0, 0)], constant_values=fill), window)
 
 
@@ -51,12 +54,13 @@ def convolve(
     x: Tensor, kernel: Tensor, bias: Tensor | None, activation: str | None, window: Window, padding: Padding
 ) -> Tensor:
     """The kernel is (height, width, channels / groups, filters)."""
-    patches = _patches(x, window, padding)
+    patches = patches_of(x, window, padding)
     *_, depth, filters = kernel.shape
     groups, taps = x.shape[-1] // depth, math.prod(window.size)
     if groups == 1:
-        rows = f.reshape(patches, (*patches.shape[:3], -1))
-        return dense(rows, f.reshape(kernel, (-1, filters)), bias, activation)
+        # Not `dense`: the patches are never stored, so even a quantized kernel is quicker in float32.
+        y = product(f.reshape(patches, (-1, taps * depth)), f.reshape(kernel, (-1, filters)), bias, activation)
+        return f.reshape(y, (*patches.shape[:3], filters))
     rows = f.transpose(f.reshape(patches, (-1, taps, groups, depth)), (2, 0, 1, 3))
     kernels = f.swapaxes(f.reshape(kernel, (taps * depth, groups, -1)), 0, 1)
     y = f.swapaxes(f.matmul(f.reshape(rows, (groups, -1, taps * depth)), kernels), 0, 1)
@@ -67,7 +71,7 @@ def convolve_depthwise(
     x: Tensor, kernel: Tensor, bias: Tensor | None, activation: str | None, window: Window, padding: Padding
 ) -> Tensor:
     """The kernel is (height, width, channels, multiplier)."""
-    patches = _patches(x, window, padding)
+    patches = patches_of(x, window, padding)
     y = f.sum(f.expand_dims(patches, -1) * kernel, (3, 4))
     return _finish(f.reshape(y, (*patches.shape[:3], -1)), bias, activation)
 
@@ -96,7 +100,7 @@ def _finish(y: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
 @composite
 def max_pool(x: Tensor, window: Window, padding: Padding) -> Tensor:
     """The gradient goes to the first maximum of each window."""
-    patches = _patches(x, window, padding, LOWEST)
+    patches = patches_of(x, window, padding, LOWEST)
     taps = f.reshape(patches, (*patches.shape[:3], -1, x.shape[-1]))
     chosen = f.equal(f.argmax(taps, 3, keepdims=True), np.arange(taps.shape[3])[:, None])
     carrier = f.sum(p.unary("finite", taps) * chosen, 3)
@@ -110,7 +114,7 @@ def average_pool(x: Tensor, window: Window, padding: Padding) -> Tensor:
         real = np.pad(np.ones(x.shape[axis + 1]), padding[axis])
         return np.convolve(real, np.ones(window.size[axis]), "valid")[:: window.strides[axis]]
 
-    total = f.sum(_patches(x, window, padding), (3, 4))
+    total = f.sum(patches_of(x, window, padding), (3, 4))
     return f.multiply(total, 1 / np.outer(real_cells(0), real_cells(1))[..., None])
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 from ggnet.base.configurable import Edits
 
 if TYPE_CHECKING:
+    from ggnet.graph.matrices import Inputs
     from ggnet.graph.noise import Noise
     from ggnet.graph.tensor import Tensor
 
@@ -41,6 +42,8 @@ class Trace:
     penalties: list[Tensor] = field(default_factory=list)
     checks: list[RangeCheck] = field(default_factory=list)
     noise: list[Noise] = field(default_factory=list)
+    #: None unless an importance matrix is being collected.
+    matrix_inputs: list[Inputs] | None = None
 
     @contextmanager
     def active(self) -> Iterator[Trace]:

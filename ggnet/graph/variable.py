@@ -1,6 +1,6 @@
 """Tensors that keep a value between runs."""
 
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from ggnet.base.machine import require_memory
 from ggnet.errors import DataError, ShapeError
 from ggnet.graph import trace
 from ggnet.graph.tensor import VARIABLE, Array, Shape, Tensor
+
+if TYPE_CHECKING:
+    from ggnet.backend.packed import Packed
 
 
 class Storage(Protocol):
@@ -57,8 +60,18 @@ class Variable(Tensor):
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
-        self._trainable = bool(value) and self.learned
+        self._trainable = bool(value) and self.learned and not self.packed
         Edits.total += 1
+
+    @property
+    def packed(self) -> "Packed | None":
+        """The storage of a quantized weight."""
+        return cast("Packed", self.storage) if hasattr(self.storage, "words") else None
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that its value takes."""
+        return self.packed.nbytes if self.packed else 4 * self.size
 
     def numpy(self) -> Array:
         return self.storage.read()
@@ -67,6 +80,8 @@ class Variable(Tensor):
         """Set the value now or, given a tensor inside a layer, when the training step succeeds."""
         if isinstance(value, Tensor) and trace.is_active():
             self._require_shape(value.shape, self.name)
+            if self.packed:
+                raise self.packed.refusal(repr(self.name))
             trace.current().updates[self] = value
         else:
             self.storage.write(self.convert(value))
@@ -86,6 +101,8 @@ class Variable(Tensor):
         self._require_shape(array.shape, name)
         if not np.isfinite(array).all():
             raise DataError(f"The value for the weight {name!r} holds NaN or infinity.")
+        if self.packed and not np.array_equal(array, self.numpy()):
+            raise self.packed.refusal(repr(name))
         return array
 
     def _require_shape(self, shape: Shape, name: str) -> None:
@@ -102,8 +119,11 @@ class Variable(Tensor):
     __hash__ = Tensor.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        arguments = self.numpy(), self.name, self.learned, self.regularizer
-        return Variable, arguments, (None, {"_trainable": self._trainable})
+        state: dict[str, Any] = {"_trainable": self._trainable}
+        if self.packed:
+            state |= {"storage": self.packed, "shape": self.shape}
+        value = np.zeros(()) if self.packed else self.numpy()
+        return Variable, (value, self.name, self.learned, self.regularizer), (None, state)
 
     def __repr__(self) -> str:
         return f"<Variable {self.name} {self.shape}>"

@@ -13,8 +13,10 @@ from ggnet.base.checks import Count, Flag, OptionalCount, Rate, Seed
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import nn
+from ggnet.graph.matrices import Matrix, note_inputs
 from ggnet.graph.noise import dropout_mask
 from ggnet.graph.tensor import Array, Shape, Tensor, as_tensor
+from ggnet.graph.variable import Variable
 from ggnet.layers.activation import ActivationLike
 from ggnet.layers.core import Affine, Dense, Dropout
 from ggnet.layers.layer import Layer
@@ -30,7 +32,6 @@ class _Projection(Affine):
 
     features_in: Annotated[Shape, _sizes]
     features_out: Annotated[Shape, _sizes]
-    supports_masking = True
 
     def build(self, input_shape: Any = None) -> None:
         def as_matrix(shape: Shape, dtype: Any = None) -> Array:
@@ -42,8 +43,12 @@ class _Projection(Affine):
         self.kernel = self.add_weight(shape, as_matrix, regularizer=self.kernel_regularizer, name="kernel")
         self._add_bias(*self.features_out)
 
-    def call(self, inputs: Tensor) -> Tensor:
+    def _matrix(self, weight: Variable) -> Matrix | None:
+        return Matrix.inputs_first(weight.shape, len(self.features_in)) if weight.name == "kernel" else None
+
+    def call(self, inputs: Tensor, mask: Any = None) -> Tensor:
         kernel = f.reshape(self.kernel, (math.prod(self.features_in), -1))
+        note_inputs(self.kernel, lambda: (f.reshape(inputs, (*inputs.shape[:2], -1)), mask))
         bias = None if self.bias is None else f.reshape(self.bias, -1)
         y = nn.dense(f.reshape(inputs, (-1, kernel.shape[0])), kernel, bias)
         return f.reshape(y, inputs.shape[:2] + self.features_out)
@@ -106,13 +111,16 @@ class MultiHeadAttention(Affine):
         key = value if key is None else key
         if query.shape[0] != value.shape[0] or key.shape[:2] != value.shape[:2]:
             raise ShapeError("The query, value and key need the same batch, and the last two the same length.")
-        q, k, v = map(self._heads, (self.query_dense, self.key_dense, self.value_dense), (query, key, value))
+        padding = [f.not_equal(mask, 0) for mask in (value_mask, key_mask) if mask is not None]
+        real_keys = functools.reduce(f.multiply, padding) if padding else None
+        q = self._heads(self.query_dense, query, query_mask)
+        k, v = self._heads(self.key_dense, key, real_keys), self._heads(self.value_dense, value, real_keys)
         if self.rope:
             q, k = nn.rotate_positions(q), nn.rotate_positions(k)
 
         shape = (query.shape[0], self.num_heads, query.shape[1], key.shape[1])
         masks = [f.expand_dims(mask, (1, 3)) for mask in [query_mask] if mask is not None]
-        masks += [f.expand_dims(mask, (1, 2)) for mask in (value_mask, key_mask) if mask is not None]
+        masks += [f.expand_dims(mask, (1, 2)) for mask in [real_keys] if mask is not None]
         if attention_mask is not None:
             explicit = f.not_equal(attention_mask, 0)
             masks.append(f.expand_dims(explicit, 1) if explicit.ndim == 3 else explicit)
@@ -124,13 +132,13 @@ class MultiHeadAttention(Affine):
 
         scores = nn.attention_weights(f.matmul(q, f.swapaxes(k, 2, 3)), self.key_dim**-0.5, allowed)
         weights = scores * dropout_mask(shape, self.dropout, self.seed) if training and self.dropout else scores
-        output = self.output_dense(f.swapaxes(f.matmul(weights, v), 1, 2))
+        output = self.output_dense(f.swapaxes(f.matmul(weights, v), 1, 2), mask=query_mask)
         return (output, scores) if return_attention_scores else output
 
     @staticmethod
-    def _heads(projection: _Projection, x: Tensor) -> Tensor:
+    def _heads(projection: _Projection, x: Tensor, mask: Any) -> Tensor:
         require_features(x, projection.features_in[0], 3)
-        return f.swapaxes(projection(x), 1, 2)
+        return f.swapaxes(projection(x, mask=mask), 1, 2)
 
 
 class TransformerBlock(Layer):

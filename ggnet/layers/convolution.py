@@ -9,14 +9,16 @@ from ggnet.base.checks import ChannelsLast, Count, Flag
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import nn
+from ggnet.graph.matrices import Matrix, note_inputs
 from ggnet.graph.primitives import Window
 from ggnet.graph.tensor import Shape, Tensor
+from ggnet.graph.variable import Variable
 from ggnet.initializers import InitializerLike
 from ggnet.layers.activation import ActivationLike, activated
 from ggnet.layers.core import Affine
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import feature_count, require_features
-from ggnet.layers.spatial import PaddingMode, Sizes1D, Sizes2D, on_image, window_of
+from ggnet.layers.spatial import PaddingMode, Sizes1D, Sizes2D, image_and_mask, on_image, window_of
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
 
@@ -42,10 +44,22 @@ class _Sliding(Layer):
     def _margins(self, image: Shape, window: Window) -> nn.Padding:
         return nn.window_padding(self.padding, image, window)
 
-    def _slide(self, convolve: Callable[..., Tensor], x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    def _patch_rows(self, patches: Tensor) -> Tensor:
+        """The patches as (batch, height, width, ..., the columns of the kernel's matrix)."""
+        raise NotImplementedError
+
+    def _multiplied(self, image: Tensor, mask: Tensor | None, window: Window) -> tuple[Tensor, Tensor | None]:
+        """What the kernel multiplies. A patch is padding if all of it is."""
+        margins = self._margins(image.shape[1:3], window)
+        if mask is not None:
+            mask = f.max(nn.patches_of(mask[..., None], window, margins), (3, 4, 5))
+        return self._patch_rows(nn.patches_of(image, window, margins)), mask
+
+    def _slide(self, convolve: Callable[..., Tensor], x: Tensor, weight: Variable, bias: Tensor | None) -> Tensor:
         require_features(x, self._channels, len(self.kernel_size) + 2)
         window = window_of(self.kernel_size, self.strides, self.dilation_rate)
-        kernel = f.reshape(kernel, window.size + kernel.shape[-2:])
+        kernel = f.reshape(weight, window.size + weight.shape[-2:])
+        note_inputs(weight, lambda: self._multiplied(*image_and_mask(x), window))
 
         def compute(fused: str | None) -> Tensor:
             return on_image(x, lambda x: convolve(x, kernel, bias, fused, window, self._margins(x.shape[1:3], window)))
@@ -64,6 +78,10 @@ class _Convolution(_Sliding, Affine):
             raise ShapeError(f"groups={self.groups} must divide its {channels} channels and {self.filters} filters.")
         self._add_kernel(*self.kernel_size, channels // self.groups, self.filters)
         self._add_bias(self.filters)
+
+    def _patch_rows(self, patches: Tensor) -> Tensor:
+        by_group = f.moveaxis(f.reshape(patches, (*patches.shape[:5], self.groups, -1)), 5, 3)
+        return f.reshape(by_group, (*by_group.shape[:4], -1))
 
     def call(self, inputs: Tensor) -> Tensor:
         return self._slide(nn.convolve, inputs, self.kernel, self.bias)
@@ -112,6 +130,12 @@ class DepthwiseConv2D(_Sliding):
             shape = (channels * self.depth_multiplier,)
             self.bias = self.add_weight(shape, self.bias_initializer, regularizer=self.bias_regularizer, name="bias")
 
+    def _matrix(self, weight: Variable) -> Matrix | None:
+        return Matrix.inputs_first(weight.shape, 2) if weight.name == "kernel" else None
+
+    def _patch_rows(self, patches: Tensor) -> Tensor:
+        return f.reshape(f.moveaxis(patches, 5, 3), (*patches.shape[:3], self._channels, -1))
+
     def call(self, inputs: Tensor) -> Tensor:
         return self._slide(nn.convolve_depthwise, inputs, self.kernel, self.bias)
 
@@ -142,6 +166,12 @@ class _Transposed(_Sliding, Affine):
                 before = max(total, 0) // 2
                 margins.append((before, total - before))
         return margins
+
+    def _matrix(self, weight: Variable) -> Matrix | None:
+        return Matrix.inputs_last(weight.shape) if weight.name == "kernel" else None
+
+    def _multiplied(self, image: Tensor, mask: Tensor | None, window: Window) -> tuple[Tensor, Tensor | None]:
+        return image, mask
 
     def call(self, inputs: Tensor) -> Tensor:
         return self._slide(nn.convolve_transposed, inputs, self.kernel, self.bias)

@@ -8,8 +8,10 @@ from ggnet.base.checks import Count, Flag, Number, OptionalCount, Rate, Seed
 from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import nn
+from ggnet.graph.matrices import Matrix, note_inputs
 from ggnet.graph.noise import dropout_mask
 from ggnet.graph.tensor import Tensor
+from ggnet.graph.variable import Variable
 from ggnet.initializers import InitializerLike
 from ggnet.layers.activation import ActivationLike, activated
 from ggnet.layers.layer import Layer
@@ -37,6 +39,9 @@ class Affine(Layer):
         options = {"regularizer": self.bias_regularizer, "name": "bias"}
         self.bias = self.add_weight(shape, initializer or self.bias_initializer, **options) if self.use_bias else None
 
+    def _matrix(self, weight: Variable) -> Matrix | None:
+        return Matrix.inputs_first(weight.shape) if weight.name in ("kernel", "recurrent_kernel") else None
+
 
 class Dense(Affine):
     """`activation(x @ kernel + bias)` on the last axis, at any rank."""
@@ -59,6 +64,7 @@ class Dense(Affine):
 
     def call(self, inputs: Tensor) -> Tensor:
         require_features(inputs, self.kernel.shape[0])
+        note_inputs(self.kernel, lambda: (inputs, inputs.mask))
         return activated(lambda fused: nn.dense(inputs, self.kernel, self.bias, fused), self.activation)
 
 

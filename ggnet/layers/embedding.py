@@ -6,8 +6,11 @@ from typing import Any
 from ggnet.base.checks import Count, Flag, OptionalCount
 from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
-from ggnet.graph.shaping import look_up
+from ggnet.graph import primitives as p
+from ggnet.graph import trace
+from ggnet.graph.matrices import Matrix, packed_rows
 from ggnet.graph.tensor import Tensor
+from ggnet.graph.variable import Variable
 from ggnet.initializers import InitializerLike
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import feature_count, require_features
@@ -15,7 +18,18 @@ from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
 
 
-class Embedding(Layer):
+class _Table(Layer):
+    embeddings: Variable
+
+    def _matrix(self, weight: Variable) -> Matrix | None:
+        return Matrix.inputs_last(weight.shape) if weight.name == "embeddings" else None
+
+    def _rows(self, indices: Tensor) -> Tensor:
+        rows = (packed_rows if self.embeddings.packed else p.gather)(self.embeddings, f.reshape(indices, -1))
+        return f.reshape(rows, (*indices.shape, -1))
+
+
+class Embedding(_Table):
     """A vector for each id from 0 to `input_dim - 1`. With `mask_zero`, id 0 marks padding."""
 
     input_dim: Count
@@ -34,13 +48,14 @@ class Embedding(Layer):
         )
 
     def call(self, inputs: Tensor) -> Tensor:
-        return look_up(self.embeddings, inputs, 0, f"token ids for {self._title}")
+        trace.current().checks.append(trace.RangeCheck(inputs, self.input_dim, f"token ids for {self._title}"))
+        return self._rows(inputs)
 
     def compute_mask(self, inputs: Tensor, mask: Any) -> Tensor | None:
         return f.not_equal(inputs, 0) if self.mask_zero else None
 
 
-class PositionalEmbedding(Layer):
+class PositionalEmbedding(_Table):
     """Adds a learned vector to each position of (batch, time, features).
 
     `max_length` defaults to the input's length, and is needed when that is None.

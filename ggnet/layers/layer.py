@@ -21,6 +21,7 @@ from ggnet.base.warning import warn
 from ggnet.errors import ArgumentTypeError, ShapeError, StateError
 from ggnet.graph import functions as f
 from ggnet.graph import trace
+from ggnet.graph.matrices import Matrix
 from ggnet.graph.primitives import with_mask
 from ggnet.graph.tensor import Array, Tensor, as_tensor
 from ggnet.graph.variable import Variable
@@ -331,6 +332,10 @@ class Layer(Configurable):
         attributes = [value for name, value in vars(self).items() if name != "_own_arguments"]
         return list(dict.fromkeys(leaf for leaf in tree.leaves(attributes) if isinstance(leaf, Layer)))
 
+    def _matrix(self, weight: Variable) -> Matrix | None:
+        """The layout of a weight of its own that can be quantized. `call` gives `note_inputs` what it multiplies."""
+        return None
+
     def _walk(self) -> dict["Layer", str]:
         """This layer and all inside it, each once, with its path from here and a "/" after it."""
         paths: dict[Layer, str] = {}
@@ -400,6 +405,8 @@ class Layer(Configurable):
             if self.built and self.weights and not is_free and repr(value) != repr(getattr(self, name)):
                 raise StateError(f"{self._title} is built, so `{name}` cannot change. Make a new layer.")
             return super()._changed(name, value)
+        if value and any(weight.packed for weight in self.weights):
+            raise StateError(f"{self._title} has quantized weights, which cannot train. Call model.dequantize() first.")
         for layer in self._walk():
             layer.__dict__["trainable"] = value
             for weight in layer._weights:

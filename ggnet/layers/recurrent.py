@@ -11,6 +11,7 @@ from ggnet.base.checks import Count, Flag, Rate, Seed
 from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import nn
+from ggnet.graph.matrices import note_inputs
 from ggnet.graph.noise import dropout_mask
 from ggnet.graph.recurrence import Cell, recur
 from ggnet.graph.tensor import Array, Shape, Tensor, as_tensor
@@ -76,7 +77,14 @@ class Recurrent(Affine):
         if training and self.recurrent_dropout:
             masks = [dropout_mask(states[0].shape, self.recurrent_dropout, self.seed) for _ in range(self._gates)]
             cell = cell._replace(dropout=masks)
+        first = states[0]
         outputs, *states = recur(cell, self._project(x, bias, training), states, mask)
+
+        def by_row(steps: Tensor) -> tuple[Tensor, Tensor | None]:
+            return f.swapaxes(steps, 0, 1), None if mask is None else f.transpose(mask)
+
+        note_inputs(self.kernel, lambda: by_row(x))
+        note_inputs(self.recurrent_kernel, lambda: by_row(f.concatenate([first[None], outputs])[:-1]))
 
         output = outputs if self.return_sequences else states[0]
         if mask is not None and self.zero_output_for_mask:

@@ -19,3 +19,13 @@ def window_of(*per_axis: Shape) -> Window:
 
 def on_image(x: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
     return compute(x) if x.ndim == 4 else f.squeeze(compute(f.expand_dims(x, 1)), 1)
+
+
+def image_and_mask(x: Tensor) -> tuple[Tensor, Tensor | None]:
+    """`x` as an image, and its padding mask as (batch, height, width)."""
+    mask = x.mask
+    if mask is not None:
+        mask = f.broadcast_to(f.reshape(mask, (*mask.shape, 1, 1)[: x.ndim - 1]), x.shape[:-1])
+    if x.ndim == 4:
+        return x, mask
+    return f.expand_dims(x, 1), None if mask is None else f.expand_dims(mask, 1)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from ggnet.base import checks, tree
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import functions as f
+from ggnet.graph.matrices import padded_batch
 from ggnet.graph.primitives import with_mask
 from ggnet.graph.tensor import Tensor, as_tensor
 from ggnet.layers.layer import Layer
@@ -111,7 +112,8 @@ class TimeDistributed(Layer):
             return tree.refill(steps[0], map(stack, zip(*map(tree.leaves, steps), strict=True)))
         if inner_mask is not None:
             inner_mask = f.reshape(inner_mask, (-1, *inner_mask.shape[2:]))
-        outputs = self.layer(with_mask(f.reshape(inputs, (-1, *rest)), inner_mask))
+        with padded_batch(lambda: None if mask is None else f.reshape(self.compute_mask(inputs, mask), -1)):
+            outputs = self.layer(with_mask(f.reshape(inputs, (-1, *rest)), inner_mask))
         return tree.transform(lambda y: f.reshape(y, (batch, length, *y.shape[1:])), outputs)
 
     def compute_mask(self, inputs: Tensor, mask: Any) -> Any:

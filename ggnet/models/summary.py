@@ -4,6 +4,7 @@ import html
 import itertools
 import operator
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, cast
 
@@ -47,11 +48,13 @@ class Summary:
         self.table = [list(itertools.compress(row, shown)) for row in (_HEADER, *_rows(model, expand_nested))]
         total, trainable = (sum(weight.size for weight in group) for group in (model.weights, model.trainable_weights))
         counts = [
-            f"Total params: {total:,} ({format_bytes(4 * total)})",
+            f"Total params: {total:,} ({format_bytes(sum(weight.nbytes for weight in model.weights))})",
             f"Trainable params: {trainable:,}",
             f"Non-trainable params: {total - trainable:,}",
         ]
         self.footer = counts if model.built else ["Not built yet: the first data, or an Input, fixes the shapes."]
+        if kinds := Counter(weight.packed.type.name for weight in model.weights if weight.packed):
+            self.footer.append(f"Quantized: {', '.join(f'{count} in {kind}' for kind, count in kinds.items())}")
         if encoding := model._encoding:
             self.footer.append(
                 f"Formula: {encoding.formula}" if encoding.formula else f"Columns: {', '.join(encoding.predictors)}"

@@ -1,0 +1,55 @@
+"""Changing the type that a model's weights are held in."""
+
+from ggnet.backend.packed import Packed
+from ggnet.backend.process import LOCK, Process
+from ggnet.graph.matrices import Matrix
+from ggnet.graph.tensor import Array
+from ggnet.graph.variable import HostStorage, Variable
+from ggnet.layers.layer import Layer
+
+#: A weight's values, as it holds them.
+Held = Array | Packed
+
+
+def matrices_of(model: Layer) -> dict[Variable, Matrix]:
+    """The weights that can be quantized."""
+    return {weight: matrix for layer in model._walk() for weight in layer._weights if (matrix := layer._matrix(weight))}
+
+
+def held_by(weight: Variable) -> Held:
+    return weight.packed or weight.numpy()
+
+
+def values_of(held: Held) -> Array:
+    return held.read() if isinstance(held, Packed) else held
+
+
+def type_of(held: Held | None) -> str:
+    return held.type.name if isinstance(held, Packed) else "f32"
+
+
+def hold(weight: Variable, held: Held) -> None:
+    """The weight takes `held` over. Follow it with `freeze_quantized`."""
+    with LOCK:
+        weight.storage = held if isinstance(held, Packed) else HostStorage(held)
+        Process.revision += 1
+
+
+def _quantized_layers(model: Layer) -> list[Layer]:
+    """A block counts as one layer, and a nested model does not."""
+    layers = (layer for layer in model._walk() if not hasattr(layer, "_topology"))
+    return [layer for layer in layers if any(weight.packed for weight in layer.weights)]
+
+
+def freeze_quantized(model: Layer) -> None:
+    for layer in _quantized_layers(model):
+        layer.trainable = False
+
+
+def dequantize(model: Layer) -> None:
+    layers = _quantized_layers(model)
+    for weight in model.weights:
+        if weight.packed:
+            hold(weight, weight.numpy())
+    for layer in layers:
+        layer.trainable = True

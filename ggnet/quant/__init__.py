@@ -1,0 +1,1 @@
+"""Importance matrices, quantizing, and finding where a quantized model's loss comes from."""

@@ -1,0 +1,170 @@
+"""The importance matrix: how much each input of each weight matrix is used."""
+
+import functools
+import time
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ggnet.backend.computation import Computation
+from ggnet.backend.process import LOCK
+from ggnet.backend.program import new_trace
+from ggnet.base import checks, names
+from ggnet.base.progress import Progress, verbosity
+from ggnet.data.dataset import Dataset
+from ggnet.errors import ArgumentError, DataError
+from ggnet.formats import imatrix
+from ggnet.formats.imatrix import Entry
+from ggnet.graph import functions as f
+from ggnet.graph.noise import Position
+from ggnet.graph.tensor import Array, Shape, Tensor, placeholder
+from ggnet.graph.variable import Variable
+from ggnet.models import prediction
+from ggnet.models.model import Model, PathLike
+from ggnet.models.packing import matrices_of
+
+a_model = checks.instance_of(Model, "a model")
+
+
+class Importance(Mapping[str, Array]):
+    """Maps each weight matrix's name to the mean square of each of its inputs. Two of one model add up with `+`.
+
+    `gg.importance` and `Importance.load` make one.
+    """
+
+    def __init__(self, contents: imatrix.Contents) -> None:
+        self._contents = checks.checked(
+            "Importance", "contents", contents, checks.instance_of(imatrix.Contents, "made by gg.importance")
+        )
+        self._entries: dict[str, Entry] = contents.entries
+
+    @property
+    def sums(self) -> dict[str, Array]:
+        """Per weight, the squares of each input, summed over all rows."""
+        return {name: entry.sums.copy() for name, entry in self._entries.items()}
+
+    @property
+    def counts(self) -> dict[str, float]:
+        """Per weight, the number of rows that it multiplied."""
+        return {name: entry.count for name, entry in self._entries.items()}
+
+    def __getitem__(self, name: str) -> Array:
+        return self._entries[name].sums / (self._entries[name].count or 1)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __eq__(self, other: object) -> bool:
+        same_rows = isinstance(other, Importance) and self.counts == other.counts
+        return same_rows and all(np.array_equal(self[name], other[name]) for name in self)  # type: ignore[index]
+
+    def __add__(self, other: Any) -> "Importance":
+        if not isinstance(other, Importance):
+            return NotImplemented
+        entries = {}
+        for name in self._entries | other._entries:
+            ours, theirs = self._entries.get(name), other._entries.get(name)
+            if not (ours and theirs and theirs.fits(ours.sums.size, ours.checksum)):
+                raise ArgumentError(f"The two importance matrices are from different models: they differ at {name!r}.")
+            entries[name] = Entry(ours.sums + theirs.sums, ours.count + theirs.count, ours.checksum or theirs.checksum)
+        first, second = self._contents, other._contents
+        datasets = list(dict.fromkeys(first.datasets + second.datasets))
+        return Importance(imatrix.Contents(entries, datasets, first.chunks + second.chunks, first.chunk_size))
+
+    def __radd__(self, other: Any) -> "Importance":
+        # `sum` starts from 0.
+        return self if isinstance(other, int) and not other else NotImplemented
+
+    def save(self, filepath: PathLike) -> None:
+        """Write it in llama.cpp's GGUF form."""
+        imatrix.write(checks.checked("save", "filepath", filepath, checks.file_path), self._contents)
+
+    @classmethod
+    def load(cls, filepath: PathLike) -> "Importance":
+        """Read llama.cpp's GGUF form, or its older imatrix.dat."""
+        return cls(imatrix.read(checks.checked("load", "filepath", filepath, checks.file_path)))
+
+    def _require_from(self, model: Model) -> None:
+        """The model may have more matrices, such as those of a new head."""
+        matrices = matrices_of(model)
+        weights = {name: weight for name, weight in model._weights_by_name().items() if weight in matrices}
+        for name, entry in self._entries.items():
+            if name not in weights:
+                why = f"has no weight matrix {name!r}. {names.suggest(name, weights)}"
+            elif entry.sums.size != (columns := matrices[weights[name]].columns):
+                why = f"has {columns} inputs to {name!r}, not {entry.sums.size}."
+            elif not entry.fits(columns, _checksum(weights[name])):
+                why = f"has other values in {name!r}. After more training, collect it again."
+            else:
+                continue
+            raise ArgumentError(f"The importance matrix is from another model: {model._title} {why}")
+
+    def __repr__(self) -> str:
+        return f"<Importance of {len(self)} weight matrices, from {self._contents.chunks} batches>"
+
+
+def _checksum(weight: Variable) -> str:
+    return f"{zlib.crc32(weight.numpy().data):08x}"
+
+
+class _Collector:
+    """One batch's sums of squares, each followed by its number of rows, for the `weights`."""
+
+    def __init__(self, model: Model, shapes: tuple[Shape, ...], count: int) -> None:
+        device, totals = model._runtime.device(model), dict[Variable, Tensor]()
+        with new_trace(device).active() as trace:
+            trace.matrix_inputs = []
+            inputs = [placeholder((count, *shape)) for shape in shapes]
+            prediction.forward(model, inputs)
+            for weight, rows, real in trace.matrix_inputs:
+                squares = f.reshape(f.square(rows * f.expand_dims(real, -1)), (-1, rows.shape[-1]))
+                total = f.concatenate([f.sum(squares, 0), f.sum(real)[None]])
+                totals[weight] = totals[weight] + total if weight in totals else total
+            self.weights, self.computation = list(totals), Computation(device, trace, inputs, list(totals.values()))
+        self.program = self.computation.program
+
+
+def encoded(model: Model, x: Any) -> Any:
+    """A data frame's complete rows as the model's inputs. Other data stays as it is."""
+    if not prediction.needs_encoding(model, x):
+        return x
+    from ggnet.models import frames
+
+    return frames.complete_inputs(model, x)[1]
+
+
+def importance(model: Model, x: Any, batch_size: int | None = None, verbose: int | str = "auto") -> Importance:
+    """Collect the squared inputs of every weight matrix over the calibration data `x`, leaving out padding."""
+    checks.checked("importance", "model", model, a_model)._require_built()
+    size, level = prediction.batch_size_of("importance", batch_size), verbosity("importance", verbose)
+    data = Dataset(prediction.input_arrays(model, encoded(model, x)))
+    runtime, shapes, steps = model._runtime, data.layout[1], -(-len(data) // size)
+    totals: dict[Variable, Array] = {}
+    with Progress(level, steps, "importance") as progress:
+        for done, (rows, count) in enumerate(data.batches(size), 1):
+            with LOCK:
+                key = "importance", runtime.device(model), runtime.variant(model), shapes, count
+                collector = runtime.programs.get(key, functools.partial(_Collector, model, shapes, count))
+                computation = collector.computation
+                data.check(computation)
+                data.filler(computation.inputs)(rows)
+                if computation.is_random:
+                    computation.draw_noise(Position(model._random.seed, -done))
+                computation.run(rows)
+                for weight, output in zip(collector.weights, computation.outputs, strict=True):
+                    totals[weight] = totals.get(weight, 0) + output.astype(float)
+            if time.monotonic() >= progress.due:
+                progress.show(done)
+        progress.finish({})
+    entries = {}
+    for name, weight in model._weights_by_name().items():
+        if weight in totals:
+            if not np.isfinite(totals[weight]).all():
+                raise DataError(f"The squares of the inputs to {name!r} overflow float32. Scale the data.")
+            entries[name] = Entry(totals[weight][:-1], float(totals[weight][-1]), _checksum(weight))
+    return Importance(imatrix.Contents(entries, [f"{len(data)} rows"], steps, size))

@@ -1,0 +1,128 @@
+"""Choosing a type for each weight matrix, and packing it."""
+
+import copy
+import math
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ggnet.backend.packed import PACKED_TYPES, Packed, TensorType, quantize_rows, types
+from ggnet.backend.process import LOCK
+from ggnet.base import checks
+from ggnet.errors import ArgumentError, DataError
+from ggnet.graph.matrices import Matrix
+from ggnet.graph.tensor import Array
+from ggnet.models import packing
+from ggnet.models.model import Model, PathLike
+from ggnet.quant.comparing import distance, matches
+from ggnet.quant.importance import Importance, a_model
+from ggnet.training.objective import MissingObjective
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_a_type = checks.one_of(*PACKED_TYPES, "f32")
+#: For each type with blocks of 256, one with blocks of 32 that is about as precise, or more.
+_SMALLER_BLOCK = {"q2_k": "q4_0", "q3_k": "q4_0", "q4_k": "q4_1", "q5_k": "q5_1", "q6_k": "q8_0"}
+_IGNORE_IMPORTANCE = "f16", "bf16", "q8_0"
+#: Of the mean. An input that calibration never saw would otherwise have its weights zeroed.
+_LEAST_IMPORTANCE = 1e-4
+
+
+def _type_for(wanted: TensorType, columns: int) -> tuple[TensorType, str]:
+    """A more precise type takes over where padding makes it no larger."""
+    if wanted.block == 1:
+        return wanted, ""
+    candidates = types()["f16"], types()[_SMALLER_BLOCK.get(wanted.name, wanted.name)], wanted
+    best = min(candidates, key=lambda kind: kind.nbytes(columns))
+    why = f"rows of {columns} padded to {wanted.padded(columns)} would be no smaller in {wanted.name}"
+    return best, "" if best is wanted else why
+
+
+def _conditioned(importance: Array | None) -> Array | None:
+    """Only ratios matter to the quantizer, so a power of two keeps its float32 sums in range."""
+    if importance is None or not (mean := float(importance.mean())):
+        return None
+    return np.ldexp(np.maximum(importance, _LEAST_IMPORTANCE * mean), -math.frexp(mean)[1])
+
+
+def pack(values: Array, matrix: Matrix, kind: TensorType, importance: Array | None, reason: str = "") -> Packed:
+    data = quantize_rows(matrix.arrange(values), kind, _conditioned(importance))
+    packed = Packed.of(kind, matrix, values.shape, data)
+    packed.error, packed.reason = distance([(values, packed.read())]).error, reason
+    if math.isfinite(packed.error):
+        return packed
+    if kind.name == "bf16":
+        raise DataError(f"A weight of shape {values.shape} holds NaN, infinity or a value close to it.")
+    return pack(values, matrix, types()["bf16"], None, f"its values overflow {kind.name}")
+
+
+def detached_copy(model: Model) -> Model:
+    """A copy whose optimizer starts afresh."""
+    model._require_built()
+    with LOCK:
+        # The memo stands in for the optimizer's state, which is then never copied.
+        fresh = {id(model.optimizer._slots): {}} if model.optimizer else dict[int, Any]()
+        model = copy.deepcopy(model, fresh)
+    if model.optimizer:
+        model.optimizer._steps = 0
+    if isinstance(model._objective, MissingObjective):
+        model._objective = model._objective._replace(steps=0, slots={})
+    return model
+
+
+def quantize(
+    model: Model,
+    type: str,
+    importance: Importance | PathLike | None = None,
+    overrides: Mapping[str, str] | None = None,
+) -> Model:
+    """A new model whose weight matrices are held in `type`, such as "q4_0". Their layers are frozen.
+
+    `importance` is from `gg.importance`, or the path of a saved one. `overrides` maps regular expressions on
+    weights' names to other types, "f32" included; the first that matches counts. See `quantization_report`.
+    """
+    checks.checked("quantize", "model", model, a_model)._require_built()
+    default = checks.checked("quantize", "type", type, _a_type)
+    if isinstance(importance, str | os.PathLike):
+        importance = Importance.load(importance)
+    if importance is not None:
+        wanted = checks.instance_of(Importance, "the result of gg.importance, or a path")
+        checks.checked("quantize", "importance", importance, wanted)._require_from(model)
+    rules = checks.checked("quantize", "overrides", overrides or {}, checks.instance_of(Mapping, "a dict"))
+
+    result = detached_copy(model)
+    matrices = packing.matrices_of(result)
+    weights = {name: weight for name, weight in result._weights_by_name().items() if weight in matrices}
+    if not weights:
+        raise ArgumentError(f"{model._title} has no weight matrix to quantize.")
+    chosen: dict[str, str] = {}
+    for pattern, name in rules.items():
+        kind = checks.checked("quantize", f"overrides[{pattern!r}]", name, _a_type)
+        chosen = dict.fromkeys(matches("quantize", pattern, weights, "weight matrix"), kind) | chosen
+
+    packing.dequantize(result)
+    for name, weight in weights.items():
+        if (asked := chosen.get(name, default)) == "f32":
+            continue
+        kind, reason = _type_for(types()[asked], matrices[weight].columns)
+        guide = None if importance is None else importance.get(name)
+        if importance is not None and guide is None and not reason and kind.name not in _IGNORE_IMPORTANCE:
+            reason = "the importance matrix has no entry for it"
+        packing.hold(weight, pack(weight.numpy(), matrices[weight], kind, guide, reason))
+    packing.freeze_quantized(result)
+    return result
+
+
+def quantization_report(model: Model) -> "pd.DataFrame":
+    """Each weight's shape, type, bytes and relative RMS error, and the reason for any fallback."""
+    import pandas as pd
+
+    matrices, rows = packing.matrices_of(checks.checked("quantization_report", "model", model, a_model)), []
+    for name, weight in model._weights_by_name().items():
+        packed, kept = weight.packed, "" if weight in matrices else "not a built-in layer's matrix"
+        error, reason = (packed.error, packed.reason) if packed else (0.0, kept)
+        rows.append((name, weight.shape, packing.type_of(packed), weight.nbytes, error, reason))
+    return pd.DataFrame(rows, columns=["name", "shape", "type", "bytes", "error", "reason"])
