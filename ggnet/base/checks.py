@@ -17,6 +17,7 @@ from ggnet.base import names
 from ggnet.errors import ArgumentError, ArgumentTypeError
 
 Check = Callable[[Any], Any]
+_FLOAT32 = np.finfo(np.float32)
 
 
 class Expected(Exception):
@@ -92,6 +93,8 @@ def number(what: str = "a finite number", holds: Callable[[float], bool] = math.
             raise Expected(what, wrong_type=True)
         if not (fits_float(value) and math.isfinite(value) and holds(float(value))):
             raise Expected(what)
+        if math.fabs(value) > float(_FLOAT32.max):
+            raise Expected(f"{what} that float32 can hold")
         return float(value)
 
     return check
@@ -178,7 +181,7 @@ def numbers_array(value: Any) -> Any:
 
 count = integer(1, 2**63 - 1)
 natural = integer(0)
-positive = number("a positive number", lambda value: value > 0)
+positive = number("a positive number, and not 0 in float32", lambda value: value >= float(_FLOAT32.tiny))
 non_negative = number("a number of at least 0", lambda value: value >= 0)
 fraction = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
 rate = number("a number of at least 0 and below 1", lambda value: 0 <= value < 1)

@@ -20,6 +20,10 @@ SEQUENCE = normal(2, 3, 2)
         (lambda: L.Dense(10**400), "`units` must be an integer of at most"),
         (lambda: ops.zeros((10**400,)), "`shape`.*at most"),
         (lambda: gg.optimizers.SGD(10**400), "`learning_rate` must be a number"),
+        # Each of these three put NaN in the weights.
+        (lambda: gg.optimizers.Adam(epsilon=1e-46), "not 0 in float32"),
+        (lambda: gg.optimizers.SGD(global_clipnorm=1e39), "float32 can hold"),
+        (lambda: gg.optimizers.SGD(0.0, weight_decay=1e39), "float32 can hold"),
         (lambda: ops.add(X, 10**400), "Expected a tensor"),
         (lambda: ops.elu(X, 10**400), "Expected a tensor"),
         (lambda: ops.power(X, -1e300), "too large"),
@@ -68,7 +72,7 @@ def test_what_the_checks_still_allow():
     assert gg.initializers.HeNormal(seed=2**100)((2, 3)).shape == (2, 3)
 
 
-@pytest.mark.parametrize("limits", [(0, -1e300), (-1e308, 1e308)])
+@pytest.mark.parametrize("limits", [(0, -1e30), (0, 1e30, 1e-300)])
 def test_a_range_without_a_size(limits):
     with pytest.raises(ShapeError, match="no values, or too many"):
         ops.arange(*limits)

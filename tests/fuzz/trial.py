@@ -82,9 +82,10 @@ def run(script, path, file, nudge=None):
 
 def _gap(a, b):
     a, b = np.asarray(a, float), np.asarray(b, float)
-    finite = np.isfinite(a)
-    if a.shape != b.shape or (finite != np.isfinite(b)).any():
+    if a.shape != b.shape or np.isfinite(a).all() != np.isfinite(b).all():
         return np.inf
+    # Both must overflow or neither, but NaN spreads further where a mask multiplies than where it selects.
+    finite = np.isfinite(a) & np.isfinite(b)
     return np.abs(a[finite] - b[finite]).max(initial=0) / np.abs(a[finite]).max(initial=1)
 
 
