@@ -28,7 +28,7 @@ def _serve(connection, judge, paths, file):
         connection.send(judge(connection.recv(), paths, file))
 
 
-def verdicts(seeds, paths, patience=120, judge=trial.judge):
+def verdicts(seeds, paths, patience=300, judge=trial.judge):
     """Each seed and its verdict. `patience` is in seconds, and allows for a driver that compiles its shaders."""
     context, pending = multiprocessing.get_context("spawn"), list(seeds)[::-1]
     with tempfile.TemporaryDirectory() as folder:
