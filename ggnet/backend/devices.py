@@ -121,12 +121,14 @@ def choose(backend: str, work: float = 0) -> Device:
         return CPU
     with LOCK:
         adapters, why_none, _ = vulkan.survey()
-        ranked = sorted(range(len(adapters)), key=lambda index: _PREFERENCE.index(adapters[index].kind))
-        if backend == "auto":
-            return _vulkan_device(ranked[0]) if ranked and adapters[ranked[0]].kind != "software" else CPU
+        kind = min((adapter.kind for adapter in adapters), key=_PREFERENCE.index, default="software")
+        if backend == "auto" and kind == "software":
+            return CPU
         if not adapters:
             raise BackendError(f"backend={backend!r} is not available. {why_none}")
-        index = ranked[0] if backend == "vulkan" else int(backend.partition(":")[2])
+        # The ranks on one host take the devices of the best kind in turn.
+        best = [index for index, adapter in enumerate(adapters) if adapter.kind == kind]
+        index = int(backend.partition(":")[2]) if ":" in backend else best[Process.local_rank % len(best)]
         if index >= len(adapters):
             known = ", ".join(f"vulkan:{number} ({x.description})" for number, x in enumerate(adapters))
             raise BackendError(f"There is no device {backend!r}. The Vulkan devices are: {known}.")

@@ -5,7 +5,7 @@ import threading
 from typing import Any
 
 from ggnet.base import checks
-from ggnet.base.machine import usable_cores
+from ggnet.base.machine import from_environment, usable_cores
 from ggnet.errors import StateError
 
 #: Held from filling a program's inputs to reading its outputs. ggml's backends are not thread-safe.
@@ -14,7 +14,13 @@ _MOST_THREADS = 512
 
 
 class Process:
+    #: The thread count that programs are built for, if it is not simply `usable_cores()`.
     threads: int | None = None
+    #: Whether the user chose it, and otherwise this rank's part of the cores.
+    has_fixed_threads = False
+    own_cores: int | None = None
+    #: This rank's number among those on its host. Until MPI starts, only the launcher can tell.
+    local_rank = from_environment("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID") or 0
     cpu_kernels = True
     matmul_precision = "f32"
     vulkan_started = False
@@ -30,20 +36,29 @@ def thread_count() -> int:
     return 1 if Process.lost_threads else min(Process.threads or usable_cores(), _MOST_THREADS)
 
 
+def share_host(local_rank: int, neighbours: int, rivals: int) -> None:
+    """Leave their cores and devices to the other ranks on this host. The counts are as in `usable_cores`."""
+    with LOCK:
+        Process.local_rank, Process.own_cores = local_rank, usable_cores(neighbours, rivals) if neighbours > 1 else None
+        if not Process.has_fixed_threads:
+            configure(threads="auto")
+
+
 def configure(
     *, threads: int | str | None = None, matmul_precision: str | None = None, cpu_kernels: bool | None = None
 ) -> dict[str, Any]:
     """Change process-wide settings, and return all of them.
 
-    `threads` is a number or "auto", which follows CPU affinity, cgroup quotas and `OMP_NUM_THREADS`.
+    `threads` is a number or "auto", which follows CPU affinity, cgroup quotas, `OMP_NUM_THREADS` and MPI ranks.
     `matmul_precision="f16"` lets Vulkan round the operands of matrix products, for speed.
     `cpu_kernels=False` runs stock ggml ops on the CPU in place of ggnet's kernels.
     """
     changes: dict[str, Any] = {}
     if threads is not None:
         changes["threads"] = (
-            None if threads == "auto" else checks.checked("configure", "threads", threads, checks.count)
+            Process.own_cores if threads == "auto" else checks.checked("configure", "threads", threads, checks.count)
         )
+        changes["has_fixed_threads"] = threads != "auto"
     if cpu_kernels is not None:
         changes["cpu_kernels"] = checks.checked("configure", "cpu_kernels", cpu_kernels, checks.flag)
     if matmul_precision is not None:

@@ -36,15 +36,27 @@ def _control_groups() -> Iterator[Path]:
             yield from (_CGROUP / folder for folder in (own, *own.parents))
 
 
-def usable_cores() -> int:
-    """The least of CPU affinity, cgroup quota and `OMP_NUM_THREADS`, which worker pools set."""
+def from_environment(*names: str) -> int | None:
+    """The first of these variables that holds a whole number."""
+    return next((int(value) for name in names if (value := os.environ.get(name, "")).isdecimal()), None)
+
+
+def allowed_cores() -> set[int]:
     affinity = getattr(os, "sched_getaffinity", None)
-    limits = [len(affinity(0)) if affinity else os.cpu_count() or 1]
+    return set(affinity(0) if affinity else range(os.cpu_count() or 1))
+
+
+def usable_cores(neighbours: int = 1, rivals: int = 1) -> int:
+    """The least of CPU affinity, cgroup quota and `OMP_NUM_THREADS`, which worker pools set.
+
+    The quota is divided among `neighbours`, a job's processes on this host, and the cores among `rivals`.
+    """
+    limits = [len(allowed_cores()) // rivals]
     quotas = [_numbers(group / "cpu.max") for group in _control_groups()]
     quotas.append(_numbers(_CGROUP / "cpu/cpu.cfs_quota_us", _CGROUP / "cpu/cpu.cfs_period_us"))
-    limits += [quota[0] // quota[1] for quota in quotas if len(quota) == 2]
-    if (requested := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
-        limits.append(int(requested))
+    limits += [quota[0] // quota[1] // neighbours for quota in quotas if len(quota) == 2]
+    if (requested := from_environment("OMP_NUM_THREADS")) is not None:
+        limits.append(requested)
     return max(1, min(limits))
 
 

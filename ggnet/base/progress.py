@@ -38,10 +38,10 @@ def format_logs(logs: Mapping[str, Any]) -> str:
 class Progress:
     """Call `show` once `time.monotonic()` has passed `due`; that keeps a quick loop quick.
 
-    With `appears_late`, a silent report becomes a bar if someone is kept waiting.
+    With `appears_late`, a silent report becomes a bar if someone is kept waiting. `total` is None if it is not known.
     """
 
-    def __init__(self, level: int, total: int, title: str, appears_late: bool = False) -> None:
+    def __init__(self, level: int, total: int | None, title: str, appears_late: bool = False) -> None:
         self._level, self._total, self._title = level, total, title
         self._start = time.monotonic()
         self._bar: Any = None
@@ -56,7 +56,8 @@ class Progress:
                 return
             from tqdm import tqdm
 
-            layout = "{desc} {n_fmt}/{total_fmt} |{bar}| {elapsed}<{remaining}{postfix}"
+            count = "{n_fmt}/{total_fmt} |{bar}| {elapsed}<{remaining}" if self._total else "{n_fmt} steps {elapsed}"
+            layout = f"{{desc}} {count}{{postfix}}"
             self._bar = tqdm(
                 total=self._total, desc=self._title, file=sys.stdout, bar_format=layout, dynamic_ncols=True
             )
@@ -64,11 +65,12 @@ class Progress:
         self._bar.set_postfix_str(format_logs(logs))
         self.due = time.monotonic() + _REFRESH_SECONDS
 
-    def finish(self, logs: Mapping[str, Any]) -> None:
+    def finish(self, logs: Mapping[str, Any], done: int | None = None) -> None:
         """The closing line is plain text, because a bar is cut to the terminal's width."""
         self._close()
         if self._level != SILENT:
-            parts = self._title, f"{self._total} steps", f"{time.monotonic() - self._start:.2f}s", format_logs(logs)
+            steps = self._total if done is None else done
+            parts = self._title, f"{steps} steps", f"{time.monotonic() - self._start:.2f}s", format_logs(logs)
             print(" - ".join(filter(None, parts)), flush=True)
 
     def _close(self) -> None:

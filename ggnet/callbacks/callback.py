@@ -24,7 +24,10 @@ class Callback(Configurable):
         self.model = model
 
     def set_params(self, params: dict[str, Any]) -> None:
-        """Called by `fit` with "epochs", "steps", "verbose", "initial_epoch" and the names of the "metrics"."""
+        """Called by `fit` with "epochs", "steps", "verbose", "initial_epoch" and the names of the "metrics".
+
+        Under MPI it also has the "rank". Callbacks run on every rank, so let only rank 0 print and write.
+        """
         self.params = params
 
     def on_train_begin(self, logs: Any = None) -> None:
@@ -64,6 +67,17 @@ class Callback(Configurable):
 
     def on_test_end(self, logs: Any = None) -> None:
         """After each validation, with its logs."""
+
+    @property
+    def _is_first_rank(self) -> bool:
+        return not (self.params or {}).get("rank")
+
+    def _resume(self, counters: dict[str, dict[str, Any]]) -> None:
+        """After `on_train_begin`, when a loaded model goes on where it was saved."""
+
+    def _say(self, message: str) -> None:
+        if self._is_first_rank:
+            print(message)
 
     def _listens_to(self, event: str) -> bool:
         """So that a step pays for its logs only when someone reads them."""
@@ -107,7 +121,7 @@ class LearningRateScheduler(Callback):
         rate = self.schedule(epoch, optimizer.learning_rate) if takes_rate else self.schedule(epoch)
         optimizer.learning_rate = checks.checked("LearningRateScheduler", "schedule(epoch)", rate, checks.non_negative)
         if self.verbose:
-            print(f"Epoch {epoch + 1}: the learning rate is {rate:g}.")
+            self._say(f"Epoch {epoch + 1}: the learning rate is {rate:g}.")
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         logs["learning_rate"] = self.model.optimizer.learning_rate

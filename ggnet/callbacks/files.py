@@ -72,6 +72,9 @@ class ModelCheckpoint(Monitor):
             raise ArgumentError(
                 f"ModelCheckpoint cannot fill in {self.filepath!r} ({error}). It knows: epoch, {', '.join(logs)}."
             ) from None
+        if not self._is_first_rank:
+            self.best = current
+            return
         if current is not None and self._is_resumed:
             try:
                 stored = model_file.scores_in(path, self.model).get(self.monitor)
@@ -105,6 +108,8 @@ class CSVLogger(Callback):
     append: Flag = False
 
     def on_train_begin(self, logs: Any = None) -> None:
+        if not self._is_first_rank:
+            return
         with (
             explained(self.filename, "write"),
             open(self.filename, "a+", newline="", encoding="utf-8") as file,
@@ -122,6 +127,8 @@ class CSVLogger(Callback):
                 file.write("\r\n")
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if not self._is_first_rank:
+            return
         row = {"epoch": epoch} | {name: np.asarray(value).tolist() for name, value in logs.items()}
         with (
             explained(self.filename, "write"),

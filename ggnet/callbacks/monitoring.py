@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
@@ -22,6 +22,21 @@ class Monitor(Callback):
     monitor: Text = "val_loss"
     mode: Annotated[str, checks.one_of("auto", "min", "max")] = "auto"
     verbose: Natural = 0
+
+    #: The attributes that a checkpoint keeps.
+    _kept: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def _key(self) -> str:
+        return f"{type(self).__name__}/{self.monitor}"
+
+    def _keep(self) -> None:
+        if self.model.history is not None:
+            self.model.history._counters[self._key] = {name: getattr(self, name) for name in self._kept}
+
+    def _resume(self, counters: dict[str, dict[str, Any]]) -> None:
+        for name in self._kept:
+            setattr(self, name, counters.get(self._key, {}).get(name, getattr(self, name)))
 
     def _start_watching(self) -> None:
         """Raise now for a name that cannot appear, rather than after an epoch's work."""
@@ -82,6 +97,13 @@ class EarlyStopping(Monitor):
     restore_best_weights: Flag = False
     start_from_epoch: Natural = 0
 
+    _kept = "best", "best_epoch", "wait"
+
+    def _resume(self, counters: dict[str, dict[str, Any]]) -> None:
+        # A checkpoint does not hold the best weights, so their score is no use either.
+        if not self.restore_best_weights:
+            super()._resume(counters)
+
     def on_train_begin(self, logs: Any = None) -> None:
         self._start_watching()
         self.wait = self.stopped_epoch = self.best_epoch = 0
@@ -100,14 +122,15 @@ class EarlyStopping(Monitor):
         elif self.wait >= self.patience and epoch > 0:
             self.stopped_epoch = epoch
             self.model.stop_training = True
+        self._keep()
 
     def on_train_end(self, logs: Any = None) -> None:
         if self.stopped_epoch and self.verbose:
-            print(f"Epoch {self.stopped_epoch + 1}: stopping early.")
+            self._say(f"Epoch {self.stopped_epoch + 1}: stopping early.")
         if self.best_weights is not None:
             self.model.set_weights(self.best_weights)
             if self.verbose:
-                print(f"Restored the weights of epoch {self.best_epoch + 1}.")
+                self._say(f"Restored the weights of epoch {self.best_epoch + 1}.")
 
 
 class ReduceLROnPlateau(Monitor):
@@ -120,6 +143,8 @@ class ReduceLROnPlateau(Monitor):
     min_delta: Number = 1e-4
     cooldown: Natural = 0
     min_lr: NonNegative = 0.0
+
+    _kept = "best", "wait", "cooldown_counter"
 
     def on_train_begin(self, logs: Any = None) -> None:
         if isinstance(self.model.optimizer.get_config().get("learning_rate"), LearningRateSchedule):
@@ -142,4 +167,5 @@ class ReduceLROnPlateau(Monitor):
                 optimizer.learning_rate = max(rate * self.factor, self.min_lr)
                 self.cooldown_counter, self.wait = self.cooldown, 0
                 if self.verbose:
-                    print(f"Epoch {epoch + 1}: the learning rate falls to {optimizer.learning_rate:g}.")
+                    self._say(f"Epoch {epoch + 1}: the learning rate falls to {optimizer.learning_rate:g}.")
+        self._keep()

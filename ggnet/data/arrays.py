@@ -1,9 +1,10 @@
 """Turning data into checked arrays, and matching it to a model's inputs and outputs."""
 
 import math
+import mmap
 import numbers
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,13 @@ _CONVERTED_WHOLE = 1 << 22
 def is_frame(value: Any) -> bool:
     """Without importing pandas: if it is not loaded, nobody has a frame."""
     return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
+
+
+def is_mapped(array: Any) -> bool:
+    """Whether the array is a view of a memory-mapped file."""
+    while (base := getattr(array, "base", None)) is not None:
+        array = base
+    return isinstance(array.obj if isinstance(array, memoryview) else array, mmap.mmap)
 
 
 def chunks(array: Array) -> Iterator[tuple[int, Array]]:
@@ -54,21 +62,30 @@ def _numeric(value: Any, what: str) -> Array:
     return array
 
 
-def as_array(value: Any, what: str) -> Array:
-    """An array of finite numbers with at least one row. It may be the caller's own, so never write to it."""
+def require_finite(array: Array, what: str, row_of: Callable[[int], int] = int) -> None:
+    """`row_of` turns a place on the first axis into a row of the data."""
+    for first, rows in chunks(array) if array.dtype.kind == "f" else ():
+        if not float(rows.min()) >= -_LARGEST or not float(rows.max()) <= _LARGEST:
+            index = tuple(np.argwhere(~(np.abs(rows.astype(float)) <= _LARGEST))[0].tolist())
+            place = f", at position {index[1:]}" if index[1:] else ""
+            raise DataError(
+                f"`{what}` must be finite in float32, but row {row_of(first + index[0])} has {rows[index]}{place}."
+            )
+
+
+def as_array(value: Any, what: str, lazy: bool = False) -> Array:
+    """An array of finite numbers with at least one row. It may be the caller's own, so never write to it.
+
+    With `lazy`, a memory-mapped array is not read, and its values are left for a `MappedDataset` to check.
+    """
     array = value if type(value) is np.ndarray and value.dtype is FLOAT32 else _numeric(value, what)
     if not array.ndim or not array.size:
         raise ShapeError(f"`{what}` needs at least one row with at least one value, got the shape {array.shape}.")
+    if lazy and is_mapped(array):
+        return array
     # One small dot product clears the common case, a few rows to predict.
-    small = array.size < 1024 and array.dtype is FLOAT32
-    if array.dtype.kind == "f" and not (small and math.isfinite(np.vdot(array, array))):
-        for first, rows in chunks(array):
-            if not float(rows.min()) >= -_LARGEST or not float(rows.max()) <= _LARGEST:
-                index = tuple(np.argwhere(~(np.abs(rows.astype(float)) <= _LARGEST))[0].tolist())
-                place = f", at position {index[1:]}" if index[1:] else ""
-                raise DataError(
-                    f"`{what}` must be finite in float32, but row {first + index[0]} has {rows[index]}{place}."
-                )
+    if not (array.size < 1024 and array.dtype is FLOAT32 and math.isfinite(np.vdot(array, array))):
+        require_finite(array, what)
     return np.ascontiguousarray(array, FLOAT32) if array.size <= _CONVERTED_WHOLE else array
 
 

@@ -8,10 +8,15 @@ import numpy as np
 
 from ggnet.backend.computation import Computation, require_in_range
 from ggnet.data.arrays import FLOAT32, chunks
-from ggnet.errors import ArgumentError, ShapeError
+from ggnet.data.order import Order
+from ggnet.data.reader import Reader
+from ggnet.errors import ArgumentError, DataError, ShapeError
 from ggnet.graph.tensor import Array
+from ggnet.graph.trace import RangeCheck
 
 Rows = slice | Array
+#: A batch's rows and their number.
+Batch = tuple[Rows, int]
 
 
 def training_count(rows: int, fraction: float) -> int:
@@ -23,6 +28,9 @@ def training_count(rows: int, fraction: float) -> int:
 
 class Dataset:
     """`arrays` maps a name for messages to the array, in the order of a program's inputs."""
+
+    #: What a message says first, when the rows are one batch of a source.
+    where = ""
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
         self.names, self.arrays = tuple(arrays), list(arrays.values())
@@ -46,11 +54,15 @@ class Dataset:
         head.stop = tail.start = self.start + count
         return head, tail
 
-    def batches(self, size: int, order: Array | None = None) -> Iterator[tuple[Rows, int]]:
-        """Each batch's rows and their number. `order` is a permutation of the rows' numbers."""
-        for first in range(self.start, self.stop, size):
+    def batches(self, size: int, order: Order | None = None, window: slice = slice(None)) -> Iterator[Batch]:
+        """The batches that `window` selects. `order` is a permutation of the rows' numbers."""
+        for first in range(self.start, self.stop, size)[window]:
             last = min(first + size, self.stop)
             yield slice(first, last) if order is None else order[first - self.start : last - self.start], last - first
+
+    def read_ahead(self, batches: Iterator[Batch], size: int, reader: Reader) -> Iterator[Batch]:
+        """The same batches, ready for `filler`. Rows in memory always are."""
+        return batches
 
     def filler(self, targets: Sequence[Array]) -> Callable[[Rows], None]:
         """A function that copies some rows of each array into its target."""
@@ -69,9 +81,15 @@ class Dataset:
 
     def check(self, computation: Computation) -> None:
         """Check labels and token ids in all rows, before any of them is used."""
-        if self._is_checked:
-            return
-        for number, check in computation.input_checks:
-            for first, values in chunks(self.arrays[number]):
-                require_in_range(np.asarray(values, FLOAT32), check, first.__add__)
+        if not self._is_checked:
+            self._check_whole(computation.input_checks)
+
+    def _check_whole(self, checks: Sequence[tuple[int, RangeCheck]]) -> None:
+        try:
+            for number, check in checks:
+                for first, values in chunks(self.arrays[number]):
+                    require_in_range(np.asarray(values, FLOAT32), check, first.__add__)
+        except DataError as error:
+            error.args = (f"{self.where}{error}",)
+            raise
         self._is_checked = True

@@ -5,7 +5,9 @@ CPU kernel computes the same hash from an uploaded key.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +34,38 @@ class Noise(NamedTuple):
     fill: Callable[[Array, Position], None]
 
 
+class Layout(NamedTuple):
+    """Where the batch lies in some noise, for a process that holds only some of its rows."""
+
+    #: The values per row; 0 for noise that all rows share.
+    row_size: int
+    #: If the batch is not the first axis, the values come in this many runs, with those of other rows between them.
+    runs: int = 1
+    gap: int = 0
+
+    @classmethod
+    def between(cls, shape: Shape, other: Shape, rows: int, absent: int) -> "Layout":
+        """From the shape for `rows` rows and that for another number. `absent` rows are held elsewhere."""
+        if shape == other:
+            return cls(0)
+        axis = next(axis for axis, (a, b) in enumerate(zip(shape, other, strict=False)) if a != b)
+        row_size = math.prod(shape[axis:]) // rows
+        return cls(row_size, math.prod(shape[:axis]), absent * row_size)
+
+
+_layouts: ContextVar[Sequence[Layout] | None] = ContextVar("layouts", default=None)
+
+
+@contextmanager
+def laid_out(layouts: Sequence[Layout]) -> Iterator[None]:
+    """One for each call of noise in the trace inside. Without them, the first axis is taken for the batch."""
+    token = _layouts.set(layouts)
+    try:
+        yield
+    finally:
+        _layouts.reset(token)
+
+
 def _scramble(word: int) -> int:
     for shift, multiplier in zip((16, 13), _MULTIPLIERS, strict=True):
         word = (word ^ word >> shift) * multiplier & _WORD
@@ -46,12 +80,14 @@ def _scramble_all(words: Array) -> None:
 
 
 class Mask(NamedTuple):
-    """One call of dropout. `row_size` is 0 for a mask that all rows share."""
+    """One call of dropout. The last three fields are its `Layout`."""
 
     rate: float
     seed: int | None
     call: int
     row_size: int
+    runs: int = 1
+    gap: int = 0
 
     @property
     def threshold(self) -> int:
@@ -67,6 +103,8 @@ class Mask(NamedTuple):
     def words(self, size: int, position: Position) -> Array:
         start, second, third = self.key(position)
         words = np.arange(size, dtype=np.uint32)
+        if self.runs > 1:
+            words += words // (size // self.runs) * (self.gap & _WORD)
         words += start
         words ^= second
         _scramble_all(words)
@@ -85,23 +123,28 @@ class Mask(NamedTuple):
 
 
 def dropout_mask(shape: Shape, rate: float, seed: int | None = None) -> Tensor:
-    """0 with probability `rate`, otherwise 1 / (1 - rate). The first axis is the batch."""
-    return make_mask(shape, _next_call(shape, rate, seed))
+    """0 with probability `rate`, otherwise 1 / (1 - rate)."""
+    mask = _next_call(shape, rate, seed)
+    # The kernel numbers the values in one run.
+    return make_mask(shape, mask) if mask.runs == 1 else _uploaded(shape, mask.fill)
 
 
 def uniform(shape: Shape, seed: int | None = None) -> Tensor:
     """Values between 0 and 1."""
-    feed = placeholder(shape)
-    trace.current().noise.append(Noise(feed, _next_call(shape, 0, seed).fill_uniform))
-    return feed
+    return _uploaded(shape, _next_call(shape, 0, seed).fill_uniform)
 
 
 def _next_call(shape: Shape, rate: float, seed: int | None) -> Mask:
-    return Mask(rate, seed, len(trace.current().noise), math.prod(shape[1:]) if shape else 0)
+    call, layouts = len(trace.current().noise), _layouts.get()
+    return Mask(rate, seed, call, *(layouts[call] if layouts else Layout(math.prod(shape[1:]) if shape else 0)))
+
+
+def _uploaded(shape: Shape, fill: Callable[[Array, Position], None]) -> Tensor:
+    feed = placeholder(shape)
+    trace.current().noise.append(Noise(feed, fill))
+    return feed
 
 
 @trace.composite
 def make_mask(shape: Shape, mask: Mask) -> Tensor:
-    feed = placeholder(shape)
-    trace.current().noise.append(Noise(feed, mask.fill))
-    return feed
+    return _uploaded(shape, mask.fill)

@@ -239,17 +239,23 @@ class Model(Layer):
         class_weight: Mapping[int, float] | None = None,
         sample_weight: Any = None,
         initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
         *,
         data: Any = None,
         na_action: str = "drop",
         validation_batch_size: int | None = None,
         validation_freq: int | Sequence[int] = 1,
+        distribute: str | None = None,
         **unknown: Any,
     ) -> "History":
         """Train from epoch `initial_epoch` up to `epochs`. The arguments are Keras's.
 
         `x` may also be a formula such as "species ~ . - year", with a DataFrame as `data`. Rows with
         missing values are then dropped, or refused with `na_action="raise"`.
+        Or it is a source of (x, y) batches: a generator function, an iterable, or an object with a length and items.
+
+        `distribute="mpi"` shares each batch among the ranks of an MPI job.
         """
         from ggnet.training import examples, fitting
 
@@ -263,9 +269,11 @@ class Model(Layer):
             validation_split,
             validation_batch_size,
             validation_freq,
+            steps_per_epoch,
+            validation_steps,
         )
         given = examples.Given(x, y, sample_weight, data, na_action)
-        return fitting.fit(self, plan, given, class_weight, validation_data, callbacks)
+        return fitting.fit(self, plan, given, class_weight, validation_data, callbacks, distribute)
 
     def evaluate(
         self,
@@ -274,42 +282,41 @@ class Model(Layer):
         batch_size: int | None = None,
         verbose: int | str = "auto",
         sample_weight: Any = None,
+        steps: int | None = None,
         *,
         return_dict: bool = False,
         data: Any = None,
         **unknown: Any,
     ) -> Any:
         """The loss; with metrics or several outputs, a list that starts with it, or a dict by name."""
-        from ggnet.training.trainer import Trainer
+        from ggnet.training import examples, trainer
 
         checks.reject_unknown(self.evaluate, unknown)
-        return Trainer(self, batch_size).evaluate(
-            x, y, sample_weight, verbose=verbose, return_dict=return_dict, data=data
-        )
+        given = examples.Given(x, y, sample_weight, data)
+        return trainer.evaluate(self, given, batch_size, steps, verbose, return_dict)
 
-    def predict(self, x: Any, batch_size: int | None = None, verbose: int | str = "auto", **unknown: Any) -> Any:
+    def predict(
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        steps: int | None = None,
+        **unknown: Any,
+    ) -> Any:
         """The outputs for `x`, as float32 arrays. By default a bar appears only if it takes over a second.
 
         A model that was fitted on a DataFrame returns one for one, with a column per class or response.
         """
         if unknown:
             checks.reject_unknown(self.predict, unknown)
-        if prediction.needs_encoding(self, x):
-            from ggnet.models import frames
-
-            return frames.predict(self, x, batch_size, verbose)
-        return prediction.predict_arrays(self, x, batch_size, verbose)
+        return prediction.predict(self, x, batch_size, verbose, steps)
 
     def predict_classes(self, x: Any, batch_size: int | None = None, verbose: int | str = "auto") -> Any:
         """The index of each row's highest output; for a single unit, 1 where it exceeds 0.5.
 
         A model that was fitted on a DataFrame returns a Series of the original labels.
         """
-        if prediction.needs_encoding(self, x):
-            from ggnet.models import frames
-
-            return frames.predict_classes(self, x, batch_size, verbose)
-        return tree.transform(prediction.classes_of, self.predict(x, batch_size, verbose))
+        return prediction.predict_classes(self, x, batch_size, verbose)
 
     def stream(self, batch_size: int = 1) -> "Stream":
         """Run a sequence model chunk by chunk, carrying its state from one chunk to the next."""

@@ -1,7 +1,7 @@
 """Running a model on arrays."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,9 @@ from ggnet.base.machine import require_memory
 from ggnet.base.progress import Progress, verbosity
 from ggnet.data.arrays import as_array, fit_to_shape, is_frame, match, unwrap
 from ggnet.data.dataset import Dataset
+from ggnet.data.feeds import DEFAULT_BATCH_SIZE, ArrayFeed, Limit, SourceFeed, Turn
+from ggnet.data.mapped import dataset_of
+from ggnet.data.sources import Source, is_source, refuse_beside_source
 from ggnet.errors import ArgumentTypeError, GgnetError, ShapeError
 from ggnet.graph.tensor import Array, Tensor, placeholder
 from ggnet.graph.trace import current
@@ -22,23 +25,29 @@ from ggnet.graph.trace import current
 if TYPE_CHECKING:
     from ggnet.models.model import Model
 
-DEFAULT_BATCH_SIZE = 32
-
 
 def batch_size_of(owner: str, value: Any, argument: str = "batch_size") -> int:
     return DEFAULT_BATCH_SIZE if value is None else int(checks.checked(owner, argument, value, checks.count))
 
 
-def input_arrays(model: "Model", x: Any, what: str = "x") -> dict[str, Array]:
+def optional_count(owner: str, argument: str, value: Any) -> int | None:
+    return None if value is None else int(checks.checked(owner, argument, value, checks.count))
+
+
+def limit_of(owner: str, steps: Any, argument: str = "steps") -> Limit:
+    return Limit(optional_count(owner, argument, steps), argument)
+
+
+def input_arrays(model: "Model", x: Any, what: str = "x", lazy: bool = False) -> dict[str, Array]:
     """The checked arrays for a model's inputs. A model that is not built yet is built for them."""
     if model._topology is None:
-        x = as_array(x, what)
+        x = as_array(x, what, lazy)
         with undoing_build(model):
             model.build((None, *(x.shape[1:] or (1,))))
     keys, shapes = model._wiring.input_names, model._accepted_shapes
     labels = [what] if len(keys) == 1 else [f"{what}[{key!r}]" for key in keys]
     return {
-        label: fit_to_shape(as_array(unwrap(value, len(shape)), label), shape, label)
+        label: fit_to_shape(as_array(unwrap(value, len(shape)), label, lazy), shape, label)
         for label, value, shape in zip(labels, match(x, keys, what, "input"), shapes, strict=True)
     }
 
@@ -106,36 +115,98 @@ def needs_encoding(model: "Model", x: Any) -> bool:
     return model._encoding is not None and is_frame(x)
 
 
-def predict_arrays(model: "Model", x: Any, batch_size: Any, verbose: Any) -> Any:
+def predict(model: "Model", x: Any, batch_size: Any, verbose: Any, steps: Any = None) -> Any:
+    if type(x) is not np.ndarray and is_source(x):
+        refuse_beside_source("predict", batch_size=batch_size)
+        return _predict_source(model, Source(x, "x"), verbose, limit_of("predict", steps))
+    if needs_encoding(model, x):
+        from ggnet.models import frames
+
+        return frames.predict(model, frames.head(x, batch_size, steps), batch_size, verbose)
+    return predict_arrays(model, x, batch_size, verbose, steps)
+
+
+def predict_classes(model: "Model", x: Any, batch_size: Any, verbose: Any) -> Any:
+    if model._encoding is not None and (is_source(x) or needs_encoding(model, x)):
+        from ggnet.models import frames
+
+        return frames.predict_classes(model, x, batch_size, verbose)
+    return tree.transform(classes_of, predict(model, x, batch_size, verbose))
+
+
+def predict_arrays(model: "Model", x: Any, batch_size: Any, verbose: Any, steps: Any = None) -> Any:
     size = batch_size_of("predict", batch_size)
     level = 0 if verbose in (0, "auto") else verbosity("predict", verbose)
-    is_small = type(x) is np.ndarray and x.ndim > 0 and len(x) <= size and not level
+    is_small = type(x) is np.ndarray and x.ndim > 0 and len(x) <= size and not level and steps is None
     if is_small and model._topology and (result := _predict_batch(model, x)) is not None:
         return {model._topology.output_names[0]: result} if type(model._topology.outputs) is dict else result
 
-    data = Dataset(input_arrays(model, x))
-    results: list[Array] = []
-    computation, built_for = None, 0
-    with Progress(level, -(-len(data) // size), "predict", appears_late=verbose == "auto") as progress:
-        for done, (rows, count) in enumerate(data.batches(size), 1):
-            with LOCK:
-                if computation is None or count != built_for or not computation.program.is_current():
-                    computation, built_for = computation_for(model, data.layout[1], count), count
-                    data.check(computation)
-                    fill = data.filler(computation.inputs)
-                fill(rows)
-                if computation.is_random:
-                    computation.draw_noise(model._random.draw())
-                computation.run(rows)
-                if not results:
-                    require_memory(sum(y[0].nbytes for y in computation.outputs) * len(data), "The predictions")
-                    results = [np.empty((len(data), *y.shape[1:]), np.float32) for y in computation.outputs]
-                for result, output in zip(results, computation.outputs, strict=True):
-                    result[rows] = output
-            if time.monotonic() >= progress.due:
-                progress.show(done)
+    limit = limit_of("predict", steps)
+    feed = ArrayFeed(dataset_of(input_arrays(model, x, lazy=True)), batch_size and size, limit)
+    with feed, Progress(level, feed.steps, "predict", appears_late=verbose == "auto") as progress:
+        results = _outputs(model, feed, progress)
         progress.finish({})
     return tree.refill(model._wiring.outputs, results)
+
+
+def _outputs(model: "Model", feed: ArrayFeed, progress: Progress | None = None) -> list[Array]:
+    data, batches = next(feed.parts(Turn()))
+    total = min(len(data), feed.steps * feed.size)
+    results: list[Array] = []
+    computation, built_for = None, 0
+    for done, (rows, count) in enumerate(batches, 1):
+        with LOCK:
+            if computation is None or count != built_for or not computation.program.is_current():
+                computation, built_for = computation_for(model, data.layout[1], count), count
+                data.check(computation)
+                fill = data.filler(computation.inputs)
+            fill(rows)
+            if computation.is_random:
+                computation.draw_noise(model._random.draw())
+            computation.run(rows)
+            if not results:
+                require_memory(sum(y[0].nbytes for y in computation.outputs) * total, "The predictions")
+                results = [np.empty((total, *y.shape[1:]), np.float32) for y in computation.outputs]
+            for result, output in zip(results, computation.outputs, strict=True):
+                result[rows] = output
+        if progress and time.monotonic() >= progress.due:
+            progress.show(done)
+    return results
+
+
+def _predict_source(model: "Model", source: Source, verbose: Any, limit: Limit) -> Any:
+    def convert(x: Any, *targets: Any) -> Any:
+        return x if needs_encoding(model, x) else Dataset(input_arrays(model, x))
+
+    level = 0 if verbose == "auto" else verbosity("predict", verbose)
+    results: list[Any] = []
+    with (
+        SourceFeed(source, convert, limit) as feed,
+        Progress(level, feed.steps, "predict", appears_late=verbose == "auto") as progress,
+    ):
+        for batch in feed.converted(Turn()):
+            if isinstance(batch, Dataset):
+                results.append(_outputs(model, ArrayFeed(batch, len(batch), Limit())))
+            else:
+                results.append([predict(model, batch, len(batch) or None, 0)])
+            if time.monotonic() >= progress.due:
+                progress.show(len(results))
+        progress.finish({}, len(results))
+    return tree.refill(model._wiring.outputs, map(_joined, zip(*results, strict=True)))
+
+
+def _joined(batches: Sequence[Any]) -> Any:
+    if all(map(is_frame, batches)):
+        import pandas as pd
+
+        return pd.concat(batches)
+    if len(shapes := {y.shape[1:] for y in batches}) > 1:
+        raise ShapeError(
+            f"The batches give rows of different shapes, {' and '.join(map(str, sorted(shapes)[:2]))}, which cannot "
+            "be joined. Pad them to one length, or call `predict` on each batch."
+        )
+    require_memory(4 * sum(y.size for y in batches), "The predictions")
+    return np.concatenate(batches)
 
 
 def classes_of(scores: Array) -> Array:

@@ -10,8 +10,11 @@ from ggnet import losses
 from ggnet.base import checks
 from ggnet.base.configurable import Edits
 from ggnet.base.warning import warn
-from ggnet.data.arrays import as_array, is_frame, match, unwrap
+from ggnet.data.arrays import as_array, chunks, is_frame, match, unwrap
 from ggnet.data.dataset import Dataset, training_count
+from ggnet.data.feeds import ArrayFeed, Feed, Limit, SourceFeed
+from ggnet.data.mapped import dataset_of
+from ggnet.data.sources import Source, is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, ArgumentTypeError, StateError
 from ggnet.graph.tensor import Array
 from ggnet.models.model import Model
@@ -62,6 +65,29 @@ def gather(model: Model, given: Given, may_learn: bool = False) -> Dataset:
     return gather_split(model, given, 0, None, may_learn)[0]
 
 
+def source_feed(
+    model: Model, owner: str, given: Given, limit: Limit, class_weight: Any = None, what: str = "x"
+) -> Feed:
+    """`given.x` is a source. Its frames need an encoding already: one batch is too little to learn it from."""
+    refuse_beside_source(owner, y=given.y, sample_weight=given.sample_weight, data=given.data)
+
+    def convert(*parts: Any) -> Dataset:
+        if is_frame(parts[0]) and model._encoding is None:
+            raise ArgumentTypeError(
+                f"It is a data frame, but {model._title} has no encoding yet. Yield arrays, or first let the model "
+                "learn one from a frame that has every category: fit(formula, data=sample, epochs=0)."
+            )
+        return gather_split(model, Given(*parts)._replace(na_action=given.na_action), 0, class_weight, False)[0]
+
+    return SourceFeed(Source(given.x, what), convert, limit)
+
+
+def feed_of(model: Model, given: Given, batch_size: int | None, limit: Limit) -> Feed:
+    if is_source(given.x):
+        return source_feed(model, "evaluate", given, limit)
+    return ArrayFeed(gather(model, given), batch_size, limit)
+
+
 def gather_split(
     model: Model, given: Given, fraction: float, class_weight: Any, may_learn: bool = True
 ) -> tuple[Dataset, Dataset | None]:
@@ -84,7 +110,7 @@ def gather_split(
 
 def _from_arrays(model: Model, x: Any, y: Any, sample_weight: Any = None, class_weight: Any = None) -> Dataset:
     objective = objective_of(model)
-    arrays = input_arrays(model, x)
+    arrays = input_arrays(model, x, lazy=True)
     heads = objective.heads(model)
     keys, spare = [head.name for head in heads], [head.name for head in heads if not head.needs_targets]
     if y is None and len(spare) < len(keys):
@@ -107,13 +133,13 @@ def _from_arrays(model: Model, x: Any, y: Any, sample_weight: Any = None, class_
     for head, symbol, target, weight in zip(heads, model.outputs, ys, weights, strict=True):
         if head.needs_targets:
             label = label_of("y", head, heads)
-            arrays[label] = as_array(unwrap(target, symbol.ndim), label)
+            arrays[label] = as_array(unwrap(target, symbol.ndim), label, lazy=True)
             if class_weight is not None:
-                weight = _weights_by_class(class_weight, *classes_in(arrays[label], symbol.shape))
+                weight = _weights_by_class(class_weight, arrays[label], symbol.shape)
             if weight is not None:
                 label = label_of("sample_weight", head, heads)
-                arrays[label] = as_array(weight, label)
-    return Dataset(arrays)
+                arrays[label] = as_array(weight, label, lazy=True)
+    return dataset_of(arrays)
 
 
 def classes_in(y: Array, output_shape: tuple[int | None, ...]) -> tuple[Array, int]:
@@ -124,17 +150,26 @@ def classes_in(y: Array, output_shape: tuple[int | None, ...]) -> tuple[Array, i
     return np.rint(y[..., 0] if y.ndim > 1 and y.shape[-1] == 1 else y), max(width, 2)
 
 
-def _weights_by_class(class_weight: Any, classes: Array, count: int) -> Array:
+def _weights_by_class(class_weight: Any, y: Array, output_shape: tuple[int | None, ...]) -> Array:
     if not isinstance(class_weight, Mapping):
         raise ArgumentTypeError(f"`class_weight` must be a dict such as {{0: 1.0, 1: 5.0}}, got {class_weight!r:.100}.")
-    weights = np.ones(classes.shape, np.float32)
+    sample, count = classes_in(y[:1], output_shape)
     for key, weight in class_weight.items():
         if not isinstance(key, numbers.Real | np.bool_) or key not in range(count):
             raise ArgumentError(f"`class_weight` has the key {key!r}, but the classes are 0 to {count - 1}.")
         if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < 1e38:
             raise ArgumentError(f"`class_weight[{key!r}]` must be a number of at least 0, got {weight!r}.")
-        weights[classes == key] = weight
+    weights = np.ones((len(y), *sample.shape[1:]), np.float32)
+    for first, rows in chunks(y):
+        classes = classes_in(rows, output_shape)[0]
+        for key, weight in class_weight.items():
+            weights[first : first + len(rows)][classes == key] = weight
     return weights
+
+
+def _classes_present(y: Array, output_shape: tuple[int | None, ...]) -> Array:
+    found = np.unique(np.concatenate([np.unique(classes_in(rows, output_shape)[0]) for _, rows in chunks(y)]))
+    return np.asarray(found[np.isfinite(found)])
 
 
 def warn_of_missing_classes(model: Model, training: Dataset, validation: Dataset) -> None:
@@ -148,7 +183,7 @@ def warn_of_missing_classes(model: Model, training: Dataset, validation: Dataset
             continue
         label = label_of("y", head, heads)
         first, last = (
-            classes_in(x.arrays[x.names.index(label)][x.start : x.stop], symbol.shape)[0]
+            _classes_present(x.arrays[x.names.index(label)][x.start : x.stop], symbol.shape)
             for x in (training, validation)
         )
         for side, own, other in (("training", first, last), ("validation", last, first)):

@@ -1,25 +1,25 @@
 """The loop of `Model.fit`."""
 
-import math
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
-
-import numpy as np
 
 from ggnet.backend.process import LOCK
 from ggnet.base import checks, tree
-from ggnet.base.progress import Progress, verbosity
+from ggnet.base.progress import SILENT, Progress, verbosity
 from ggnet.callbacks import Callback
 from ggnet.data.arrays import is_frame
-from ggnet.data.dataset import Dataset, Rows
+from ggnet.data.dataset import Batch
+from ggnet.data.feeds import ArrayFeed, Feed, Turn
+from ggnet.data.sources import is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
 from ggnet.models.model import Model
-from ggnet.models.prediction import batch_size_of, undoing_build
+from ggnet.models.prediction import limit_of, optional_count, undoing_build
 from ggnet.training import examples
 from ggnet.training.examples import Given
 from ggnet.training.history import History
-from ggnet.training.programs import Tally
+from ggnet.training.programs import Measurement, Tally
 from ggnet.training.trainer import Trainer
 
 
@@ -36,15 +36,18 @@ class Schedule:
         validation_split: Any,
         validation_batch_size: Any,
         validation_freq: Any,
+        steps_per_epoch: Any,
+        validation_steps: Any,
     ) -> None:
-        self.batch_size = batch_size_of("fit", batch_size)
+        self.batch_size = optional_count("fit", "batch_size", batch_size)
         self.epochs: int = checks.checked("fit", "epochs", epochs, checks.natural)
         self.initial_epoch: int = checks.checked("fit", "initial_epoch", initial_epoch, checks.natural)
         self.level = verbosity("fit", verbose)
         self.shuffle: bool = checks.checked("fit", "shuffle", shuffle, checks.flag)
         self.split = checks.checked("fit", "validation_split", validation_split, checks.optional(checks.rate))
-        size = self.batch_size if validation_batch_size is None else validation_batch_size
-        self.validation_batch_size = batch_size_of("fit", size, "validation_batch_size")
+        self.validation_batch_size = optional_count("fit", "validation_batch_size", validation_batch_size)
+        self.limit = limit_of("fit", steps_per_epoch, "steps_per_epoch")
+        self.validation_limit = limit_of("fit", validation_steps, "validation_steps")
         self._frequency = checks.checked("fit", "validation_freq", validation_freq, checks.one_or_many(checks.count))
 
     def validates(self, epoch: int) -> bool:
@@ -52,30 +55,73 @@ class Schedule:
             epoch + 1 in self._frequency if isinstance(self._frequency, tuple) else (epoch + 1) % self._frequency == 0
         )
 
+    def count_validations(self) -> int:
+        if isinstance(self._frequency, tuple):
+            return len({epoch for epoch in self._frequency if self.initial_epoch < epoch <= self.epochs})
+        return int(self.epochs // self._frequency - self.initial_epoch // self._frequency)
 
-def _datasets(
-    trainer: Trainer, plan: Schedule, given: Given, class_weight: Any, validation_data: Any
-) -> tuple[Dataset, Dataset | None]:
-    """The training and validation rows, all checked before any weight changes."""
-    model = trainer.model
-    training, validation = examples.gather_split(
-        model, given, plan.split if validation_data is None else 0, class_weight
-    )
+    def facts(self) -> dict[str, Any]:
+        """What all ranks must agree on, by argument."""
+        return {
+            **{f"`{name}`": getattr(self, name) for name in ("batch_size", "epochs", "initial_epoch", "shuffle")},
+            **{f"`{limit.argument}`": limit.steps for limit in (self.limit, self.validation_limit)},
+            "`validation_split`": self.split,
+            "`validation_batch_size`": self.validation_batch_size,
+            "`validation_freq`": self._frequency,
+        }
+
+
+def _prepare(trainer: Trainer, feed: Feed, training: bool) -> Measurement:
+    # Outside the lock, which a source that runs the model needs.
+    sample = feed.sample()
     with LOCK:
-        trainer._prepare(training, min(plan.batch_size, len(training)), True)
-    if validation is not None:
-        examples.warn_of_missing_classes(model, training, validation)
+        return trainer._prepare(*sample, training)
+
+
+def _validation_feed(model: Model, plan: Schedule, validation_data: Any, na_action: str) -> Feed:
+    if is_source(validation_data):
+        refuse_beside_source("fit", validation_batch_size=plan.validation_batch_size)
+        given = Given(validation_data, na_action=na_action)
+        return examples.source_feed(model, "fit", given, plan.validation_limit, what="validation_data")
+    parts = [validation_data] if is_frame(validation_data) else validation_data
+    if not isinstance(parts, list | tuple) or len(parts) not in (1, 2, 3):
+        raise ArgumentTypeError(
+            "It must be a tuple (x, y) or (x, y, sample_weight), a DataFrame, or a source of batches."
+        )
+    rows = examples.gather(model, Given(*parts)._replace(na_action=na_action))
+    return ArrayFeed(rows, plan.validation_batch_size or plan.batch_size, plan.validation_limit)
+
+
+def _feeds(
+    trainer: Trainer, plan: Schedule, given: Given, class_weight: Any, validation_data: Any, stack: ExitStack
+) -> tuple[Feed, Feed | None]:
+    """The training and validation batches. What is in memory is checked before any weight changes."""
+    model, held = trainer.model, None
+    if plan.validation_limit.steps and validation_data is None and not plan.split:
+        raise ArgumentError("fit: `validation_steps` needs `validation_data` or `validation_split`.")
+    if is_source(given.x):
+        refuse_beside_source("fit", batch_size=plan.batch_size, validation_split=plan.split or None)
+        training = examples.source_feed(model, "fit", given, plan.limit, class_weight)
+    else:
+        rows, held = examples.gather_split(model, given, plan.split if validation_data is None else 0, class_weight)
+        training = ArrayFeed(rows, plan.batch_size, plan.limit)
+    stack.enter_context(training).require_epochs(plan.epochs - plan.initial_epoch)
+    _prepare(trainer, training, True)
+    validation: Feed | None = None
+    if held is not None:
+        examples.warn_of_missing_classes(model, rows, held)
+        validation = ArrayFeed(held, plan.validation_batch_size or plan.batch_size, plan.validation_limit)
     try:
         if validation_data is not None:
-            parts = [validation_data] if is_frame(validation_data) else validation_data
-            if not isinstance(parts, list | tuple) or len(parts) not in (1, 2, 3):
-                raise ArgumentTypeError("It must be a tuple (x, y) or (x, y, sample_weight), or a DataFrame.")
-            validation = examples.gather(model, Given(*parts)._replace(na_action=given.na_action))
+            validation = _validation_feed(model, plan, validation_data, given.na_action)
         if validation is not None:
-            with LOCK:
-                trainer._prepare(validation, min(plan.validation_batch_size, len(validation)), False)
+            stack.enter_context(validation).require_epochs(plan.count_validations())
+            # A source may not bear two passes at once, and this one's first batch has been checked.
+            if not (validation_data is given.x and is_source(given.x)):
+                _prepare(trainer, validation, False)
     except (ArgumentError, DataError, ShapeError) as error:
-        error.args = (f"In `validation_data`: {error}",)
+        if not is_source(validation_data):
+            error.args = (f"In `validation_data`: {error}",)
         raise
     return training, validation
 
@@ -97,62 +143,137 @@ class _Hooks:
             listener(*arguments)
 
 
-def _train_epoch(
-    trainer: Trainer, plan: Schedule, data: Dataset, epoch: int, hooks: _Hooks, progress: Progress
-) -> Tally:
-    model, tally = trainer.model, Tally()
-    random = model._random
-    order = np.random.default_rng([random.seed, random.epochs]).permutation(len(data)) if plan.shuffle else None
-    before, after = hooks.listeners("on_train_batch_begin"), hooks.listeners("on_train_batch_end")
+class _Run:
+    """One call of `fit`, once its data is ready."""
 
-    def batches() -> Iterator[tuple[Rows, int]]:
-        for step, batch in enumerate(data.batches(plan.batch_size, order)):
-            for listener in before:
-                listener(step, {})
-            yield batch
-            for listener in after:
-                listener(step, tally.logs())
-            if time.monotonic() >= progress.due:
-                progress.show(step + 1, tally.logs())
-            if model.stop_training:
-                return
+    def __init__(
+        self, trainer: Trainer, plan: Schedule, hooks: _Hooks, training: Feed, validation: Feed | None
+    ) -> None:
+        self.trainer, self.model, self.team = trainer, trainer.model, trainer._team
+        self.plan, self.hooks, self.training, self.validation = plan, hooks, training, validation
+        self.level = SILENT if self.team.rank else plan.level
+        params = {
+            "epochs": plan.epochs,
+            "steps": training.steps,
+            "verbose": self.level,
+            "initial_epoch": plan.initial_epoch,
+        }
+        self.history = History(params | ({"rank": self.team.rank} if self.team.is_shared else {}))
+        self.measurement = _prepare(trainer, training, True)
+        earlier = self.model.history or History()
+        self.midway = earlier._midway
+        if self.model._was_loaded and 0 < plan.initial_epoch == earlier.next_epoch:
+            self.history._counters = dict(earlier._counters)
 
-    trainer._train(data, batches(), tally, f"epoch {epoch + 1}, ")
-    model._random.epochs += 1
-    return tally
+    def _place(self, epoch: int) -> list[Any]:
+        """Tells a run that resumes a checkpoint from one that only starts with its weights."""
+        measurement = self.measurement
+        logs = [name for name, _, _ in measurement.entries]
+        return [
+            epoch,
+            self.model._random.steps,
+            self.plan.shuffle,
+            *self.training.extent,
+            measurement.report.size,
+            *logs,
+        ]
 
+    def _train_epoch(self, epoch: int, progress: Progress) -> tuple[dict[str, Any], int]:
+        """The logs and the number of steps."""
+        model, team, history, tally, done = self.model, self.team, self.history, Tally(), 0
+        if self.midway and list(self.midway["place"]) == self._place(epoch):
+            done = self.midway["done"]
+            tally.resume(self.measurement, self.midway["tally"])
+        team.meet(f"starts epoch {epoch + 1} at step {done + 1}")
+        before, after = self.hooks.listeners("on_train_batch_begin"), self.hooks.listeners("on_train_batch_end")
+        is_shared, stops = team.is_shared, False
 
-def fit(model: Model, plan: Schedule, given: Given, class_weight: Any, validation_data: Any, callbacks: Any) -> History:
-    hooks = _Hooks(callbacks)
-    with Trainer(model, plan.batch_size) as trainer:
-        with undoing_build(model):
-            training, validation = _datasets(trainer, plan, given, class_weight, validation_data)
-        steps = math.ceil(len(training) / plan.batch_size)
-        params = {"epochs": plan.epochs, "steps": steps, "verbose": plan.level, "initial_epoch": plan.initial_epoch}
-        names = [name for name, _, _ in trainer._measurement.entries]
+        def tell_of_step() -> None:
+            logs = tally.logs()
+            history._midway = {"place": self._place(epoch), "done": done, "tally": tally.state()}
+            try:
+                for listener in after:
+                    listener(done - 1, dict(logs))
+            finally:
+                history._midway = None
+
+        def watched(batches: Iterator[Batch]) -> Iterator[Batch]:
+            nonlocal done, stops
+            for batch in batches:
+                for listener in before:
+                    listener(done, {})
+                yield batch
+                done += 1
+                if after:
+                    tell_of_step()
+                if time.monotonic() >= progress.due:
+                    progress.show(done, tally.logs())
+                if team.meet("ends a step", bool(model.stop_training)) if is_shared else model.stop_training:
+                    stops = model.stop_training = True
+                    return
+
+        turn = Turn(epoch, (model._random.seed, model._random.epochs) if self.plan.shuffle else None, done)
+        for data, batches in self.training.parts(turn, team.share):
+            if done == turn.done:
+                team.require_same_data(data)
+            self.trainer._train(data, watched(batches), tally, f"epoch {epoch + 1}, ", done + 1)
+            if stops:
+                break
+        model._random.epochs += 1
+        return tally.logs(), done
+
+    def _validate(self, feed: Feed) -> dict[str, Any]:
+        self.hooks.fire("on_test_begin", {})
+        before, after = self.hooks.listeners("on_test_batch_begin"), self.hooks.listeners("on_test_batch_end")
+        scores = self.trainer._evaluate(feed, SILENT, before, after)
+        self.hooks.fire("on_test_end", scores)
+        return {f"val_{name}": value for name, value in scores.items()}
+
+    def complete(self) -> History:
+        model, team, plan, hooks, history = self.model, self.team, self.plan, self.hooks, self.history
+        names = [name for name, _, _ in self.measurement.entries]
+        names += [f"val_{name}" for name in names if self.validation]
         for callback in hooks.all:
             callback.set_model(model)
-            callback.set_params(params | {"metrics": names + [f"val_{name}" for name in names if validation]})
+            callback.set_params(history.params | {"metrics": list(names)})
+        # A callback may change the weights or the rate on one rank alone.
+        may_drift = team.meet("starts to fit", bool(hooks.all))
         model.stop_training = False
         hooks.fire("on_train_begin", {})
-        history = model.history = History(params)
+        for callback in hooks.all:
+            callback._resume(history._counters)
+        model.history = history
         logs: dict[str, Any] = {}
         for epoch in range(plan.initial_epoch, plan.epochs):
             hooks.fire("on_epoch_begin", epoch, {})
-            with Progress(plan.level, steps, f"Epoch {epoch + 1}/{plan.epochs}") as progress:
-                logs = _train_epoch(trainer, plan, training, epoch, hooks, progress).logs()
-                if validation is not None and plan.validates(epoch):
-                    hooks.fire("on_test_begin", {})
-                    before, after = hooks.listeners("on_test_batch_begin"), hooks.listeners("on_test_batch_end")
-                    scores = trainer._evaluate(validation, plan.validation_batch_size, 0, before, after)
-                    hooks.fire("on_test_end", scores)
-                    logs |= {f"val_{name}": value for name, value in scores.items()}
-                progress.finish(logs)
+            if may_drift:
+                team.align(model)
+            with Progress(self.level, self.training.steps, f"Epoch {epoch + 1}/{plan.epochs}") as progress:
+                logs, done = self._train_epoch(epoch, progress)
+                if self.validation is not None and plan.validates(epoch):
+                    logs |= self._validate(self.validation)
+                progress.finish(logs, done)
             # Once before the callbacks, for a checkpoint; and again for the logs that they add.
             history._record(epoch, logs)
             hooks.fire("on_epoch_end", epoch, logs)
             history._record(epoch, logs)
-            if model.stop_training:
+            if team.meet("ends an epoch", bool(model.stop_training)):
+                model.stop_training = True
                 break
         hooks.fire("on_train_end", logs)
-    return history
+        if may_drift:
+            team.align(model)
+        return history
+
+
+def fit(
+    model: Model, plan: Schedule, given: Given, class_weight: Any, validation_data: Any, callbacks: Any, distribute: Any
+) -> History:
+    checks.checked("fit", "distribute", distribute, checks.one_of(None, "mpi"))
+    with Trainer(model, distribute=distribute) as trainer, ExitStack() as stack, trainer._team.guard():
+        hooks = _Hooks(callbacks)
+        trainer._team.require_same("arguments to `fit`", plan.facts())
+        with undoing_build(model):
+            training, validation = _feeds(trainer, plan, given, class_weight, validation_data, stack)
+            trainer._start(training.sample()[0])
+        return _Run(trainer, plan, hooks, training, validation).complete()

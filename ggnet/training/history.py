@@ -19,6 +19,15 @@ class History:
     history: dict[str, list[Any]] = field(default_factory=dict)
     #: The epochs in which each log appeared: validation may skip some.
     _logged_at: dict[str, list[int]] = field(default_factory=dict)
+    #: Only while a batch's callbacks run, so that a checkpoint can say how far into the epoch it is.
+    _midway: dict[str, Any] | None = None
+    #: Callbacks' counts of patience, for a run that resumes this one.
+    _counters: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def next_epoch(self) -> int:
+        """The first epoch that has not finished: the `initial_epoch` that resumes the run."""
+        return self.epoch[-1] + 1 if self.epoch else int(self.params.get("initial_epoch", 0))
 
     def _record(self, epoch: int, logs: Mapping[str, Any]) -> None:
         """Recording an epoch again adds the logs that are new, and replaces the others."""

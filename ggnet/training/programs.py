@@ -15,6 +15,7 @@ from ggnet.errors import StateError
 from ggnet.graph import autodiff, nn, trace
 from ggnet.graph import functions as f
 from ggnet.graph.tensor import Array, Shape, Tensor, placeholder
+from ggnet.graph.trace import Trace
 from ggnet.graph.variable import Variable
 from ggnet.metrics import Metric
 from ggnet.models.model import Model
@@ -38,20 +39,20 @@ def _staged(model: Model, variable: Variable | None, shape: Shape) -> Variable:
 
 
 class Measurement:
-    """One batch's loss and metrics and, in training, its gradients and new running statistics."""
+    """One batch's loss and metrics and, in training, its gradients and new running statistics.
 
-    def __init__(self, model: Model, data: Dataset, rows: int, training: bool) -> None:
+    `held` is the number of the batch's rows that this process has, if not all.
+    """
+
+    def __init__(self, model: Model, data: Dataset, rows: int, training: bool, held: int | None = None) -> None:
         self.rows = rows
         #: Where each log's numbers lie in the report. A loss has no metric.
         self.entries: list[tuple[str, slice, Metric | None]] = []
         self.gradients: dict[Variable, Variable] = {}
         self.statistics: dict[Variable, Variable] = {}
-        device = model._runtime.device(model)
-        with new_trace(device, training).active() as current:
-            feeds = {name: placeholder((rows, *shape)) for name, shape in zip(*data.layout, strict=True)}
-            outputs = forward(model, list(feeds.values())[: len(model.inputs)])
-            loss, parts = self._measure(model, feeds, outputs, current.penalties)
-            inputs, norm = list(feeds.values()), f.zeros(())
+        with new_trace(model._runtime.device(model), training).active() as current:
+            inputs, loss, parts = self._forward(model, data, held or rows)
+            norm = f.zeros(())
             staged: dict[Variable, Tensor] = {}
             if training:
                 # The rates ride along with the batch, so a step needs one upload.
@@ -60,9 +61,39 @@ class Measurement:
                 staged[_staged(model, None, (2,))] = inputs[-1]
             with trace.scoped("(report)"):
                 report = f.concatenate([f.reshape(part, -1) for part in (norm, *parts)])
-            self.computation = Computation(device, current, inputs, [report], staged)
+            self.computation = self._compile(model, current, inputs, report, staged)
         self.program = self.computation.program
         self.report, self.rates = self.computation.outputs[0], self.computation.inputs[-1]
+
+    # What differs for a part of a batch
+
+    def _term(self, value: Tensor, owner: str) -> Tensor:
+        """A number that was computed from the rows at hand, as it counts towards the batch."""
+        return value
+
+    def _loss(self, loss: losses.Loss, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> Tensor:
+        value: Tensor = loss(y_true, y_pred, weight)
+        return value
+
+    def _statistic(self, variable: Variable, value: Tensor) -> Tensor:
+        return value
+
+    def _staging(self, model: Model, variables: Sequence[Variable]) -> Mapping[Variable, Variable]:
+        return {x: _staged(model, x, x.shape) for x in variables}
+
+    def _compile(
+        self, model: Model, trace: Trace, inputs: list[Tensor], report: Tensor, staged: Mapping[Variable, Tensor]
+    ) -> Computation:
+        return Computation(model._runtime.device(model), trace, inputs, [report], staged)
+
+    # The graph
+
+    def _forward(self, model: Model, data: Dataset, rows: int) -> tuple[list[Tensor], Tensor, list[Tensor]]:
+        """The inputs, the loss and the parts of the report."""
+        feeds = {name: placeholder((rows, *shape)) for name, shape in zip(*data.layout, strict=True)}
+        outputs = forward(model, list(feeds.values())[: len(model.inputs)])
+        penalties = [self._term(x, f"The loss that {x.scope!r} adds") for x in trace.current().penalties]
+        return list(feeds.values()), *self._measure(model, feeds, outputs, penalties)
 
     def _measure(
         self, model: Model, feeds: Mapping[str, Tensor], outputs: Sequence[Tensor], penalties: Sequence[Tensor]
@@ -87,14 +118,18 @@ class Measurement:
                         feeds[label_of("y", head, heads)],
                         feeds.get(label_of("sample_weight", head, heads)),
                     )
-                    value = head.loss(y_true, y_pred, weight)
+                    value = self._loss(head.loss, y_true, y_pred, weight)
                     terms.append(value * head.weight)
                     if scaling:
-                        in_own_units = head.loss(*own_units(y_true, y_pred, head.loss), weight) * head.weight
+                        in_own_units = (
+                            self._loss(head.loss, *own_units(y_true, y_pred, head.loss), weight) * head.weight
+                        )
                     head_losses += [(f"{head.name}_loss", None, [value * self.rows])] if len(heads) > 1 else []
             if not terms:
                 raise StateError(f"{model._title} was compiled without a loss. Give `compile` one.")
-            terms += [f.sum(weight.regularizer(weight)) for weight in model.trainable_weights if weight.regularizer]
+            terms += [
+                self._term(f.sum(x.regularizer(x)), "A regularizer") for x in model.trainable_weights if x.regularizer
+            ]
             loss = sum(terms[1:], terms[0])
             shown = loss if in_own_units is None else loss - terms[len(penalties)] + in_own_units
             logs: list[tuple[str, Metric | None, list[Tensor]]] = [("loss", None, [shown * self.rows]), *head_losses]
@@ -102,13 +137,11 @@ class Measurement:
             for head, y_pred in zip(heads, outputs, strict=True):
                 for name, metric, is_weighted in head.tracked:
                     weight = feeds.get(label_of("sample_weight", head, heads)) if is_weighted else None
-                    tracked.append(
-                        (
-                            name,
-                            metric,
-                            metric._statistics(*own_units(feeds[label_of("y", head, heads)], y_pred, metric), weight),
-                        )
-                    )
+                    parts = metric._statistics(*own_units(feeds[label_of("y", head, heads)], y_pred, metric), weight)
+                    if isinstance(metric, metrics.MeanMetricWrapper):
+                        # A user's function may give one value for the whole batch.
+                        parts = [self._term(part, f"The metric {name!r}") for part in parts]
+                    tracked.append((name, metric, parts))
         start = LOSS
         for name, owner, parts in [*logs, *tracked]:
             stop = start + sum(part.size for part in parts)
@@ -132,10 +165,11 @@ class Measurement:
             )
         if not weights and any(weight.learned for weight in model.weights):
             warn(f"All of {model._title} is frozen, so training will not change it.")
-        self.gradients = {weight: _staged(model, weight, weight.shape) for weight in gradients}
-        self.statistics = {x: _staged(model, x, x.shape) for x in updates if x not in gradients}
+        staging = self._staging(model, list({**gradients, **updates}))
+        self.gradients = {weight: staging[weight] for weight in gradients}
+        self.statistics = {x: staging[x] for x in updates if x not in gradients}
         staged = {self.gradients[weight]: g for weight, g in gradients.items()}
-        staged |= {self.statistics[x]: updates[x] for x in self.statistics}
+        staged |= {self.statistics[x]: self._statistic(x, updates[x]) for x in self.statistics}
         with trace.scoped("(report)"):
             sizes = [*map(nn.sum_of_squares, gradients.values()), *(0 * f.sum(x) for x in updates.values())]
             return staged, f.sum(f.stack(sizes)) if sizes else f.zeros(())
@@ -180,7 +214,16 @@ class Tally:
         if len(self._pending) == self._MOST_PENDING:
             self._settle()
 
+    def state(self) -> list[float]:
+        """For `resume`."""
+        return [self._rows, *self._settle().tolist()]
+
+    def resume(self, measurement: Measurement, state: Sequence[float]) -> None:
+        self._entries, self._rows, self._totals = measurement.entries, int(state[0]), np.array(state[1:])
+
     def _settle(self) -> Array:
+        if self._totals is not None and not self._pending:
+            return self._totals
         reports = np.array(self._pending if self._totals is None else [self._totals, *self._pending])
         totals: Array = reports.sum(0)
         for _, place, metric in self._entries:

@@ -12,17 +12,20 @@ from ggnet.backend.process import LOCK, Process
 from ggnet.base import checks
 from ggnet.base.configurable import Edits
 from ggnet.base.progress import Progress, verbosity
-from ggnet.data.dataset import Dataset, Rows
+from ggnet.data.dataset import Batch, Dataset, Rows
+from ggnet.data.feeds import Feed, Turn
+from ggnet.data.sources import is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, NonFiniteError, ShapeError, StateError
 from ggnet.graph.noise import Position
 from ggnet.graph.tensor import Array
 from ggnet.graph.variable import Variable
 from ggnet.models.model import Model
-from ggnet.models.prediction import batch_size_of, undoing_build
+from ggnet.models.prediction import batch_size_of, limit_of, optional_count, undoing_build
 from ggnet.training import examples
 from ggnet.training.examples import Given
 from ggnet.training.objective import objective_of
 from ggnet.training.programs import LOSS, SQUARED_NORM, Blend, Measurement, Tally, Update
+from ggnet.training.teams import team_for
 
 #: An update this large could overflow float32.
 _LARGEST_STEP = 1e36
@@ -51,14 +54,22 @@ class Trainer:
     """Trains a compiled model in place, one batch at a time.
 
     `step` takes batches of any size; `batch_size` is for `evaluate` and `predict`.
+    With `distribute="mpi"`, every rank makes the same calls with the same whole batches, and computes its share.
     """
 
-    def __init__(self, model: Model, batch_size: int | None = None) -> None:
-        objective_of(checks.checked("Trainer", "model", model, _a_model))
-        self.batch_size = batch_size_of("Trainer", batch_size)
+    def __init__(self, model: Model, batch_size: int | None = None, *, distribute: str | None = None) -> None:
+        self._team = team_for("Trainer", distribute)
         self._model: Model | None = model
         self._key: Any = None
         self._measurement: Measurement
+        #: The wiring that the model had when the ranks last compared their models, and their data.
+        self._aligned: Any = None
+        self._started: Any = None
+        with self._team.guard():
+            objective_of(checks.checked("Trainer", "model", model, _a_model))
+            self.batch_size = batch_size_of("Trainer", batch_size)
+            self._team.enlist(model)
+            self._align()
 
     @property
     def model(self) -> Model:
@@ -86,9 +97,10 @@ class Trainer:
 
         `sample_weight` has one weight per row, per step of a sequence, or per output element.
         """
-        with undoing_build(self.model):
+        with self._team.guard(), undoing_build(self.model):
             batch, tally = examples.gather(self.model, Given(x, y, sample_weight, data), may_learn=True), Tally()
-            self._train(batch, batch.batches(len(batch)), tally)
+            self._start(batch)
+            self._train(batch, self._team.share(batch.batches(len(batch))), tally)
         return float(tally.logs()["loss"])
 
     def gradients(self, x: Any, y: Any = None, sample_weight: Any = None) -> dict[str, Array]:
@@ -101,19 +113,17 @@ class Trainer:
         y: Any = None,
         sample_weight: Any = None,
         *,
+        steps: int | None = None,
         verbose: int | str = 0,
         return_dict: bool = False,
         data: Any = None,
     ) -> Any:
         """As `Model.evaluate`."""
-        level = verbosity("evaluate", verbose)
-        with undoing_build(self.model):
-            logs = self._evaluate(examples.gather(self.model, Given(x, y, sample_weight, data)), self.batch_size, level)
-        return logs if return_dict else list(logs.values()) if len(logs) > 1 else logs["loss"]
+        return self._score(Given(x, y, sample_weight, data), self.batch_size, steps, verbose, return_dict)
 
     def predict(self, x: Any) -> Any:
-        """As `Model.predict`."""
-        return self.model.predict(x, self.batch_size, 0)
+        """As `Model.predict`. Under MPI it is this rank's own work."""
+        return self.model.predict(x, None if is_source(x) else self.batch_size, 0)
 
     def snapshot(self) -> Model:
         """An independent copy of the model, with its optimizer and random state."""
@@ -159,7 +169,7 @@ class Trainer:
 
     def close(self) -> None:
         """End this trainer. The model and any snapshots work on."""
-        self._model = self._key = None
+        self._model = self._key = self._aligned = self._started = None
         self.__dict__.pop("_measurement", None)
 
     def __enter__(self) -> Self:
@@ -183,6 +193,25 @@ class Trainer:
                 )
         return list(zip(ours.values(), theirs.values(), strict=True))
 
+    def _align(self) -> None:
+        if self._aligned is not self.model._topology:
+            self._team.align(self.model)
+            self._aligned = self.model._topology
+
+    def _start(self, data: Dataset) -> None:
+        """Before the first batch, which may have built the model."""
+        if self._started is not self.model._topology:
+            self._team.require_same_data(data)
+            self._align()
+            self._started = self._aligned
+
+    def _score(self, given: Given, batch_size: int | None, steps: Any, verbose: Any, return_dict: bool) -> Any:
+        with self._team.guard(), undoing_build(self.model):
+            level, limit = verbosity("evaluate", verbose), limit_of("evaluate", steps)
+            with examples.feed_of(self.model, given, batch_size, limit) as feed:
+                logs = self._evaluate(feed, 0 if self._team.rank else level)
+        return logs if return_dict else list(logs.values()) if len(logs) > 1 else logs["loss"]
+
     # What `fit` uses
 
     def _prepare(self, data: Dataset, count: int, training: bool) -> Measurement:
@@ -193,19 +222,17 @@ class Trainer:
             heads = objective_of(model).heads(model)
             edits = tuple(x._edits for head in heads for x in (head.loss, *(one.metric for one in head.tracked)) if x)
             name = "measure", runtime.device(model), runtime.variant(model), edits, _units(model), *key[:3]
-            self._measurement = runtime.programs.get(name, lambda: Measurement(model, data, count, training))
+            self._measurement = runtime.programs.get(
+                (*name, self._team.is_shared), lambda: self._team.measurement(model, data, count, training)
+            )
             self._key = *key[:3], Edits.total, Process.revision
         data.check(self._measurement.computation)
         return self._measurement
 
     def _update_for(self, measurement: Measurement, applies: bool) -> Update:
         model = self.model
-        staged = tuple(
-            map(
-                id,
-                [*measurement.gradients, *measurement.statistics, *model.optimizer._idle_totals(measurement.gradients)],
-            )
-        )
+        idle = model.optimizer._idle_totals(measurement.gradients)
+        staged = tuple(map(id, [*measurement.gradients.values(), *measurement.statistics.values(), *idle]))
         name = "update", measurement.program.device, model.optimizer, model.optimizer._edits, staged, applies
         return model._runtime.programs.get(name, lambda: Update(model, measurement, applies))
 
@@ -218,10 +245,10 @@ class Trainer:
             computation.draw_noise(Position(random.seed, random.steps) if training else random.draw())
         return measurement
 
-    def _train(self, data: Dataset, batches: Iterable[tuple[Rows, int]], tally: Tally, where: str = "") -> None:
+    def _train(self, data: Dataset, batches: Iterable[Batch], tally: Tally, where: str = "", first: int = 1) -> None:
         """One step per batch. A tiny model's step takes microseconds, so what can be is looked up once."""
         model, seen = self.model, None
-        for number, (rows, count) in enumerate(batches, 1):
+        for number, (rows, count) in enumerate(batches, first):
             with LOCK:
                 if seen != (count, Edits.total, Process.revision):
                     measurement = self._prepare(data, count, True)
@@ -258,10 +285,12 @@ class Trainer:
                 tally.add(measurement, report)
 
     def _loss_and_gradients(self, x: Any, y: Any, sample_weight: Any = None) -> tuple[float, dict[str, Array]]:
-        data = examples.gather(self.model, Given(x, y, sample_weight))
-        with LOCK:
-            measurement = self._measure(data, slice(None), len(data), True)
-            measurement.computation.run()
+        with self._team.guard(), LOCK:
+            data = examples.gather(self.model, Given(x, y, sample_weight))
+            self._start(data)
+            rows, count = next(self._team.share(data.batches(len(data))))
+            measurement = self._measure(data, rows, count, True)
+            measurement.computation.run(rows)
             staged = measurement.gradients
             return measurement.report.item(measurement.objective_at) / len(data), {
                 name: staged[weight].numpy() if weight in staged else np.zeros(weight.shape, np.float32)
@@ -270,20 +299,33 @@ class Trainer:
             }
 
     def _evaluate(
-        self, data: Dataset, batch_size: int, level: int, before: Sequence[Any] = (), after: Sequence[Any] = ()
+        self, feed: Feed, level: int, before: Sequence[Any] = (), after: Sequence[Any] = ()
     ) -> dict[str, Any]:
-        tally = Tally()
-        with Progress(level, -(-len(data) // batch_size), "evaluate") as progress:
-            for done, (rows, count) in enumerate(data.batches(batch_size), 1):
-                for listener in before:
-                    listener(done - 1, {})
-                with LOCK:
-                    measurement = self._measure(data, rows, count, False)
-                    measurement.computation.run(rows)
-                    tally.add(measurement, measurement.report.tolist())
-                for listener in after:
-                    listener(done - 1, tally.logs())
-                if time.monotonic() >= progress.due:
-                    progress.show(done, tally.logs())
-            progress.finish(tally.logs())
+        tally, done = Tally(), 0
+        with Progress(level, feed.steps, "evaluate") as progress:
+            for data, batches in feed.parts(Turn(), self._team.share):
+                if not done:
+                    self._team.require_same_data(data)
+                    self._start(data)
+                for rows, count in batches:
+                    for listener in before:
+                        listener(done, {})
+                    with LOCK:
+                        measurement = self._measure(data, rows, count, False)
+                        measurement.computation.run(rows)
+                        tally.add(measurement, measurement.report.tolist())
+                    for listener in after:
+                        listener(done, tally.logs())
+                    done += 1
+                    if time.monotonic() >= progress.due:
+                        progress.show(done, tally.logs())
+            progress.finish(tally.logs(), done)
         return tally.logs()
+
+
+def evaluate(model: Model, given: Given, batch_size: Any, steps: Any, verbose: Any, return_dict: bool) -> Any:
+    """`Model.evaluate`, where a batch size may be absent."""
+    size = optional_count("evaluate", "batch_size", batch_size)
+    if is_source(given.x):
+        refuse_beside_source("evaluate", batch_size=size)
+    return Trainer(model)._score(given, size, steps, verbose, return_dict)

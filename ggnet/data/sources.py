@@ -1,0 +1,88 @@
+"""What yields batches in place of arrays: a generator function, an indexed object or an iterable."""
+
+import array
+import inspect
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from typing import Any
+
+import numpy as np
+
+from ggnet.base import tree
+from ggnet.errors import ArgumentError, ArgumentTypeError
+
+_PLAIN_DATA = np.ndarray, list, tuple, range, deque, array.array, memoryview, bytes, bytearray, str, Mapping, Set
+
+
+def _is_indexed(value: Any) -> bool:
+    """One that also iterates is left to do so, unless it is a sequence or like Keras's PyDataset."""
+    prefers_index = isinstance(value, Sequence) or hasattr(value, "on_epoch_end") or not isinstance(value, Iterable)
+    return hasattr(value, "__len__") and hasattr(value, "__getitem__") and prefers_index
+
+
+def _may_rewind(iterator: Iterator[Any]) -> bool:
+    """A class may start afresh in its own `__iter__`, and then return itself."""
+    method = type(iterator).__iter__
+    return inspect.isfunction(method) and method is not Iterator.__iter__
+
+
+def is_source(value: Any) -> bool:
+    if isinstance(value, _PLAIN_DATA) or hasattr(value, "__array__") or hasattr(value, "toarray"):
+        return False
+    return not isinstance(value, type) and (callable(value) or isinstance(value, Iterable) or _is_indexed(value))
+
+
+def refuse_beside_source(owner: str, **arguments: Any) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            advice = {
+                "validation_split": "Pass `validation_data` instead.",
+                "y": "Let each batch be (x, y).",
+                "sample_weight": "Let each batch be (x, y, sample_weight).",
+            }.get(name, "The source makes the batches, so leave it out.")
+            raise ArgumentError(f"{owner}: `{name}` cannot go with a source of batches. {advice}")
+
+
+def _copied(value: Any) -> Any:
+    if hasattr(value, "copy"):
+        return value.copy()
+    return np.asarray(value).copy() if hasattr(value, "__array__") else value
+
+
+def unpack(batch: Any) -> list[Any]:
+    """x, and y and sample_weight if it has them. They are copies: a source may refill its arrays for the next batch."""
+    parts = list(batch) if isinstance(batch, list | tuple) else [batch]
+    if not 1 <= len(parts) <= 3:
+        raise ArgumentTypeError(f"A batch must be x, (x, y) or (x, y, sample_weight), got {len(parts)} items.")
+    return list(tree.transform(_copied, parts))
+
+
+class Source:
+    """`what` is the argument's name, for messages."""
+
+    def __init__(self, value: Any, what: str) -> None:
+        self.value, self.what = value, what
+        self.is_indexed = _is_indexed(value)
+        self.is_single_pass = isinstance(value, Iterator) and not self.is_indexed and not _may_rewind(value)
+
+    def length(self) -> int | None:
+        """The number of batches in a pass, if the source knows it."""
+        try:
+            return len(self.value)
+        except TypeError:
+            if self.is_indexed:
+                raise
+            return None
+
+    def open(self) -> Iterator[Any]:
+        """A new pass over a source that is not indexed."""
+        batches = self.value if isinstance(self.value, Iterable) else self.value()
+        if not isinstance(batches, Iterable):
+            raise ArgumentTypeError(
+                f"`{self.what}` is a function, so it must yield batches, but it returned {batches!r:.100}."
+            )
+        return iter(batches)
+
+    def notify(self, event: str) -> None:
+        if listener := getattr(self.value, event, None):
+            listener()

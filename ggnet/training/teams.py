@@ -1,0 +1,90 @@
+"""Who trains a model: this process alone, or all the ranks of an MPI job."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from ggnet.backend import devices
+from ggnet.backend.process import LOCK
+from ggnet.base import checks
+from ggnet.data.dataset import Batch, Dataset
+from ggnet.models.model import Model
+from ggnet.training import agreement, group, shards
+from ggnet.training.programs import Measurement
+
+
+class Team:
+    """One process, which has nothing to agree on. Under MPI, every rank must make the same calls."""
+
+    rank = 0
+    is_shared = False
+
+    def guard(self) -> AbstractContextManager[None]:
+        """An error inside ends the work on every rank."""
+        return nullcontext()
+
+    def share(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        return batches
+
+    def measurement(self, model: Model, data: Dataset, count: int, training: bool) -> Measurement:
+        return Measurement(model, data, count, training)
+
+    def meet(self, doing: str, flag: bool = False) -> bool:
+        """Whether any rank has set `flag`."""
+        return flag
+
+    def enlist(self, model: Model) -> None:
+        """Give the model this rank's part of the host, and rank 0's seed. It need not be built."""
+
+    def align(self, model: Model) -> None:
+        """Check that the ranks have the same model, and give them rank 0's state."""
+
+    def require_same(self, what: str, facts: Mapping[str, Any]) -> None:
+        pass
+
+    def require_same_data(self, data: Dataset) -> None:
+        pass
+
+
+class Ranks(Team):
+    is_shared = True
+
+    def __init__(self) -> None:
+        self._group = group.join()
+        self.rank = self._group.rank
+
+    def guard(self) -> AbstractContextManager[None]:
+        return self._group.guard()
+
+    def share(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        return shards.shared(self._group, batches)
+
+    def measurement(self, model: Model, data: Dataset, count: int, training: bool) -> Measurement:
+        return shards.Shard(model, data, count, training, self._group)
+
+    def meet(self, doing: str, flag: bool = False) -> bool:
+        return self._group.meet(doing, flag)
+
+    def enlist(self, model: Model) -> None:
+        # The device may have been chosen before the other ranks were known.
+        request = model._runtime.request or "auto"
+        if model.backend != "cpu" and ":" not in request:
+            own = devices.choose(request, devices.GPU_WORTHY_WORK)
+            if not own.is_cpu and own.name != model.backend:
+                model.to(own.name)
+        agreement.share_random_state(self._group, model)
+
+    def align(self, model: Model) -> None:
+        with LOCK:
+            self.require_same("models", agreement.description(model))
+            agreement.share_state(self._group, model)
+
+    def require_same(self, what: str, facts: Mapping[str, Any]) -> None:
+        agreement.require_same(self._group, what, facts)
+
+    def require_same_data(self, data: Dataset) -> None:
+        agreement.require_same_data(self._group, data)
+
+
+def team_for(owner: str, distribute: Any) -> Team:
+    return Team() if checks.checked(owner, "distribute", distribute, checks.one_of(None, "mpi")) is None else Ranks()
