@@ -8,6 +8,7 @@ import sys
 import numpy as np
 
 from benchmarks.frameworks import CONTENDERS, Ggnet
+from benchmarks.inference import quantized, streams
 from benchmarks.report import race, row, table, verdict
 from benchmarks.workloads import ALL, CLASSES, ODD, STANDARD
 
@@ -130,7 +131,10 @@ def diagnose(options):
     row("`ggnet diagnose --backend cpu`", *verdict(seconds, 10, at_most=True))
 
 
-PARTS = {part.__name__: part for part in (product, train, predict, start, memory, scaling, estimator, diagnose)}
+PARTS = {
+    part.__name__: part
+    for part in (product, train, predict, start, memory, scaling, estimator, diagnose, quantized, streams)
+}
 
 
 def main():

@@ -48,8 +48,12 @@ print("Bits per character on the last tenth")
 print(f"Transformer: {model.evaluate(test[:, :-1], test[:, 1:], verbose=0) / np.log(2):.3f}")
 print(f"Baseline, pairs of characters: {bigram:.3f}")
 
-sample, generator = list(test[0, :CONTEXT]), np.random.default_rng(0)
+stream, sample, generator = model.stream(), list(test[0, : CONTEXT // 2]), np.random.default_rng(0)
 for _ in range(200):
-    chances = model.predict([sample[-CONTEXT:]])[0, -1].astype(float) ** 2
+    # The model never trained on more than CONTEXT characters, so a full stream starts again from its second half.
+    if stream.position == CONTEXT:
+        stream.reset()
+    chunk = sample[-1:] if stream.position else sample[-CONTEXT // 2 :]
+    chances = stream.feed([chunk])[0, -1].astype(float) ** 2
     sample.append(generator.choice(len(alphabet), p=chances / chances.sum()))
 print("Sample:", "".join(alphabet[sample]))

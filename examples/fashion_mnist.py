@@ -15,6 +15,8 @@ import numpy as np
 import ggnet as gg
 from ggnet import layers as L
 
+FOLDER = Path("/usr/share/datasets/fashion-mnist")
+
 
 def read(folder, part):
     def array(name, header):
@@ -23,6 +25,13 @@ def read(folder, part):
         )
 
     return array("images-idx3", 16).reshape(-1, 28, 28, 1) / np.float32(255), array("labels-idx1", 8)
+
+
+def load(folder):
+    try:
+        return read(folder, "train"), read(folder, "t10k")
+    except FileNotFoundError as error:
+        sys.exit(f"{error.filename} is missing. Name the data's folder, or: apt install dataset-fashion-mnist")
 
 
 def mlp():
@@ -40,13 +49,10 @@ def predict_from_file(path, x):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", nargs="?", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    parser.add_argument("folder", nargs="?", type=Path, default=FOLDER)
     parser.add_argument("--epochs", type=int, default=5)
     options = parser.parse_args()
-    try:
-        (x_train, y_train), (x_test, y_test) = read(options.folder, "train"), read(options.folder, "t10k")
-    except FileNotFoundError as error:
-        sys.exit(f"{error.filename} is missing. Name the data's folder, or: apt install dataset-fashion-mnist")
+    (x_train, y_train), (x_test, y_test) = load(options.folder)
 
     for layers, batch_size in ((mlp, 128), (cnn, 64)):
         gg.utils.set_random_seed(0)

@@ -23,6 +23,7 @@ from ggnet.backend.devices import describe as _describe_devices
 from ggnet.backend.process import configure
 from ggnet.diagnostics import diagnose
 from ggnet.errors import GgnetError
+from ggnet.export import export_c
 from ggnet.layers import Input, Layer
 from ggnet.models import Model, Sequential, load_model
 from ggnet.quant.importance import Importance, importance
@@ -37,9 +38,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "GgnetError", "History", "Importance", "Input", "Layer", "Model", "Sequential", "Trainer", "__version__",
-    "activations", "callbacks", "configure", "datasets", "devices", "diagnose", "errors", "importance", "initializers",
-    "layers", "load_model", "losses", "metrics", "mix", "models", "ops", "optimizers", "quantization_report",
-    "quantize", "random", "regularizers", "sensitivity", "utils",
+    "activations", "callbacks", "configure", "datasets", "devices", "diagnose", "errors", "export_c", "importance",
+    "initializers", "layers", "load_model", "losses", "metrics", "mix", "models", "ops", "optimizers",
+    "quantization_report", "quantize", "random", "regularizers", "sensitivity", "utils",
 ]  # fmt: skip
 
 

@@ -15,6 +15,7 @@ from ggnet.base import tree
 from ggnet.base.machine import format_bytes
 from ggnet.diagnostics import runner
 from ggnet.errors import GgnetError
+from ggnet.export import export_c
 from ggnet.models import load_model
 from ggnet.quant import files
 from ggnet.quant.quantizing import quantization_report, quantize
@@ -102,6 +103,12 @@ def _mix(options: argparse.Namespace) -> int:
     return _report(options, [swap._asdict() for swap in files.mix(options.a, options.b, options.output, options.regex)])
 
 
+def _export_c(options: argparse.Namespace) -> int:
+    model = load_model(options.model, compile=False, backend="cpu")
+    report = export_c(model, options.folder, options.name, options.quantize, options.sparse)
+    return _report(options, report.to_dict("records"))
+
+
 def _override(text: str) -> tuple[str, str]:
     pattern, equals, kind = text.rpartition("=")
     if not equals:
@@ -143,6 +150,13 @@ def _parser() -> argparse.ArgumentParser:
     mix = command("mix", _mix, "write the GGUF file A with those tensors of B whose names match")
     for name in ("a", "b", "output", "regex"):
         mix.add_argument(name, metavar=name.upper())
+
+    export = command("export-c", _export_c, "write a model as NAME.h and NAME.c")
+    export.add_argument("model", help="a ggnet or Keras model")
+    export.add_argument("folder")
+    export.add_argument("--name", help="a C identifier; the model's name by default")
+    export.add_argument("--quantize", action="store_true", help="store the matrices as int8")
+    export.add_argument("--sparse", action="store_true", help="leave out blocks of zeros")
     return parser
 
 

@@ -69,6 +69,13 @@ def test_fine_tuning():
     assert scores["Test accuracy with the frozen base"] > 0.85
 
 
+def test_quantize():
+    scores = example("quantize", "--digits")
+    assert scores["f32, bytes"] > 5 * scores["q4_0 with importance, bytes"]
+    errors = [scores[f"{name}, output error"] for name in ("worst layer in q8_0", "q4_0 with importance", "q4_0")]
+    assert 0 < errors[0] < errors[1] < errors[2] < 0.1
+
+
 def test_q_learning():
     scores = example("q_learning")
     assert scores["Steps that the learned policy takes"] == scores["Steps on the shortest path"]

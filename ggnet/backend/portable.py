@@ -230,7 +230,9 @@ class PortableLowering(Lowering):
 
     def _lower_put_rows(self, node: Tensor, table: View, indices: View, rows: View) -> View:
         source, places = _operand(self.dense(rows), *rows.shape), self._indices(indices, node.shape[0])
-        out = self.copied(table)
+        # With ggml's own copy, which is left out when the table is replaced in place.
+        out = self.new(*node.shape)
+        PortableLowering.elementwise(self, "identity", out, self.plain(table))
         target = _operand(out, *node.shape)
         self.call_in_place("set_rows", target, target, source, places)
         return out

@@ -186,10 +186,13 @@ def attention_weights(scores: Tensor, scale: float, allowed: Tensor | None) -> T
     return f.multiply(f.softmax(scores * (allowed * scale) + (1 - allowed) * LOWEST), allowed)
 
 
-def rotate_positions(x: Tensor, base: float = 10000.0) -> Tensor:
+def rotations(first: int, length: int, half: int, base: float = 10000.0) -> Array:
+    """The cosines and sines for `length` positions from `first` on. Far positions need float64 angles."""
+    angles = np.outer(np.arange(first, first + length), base ** (-np.arange(half) / half))
+    return np.array([np.cos(angles), np.sin(angles)])
+
+
+def rotate_positions(x: Tensor, rotations: Tensor | Array) -> Tensor:
     """Rotary embedding of (batch, heads, time, width): feature i pairs with i + width / 2."""
-    length, half = x.shape[-2], x.shape[-1] // 2
-    angles = np.outer(np.arange(length), base ** (-np.arange(half) / half))
-    first, second = f.split(x, 2, -1)
-    cos, sin = np.cos(angles), np.sin(angles)
+    (first, second), (cos, sin) = f.split(x, 2, -1), f.unstack(rotations)
     return f.concatenate([first * cos - second * sin, first * sin + second * cos], -1)

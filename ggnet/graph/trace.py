@@ -44,6 +44,8 @@ class Trace:
     noise: list[Noise] = field(default_factory=list)
     #: None unless an importance matrix is being collected.
     matrix_inputs: list[Inputs] | None = None
+    #: Set by a stream: takes a layer, args and kwargs, and stands in for `layer.call`.
+    call_layer: Callable[..., Any] | None = None
 
     @contextmanager
     def active(self) -> Iterator[Trace]:

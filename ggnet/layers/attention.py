@@ -15,13 +15,14 @@ from ggnet.graph import functions as f
 from ggnet.graph import nn
 from ggnet.graph.matrices import Matrix, note_inputs
 from ggnet.graph.noise import dropout_mask
-from ggnet.graph.tensor import Array, Shape, Tensor, as_tensor
+from ggnet.graph.tensor import Array, Shape, Tensor
 from ggnet.graph.variable import Variable
 from ggnet.layers.activation import ActivationLike
 from ggnet.layers.core import Affine, Dense, Dropout
 from ggnet.layers.layer import Layer
 from ggnet.layers.normalization import LayerNormalization, RMSNormalization
 from ggnet.layers.shapes import feature_count, require_features
+from ggnet.layers.streaming import StreamState
 from ggnet.layers.symbolic import OpenShape
 
 _sizes = checks.sequence(checks.count)
@@ -107,25 +108,35 @@ class MultiHeadAttention(Affine):
         return_attention_scores: bool = False,
         training: bool = False,
         use_causal_mask: bool = False,
+        stream: StreamState | None = None,
     ) -> Any:
         key = value if key is None else key
         if query.shape[0] != value.shape[0] or key.shape[:2] != value.shape[:2]:
             raise ShapeError("The query, value and key need the same batch, and the last two the same length.")
+        if stream and not (use_causal_mask and key.shape[1] == query.shape[1]):
+            stream.refuse("its attention is not causal over one sequence, so a step needs later ones")
+        if stream and (attention_mask is not None or return_attention_scores):
+            stream.refuse("`attention_mask` and the attention scores span the whole sequence")
         padding = [f.not_equal(mask, 0) for mask in (value_mask, key_mask) if mask is not None]
         real_keys = functools.reduce(f.multiply, padding) if padding else None
         q = self._heads(self.query_dense, query, query_mask)
         k, v = self._heads(self.key_dense, key, real_keys), self._heads(self.value_dense, value, real_keys)
         if self.rope:
-            q, k = nn.rotate_positions(q), nn.rotate_positions(k)
+            q, k = self._rotate(q, stream), self._rotate(k, stream)
+        if stream:
+            k, v = stream._with_cache("keys", k, 2), stream._with_cache("values", v, 2)
+            if real_keys is not None:
+                real_keys = stream._with_cache("real_keys", f.broadcast_to(real_keys, key.shape[:2]), 1)
 
-        shape = (query.shape[0], self.num_heads, query.shape[1], key.shape[1])
+        shape = (*q.shape[:3], k.shape[2])
         masks = [f.expand_dims(mask, (1, 3)) for mask in [query_mask] if mask is not None]
         masks += [f.expand_dims(mask, (1, 2)) for mask in [real_keys] if mask is not None]
         if attention_mask is not None:
             explicit = f.not_equal(attention_mask, 0)
             masks.append(f.expand_dims(explicit, 1) if explicit.ndim == 3 else explicit)
         if use_causal_mask:
-            masks.append(f.greater_equal(as_tensor(np.arange(shape[2])[:, None]), np.arange(shape[3])))
+            places = stream.positions() if stream else f.arange(shape[2])
+            masks.append(f.greater_equal(places[:, None], np.arange(shape[3])))
         allowed = functools.reduce(f.multiply, masks) if masks else None
         if allowed is not None:
             f.broadcast_to(allowed, shape)  # raises unless the masks fit the scores
@@ -134,6 +145,14 @@ class MultiHeadAttention(Affine):
         weights = scores * dropout_mask(shape, self.dropout, self.seed) if training and self.dropout else scores
         output = self.output_dense(f.swapaxes(f.matmul(weights, v), 1, 2), mask=query_mask)
         return (output, scores) if return_attention_scores else output
+
+    @staticmethod
+    def _rotate(x: Tensor, stream: StreamState | None) -> Tensor:
+        sizes = x.shape[2], x.shape[3] // 2
+        table = (
+            stream._feed((2, *sizes), lambda seen: nn.rotations(seen, *sizes)) if stream else nn.rotations(0, *sizes)
+        )
+        return nn.rotate_positions(x, table)
 
     @staticmethod
     def _heads(projection: _Projection, x: Tensor, mask: Any) -> Tensor:

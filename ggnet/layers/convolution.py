@@ -18,7 +18,17 @@ from ggnet.layers.activation import ActivationLike, activated
 from ggnet.layers.core import Affine
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import feature_count, require_features
-from ggnet.layers.spatial import PaddingMode, Sizes1D, Sizes2D, image_and_mask, on_image, window_of
+from ggnet.layers.spatial import (
+    PaddingMode,
+    Sizes1D,
+    Sizes2D,
+    continued,
+    image_and_mask,
+    image_size,
+    on_image,
+    window_of,
+)
+from ggnet.layers.streaming import StreamState
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
 
@@ -55,14 +65,24 @@ class _Sliding(Layer):
             mask = f.max(nn.patches_of(mask[..., None], window, margins), (3, 4, 5))
         return self._patch_rows(nn.patches_of(image, window, margins)), mask
 
-    def _slide(self, convolve: Callable[..., Tensor], x: Tensor, weight: Variable, bias: Tensor | None) -> Tensor:
+    def _slide(
+        self,
+        convolve: Callable[..., Tensor],
+        x: Tensor,
+        weight: Variable,
+        bias: Tensor | None,
+        stream: StreamState | None = None,
+    ) -> Tensor:
         require_features(x, self._channels, len(self.kernel_size) + 2)
         window = window_of(self.kernel_size, self.strides, self.dilation_rate)
         kernel = f.reshape(weight, window.size + weight.shape[-2:])
         note_inputs(weight, lambda: self._multiplied(*image_and_mask(x), window))
+        margins = self._margins(image_size(x), window)
+        if stream:
+            x, margins = continued(stream, x, window, self.padding, margins)
 
         def compute(fused: str | None) -> Tensor:
-            return on_image(x, lambda x: convolve(x, kernel, bias, fused, window, self._margins(x.shape[1:3], window)))
+            return on_image(x, lambda x: convolve(x, kernel, bias, fused, window, margins))
 
         return activated(compute, self.activation)
 
@@ -83,8 +103,8 @@ class _Convolution(_Sliding, Affine):
         by_group = f.moveaxis(f.reshape(patches, (*patches.shape[:5], self.groups, -1)), 5, 3)
         return f.reshape(by_group, (*by_group.shape[:4], -1))
 
-    def call(self, inputs: Tensor) -> Tensor:
-        return self._slide(nn.convolve, inputs, self.kernel, self.bias)
+    def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
+        return self._slide(nn.convolve, inputs, self.kernel, self.bias, stream)
 
 
 class Conv1D(_Convolution):
@@ -136,8 +156,8 @@ class DepthwiseConv2D(_Sliding):
     def _patch_rows(self, patches: Tensor) -> Tensor:
         return f.reshape(f.moveaxis(patches, 5, 3), (*patches.shape[:3], self._channels, -1))
 
-    def call(self, inputs: Tensor) -> Tensor:
-        return self._slide(nn.convolve_depthwise, inputs, self.kernel, self.bias)
+    def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
+        return self._slide(nn.convolve_depthwise, inputs, self.kernel, self.bias, stream)
 
 
 class _Transposed(_Sliding, Affine):

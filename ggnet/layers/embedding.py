@@ -3,17 +3,20 @@
 from dataclasses import KW_ONLY
 from typing import Any
 
+import numpy as np
+
 from ggnet.base.checks import Count, Flag, OptionalCount
 from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import primitives as p
 from ggnet.graph import trace
 from ggnet.graph.matrices import Matrix, packed_rows
-from ggnet.graph.tensor import Tensor
+from ggnet.graph.tensor import Array, Tensor
 from ggnet.graph.variable import Variable
 from ggnet.initializers import InitializerLike
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import feature_count, require_features
+from ggnet.layers.streaming import StreamState
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
 
@@ -74,9 +77,20 @@ class PositionalEmbedding(_Table):
             (length, width), self.embeddings_initializer, regularizer=self.embeddings_regularizer, name="embeddings"
         )
 
-    def call(self, inputs: Tensor) -> Tensor:
+    def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
         length, width = self.embeddings.shape
         require_features(inputs, width, 3)
+
+        def positions(seen: int) -> Array:
+            if (end := seen + inputs.shape[1]) > length:
+                raise ShapeError(
+                    f"{self._title} has only {length} positions, and this chunk would end at {end}. "
+                    "Reset the stream, or raise `max_length`."
+                )
+            return np.arange(seen, end)
+
+        if stream:
+            return f.add(inputs, self._rows(stream._feed(inputs.shape[1:2], positions)))
         if inputs.shape[1] > length:
             raise ShapeError(f"Its table has the shape {(length, width)}: only {length} positions. Raise `max_length`.")
         return f.add(inputs, self.embeddings[: inputs.shape[1]])

@@ -104,7 +104,7 @@ class Layer(Configurable):
         """Make the weights, once the input's shape is known."""
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
-        """The output. Parameters named `training` and `mask` are filled in."""
+        """The output. Parameters named `training`, `mask` and `stream` are filled in."""
         raise StateError(f"{type(self).__name__} does not define `call`.")
 
     def compute_mask(self, inputs: Any, mask: Any) -> Any:
@@ -205,6 +205,10 @@ class Layer(Configurable):
         own_rule = type(self).compute_mask is not Layer.compute_mask
         return self.supports_masking or own_rule or "mask" in _parameters(type(self).call)
 
+    @property
+    def _takes_stream(self) -> bool:
+        return "stream" in _parameters(type(self).call)[1:]
+
     def _call_on_tensors(self, *args: Any, **kwargs: Any) -> Any:
         current, parameters = trace.current(), _parameters(type(self).call)
         outer_training = current.training
@@ -212,7 +216,7 @@ class Layer(Configurable):
             current.training = checks.checked(self._title, "training", training, checks.flag)
         bound = dict(zip(parameters, args, strict=False)) | kwargs
         implied = {f"{name}_mask": _masks(value) for name, value in bound.items()}
-        implied |= {"mask": _masks(args[0]), "training": current.training}
+        implied |= {"mask": _masks(args[0]), "training": current.training, "stream": None}
         positional = parameters[: len(args)]
         for name, value in implied.items():
             if name in parameters and name not in positional and kwargs.get(name) is None:
@@ -221,7 +225,7 @@ class Layer(Configurable):
             with trace.scoped(f"{trace.scope()}/{self.name}".lstrip("/")), self._naming_errors(args):
                 self._ensure_built(args, kwargs)
                 self._require_arguments(args, kwargs)
-                outputs = self.call(*args, **kwargs)
+                outputs = current.call_layer(self, args, kwargs) if current.call_layer else self.call(*args, **kwargs)
                 if regularizer := regularizers.get(self.activity_regularizer):
                     for output in tree.leaves(outputs):
                         self.add_loss(regularizer(output) / output.shape[0])

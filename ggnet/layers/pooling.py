@@ -12,7 +12,8 @@ from ggnet.graph import nn
 from ggnet.graph.tensor import Shape, Tensor
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import require_rank
-from ggnet.layers.spatial import PaddingMode, Sizes1D, Sizes2D, on_image, window_of
+from ggnet.layers.spatial import PaddingMode, Sizes1D, Sizes2D, continued, image_size, on_image, window_of
+from ggnet.layers.streaming import StreamState
 
 
 class _Pooling2D(Layer):
@@ -21,10 +22,13 @@ class _Pooling2D(Layer):
     padding: PaddingMode = "valid"
     data_format: ChannelsLast = None
 
-    def _pool(self, pool: Callable[..., Tensor], x: Tensor) -> Tensor:
+    def _pool(self, pool: Callable[..., Tensor], x: Tensor, stream: StreamState | None) -> Tensor:
         require_rank(x.shape, len(self.pool_size) + 2)
         window = window_of(self.pool_size, self.strides or self.pool_size)
-        return on_image(x, lambda x: pool(x, window, nn.window_padding(self.padding, x.shape[1:3], window)))
+        margins = nn.window_padding(self.padding, image_size(x), window)
+        if stream:
+            x, margins = continued(stream, x, window, self.padding, margins)
+        return on_image(x, lambda x: pool(x, window, margins))
 
 
 class _Pooling1D(_Pooling2D):
@@ -37,8 +41,8 @@ class MaxPooling1D(_Pooling1D):
 
     pool_size: Sizes1D = (2,)
 
-    def call(self, inputs: Tensor) -> Tensor:
-        return self._pool(nn.max_pool, inputs)
+    def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
+        return self._pool(nn.max_pool, inputs, stream)
 
 
 class MaxPooling2D(_Pooling2D):
@@ -46,22 +50,22 @@ class MaxPooling2D(_Pooling2D):
 
     pool_size: Sizes2D = (2, 2)
 
-    def call(self, inputs: Tensor) -> Tensor:
-        return self._pool(nn.max_pool, inputs)
+    def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
+        return self._pool(nn.max_pool, inputs, stream)
 
 
 class AveragePooling1D(_Pooling1D):
     """The mean of each window of a sequence, not counting padding."""
 
-    def call(self, inputs: Tensor) -> Tensor:
-        return self._pool(nn.average_pool, inputs)
+    def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
+        return self._pool(nn.average_pool, inputs, stream)
 
 
 class AveragePooling2D(_Pooling2D):
     """The mean of each window of an image, not counting padding."""
 
-    def call(self, inputs: Tensor) -> Tensor:
-        return self._pool(nn.average_pool, inputs)
+    def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
+        return self._pool(nn.average_pool, inputs, stream)
 
 
 class _GlobalPooling(Layer):

@@ -19,6 +19,7 @@ from ggnet.initializers import InitializerLike
 from ggnet.layers.activation import ActivationLike, activation_function
 from ggnet.layers.core import Affine
 from ggnet.layers.shapes import feature_count, require_features
+from ggnet.layers.streaming import StreamState
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
 
@@ -63,10 +64,22 @@ class Recurrent(Affine):
         """The recipe of a step, and the bias of the input's projection."""
         raise NotImplementedError
 
-    def call(self, sequences: Tensor, initial_state: Any = None, mask: Any = None, training: bool = False) -> Any:
+    def call(
+        self,
+        sequences: Tensor,
+        initial_state: Any = None,
+        mask: Any = None,
+        training: bool = False,
+        stream: StreamState | None = None,
+    ) -> Any:
         require_features(sequences, self.kernel.shape[0], 3)
         batch, length, _ = sequences.shape
         states = self._initial_states(initial_state, batch)
+        carried = [stream.state(f"state_{number}", x.shape) for number, x in enumerate(states)] if stream else []
+        if stream and self.go_backwards:
+            stream.refuse("it reads the sequence from its end")
+        if stream and (initial_state is None or not stream._is_first()):
+            states = list(carried)
         x = f.swapaxes(sequences, 0, 1)
         if mask is not None:
             mask = f.transpose(f.broadcast_to(f.not_equal(mask, 0), (batch, length)))
@@ -79,6 +92,8 @@ class Recurrent(Affine):
             cell = cell._replace(dropout=masks)
         first = states[0]
         outputs, *states = recur(cell, self._project(x, bias, training), states, mask)
+        for variable, state in zip(carried, states, strict=False):
+            variable.assign(state)
 
         def by_row(steps: Tensor) -> tuple[Tensor, Tensor | None]:
             return f.swapaxes(steps, 0, 1), None if mask is None else f.transpose(mask)

@@ -12,6 +12,7 @@ from ggnet.graph.tensor import Shape, Tensor
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import require_rank
 from ggnet.layers.spatial import Sizes2D
+from ggnet.layers.streaming import StreamState
 
 
 class Flatten(Layer):
@@ -62,9 +63,11 @@ class ZeroPadding1D(Layer):
     padding: Annotated[Any, _before_and_after] = 1
     data_format: ChannelsLast = None
 
-    def call(self, inputs: Tensor) -> Tensor:
+    def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
         require_rank(inputs.shape, 3)
-        return f.pad(inputs, [(0, 0), self.padding, (0, 0)])
+        if stream and self.padding[1]:
+            stream.refuse("it pads after the last step")
+        return stream._with_lead(inputs, self.padding[0]) if stream else f.pad(inputs, [(0, 0), self.padding, (0, 0)])
 
 
 class ZeroPadding2D(Layer):

@@ -12,9 +12,10 @@ from ggnet import layers as L
 from ggnet.backend import portable
 from ggnet.diagnostics import architectures, steps
 from ggnet.formats import model_file
-from ggnet.graph import primitives
+from ggnet.graph import nn, primitives
 from ggnet.graph.variable import Variable
 from ggnet.optimizers import rules
+from ggnet.quant import quantizing
 from tests.helpers import assert_same, classifier, integers, mlp, normal, state_of
 
 
@@ -34,7 +35,7 @@ def test_all_steps_pass_on_the_cpu_and_leave_nothing_behind(tmp_path):
     assert [line.split()[:3] for line in lines] == expected
     assert (done.returncode, summary) == (
         0,
-        f"Summary: {len(lines) // 7 * 6} pass, 0 fail, 0 error, {len(lines) // 7} skip",
+        f"Summary: {len(lines) // 8 * 7} pass, 0 fail, 0 error, {len(lines) // 8} skip",
     )
     assert not list(tmp_path.iterdir())
 
@@ -85,6 +86,8 @@ FAULTS = {
     **{f"resume: forgets the {part}": forgetful(part) for part in ("moments", "dropout", "shuffle")},
     "gradient: is 5% too large": after(primitives, "activation_gradient", lambda g, *_: g * 1.05),
     "gradient: is missing": after(primitives, "activation_gradient", lambda g, *_: g * 0),
+    "quantize: scrambles the blocks": after(quantizing, "quantize_rows", lambda data, *_: np.roll(data, 18)),
+    "quantize: multiplies wrongly": after(nn, "packed_product", lambda y, *_: y if y is None else y * 1.1),
     "vulkan: is less precise": after(
         portable.PortableLowering, "_lower_matmul", lambda y, self, *_: self._map("scale_bias", y, 1.0003, 0.0)
     ),
@@ -109,7 +112,7 @@ def test_your_own_model_is_checked_and_left_alone(capsys):
     x, y = normal(100, 6), integers(3, 100)
     model.fit(x, y, epochs=30, verbose=0)
     before = state_of(model)
-    assert gg.diagnose(model, x, y, backend="cpu")["status"].tolist() == ["PASS"] * 6 + ["SKIP"]
+    assert gg.diagnose(model, x, y, backend="cpu")["status"].tolist() == ["PASS"] * 7 + ["SKIP"]
     assert capsys.readouterr().out.startswith(f"PASS  {model.name} fit")
     assert_same(state_of(model), before)
 
@@ -127,7 +130,7 @@ def test_one_step_that_crashes_or_hangs_does_not_stop_the_rest(fault, message):
 
     model = gg.Sequential([gg.Input((2,)), gg.Sequential([L.Dense(2), Trap()]), L.Dense(1)])
     table = gg.diagnose(model, normal(32, 2), backend="cpu", timeout=6, verbose=False).set_index("step")
-    assert table["status"].tolist() == ["PASS", "PASS", "PASS", "ERROR", "PASS", "PASS", "SKIP"]
+    assert table["status"].tolist() == ["PASS", "PASS", "PASS", "ERROR", "PASS", "PASS", "PASS", "SKIP"]
     assert message in table.loc["freeze", "detail"]
 
 
@@ -138,7 +141,7 @@ def test_a_model_file_is_checked_on_made_up_data(tmp_path):
     model.compile("adam", ["sparse_categorical_crossentropy", "mse"])
     model.save(tmp_path / "m.gguf")
     done = ggnet("diagnose", tmp_path / "m.gguf", "--json", "--backend", "cpu")
-    assert [row["status"] for row in json.loads(done.stdout)] == ["PASS"] * 6 + ["SKIP"]
+    assert [row["status"] for row in json.loads(done.stdout)] == ["PASS"] * 7 + ["SKIP"]
 
 
 @pytest.mark.parametrize(("option", "status", "code"), [([], "SKIP", 0), (["--require-vulkan"], "ERROR", 1)])

@@ -190,7 +190,7 @@ CASES = {
         lambda x: TRIANGLE * np.exp(0.3 * x) / np.maximum((TRIANGLE * np.exp(0.3 * x)).sum(-1, keepdims=True), 1e-30),
         B,
     ),
-    "rotate_positions": pair(nn.rotate_positions, rotated, (2, 3, 9, 10)),
+    "rotate_positions": pair(lambda x: nn.rotate_positions(x, nn.rotations(0, 9, 5)), rotated, (2, 3, 9, 10)),
 }  # fmt: skip
 
 
