@@ -93,6 +93,8 @@ class Code:
     def __init__(self) -> None:
         #: The floats and the ints that last from one frame to the next. All start at zero.
         self.memory = self.counters = 0
+        #: Whether an error can come after some of them have changed.
+        self.fails_late = False
         self._lines: list[str] = []
         self._blocks: list[_Block] = []
         self._depth = 1
@@ -127,6 +129,10 @@ class Code:
         for number in re.findall(r"\0(\d+),", statement):
             self._blocks[int(number)].last = len(self._lines)
         self._lines.append("\n".join("    " * self._depth + line for line in statement.split("\n")))
+
+    def require(self, condition: str, error: str) -> None:
+        self.fails_late |= self.counters > 0
+        self.add(f"if (!{condition}) return {error};")
 
     def copy(self, target: View, source: View, count: str = "1", function: str = "memcpy") -> None:
         """`count` times the size of the packed `source`."""

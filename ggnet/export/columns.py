@@ -17,11 +17,15 @@ from ggnet.models import Model
 def encoded(network: Network, model: Model) -> Network:
     if (encoding := model._encoding) is None:
         return network
-    (first,), (last,) = network.inputs, network.outputs
+    first, last, width = network.inputs[0], network.outputs[0], model.outputs[0].shape[1:]
+    takes_row = None not in first.shape + width and math.prod(first.shape) == encoding.width  # type: ignore[arg-type]
+    if len(network.inputs + network.outputs) > 2 or not takes_row:
+        network.refusals.append(f"It was fitted on a data frame, so it needs one input of shape ({encoding.width},).")
+        return network
     raw, result = network.new_slot(), network.new_slot()
     network.steps.insert(0, Step(functools.partial(_scaled, encoding), "columns", (raw,), {}, [first.slot]))
     network.steps.append(Step(functools.partial(_responses, encoding), "responses", (last.slot,), {}, [result]))
-    names = encoding.outputs(np.full((1, math.prod(model.output_shape[1:])), 0.5)).columns
+    names = encoding.outputs(np.full((1, math.prod(width)), 0.5)).columns
     meaning = "the probability of {!r}" if encoding.classes is not None else "{}"
     outputs = [meaning.format(name) for name in names] if encoding.describes_output and encoding.responses else []
     network.inputs = [first._replace(slot=raw, columns=_input_columns(encoding))]

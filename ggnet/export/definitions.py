@@ -44,7 +44,7 @@ def _max_pool(x: Tensor, window: Window, padding: nn.Padding) -> Tensor:
 
 
 def _biased(matrix: Matrix, y: Tensor) -> Tensor:
-    return f.add(y, matrix.parts["bias"][: y.shape[-1]]) if "bias" in matrix.parts else y
+    return f.add(y, matrix.tensor("bias")[: y.shape[-1]]) if "bias" in matrix.parts else y
 
 
 def _dense(layer: L.Dense, matrix: Matrix, inputs: Tensor, training: Any = None) -> Tensor:
@@ -52,7 +52,7 @@ def _dense(layer: L.Dense, matrix: Matrix, inputs: Tensor, training: Any = None)
 
 
 def _embedding(layer: L.Embedding, matrix: Matrix, inputs: Tensor, training: Any = None) -> Tensor:
-    rows = p.gather(matrix.parts["weights_float"], f.reshape(inputs, -1))
+    rows = p.gather(matrix.tensor("weights_float"), f.reshape(inputs, -1))
     return p.with_mask(f.reshape(rows, (*inputs.shape, -1)), layer.compute_mask(inputs, None))
 
 
@@ -67,9 +67,9 @@ def convolution(layer: Any, matrix: Matrix, inputs: Tensor, training: Any = None
         if isinstance(layer, L.Conv1D) and layer.groups == 1:
             return linear(matrix, patches, 3)
         if isinstance(layer, L.Conv1D):
-            kernel = f.reshape(matrix.parts["weights_float"], (*window.size, -1, layer.filters))
+            kernel = f.reshape(matrix.tensor("weights_float"), (*window.size, -1, layer.filters))
         else:
-            kernel = f.transpose(matrix.parts["weight_float"], (2, 3, 1, 0))
+            kernel = f.transpose(matrix.tensor("weight_float"), (2, 3, 1, 0))
         grouped = f.reshape(patches, (*patches.shape[:5], layer.groups, -1))
         terms = f.expand_dims(f.swapaxes(grouped, 5, 6), -1) * f.reshape(kernel, (*kernel.shape[:3], layer.groups, -1))
         return f.reshape(f.sum(terms, (3, 4, 5)), (*patches.shape[:3], -1))

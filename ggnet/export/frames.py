@@ -18,7 +18,7 @@ from ggnet.export.calls import Calls, Traced, Value, trace
 from ggnet.export.code import View
 from ggnet.export.interface import Interface, Port, claim_names
 from ggnet.export.network import GLOBAL_POOLING, WINDOW_POOLING, End, Network, Refusal, Step
-from ggnet.export.timing import Timing, slowest
+from ggnet.export.timing import Timing, can_join, slowest
 from ggnet.export.weights import Weights
 from ggnet.export.whole import checked_input
 from ggnet.graph import functions as f
@@ -59,7 +59,8 @@ def compile_frames(network: Network, name: str, weights: Weights) -> Interface:
 
     inputs = [stream.port(end, label) for end, label in zip(network.inputs, input_names, strict=True)]
     outputs = [stream.port(end, label) for end, label in zip(network.outputs, output_names, strict=True)]
-    return Interface(name, inputs, outputs, *stream.code.finish(), stream.code.memory, stream.code.counters)
+    code = stream.code
+    return Interface(name, inputs, outputs, *code.finish(), code.memory, code.counters, code.fails_late)
 
 
 def _timed_inputs(network: Network) -> list[End]:
@@ -301,7 +302,7 @@ class _Stream(Calls):
         timings = [frames.timing for frames in given.values()]
         if all(timing.equals(timings[0]) for timing in timings):
             return given
-        if len({(timing.rate, self.length and int(timing(self.length))) for timing in timings}) > 1:
+        if not can_join(timings, self.length):
             raise Refusal(f"{step.title} joins sequences of different lengths.")
         timing, queues = slowest(timings), []
         for frames in given.values():

@@ -18,7 +18,7 @@ def write(model: Model, interface: Interface, weights: Weights) -> str:
         f"#define {upper}_OK 0\n"
         f"#define {upper}_NOT_FINITE (-1) /* an input holds NaN or infinity */\n"
         f"#define {upper}_BAD_ID (-2) /* a token id is out of range, or not whole */\n"
-        f"#define {upper}_BAD_LENGTH (-3) /* `length` is below 1 */",
+        f"#define {upper}_BAD_LENGTH (-3) /* `length` is below 1, or too long to index with an int */",
         _state(interface),
         *_functions(interface),
         "/* The weights by name, up to an entry whose name is null. `type` is 0 for float, 1 for int and 3 for int8,\n"
@@ -81,6 +81,8 @@ def _functions(interface: Interface) -> list[str]:
         "MAX_FRAMES new frames; one without gets its value for the sequence so far, once there is one. Returns "
         "state->written[0], or an error, after which the stream can go on as if the call had not been made."
     )
+    if interface.fails_late:
+        about_frame += f" Not so after {upper}_BAD_ID, because this model computes ids from its state: reset it."
     return [
         comment("Start a new sequence. A state that is all zeros has been reset.") + f"\n{reset}",
         comment(f"{about_run} It resets the state first, and leaves it at the sequence's end.") + f"\n{run}",

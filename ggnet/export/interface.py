@@ -42,6 +42,8 @@ class Interface(NamedTuple):
     scratch: int
     memory: int = 0
     counters: int = 0
+    #: Whether a frame that is refused may have changed the state.
+    fails_late: bool = False
     why_no_frames: str = ""
 
     @property

@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ggnet.export import text
 from ggnet.export.code import Code, View
 from ggnet.export.weights import Matrix, Weights
 from ggnet.graph.primitives import Window
-from ggnet.graph.tensor import CONSTANT, Op, Shape, Tensor, ancestors
+from ggnet.graph.tensor import Op, Shape, Tensor, ancestors
 
 _LINEAR = Op("linear")
 _UNARY = {
@@ -241,10 +243,11 @@ class Lowering:
         code, ids = self.code, self._packed(indices).packed_as(y.shape[:1])
         rows = table.views[0] if table.template == "$" else self._packed(table)
         result, source = code.scratch(y.shape), y.inputs[1]
-        is_known = (source.inputs[0] if source.op.name == "reshape" else source).op is CONSTANT
+        known = (source.inputs[0] if source.op.name == "reshape" else source).attrs.get("value", -1)
+        is_valid = np.isin(known, np.arange(table.shape[0])).all()
         with code.over(ids.shape, [result, ids]) as (target, one):
-            if not is_known:
-                code.add(f"if (!gg_is_id({code.element(one)}, {table.shape[0]})) return gg_bad_id;")
+            if not is_valid:
+                code.require(f"gg_is_id({code.element(one)}, {table.shape[0]})", "gg_bad_id")
             self._store(target, Expression.of(rows.row(f"(int){code.element(one)}")))
         return Expression.of(result, True)
 

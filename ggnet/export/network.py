@@ -174,6 +174,9 @@ def _why_refused(step: Step, specs: dict[Slot, Spec], training: Any) -> str | No
     if training and (is_random or (isinstance(layer, L.BatchNormalization) and layer.trainable)):
         return "is called with training=True, and the C code only predicts."
 
+    # One for each of two batch sizes, since a real axis may happen to have one of them.
+    verdicts: list[bool] = []
+
     def probe(*tensors: Tensor) -> list[Tensor]:
         if isinstance(layer, Recurrent):
             inputs = [placeholder((tensors[0].shape[0], layer.units))]
@@ -184,12 +187,11 @@ def _why_refused(step: Step, specs: dict[Slot, Spec], training: Any) -> str | No
         given = set(inputs)
         if not all(can_lower(x.op) or x in given for x in ancestors(outputs)):
             raise Refusal("uses random numbers or another op that has no C form.")
-        if inputs[0].ndim == 0 or not keeps_apart(inputs, outputs, 0):
-            raise Refusal("works across the rows of a batch, and the C code runs one row.")
+        verdicts.append(inputs[0].ndim > 0 and keeps_apart(inputs, outputs, 0))
         return outputs
 
     try:
         infer(probe, [Symbol(Call(layer, (), {}, None), 0, specs[slot]) for slot in step.inputs], {})
     except Refusal as refusal:
         return str(refusal)
-    return None
+    return None if any(verdicts) else "works across the rows of a batch, and the C code runs one row."

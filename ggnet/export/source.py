@@ -32,7 +32,7 @@ def write(interface: Interface, weights: Weights) -> str:
     ]
     parts = [
         text.comment(f"Exported by ggnet. {name}.h says how to call it."),
-        "#include <float.h>\n#include <math.h>\n#include <stdint.h>\n#include <string.h>",
+        "#include <float.h>\n#include <limits.h>\n#include <math.h>\n#include <stdint.h>\n#include <string.h>",
         f'#include "{name}.h"',
         f"enum {{ gg_not_finite = {upper}_NOT_FINITE, gg_bad_id = {upper}_BAD_ID }};",
         *_runtime_for(interface.body),
@@ -85,6 +85,7 @@ def _functions(interface: Interface) -> Sequence[str]:
         return [_function(run, f"return {upper}_OK;", body=interface.body)]
 
     length = next(port.length for port in interface.inputs if port.is_sequence) or "length"
+    widest = max(port.size * port.most for port in (*interface.inputs, *interface.outputs) if port.is_sequence)
     frames = [
         f"{x} + {port.size} * t" if port.is_sequence else x for x, port in zip(inputs, interface.inputs, strict=True)
     ]
@@ -100,7 +101,7 @@ def _functions(interface: Interface) -> Sequence[str]:
         ),
         _function(
             run,
-            *[f"if (length < 1) return {upper}_BAD_LENGTH;"] * interface.takes_length,
+            *[f"if (length < 1 || length > INT_MAX / {widest}) return {upper}_BAD_LENGTH;"] * interface.takes_length,
             f"{name}_reset(state);",
             f"for (int t = 0; t < {length}; t++) {{",
             f"    const int status = gg_advance({', '.join(['state', *frames, *outputs])}, t == {length} - 1);",

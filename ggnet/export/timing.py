@@ -37,21 +37,27 @@ class Timing:
     def padded(self, count: int) -> "Timing":
         return Timing(lambda n: self(n) + count * (n > 0), self.settled + 1, self.period)
 
-    def lead_over(self, other: "Timing") -> Array:
-        """The frames that this one is ahead after each input frame, for two of one rate."""
-        n = np.arange(max(self.settled, other.settled) + math.lcm(self.period, other.period) + 1)
-        return np.asarray(self(n) - other(n))
-
     def room_before(self, other: "Timing") -> int:
         """The most frames that wait in a queue which this one fills and `other` empties."""
-        n = np.arange(max(self.settled, other.settled) + math.lcm(self.period, other.period) + 1)
+        n = np.arange(sum(_cycle([self, other])) + 1)
         return int((self(n + 1) - other(n)).max())
 
     def equals(self, other: "Timing") -> bool:
-        return self.rate == other.rate and not self.lead_over(other).any()
+        n = np.arange(sum(_cycle([self, other])) + 1)
+        return self.rate == other.rate and np.array_equal(self(n), other(n))
+
+
+def _cycle(timings: Sequence[Timing]) -> tuple[int, int]:
+    return max(x.settled for x in timings), math.lcm(*(x.period for x in timings))
+
+
+def can_join(timings: Sequence[Timing], length: int | None) -> bool:
+    """Whether they keep pace, and are equally long for this input length or, if it is None, for ever longer ones."""
+    settled, period = _cycle(timings)
+    n = np.arange(settled, settled + period) if length is None else np.array([length])
+    return len({x.rate for x in timings}) == 1 and bool((np.ptp([x(n) for x in timings], 0) == 0).any())
 
 
 def slowest(timings: Sequence[Timing]) -> Timing:
     """The frames that all have, for timings of one rate."""
-    settled, period = max(x.settled for x in timings), math.lcm(*(x.period for x in timings))
-    return Timing(lambda n: np.min([x(n) for x in timings], 0), settled, period)
+    return Timing(lambda n: np.min([x(n) for x in timings], 0), *_cycle(timings))

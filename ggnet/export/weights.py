@@ -37,7 +37,10 @@ class Matrix(NamedTuple):
     inputs: int
     outputs: int
     #: The arrays that it has, by the end of their names.
-    parts: dict[str, Tensor]
+    parts: dict[str, Array]
+
+    def tensor(self, end: str) -> Tensor:
+        return Tensor(STORED, (), self.parts[end].shape, name=f"{self.name}_{end}")
 
 
 class Weights:
@@ -79,9 +82,10 @@ class Weights:
         self.arrays |= {f"{name}_{end}": values for end, values in arrays.items()}
         form = ("sparse " if "weights_idx" in arrays else "") + ("int8" if "weights_int8" in arrays else "float")
         size = sum(values.nbytes for values in arrays.values())
-        self.report.append(Entry(path, name, shape[0], shape[1], form, size, layout.density, layout.reason))
-        parts = {end: Tensor(STORED, (), values.shape, name=f"{name}_{end}") for end, values in arrays.items()}
-        return Matrix(name, shape[0], shape[1], parts)
+        # pandas cannot hold a lone surrogate.
+        layer = path.encode(errors="backslashreplace").decode()
+        self.report.append(Entry(layer, name, shape[0], shape[1], form, size, layout.density, layout.reason))
+        return Matrix(name, shape[0], shape[1], arrays)
 
     def _layouts(self, layer: Any) -> list[tuple[tuple[int, ...], Layout]]:
         bias = None if getattr(layer, "bias", None) is None else layer.bias.numpy()

@@ -11,7 +11,7 @@ from ggnet.export.weights import Weights
 
 def checked_input(code: Code, number: int, shape: Any) -> Value:
     view = View.of(f"in{number}", shape)
-    code.add(f"if (!gg_are_finite({view.array}, {view.size})) return gg_not_finite;")
+    code.require(f"gg_are_finite({view.array}, {view.size})", "gg_not_finite")
     return Value(view)
 
 
