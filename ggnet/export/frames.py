@@ -215,7 +215,7 @@ class _Stream(Calls):
             values = self.values | {slot: frames.at(turn) for slot, frames in given.items()}
             self.lower(step, traced, values, [view.row(turn) for view in results])
         if times > 1:
-            timing, count = timing.repeated(times), code.variable(f"{times} * {count}")
+            timing, count = timing.repeated(times), f"{times} * {count}"
         views = [view.packed_as((timing.most, *view.shape[2:])) for view in results]
         return [Frames(value, timing, count) for value in traced.values(views)]
 

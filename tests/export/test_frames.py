@@ -51,6 +51,7 @@ STREAMS = {
     ),
     "u-net": lambda: drawn(u_net),
     "masked queue": lambda: drawn(masked_queue),
+    "two ways up": lambda: drawn(lambda x: L.UpSampling1D()(x) + L.Conv1DTranspose(3, 2, 2)(x)),
     "residual": lambda: drawn(lambda x: x + L.Conv1D(3, 3)(L.ZeroPadding1D((2, 0))(x))),
     "several rates": lambda: drawn(lambda x: [L.MaxPooling1D(3)(x), *L.GRU(2, return_state=True)(x), x[..., 0]]),
     "conditioned": lambda: drawn(conditioned, (None, 3), (1,), (5,)),
