@@ -64,6 +64,7 @@ def _new_axis(y: Tensor, number: int, x: Tensor, axis: int) -> int:
     name = y.op.name
     is_consumed = {
         "softmax": axis == x.ndim - 1,
+        "linear": axis >= y.ndim - 1,
         "matmul": axis == x.ndim - 1 - number,
         "gather": (number, axis) == (0, 0),
         "windows": axis > 0,

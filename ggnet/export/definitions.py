@@ -35,12 +35,8 @@ def named(name: str, values: Array) -> Tensor:
     return tensor
 
 
-def _patches(x: Tensor, window: Window, padding: nn.Padding, fill: float = 0) -> Tensor:
-    return p.windows(f.pad(x, [(0, 0), *padding, (0, 0)], constant_values=fill), window)
-
-
 def _max_pool(x: Tensor, window: Window, padding: nn.Padding) -> Tensor:
-    return f.max(_patches(x, window, padding, nn.LOWEST), (3, 4))
+    return f.max(nn.patches_of(x, window, padding, nn.LOWEST), (3, 4))
 
 
 def _biased(matrix: Matrix, y: Tensor) -> Tensor:
@@ -63,7 +59,7 @@ def convolution(layer: Any, matrix: Matrix, inputs: Tensor, training: Any = None
     padding = "valid" if on_taps and layer.padding == "causal" else layer.padding
 
     def convolve(x: Tensor) -> Tensor:
-        patches = _patches(x, window, nn.window_padding(padding, x.shape[1:3], window))
+        patches = nn.patches_of(x, window, nn.window_padding(padding, x.shape[1:3], window))
         if isinstance(layer, L.Conv1D) and layer.groups == 1:
             return linear(matrix, patches, 3)
         if isinstance(layer, L.Conv1D):

@@ -202,7 +202,7 @@ class _Stream(Calls):
             return stride
         if isinstance(layer, GLOBAL_POOLING):
             raise Refusal(f"{step.title} pools over all of time.")
-        self._require_per_frame(step, layer, given)
+        self._require_per_frame(step, definitions.definition(layer, self.weights), given)
         return 1
 
     def _each_frame(

@@ -178,12 +178,14 @@ def _why_refused(step: Step, specs: dict[Slot, Spec], training: Any) -> str | No
     verdicts: list[bool] = []
 
     def probe(*tensors: Tensor) -> list[Tensor]:
-        if isinstance(layer, Recurrent):
-            inputs = [placeholder((tensors[0].shape[0], layer.units))]
-            outputs = [activation_function(one)(inputs[0]) for one in (layer.activation, layer.recurrent_activation)]  # type: ignore[attr-defined]
-        else:
-            inputs = [*tensors, *(x.mask for x in tensors if x.mask is not None)]
-            outputs = step.call(layer, dict(zip(step.inputs, tensors, strict=True)))
+        inputs = [*tensors, *(x.mask for x in tensors if x.mask is not None)]
+        outputs = step.call(layer, dict(zip(step.inputs, tensors, strict=True)))
+        if isinstance(layer, WITH_MATRICES):
+            # These have graphs of their own, in which only the activations can be a user's.
+            shape = outputs[0].shape
+            inputs = [placeholder((shape[0], shape[-1]) if isinstance(layer, Recurrent) else shape)]
+            activations = (getattr(layer, name, None) for name in ("activation", "recurrent_activation"))
+            outputs = [activation_function(one)(inputs[0]) for one in activations]
         given = set(inputs)
         if not all(can_lower(x.op) or x in given for x in ancestors(outputs)):
             raise Refusal("uses random numbers or another op that has no C form.")

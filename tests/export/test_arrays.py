@@ -7,7 +7,7 @@ import ggnet as gg
 from ggnet import layers as L
 from ggnet.export import export_c
 from tests.export.programs import compiled, expected, link, macros_in, output_of, randomized
-from tests.helpers import assert_close, normal, relative
+from tests.helpers import assert_close, integers, normal, relative
 
 # It knows only Opus's declaration of the table, not our header.
 DUMP = """
@@ -206,6 +206,15 @@ def rounded(model, sparse):
         step = np.maximum(abs(rest).max(0) / 127, abs(rest[::2] + rest[1::2]).max(0) / 129) + 1e-300
         store(np.round(rest / step) * step + exact)
     return copy
+
+
+def test_a_quantized_model_exports_the_values_that_it_holds(tmp_path):
+    layers = L.Embedding(9, 32), L.Conv1D(32, 2), L.GRU(32, return_sequences=True), L.Dense(32)
+    model, x = gg.quantize(gg.Sequential([gg.Input((6,)), *layers]), "q4_0"), integers(9, 4, 6)
+    assert sum(bool(weight.packed) for weight in model.weights) == 5
+    (exported,) = link(tmp_path, {"small": model}).values()
+    model.dequantize()
+    assert_close(exported.predict(x, by_frames=True), expected(model, x))
 
 
 def test_every_form_runs_and_matches(tmp_path):
