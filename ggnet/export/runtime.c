@@ -30,6 +30,32 @@ static void gg_rows(const gg_matrix *m, float *y, const float *x, int first, int
     }
 }
 
+/* Eight outputs of an int8 matrix. Each place in a block has a sum of its own, a form that compilers vectorize. */
+static void gg_int8_blocks(float *y, const int8_t *q, const float *scale, const float *x, const int *index, int blocks)
+{
+    float sum[32] = {0};
+    for (int b = 0; b < blocks; b++, q += 32) {
+        const float *v = x + (index ? index[b] : 4 * b);
+        const float v4[16] = {v[0], v[1], v[2], v[3], v[0], v[1], v[2], v[3],
+                              v[0], v[1], v[2], v[3], v[0], v[1], v[2], v[3]};
+        for (int k = 0; k < 16; k++) sum[k] += q[k] * v4[k];
+        for (int k = 0; k < 16; k++) sum[16 + k] += q[16 + k] * v4[k];
+    }
+    /* The stored scale also undoes a factor of 127, for run times that round their inputs to 8 bits. */
+    for (int k = 0; k < 8; k++) y[k] = (sum[4 * k] + sum[4 * k + 1] + sum[4 * k + 2] + sum[4 * k + 3]) * 127 * scale[k];
+}
+
+/* Eight outputs of a sparse float matrix. */
+static void gg_float_blocks(float *y, const float *w, const float *x, const int *index, int blocks)
+{
+    float sum[8] = {0};
+    for (int b = 0; b < blocks; b++, w += 32) {
+        const float *v = x + (index ? index[b] : 4 * b);
+        for (int k = 0; k < 8; k++) sum[k] += w[k] * v[0] + w[8 + k] * v[1] + w[16 + k] * v[2] + w[24 + k] * v[3];
+    }
+    memcpy(y, sum, sizeof sum);
+}
+
 /* y = x W, for `count` outputs from `first` on. W is in blocks of 4 inputs by 8 outputs: all of them, or those
    that `index` lists. */
 static void gg_blocks(const gg_matrix *m, float *y, const float *x, int first, int count)
@@ -38,22 +64,11 @@ static void gg_blocks(const gg_matrix *m, float *y, const float *x, int first, i
     int at = 0;
     for (int out = 0; out < first + count; out += 8) {
         const int blocks = index ? *index++ : m->inputs / 4;
-        float sum[8] = {0};
-        for (int b = 0; out >= first && b < blocks; b++) {
-            const float *v = x + (index ? index[b] : 4 * b);
-            if (m->bytes) {
-                const int8_t *q = m->bytes + at + 32 * b;
-                for (int k = 0; k < 8; k++, q += 4) sum[k] += q[0] * v[0] + q[1] * v[1] + q[2] * v[2] + q[3] * v[3];
-            } else {
-                const float *w = m->floats + at + 32 * b;
-                for (int k = 0; k < 8; k++) sum[k] += w[k] * v[0] + w[8 + k] * v[1] + w[16 + k] * v[2] + w[24 + k] * v[3];
-            }
-        }
-        for (int k = 0; out >= first && k < 8; k++) {
-            /* The stored scale also undoes a factor of 127, for run times that round their inputs to 8 bits. */
-            if (m->bytes) sum[k] *= 127 * m->scale[out + k];
-            if (m->diagonal) sum[k] += m->diagonal[out + k] * x[(out + k) % m->inputs];
-            y[out - first + k] = sum[k];
+        if (out >= first) {
+            if (m->bytes) gg_int8_blocks(y, m->bytes + at, m->scale + out, x, index, blocks);
+            else gg_float_blocks(y, m->floats + at, x, index, blocks);
+            for (int k = 0; m->diagonal && k < 8; k++) y[k] += m->diagonal[out + k] * x[(out + k) % m->inputs];
+            y += 8;
         }
         at += 32 * blocks;
         if (index) index += blocks;
