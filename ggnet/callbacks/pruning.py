@@ -124,6 +124,12 @@ class BlockPruning(Callback):
             raise ArgumentError("BlockPruning: `layers` is empty. Leave it out to prune all layers.")
 
     def on_train_begin(self, logs: Any = None) -> None:
+        epochs = self.params["epochs"]
+        if self.params["steps"] is None and epochs and (epochs - 1) / epochs < self.end:
+            raise ArgumentError(
+                f"BlockPruning: the batches in an epoch are not known, so it prunes once an epoch, and {epochs} are "
+                f"too few to pass end={self.end:g}. Give `fit` `steps_per_epoch` or more epochs."
+            )
         names = (self.layers,) if isinstance(self.layers, str) else self.layers
         chosen = [self.model] if names is None else [selection.by_name(self.model, name) for name in names]
         found: dict[Variable, Matrix] = {}
@@ -145,7 +151,8 @@ class BlockPruning(Callback):
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         # From epoch 0, whatever `initial_epoch` is, so that a resumed run goes on where it was.
-        done = (self._epoch * self.params["steps"] + batch + 1) / (self.params["epochs"] * self.params["steps"])
+        steps, epochs = self.params["steps"], self.params["epochs"]
+        done = (self._epoch * steps + batch + 1) / (epochs * steps) if steps else self._epoch / epochs
         progress = 1 if done >= self.end else max(done - self.start, 0) / (self.end - self.start or 1)
         self._has_trained = True
         self._prune(math.floor(_ROUNDS * progress))
@@ -156,9 +163,9 @@ class BlockPruning(Callback):
     def on_train_end(self, logs: Any = None) -> None:
         if not self._has_trained:
             return
-        if self._round < _ROUNDS and self.density < 1:
+        if self._is_first_rank and self._round < _ROUNDS and self.density < 1:
             warn(f"`fit` ended before BlockPruning reached the density {self.density:g}. It is {self._reached():.2g}.")
-        if any(one.has_regrown() for one in self._pruned):
+        if self._is_first_rank and any(one.has_regrown() for one in self._pruned):
             warn(
                 "Weights from before the end of pruning were restored, and BlockPruning has zeroed their blocks again. "
                 "Give EarlyStopping a `start_from_epoch` after the pruning's `end`."

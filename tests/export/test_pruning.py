@@ -107,6 +107,18 @@ def test_a_second_run_keeps_the_blocks_of_the_first():
     assert conv_blocks(model) == blocks
 
 
+def test_a_source_of_unknown_length_is_pruned_by_epochs():
+    def batches():
+        yield from zip(np.split(X, 8), np.split(Y, 8), strict=True)
+
+    model = network()
+    with pytest.raises(ArgumentError, match="steps_per_epoch"):
+        model.fit(batches, epochs=2, verbose=0, callbacks=[BlockPruning(0.5)])
+    densities = model.fit(batches, epochs=5, verbose=0, callbacks=[BlockPruning(0.5)]).history["density"]
+    assert densities[0] == 1 > densities[1] > densities[-1] == 0.5
+    assert len(conv_blocks(model)) == 4
+
+
 def test_a_matrix_that_starts_at_zero_still_learns():
     model = gg.Sequential([gg.Input((8,)), L.Dense(16, kernel_initializer="zeros")])
     model.compile("adam", "mse")
