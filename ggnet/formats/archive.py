@@ -13,7 +13,7 @@ from ggnet.backend.packed import PACKED_TYPES, Packed
 from ggnet.base import checks
 from ggnet.base.codec import UnknownObjectError
 from ggnet.errors import BackendError, FileAccessError, FileFormatError, OutOfMemoryError
-from ggnet.formats import container
+from ggnet.formats import container, limits
 from ggnet.graph.matrices import Matrix
 from ggnet.models.packing import Held
 from ggnet.version import __version__
@@ -27,9 +27,15 @@ def _checksum(data: Any) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def sealed(document: Mapping[str, Any]) -> dict[str, str]:
-    """The metadata that holds a document."""
-    text = json.dumps(document, allow_nan=False)
+def _require_short(text: str, path: str) -> None:
+    if len(text) > limits.MOST_DOCUMENT_BYTES:
+        raise FileFormatError(f"The description of {path} is past the limit of {limits.MOST_DOCUMENT_BYTES:,} bytes.")
+
+
+def sealed(document: dict[str, Any], path: str) -> dict[str, str]:
+    """The metadata that holds a document. What could not be loaded is not saved."""
+    limits.require_within_limits(document, path)
+    _require_short(text := json.dumps(document, allow_nan=False), path)
     return {"ggnet.document": text, "ggnet.document_sha256": _checksum(text.encode())}
 
 
@@ -50,7 +56,7 @@ def write(path: str, document: Mapping[str, Any], tensors: Mapping[str, Mapping[
                 entry["layout"] = "row_major"
             table.append(entry | {"sha256": _checksum(data.data)})
     metadata = {"ggnet.format_version": FORMAT_VERSION, "ggnet.written_by": __version__}
-    container.write(path, _ARCHITECTURE, metadata | sealed({**document, "tensors": table}), stored)
+    container.write(path, _ARCHITECTURE, metadata | sealed({**document, "tensors": table}, path), stored)
 
 
 class Archive:
@@ -65,9 +71,11 @@ class Archive:
                 f"{self.path} has format version {version}, from ggnet {metadata.get('ggnet.written_by')}. "
                 f"This is ggnet {__version__}, which reads version {FORMAT_VERSION}. Upgrade ggnet."
             )
-        if _checksum(metadata["ggnet.document"].encode()) != metadata["ggnet.document_sha256"]:
+        _require_short(text := metadata["ggnet.document"], self.path)
+        if _checksum(text.encode()) != metadata["ggnet.document_sha256"]:
             raise reader.damaged("the checksum of its description is wrong")
-        self.document: dict[str, Any] = json.loads(metadata["ggnet.document"])
+        self.document: dict[str, Any] = json.loads(text)
+        limits.require_within_limits(self.document, self.path)
         keys = [entry["stored_as"] for entry in self.document["tensors"]]
         if len(set(keys)) < len(keys):
             raise reader.damaged("it lists a tensor twice")
@@ -107,6 +115,8 @@ def making_sense_of(path: str, what: str = "model") -> Iterator[None]:
         yield
     except (BackendError, FileAccessError, FileFormatError, OutOfMemoryError, UnknownObjectError):
         raise
+    except MemoryError:
+        raise OutOfMemoryError(f"The {what} that {path} describes needs more memory than there is.") from None
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise FileFormatError(f"{path} does not describe a valid {what}. {type(error).__name__}: {error}") from error
 

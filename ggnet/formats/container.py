@@ -37,6 +37,9 @@ def write(path: str, architecture: str, metadata: Mapping[str, Any], tensors: Ma
     """Metadata is text, lists of text, and numbers, which become uint32."""
     import gguf
 
+    if len(tensors) > MOST_ENTRIES:
+        raise FileFormatError(f"{path} would have {len(tensors):,} tensors, and the limit is {MOST_ENTRIES:,}.")
+
     with replacing(path) as temporary, contextlib.closing(gguf.GGUFWriter(temporary, architecture)) as writer:
         for key, value in metadata.items():
             {str: writer.add_string, list: writer.add_array, int: writer.add_uint32}[type(value)](key, value)  # type: ignore[operator]

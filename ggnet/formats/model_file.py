@@ -20,6 +20,7 @@ from ggnet.models.model import Model
 from ggnet.models.packing import Held
 from ggnet.models.prediction import undoing_build
 from ggnet.models.runtime import RandomState
+from ggnet.models.topology import require_distinct_names
 from ggnet.optimizers import Optimizer
 from ggnet.training.history import History
 from ggnet.training.objective import MissingObjective, Objective
@@ -169,10 +170,13 @@ def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str) 
         stored, state = file.tensors("weight"), file.tensors("state")
         with seeds.restoring():
             model: Model = decode(document["model"])
-        for layer, saved in zip(model._walk(), document["layers"], strict=True):
+        layers = checks.checked("load_model", "model", model, checks.instance_of(Model, "a model"))._walk()
+        for layer, saved in zip(layers, document["layers"], strict=True):
             layer.name = saved["name"]
             layer.__dict__["trainable"] = bool(saved["trainable"])
             names.reserve(layer.name)
+        for inner in layers:
+            require_distinct_names(inner.layers if isinstance(inner, Model) else [])
         _require_same_structure(model, stored, file.path)
         frozen, matrices = set(document["frozen"]), packing.matrices_of(model)
         for weight, (name, held) in zip(model.weights, stored.items(), strict=True):

@@ -106,6 +106,6 @@ def mix(first: str, second: str, output: str, pattern: str) -> list[Swap]:
             tensors[key] = source.reader, entry["stored_as"]
             table.append({**entry, "stored_as": key})
         with archive.making_sense_of(first):
-            texts = archive.sealed(a.archive.document | {"tensors": table}) if a.archive else {}
+            texts = archive.sealed(a.archive.document | {"tensors": table}, output) if a.archive else {}
         a.reader.rewrite(output, texts, tensors)
     return report
