@@ -12,7 +12,6 @@ from sklearn.linear_model import LogisticRegression
 
 import ggnet as gg
 from ggnet import layers as L
-from ggnet.export import export_c
 
 BANDS, FRAMES = 16, 60
 random = np.random.default_rng(0)
@@ -52,8 +51,8 @@ wanted = model.predict(x_test)
 print(f"Pruned: {accuracy(wanted):.3f}")
 
 with tempfile.TemporaryDirectory() as folder:
-    dense = export_c(model, folder, "vad")
-    report = export_c(model, folder, "vad", quantize=True, sparse=True)
+    dense = gg.export_c(model, folder, "vad")
+    report = gg.export_c(model, folder, "vad", quantize=True, sparse=True)
     program, main = Path(folder, "vad"), Path(__file__).with_suffix(".c")
     subprocess.run(["cc", "-std=c99", "-O2", "-I", folder, main, f"{program}.c", "-lm", "-o", program], check=True)
     got = np.array([subprocess.check_output([program], input=one.tobytes()).split() for one in x_test], float)

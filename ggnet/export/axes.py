@@ -12,8 +12,8 @@ class _Mixed(Exception):
     pass
 
 
-def keeps_apart(inputs: Sequence[Tensor], outputs: Sequence[Tensor], axis: int) -> bool:
-    """`axis` must have the same size in all `inputs`, and one that no other axis has."""
+def keeps_apart(inputs: Sequence[Tensor], outputs: Sequence[Tensor], axis: int, times: int = 1) -> bool:
+    """Each place becomes `times` in a row. `axis` must have one size in all `inputs`, which no other axis has."""
     size = inputs[0].shape[axis]
     # Reshapes fold the axis into others, so what is followed is its stride, which they keep.
     strides = {x: math.prod(x.shape[axis + 1 :]) for x in inputs}
@@ -24,7 +24,8 @@ def keeps_apart(inputs: Sequence[Tensor], outputs: Sequence[Tensor], axis: int) 
     except _Mixed:
         return False
     return all(
-        y.shape[axis : axis + 1] == (size,) and strides.get(y) == math.prod(y.shape[axis + 1 :]) for y in outputs
+        y.shape[axis : axis + 1] == (times * size,) and strides.get(y) == times * math.prod(y.shape[axis + 1 :])
+        for y in outputs
     )
 
 

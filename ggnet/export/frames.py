@@ -5,6 +5,7 @@ fixed, if it comes only from inputs that have no time axis.
 """
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -167,12 +168,14 @@ class _Stream(Calls):
         }
         return trace(step, function, shapes)
 
-    def _require_per_frame(self, step: Step, function: Callable[..., Any], given: Mapping[Slot, Frames]) -> None:
+    def _frames_from_one(self, step: Step, function: Callable[..., Any], given: Mapping[Slot, Frames]) -> int:
+        """Refuses a function that does not treat each frame alike and by itself."""
         try:
             long, short = (self._trace(step, function, given, length) for length in (_LONG, 1))
-            is_alike = [(1, 1, *y.shape[2:]) for y in long.parts] == [y.shape for y in short.parts]
-            if is_alike and keeps_apart([x for x in long.inputs if x.shape[1:2] == (_LONG,)], long.parts, 1):
-                return
+            times = math.prod(short.parts[0].shape[1:2])
+            is_alike = [(1, times, *y.shape[2:]) for y in long.parts] == [y.shape for y in short.parts]
+            if is_alike and keeps_apart([x for x in long.inputs if x.shape[1:2] == (_LONG,)], long.parts, 1, times):
+                return times
         except ShapeError:
             pass
         raise Refusal(f"{step.title} works across time, or on a fixed length.")
@@ -182,15 +185,12 @@ class _Stream(Calls):
         if callable(activation := getattr(step.layer, "activation", None)):
             alone = step._replace(args=step.args[:1], kwargs={})
             frames = Frames(Value(output), Timing(), "1")
-            self._require_per_frame(alone, activation_function(activation), {step.args[0]: frames})
+            if self._frames_from_one(alone, activation_function(activation), {step.args[0]: frames}) > 1:
+                raise Refusal(f"{step.title} has an activation that changes the length.")
 
     def _growth(self, step: Step, given: Mapping[Slot, Frames]) -> int:
         """The frames that a layer without state makes of each one."""
         layer = step.layer
-        if isinstance(layer, L.UpSampling1D):
-            return layer.size
-        if isinstance(layer, L.UpSampling2D) and layer.interpolation == "nearest":
-            return layer.size[0]
         if isinstance(layer, L.Conv1DTranspose):
             window = window_of(layer.kernel_size, layer.strides, layer.dilation_rate)
             extent, stride = window.extent[1], window.strides[1]
@@ -202,8 +202,7 @@ class _Stream(Calls):
             return stride
         if isinstance(layer, GLOBAL_POOLING):
             raise Refusal(f"{step.title} pools over all of time.")
-        self._require_per_frame(step, definitions.definition(layer, self.weights), given)
-        return 1
+        return self._frames_from_one(step, definitions.definition(layer, self.weights), given)
 
     def _each_frame(
         self, step: Step, function: Callable[..., Any], given: Mapping[Slot, Frames], times: int = 1
