@@ -5,7 +5,6 @@ fixed, if it comes only from inputs that have no time axis.
 """
 
 import functools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -172,7 +171,8 @@ class _Stream(Calls):
         """Refuses a function that does not treat each frame alike and by itself."""
         try:
             long, short = (self._trace(step, function, given, length) for length in (_LONG, 1))
-            times = math.prod(short.parts[0].shape[1:2])
+            # A flattened sequence is one vector, not a longer sequence of single numbers.
+            times = short.parts[0].shape[1] if short.parts[0].ndim > 2 else 1
             is_alike = [(1, times, *y.shape[2:]) for y in long.parts] == [y.shape for y in short.parts]
             if is_alike and keeps_apart([x for x in long.inputs if x.shape[1:2] == (_LONG,)], long.parts, 1, times):
                 return times
