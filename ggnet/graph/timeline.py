@@ -3,12 +3,14 @@
 The graph is traced with a prime number of steps, so an axis holds time if that prime divides its size.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ggnet.graph import primitives as p
-from ggnet.graph.tensor import OUTPUT, Shape, Tensor
+from ggnet.graph import trace
+from ggnet.graph.tensor import OUTPUT, Shape, Tensor, placeholder
 
 #: From the number of steps that a stream was fed to the number that have reached some tensor.
 Clock = Callable[[int], int]
@@ -41,8 +43,9 @@ def require_in_step(times: Sequence[Time], scope: str) -> None:
 
 
 class Timeline:
-    def __init__(self, steps: int) -> None:
-        self.steps = steps
+    def __init__(self, other_sizes: Sequence[int]) -> None:
+        primes = (n for n in itertools.count(1009) if all(n % d for d in range(2, math.isqrt(n) + 1)))
+        self.steps = next(prime for prime in primes if all(size % prime for size in other_sizes))
         #: None for a tensor that does not depend on the sequence.
         self.known: dict[Tensor, Time | None] = {}
 
@@ -100,3 +103,14 @@ class Timeline:
             node.op is p.GATHER and x is node.inputs[0] and old == 0
         )
         return 0 if is_across or shape[new] != x.shape[old] else span
+
+
+def require_stepwise(function: Callable[[Tensor], Tensor], shape: Shape) -> None:
+    """For a function of (batch, time, ...) that runs inside a layer with state, where no timeline looks."""
+    timeline = Timeline(shape)
+    x = placeholder(p.resized(shape, 1, timeline.steps))
+    timeline.known[x] = Time(int)
+    with trace.Trace().active():
+        y = function(x)
+    if not timeline.is_sequence(y) or y.shape[1] != x.shape[1]:
+        raise NotStepwise(trace.scope(), _MIXES)

@@ -12,9 +12,10 @@ from ggnet.graph import nn
 from ggnet.graph.matrices import Matrix, note_inputs
 from ggnet.graph.primitives import Window
 from ggnet.graph.tensor import Shape, Tensor
+from ggnet.graph.timeline import require_stepwise
 from ggnet.graph.variable import Variable
 from ggnet.initializers import InitializerLike
-from ggnet.layers.activation import ActivationLike, activated
+from ggnet.layers.activation import ActivationLike, activated, activation_function
 from ggnet.layers.core import Affine
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import feature_count, require_features
@@ -84,7 +85,10 @@ class _Sliding(Layer):
         def compute(fused: str | None) -> Tensor:
             return on_image(x, lambda x: convolve(x, kernel, bias, fused, window, margins))
 
-        return activated(compute, self.activation)
+        y = activated(compute, self.activation)
+        if stream and callable(self.activation):
+            require_stepwise(activation_function(self.activation), y.shape)
+        return y
 
 
 class _Convolution(_Sliding, Affine):

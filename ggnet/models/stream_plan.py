@@ -2,8 +2,6 @@
 
 import contextlib
 import itertools
-import math
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ggnet.base import tree
@@ -27,11 +25,6 @@ class Stateful(NamedTuple):
     layer: Layer
     clock: Clock
     carried: Carried
-
-
-def _prime_apart_from(sizes: Sequence[int]) -> int:
-    primes = (n for n in itertools.count(1009) if all(n % d for d in range(2, math.isqrt(n) + 1)))
-    return next(prime for prime in primes if all(size % prime for size in sizes))
 
 
 def _positions(time: Time) -> Clock:
@@ -70,7 +63,7 @@ class Plan:
         #: By the number of the call, counting all layers' calls in order.
         self.calls: dict[int, Stateful] = {}
         sizes = [weight.shape for weight in model.weights] + [spec.shape for spec in model._wiring.specs]
-        self._timeline = Timeline(_prime_apart_from([batch_size, *filter(None, itertools.chain(*sizes))]))
+        self._timeline = Timeline([batch_size, *filter(None, itertools.chain(*sizes))])
         self._numbers, self._is_inside = itertools.count(), False
         #: The outermost layer of each scope that is not a model: the one that the user put there.
         self._owners: dict[str, Layer] = {}

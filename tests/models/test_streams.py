@@ -78,7 +78,7 @@ STREAMABLE = {
     "reset before": lambda: chain(L.GRU(3, "relu", reset_after=False, return_sequences=True, dropout=0.5)),
     "causal": lambda: chain(L.Conv1D(6, 3, 1, "causal"), L.Conv1D(2, 4, 1, "causal", dilation_rate=3, groups=2)),
     "strided": lambda: chain(L.Conv1D(3, 4, 3, "causal"), L.GRU(3, return_sequences=True), L.Conv1D(2, 1, 2, "same")),
-    "valid": lambda: chain(L.Conv1D(4, 5), L.TransformerBlock(2, causal=True), L.Conv1D(2, 2, 3)),
+    "valid": lambda: chain(L.Conv1D(4, 5, activation=gg.ops.sin), L.TransformerBlock(2, causal=True), L.Conv1D(2, 2, 3)),
     "pooled": lambda: chain(L.MaxPooling1D(3, 2), L.PositionalEmbedding(20), L.AveragePooling1D(2)),
     "padded by hand": lambda: drawn(lambda x: x + (x >> L.ZeroPadding1D((2, 0)) >> L.Conv1D(4, 3))),
     "upsampled": lambda: chain(
@@ -233,6 +233,7 @@ def attention(**options):
         (attention, "'it'.*not causal"),
         (lambda: attention(use_causal_mask=True, return_attention_scores=True), "'it'.*scores"),
         (lambda: chain(L.Conv1D(2, 3, padding="same", name="it")), "'it'.*same"),
+        (lambda: chain(L.Conv1D(2, 2, activation=lambda x: gg.ops.softmax(x, 1), name="it")), "'it'.*mixes"),
         (lambda: chain(L.MaxPooling1D(2, padding="same", name="it")), "'it'.*same"),
         (lambda: chain(L.ZeroPadding1D(1, name="it")), "'it'.*after the last"),
         (lambda: chain(L.Conv1DTranspose(2, 3, 2, name="it")), "'it'.*mixes"),
