@@ -3,7 +3,9 @@
 import os
 from typing import Any
 
+from ggnet.base import checks
 from ggnet.formats import model_file
+from ggnet.formats.keras import reading
 from ggnet.models.model import Model
 
 
@@ -19,8 +21,12 @@ def is_keras_file(path: str) -> bool:
 
 
 def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str) -> Model:
-    return model_file.load_model(filepath, custom_objects, compile, backend)
+    path = checks.checked("load", "filepath", filepath, checks.file_path)
+    load = reading.load_model if is_keras_file(path) else model_file.load_model
+    return load(path, custom_objects, compile, backend)
 
 
 def load_weights(model: Model, filepath: Any) -> None:
-    model_file.load_weights(model, filepath)
+    path = checks.checked("load", "filepath", filepath, checks.file_path)
+    load = reading.load_weights if is_keras_file(path) else model_file.load_weights
+    load(model, path)

@@ -1,0 +1,108 @@
+"""Finds where one of ggnet's deliberate differences from Keras could change a loaded model's predictions."""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ggnet import layers as L
+from ggnet.base.tree import Slot
+from ggnet.layers.operation import Operation
+from ggnet.layers.recurrent import Recurrent
+from ggnet.models import Model
+from ggnet.models.topology import Step, Topology, slots_in
+
+_RECURRENT = Recurrent, L.Bidirectional
+#: What holds at padded steps cannot reach other steps through the first, and ends at the second.
+_STEPWISE = L.Activation, L.Add, L.Dense, L.Dropout, L.LayerNormalization, L.MultiHeadAttention, L.ReLU
+_SKIPS_PADDING = L.GlobalAveragePooling1D, *_RECURRENT
+
+_EMPTY_QUERY = "gives its output's bias for a query with nothing to attend to, where Keras's result varies by backend."
+
+
+def _arguments(step: Step) -> dict[str, Any]:
+    return dict(zip(inspect.signature(step.layer.call).parameters, step.args, strict=False), **step.kwargs)
+
+
+def _is_masked(wiring: Topology, step: Step) -> bool:
+    return any(wiring.specs[slot].mask_shape for slot in slots_in(step))
+
+
+def _padding_shows(wiring: Topology, start: int) -> bool:
+    """Whether the values at padded steps of the output of step `start` can reach an output of the model."""
+    touched: set[int] = set()
+    slot = len(wiring.input_layers)
+    for index, step in enumerate(wiring.steps):
+        outputs = range(slot, slot := slot + step.output_count)
+        met = touched.intersection(slots_in(step))
+        if met and not (isinstance(step.layer, _STEPWISE + _SKIPS_PADDING) and wiring.specs[min(met)].mask_shape):
+            return True
+        if index == start or (met and isinstance(step.layer, _STEPWISE)):
+            touched.update(outputs)
+    return bool(touched.intersection(slots_in(Step(wiring.steps[start].layer, wiring.outputs, {}))))
+
+
+def _of_step(wiring: Topology, index: int, is_masked: bool, is_nested: bool) -> str | None:
+    step = wiring.steps[index]
+    layer, given = step.layer, _arguments(step)
+    if isinstance(layer, L.MultiHeadAttention):
+        if layer.dropout or given.get("return_attention_scores"):
+            return None  # Keras then computes as ggnet does
+        explicit = given.get("attention_mask")
+        if isinstance(explicit, Slot) or (isinstance(explicit, np.ndarray) and not np.all(explicit.any(-1))):
+            return f"{_EMPTY_QUERY} Predictions differ if `attention_mask` hides every key from a query."
+        if is_masked and (is_nested or _padding_shows(wiring, index)):
+            return f"{_EMPTY_QUERY} Its outputs at padded steps differ."
+    if not is_masked or given.get("mask") is not None:
+        return None
+    if isinstance(layer, L.RMSNormalization):
+        return "keeps the padding mask, which Keras drops. Later layers skip the padding that they saw in Keras."
+    if isinstance(layer, L.Softmax):
+        return "passes the padding mask on, where Keras applies it to the classes. Padded rows differ."
+    if isinstance(layer, _RECURRENT) and given.get("initial_state") is not None:
+        return "skips padding, which Keras does not when given `initial_state`. Padded rows differ."
+    return None
+
+
+def _in_model(model: Model, gets_mask: bool, is_nested: bool) -> Iterator[str]:
+    wiring = model._wiring
+    for index, step in enumerate(wiring.steps):
+        is_masked = gets_mask or _is_masked(wiring, step)
+        if why := _of_step(wiring, index, is_masked, is_nested):
+            yield f"{step.layer._title} {why}"
+        yield from _inside(step.layer, is_masked)
+
+
+def _inside(layer: L.Layer, gets_mask: bool) -> Iterator[str]:
+    if isinstance(layer, Model):
+        yield from _in_model(layer, gets_mask, True) if layer.built else ()
+        return
+    # TimeDistributed keeps a mask of steps to itself.
+    gets_mask = gets_mask and not isinstance(layer, L.TimeDistributed)
+    for inner in layer._sublayers():
+        if gets_mask and isinstance(inner, L.MultiHeadAttention | L.RMSNormalization | L.Softmax):
+            yield f"{inner._title} in {layer._title} may treat padding otherwise than in Keras."
+        yield from _inside(inner, gets_mask)
+
+
+def _of_inputs(model: Model) -> Iterator[str]:
+    wiring = model._wiring
+
+    def is_indifferent(layer: L.Layer) -> bool:
+        """An Embedding raises for anything but whole numbers."""
+        if isinstance(layer, Model):
+            return all(is_indifferent(x.layer) for x in layer._wiring.steps if 0 in slots_in(x))
+        return isinstance(layer, L.Embedding) or (isinstance(layer, Operation) and layer.function == "not_equal")
+
+    for slot, layer in enumerate(wiring.input_layers):
+        users = (step.layer for step in wiring.steps if slot in slots_in(step))
+        if layer.dtype not in (None, "float32", "float64") and not all(map(is_indifferent, users)):
+            yield (
+                f"The input {layer.name!r} is {layer.dtype} in Keras and float32 in ggnet. "
+                f"Predictions differ where {layer.dtype} would round or wrap a value."
+            )
+
+
+def found_in(model: Model) -> list[str]:
+    return list(dict.fromkeys([*_of_inputs(model), *_in_model(model, False, False)])) if model.built else []

@@ -1,0 +1,251 @@
+"""Keras's description of a model, drawn again with ggnet's layers."""
+
+import contextlib
+import graphlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ggnet.base import names, tree
+from ggnet.errors import FileFormatError, GgnetError
+from ggnet.formats.keras import hdf5, limits, operations, weights
+from ggnet.formats.keras.objects import MALFORMED, Objects, Unsupported, explain, is_from_keras
+from ggnet.layers import Bidirectional, InputLayer, Layer, UpSampling2D
+from ggnet.layers.symbolic import Symbol, symbols_in
+from ggnet.models import Model, Sequential
+
+_MOST_SHOWN = 50
+_MODELS: dict[str, type[Model]] = {"Functional": Model, "Sequential": Sequential}
+#: A layer's name and the number of one of its calls.
+Node = tuple[str, int]
+
+
+def _is_tensor(data: Any) -> bool:
+    return isinstance(data, dict) and data.get("class_name") == "__keras_tensor__"
+
+
+def _sources(data: Any) -> list[Node]:
+    if _is_tensor(data):
+        name, call, _ = data["config"]["keras_history"]
+        return [(name, call)]
+    branches = data.values() if isinstance(data, dict) else data if isinstance(data, list) else ()
+    return [node for branch in branches for node in _sources(branch)]
+
+
+def _flattened(outputs: Any) -> list[Symbol]:
+    """In Keras's order, which sorts a dict's keys."""
+    if isinstance(outputs, dict):
+        outputs = [outputs[key] for key in sorted(outputs)]
+    return [x for branch in outputs for x in _flattened(branch)] if isinstance(outputs, list | tuple) else [outputs]
+
+
+class Builder(Objects):
+    """Makes every layer that it can before it gives up, so that one error lists all that is wrong."""
+
+    def __init__(self, custom_objects: Mapping[str, Any] | None) -> None:
+        super().__init__(custom_objects)
+        self.layout = weights.Layout()
+        self._problems: list[str] = []
+        self._marks: dict[Layer, bool] = {}
+        self._shared: dict[Any, Layer] = {}
+        self._by_name: dict[str, list[Layer]] = {}
+        self._costs: dict[Layer, int] = {}
+        self._calls = 0
+        #: What the calls of the model that is being drawn have given so far.
+        self._results: dict[Node, list[Symbol]] = {}
+
+    def model(self, config: Mapping[str, Any], stored: hdf5.Contents, path: str) -> Model:
+        self._stored_names = Counter(stored.names.values())
+        # With room to spare, so that a few missing weights get the message that names them.
+        self._values_left = limits.MOST_SIZE + sum(x.size for x in stored.arrays.values() if x is not None)
+        try:
+            with self._reporting(config):
+                model = self._layer(config)
+                if not isinstance(model, Model):
+                    raise Unsupported("Only Sequential and functional models can be loaded.")
+        except Unsupported:
+            problems = list(dict.fromkeys(self._problems))
+            more = [f"... and {len(problems) - _MOST_SHOWN} more."] * (len(problems) > _MOST_SHOWN)
+            raise FileFormatError("\n- ".join([f"{path} cannot be loaded:", *problems[:_MOST_SHOWN], *more])) from None
+        # Outermost first, because a mark reaches everything inside.
+        for layer, mark in reversed(self._marks.items()):
+            layer.trainable = mark
+        return model
+
+    @contextlib.contextmanager
+    def _reporting(self, entry: Any) -> Iterator[None]:
+        try:
+            yield
+        except (GgnetError, MemoryError, *MALFORMED) as error:
+            if why := explain(error):
+                entry = entry if isinstance(entry, dict) else {}
+                name = entry["config"].get("name") if isinstance(entry.get("config"), dict) else None
+                title = f"{entry.get('class_name', 'A layer')!s:.60} {name or entry.get('name', '')!r:.100}"
+                self._problems.append(why if why.startswith(title) else f"{title}: {why}")
+            raise Unsupported from None
+
+    def __call__(self, data: Any) -> Any:
+        return self._tensor(*data["config"]["keras_history"]) if _is_tensor(data) else super().__call__(data)
+
+    def _tensor(self, name: str, call: int, index: int) -> Symbol:
+        outputs = self._results.get((name, call), [])
+        if not 0 <= index < len(outputs):
+            raise Unsupported(f"No layer gives output {index} of call {call} of {name!r:.100}.")
+        return outputs[index]
+
+    def class_of(self, entry: Mapping[str, Any]) -> Any:
+        if is_from_keras(entry) and entry["class_name"] in _MODELS:
+            return _MODELS[entry["class_name"]]
+        return super().class_of(entry)
+
+    def object(self, entry: Mapping[str, Any]) -> Any:
+        cls = self.class_of(entry)
+        if isinstance(cls, type) and issubclass(cls, Layer):
+            with self._reporting(entry):
+                return self._layer(entry)
+        return super().object(entry)
+
+    # Layers
+
+    def _layer(self, entry: Mapping[str, Any]) -> Layer:
+        cls, config = self.class_of(entry), dict(entry["config"])
+        if not (isinstance(cls, type) and issubclass(cls, Layer)):
+            raise Unsupported(f"custom_objects must hold a subclass of gg.layers.Layer for it, got {cls!r:.100}.")
+        if cls is not InputLayer and (known := self._met_before(entry)) is not None:
+            return known
+        if cls is Model or cls is Sequential:
+            layer: Layer = self._functional(config) if cls is Model else self._sequential(config)
+        else:
+            layer = self._plain_layer(cls, config)
+        self.layout.class_names[layer] = entry["class_name"]
+        self._marks[layer] = config.get("trainable", True)
+        self._by_name.setdefault(layer.name, []).append(layer)
+        if "shared_object_id" in entry:
+            self._shared[entry["shared_object_id"]] = layer
+        return layer
+
+    def _met_before(self, entry: Mapping[str, Any]) -> Layer | None:
+        if (number := entry.get("shared_object_id")) is None or number in self._shared:
+            return self._shared.get(number)
+        # Keras gives no number to a first use that is inside a nested model. The weights tell: they hold it once.
+        name = entry["config"].get("name")
+        namesakes = self._by_name.get(name, [])
+        if len(namesakes) >= self._stored_names[name]:
+            for layer in reversed(namesakes):
+                if self.layout.class_names[layer] == entry["class_name"]:
+                    return self._shared.setdefault(number, layer)
+        return None
+
+    def _plain_layer(self, cls: type[Layer], config: dict[str, Any]) -> Layer:
+        arguments = self.arguments(cls, config)
+        if issubclass(cls, Bidirectional):
+            # Keras describes the forward copy, and the wrapper is about to name a copy of that.
+            arguments["layer"].name = arguments["layer"].name.removeprefix("forward_")
+        layer = cls.from_config(arguments)
+        if config.get("name") and layer.name != config["name"]:
+            layer.name = config["name"]
+            names.reserve(layer.name)
+        if isinstance(layer, Bidirectional):
+            self._marks[layer.forward_layer] = layer.layer.trainable
+        if isinstance(layer, InputLayer):
+            limits.check_shape(layer._shape)
+        self._costs[layer] = 1 + sum(self._costs.get(inner, 1) for inner in layer._sublayers())
+        return layer
+
+    def _steps(self, entries: list[Any]) -> list[Any]:
+        """A layer or an op for each entry."""
+        if len(entries) > limits.MOST_CALLS:
+            raise Unsupported(f"It has {len(entries):,} layers, and the limit is {limits.MOST_CALLS:,}.")
+        steps: list[Any] = []
+        for entry in entries:
+            with contextlib.suppress(Unsupported), self._reporting(entry):
+                steps.append(operations.Function(entry, self) if operations.is_operation(entry) else self._layer(entry))
+        # Drawing takes time, which is wasted once the file is going to be refused.
+        if self._problems:
+            raise Unsupported
+        return steps
+
+    def _spend(self, steps: list[Any]) -> int:
+        """Count calls before making them. Models that each use the one below twice would never finish."""
+        cost = sum(self._costs.get(step, 1) for step in steps)
+        self._calls += cost
+        if self._calls > limits.MOST_CALLS:
+            raise Unsupported(f"It makes more calls of layers than the limit of {limits.MOST_CALLS:,}.")
+        return cost
+
+    def _call(self, step: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if not symbols_in((args, kwargs)):
+            raise Unsupported("It is called without a tensor.")
+        is_new = isinstance(step, Layer) and not step.built
+        if isinstance(step, UpSampling2D):
+            # Interpolation makes its tables as it is drawn.
+            limits.check_shape((None, *(n and n * k for n, k in zip(args[0].shape[1:], (*step.size, 1), strict=False))))
+        outputs = step(*args, **kwargs)
+        for output in tree.leaves(outputs):
+            limits.check_shape(output.shape)
+        self._spend(tree.leaves(outputs)[1:])
+        self._values_left -= step.count_params() if is_new else 0
+        if self._values_left < 0:
+            shapes = [weight.shape for weight in step.weights]
+            raise Unsupported(f"It declares weights of the shapes {shapes!r:.200}, which is more than the file holds.")
+        return outputs
+
+    # Models
+
+    def _sequential(self, config: Mapping[str, Any]) -> Model:
+        entries = config["layers"]
+        chain = self._steps(entries)
+        if not all(isinstance(layer, Layer) for layer in chain):
+            raise Unsupported("A Sequential takes only layers.")
+        model, cost = Sequential(name=config["name"]), self._spend(chain)
+        first = chain.pop(0) if chain and isinstance(chain[0], InputLayer) else None
+        model._chain += chain
+        if first is not None:
+            start = last = first.output
+            for layer, entry in zip(chain, entries[1:], strict=True):
+                with self._reporting(entry):
+                    if not isinstance(last := self._call(layer, [last], {}), Symbol):
+                        raise Unsupported("It has several outputs, so it needs a functional model.")
+            model._draw(start, [], last)
+        self._costs[model] = 1 + cost
+        return model
+
+    def _functional(self, config: Mapping[str, Any]) -> Model:
+        entries = {entry["name"]: entry for entry in config["layers"]}
+        steps = dict(zip(entries, self._steps(config["layers"]), strict=True))
+        nodes = {
+            (name, number): node
+            for name, entry in entries.items()
+            for number, node in enumerate(entry["inbound_nodes"])
+        }
+        cost = self._spend([steps[name] for name, _ in nodes])
+        self._results = {(name, 0): [step.output] for name, step in steps.items() if isinstance(step, InputLayer)}
+        # A layer's calls keep their order, so that its first call stays its first.
+        needs = {(name, number): [*_sources(node), (name, number - 1)] for (name, number), node in nodes.items()}
+        try:
+            order = [key for key in graphlib.TopologicalSorter(needs).static_order() if key in nodes]
+        except graphlib.CycleError:
+            raise Unsupported("Its layers form a cycle.") from None
+        for name, number in order:
+            with self._reporting(entries[name]):
+                args, kwargs = self(nodes[name, number]["args"]), self(nodes[name, number]["kwargs"])
+                # Keras notes the mode at each call, and overrides it with the model's whenever that runs.
+                kwargs.pop("training", None)
+                self._results[name, number] = _flattened(self._call(steps[name], args, kwargs))
+
+        def end(data: Any) -> Any:
+            match data:
+                case [str(name), int(call), int(index)]:
+                    # Here alone, a nested functional model's calls count from 1.
+                    is_functional = isinstance(steps.get(name), Model) and not isinstance(steps[name], Sequential)
+                    return self._tensor(name, call - is_functional, index)
+                case dict():
+                    return {key: end(item) for key, item in data.items()}
+                case list():
+                    return [end(item) for item in data]
+            raise Unsupported(f"{data!r:.100} is not an input or an output.")
+
+        model = Model(end(config["input_layers"]), end(config["output_layers"]), name=config["name"])
+        self.layout.orders[model] = [step for step in steps.values() if isinstance(step, Layer)]
+        self._costs[model] = 1 + cost
+        return model

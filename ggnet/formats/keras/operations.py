@@ -1,0 +1,74 @@
+"""Bare operators and `keras.ops` functions, which Keras lists among a model's layers."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from ggnet.base import tree
+from ggnet.formats.keras import arguments, limits
+from ggnet.formats.keras.objects import Objects, Unsupported
+from ggnet.graph.shaping import axis_of
+from ggnet.layers.operation import GRAPH_FUNCTIONS, Operation
+
+_MODULES = [f"keras.src.ops.{name}" for name in ("core", "math", "nn", "numpy")]
+_FUNCTIONS = {name.replace("_", ""): name for name in GRAPH_FUNCTIONS}
+_FUNCTIONS |= {"absolute": "abs", "amax": "max", "amin": "min", "truedivide": "divide"}
+#: float32 holds these types' values as Keras does. It would not round or wrap as the narrower ones do.
+_TYPES = [None, "bool", "float32", "float64", "int32", "int64"]
+_NEUTRAL: dict[tuple[str, str], list[Any]] = {
+    ("convert_to_tensor", "dtype"): [None, "float32"],
+    ("normalize", "order"): [2],
+    ("normalize", "epsilon"): [None],
+    ("one_hot", "axis"): [-1],
+    **{(name, "dtype"): _TYPES for name in ("one_hot", "ones_like", "zeros_like")},
+}
+
+
+def is_operation(entry: Mapping[str, Any]) -> bool:
+    return str(entry.get("module")).startswith("keras.src.ops.")
+
+
+def _adds_booleans(entry: Mapping[str, Any]) -> bool:
+    """To Keras, that is `or`."""
+    operands = [x for node in entry["inbound_nodes"] for x in node["args"]]
+    return bool(operands) and all(isinstance(x, dict) and x["config"].get("dtype") == "bool" for x in operands)
+
+
+class Function:
+    """Keras keeps some of an op's arguments in its config, and gives the others at the call."""
+
+    def __init__(self, entry: Mapping[str, Any], decode: Objects) -> None:
+        function = _FUNCTIONS.get(entry["class_name"].lower()) if entry["module"] in _MODULES else None
+        if function is None:
+            raise Unsupported("gg.ops has no such function.")
+        if function == "add" and _adds_booleans(entry):
+            function = "logical_or"
+        self.layer = Operation(function, name=entry["name"])
+        self._signature = inspect.signature(GRAPH_FUNCTIONS[function])
+        self._options = {}
+        limits.check_arguments(entry["config"])
+        for name, value in decode(dict(entry["config"])).items():
+            if name == "name" or (function, name) == ("unstack", "num") or value in _NEUTRAL.get((function, name), []):
+                continue
+            if name in self._signature.parameters and (name != "dtype" or value in _TYPES):
+                self._options[name] = value
+            elif not arguments.changes_nothing(name, value):
+                raise Unsupported(arguments.unsupported(name, value))
+        if self._options.get("mode", "constant") != "constant":
+            raise Unsupported(arguments.unsupported("mode", self._options["mode"]))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        function = self.layer.function
+        if function == "pad" and len(args) == 2:
+            kwargs["constant_values"] = args[1]
+            args = args[:1]
+        bound = self._signature.bind(*args, **kwargs, **self._options)
+        given = bound.arguments
+        if function == "get_item" and isinstance(given["key"], list):
+            given["key"] = tuple(given["key"])
+        if function in ("split", "unstack"):
+            x = given["x"]
+            parts = given.get("indices_or_sections", x.shape[axis_of(given.get("axis", 0), x.ndim)] or 1)
+            if (parts if isinstance(parts, int) else len(tree.leaves(parts))) > limits.MOST_CALLS:
+                raise Unsupported(f"It has more outputs than the limit of {limits.MOST_CALLS:,}.")
+        return self.layer._call_on_symbols(bound.args, bound.kwargs)

@@ -1,0 +1,177 @@
+"""What Keras's `compile` was given, and its optimizer's state. What cannot be honoured stops only training."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from ggnet import losses, metrics
+from ggnet.base.codec import Encoder
+from ggnet.errors import ArgumentError, GgnetError
+from ggnet.formats.keras import hdf5
+from ggnet.formats.keras.objects import MALFORMED, Objects, Unsupported, explain, is_from_keras, is_object, name_of
+from ggnet.graph.tensor import Array
+from ggnet.graph.variable import Variable
+from ggnet.models import Model
+from ggnet.optimizers import Adam, AdamW, Optimizer
+from ggnet.training.objective import MissingObjective, Objective
+
+_ERRORS = GgnetError, *MALFORMED
+_SHORT_NAMES = {"bce": "binary_crossentropy", "cce": "categorical_crossentropy"}
+
+
+class _Absent:
+    """Stands for something that is not at hand, so that a GGUF file can go on asking for it."""
+
+    def __init__(self, name: str, config: dict[str, Any] | None = None) -> None:
+        self.name, self.config = name, config
+
+
+class _Encoder(Encoder):
+    def __call__(self, value: Any) -> Any:
+        if not isinstance(value, _Absent):
+            return super().__call__(value)
+        if value.config is None:
+            return {"custom_function": value.name}
+        return {"custom_class": value.name, "id": -1, "config": {key: self(x) for key, x in value.config.items()}}
+
+
+class _Settings(Objects):
+    def __init__(self, custom_objects: Mapping[str, Any]) -> None:
+        super().__init__(custom_objects)
+        self.problems: list[str] = []
+
+    def function(self, name: str) -> Any:
+        if self.supplied(name) is None and name in losses.__all__ and name.islower() and name != "get":
+            return getattr(losses, name)
+        return super().function(name)
+
+    def attempt(self, what: str, data: Any, make: Callable[[Any], Any]) -> Any:
+        try:
+            return make(data)
+        except _ERRORS as error:
+            name = (name_of(data) if is_object(data) else str(data))[:100]
+            self.problems.append(f"Its {what} {name!r} is not available. {explain(error)}")
+        try:
+            if is_object(data) and isinstance(data["config"], dict) and not is_from_keras(data):
+                return _Absent(name, self(data["config"]))
+        except _ERRORS:
+            pass
+        return _Absent(name)
+
+    def each(self, what: str, data: Any, get: Callable[[Any], Any]) -> Any:
+        """Losses or metrics, in the nesting that they were given in."""
+
+        def make(data: Any) -> Any:
+            name = data["config"] if is_object(data) and data["class_name"] == "function" else data
+            if isinstance(name, str) and self.supplied(name) is None:
+                try:
+                    get(known := _SHORT_NAMES.get(name.lower(), name))
+                    return known
+                except ArgumentError:
+                    pass
+            get(value := self.function(name) if isinstance(name, str) else self(data))
+            return value
+
+        match data:
+            case list(items) | {"class_name": "__tuple__", "config": {"value": list(items)}}:
+                return [self.each(what, item, get) for item in items]
+            case dict() if not is_object(data):
+                return {key: self.each(what, item, get) for key, item in data.items()}
+        return None if data is None else self.attempt(what, data, make)
+
+    def optimizer(self, data: Any) -> tuple[Any, _Absent | None]:
+        """The optimizer, and the stand-in for its schedule if that alone is missing."""
+        schedule = None
+
+        def make(data: Any) -> Optimizer:
+            nonlocal schedule
+            config = dict(data["config"])
+            rate = self.attempt("schedule", config.pop("learning_rate"), self)
+            optimizer = self(data | {"config": config})
+            if not isinstance(optimizer, Optimizer):
+                raise Unsupported("It is not an optimizer.")
+            if isinstance(rate, _Absent):
+                schedule = rate
+            else:
+                optimizer.learning_rate = rate
+            return optimizer
+
+        return self.attempt("optimizer", data, make), schedule
+
+
+class _State(NamedTuple):
+    steps: int
+    slots: dict[tuple[Variable, str], Array]
+
+
+def _slot_order(optimizer: Optimizer, weights: list[Variable]) -> list[tuple[Variable, str]]:
+    """Keras stores one kind of slot after another, except that Adam's two moments alternate."""
+    kinds = list(optimizer._slot_names())
+    together = 2 if isinstance(optimizer, Adam | AdamW) else 1
+    runs = [["accumulator"] if optimizer.gradient_accumulation_steps else [], kinds[:together]]
+    runs += [[kind] for kind in kinds[together:]]
+    return [(weight, kind) for run in runs for weight in weights for kind in run]
+
+
+def _state(optimizer: Optimizer, has_schedule: bool, weights: list[Variable], stored: hdf5.Contents) -> _State | None:
+    """None if the file's state does not fit."""
+    arrays: list[Array] = []
+    while (array := stored.arrays.get(f"optimizer/vars/{len(arrays)}")) is not None:
+        arrays.append(array)
+    if not arrays or arrays[0].shape or arrays[0].dtype.kind not in "iu" or not 0 <= int(arrays[0]) < 1 << 62:
+        return None
+    # The step count, the learning rate unless it has a schedule, and then the slots.
+    steps, slots = int(arrays[0]), arrays[1 if has_schedule else 2 :]
+    # Layers may have been frozen since the optimizer was built. One that never took a step has no slots.
+    candidates = [[x for x in weights if x.trainable], [x for x in weights if x.learned], *[[]] * (not steps)]
+    for order in (_slot_order(optimizer, trained) for trained in candidates):
+        if [weight.shape for weight, _ in order] == [slot.shape for slot in slots]:
+            try:
+                return _State(steps, {key: key[0].convert(slot) for key, slot in zip(order, slots, strict=True)})
+            except GgnetError:
+                break
+    return None
+
+
+def restore(
+    model: Model, config: Any, custom_objects: Mapping[str, Any], weights: list[Variable], stored: hdf5.Contents
+) -> list[str]:
+    """Compile `model` as Keras had. `weights` are in Keras's order. It returns what to warn of."""
+    decode = _Settings(custom_objects)
+    config = config if isinstance(config, dict) else {}
+    optimizer, schedule = decode.optimizer(config.get("optimizer"))
+    settings = {
+        "loss": decode.each("loss", config.get("loss"), losses.get),
+        "loss_weights": decode.attempt("loss_weights", config.get("loss_weights"), decode),
+        **{key: decode.each("metric", config.get(key), metrics.get) for key in ("metrics", "weighted_metrics")},
+    }
+    state = _State(0, {})
+    if isinstance(optimizer, Optimizer):
+        has_schedule = isinstance(config["optimizer"]["config"]["learning_rate"], dict)
+        if (found := _state(optimizer, has_schedule, weights, stored)) is None:
+            decode.warnings.append("The optimizer's state does not fit the trainable weights, so it starts anew.")
+        state = found or state
+        if schedule is None:
+            optimizer._steps = state.steps
+            for (weight, kind), array in state.slots.items():
+                optimizer._slot(weight, kind).assign(array)
+            model.optimizer = optimizer
+
+    if not decode.problems:
+        try:
+            model._objective = objective = Objective(settings)
+            if model.built:
+                objective.heads(model)
+            return decode.warnings
+        except _ERRORS as error:
+            decode.problems.append(explain(error))
+
+    encode = _Encoder()
+    encoded = {"optimizer": encode(optimizer), "undecayed": {"weights": [], "patterns": []}}
+    encoded["settings"] = encode(settings)
+    slots = {}
+    if schedule is not None:
+        encoded["optimizer"]["config"]["learning_rate"] = encode(schedule)
+        titles = {weight: name for name, weight in model._weights_by_name().items()}
+        slots = {f"{titles[weight]}/{kind}": array.copy() for (weight, kind), array in state.slots.items()}
+    model._objective = MissingObjective(" ".join(decode.problems[:20]), encoded, state.steps, slots)
+    return decode.warnings
