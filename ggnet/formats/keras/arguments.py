@@ -22,7 +22,7 @@ def changes_nothing(name: str, value: Any) -> bool:
     return name in _ANY_VALUE or any(repr(value) == repr(neutral) for neutral in _NEUTRAL.get(name, ()))
 
 
-def unsupported(name: str, value: Any) -> str:
+def unsupported(name: str, value: Any, hint: str = "") -> str:
     shown = value.get("class_name", value) if isinstance(value, dict) else value
-    hint = " For prediction, save it without, and use model.stream()." if name == "stateful" else ""
-    return f"`{name:.60}={shown!r:.60}` is not supported.{hint}"
+    hint = "For prediction, save it without, and use model.stream()." if name == "stateful" else hint
+    return f"`{name:.60}={shown!r:.60}` is not supported. {hint}".strip()

@@ -14,7 +14,7 @@ MOST_JSON_BYTES, MOST_JSON_VALUES, MOST_JSON_CONTAINERS = 256 << 20, 16_000_000,
 #: For both JSON and HDF5.
 MOST_DEPTH = 100
 MOST_HDF5_OBJECTS = 100_000
-#: A nested model's calls count once for itself, and again at each use of it.
+#: A nested model's calls count once for itself, and again at each use of it. Each further output is a call.
 MOST_CALLS = 20_000
 MOST_AXES, MOST_SIZE, MOST_ROW = 16, 1 << 24, 1 << 28
 MOST_WINDOW = 1 << 14
@@ -30,6 +30,11 @@ def check_arguments(arguments: Mapping[str, Any]) -> None:
     for name, most in _ARGUMENTS.items():
         if math.prod(x for x in tree.leaves(arguments.get(name))[:MOST_AXES] if isinstance(x, int)) > most:
             raise FileFormatError(f"`{name}` is {arguments[name]!r:.60}, and the limit is {most:,}.")
+
+
+def check_calls(count: int) -> None:
+    if count > MOST_CALLS:
+        raise FileFormatError(f"It has more calls of layers than the limit of {MOST_CALLS:,}.")
 
 
 def check_shape(shape: OpenShape) -> None:

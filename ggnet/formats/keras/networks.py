@@ -39,6 +39,18 @@ def _flattened(outputs: Any) -> list[Symbol]:
     return [x for branch in outputs for x in _flattened(branch)] if isinstance(outputs, list | tuple) else [outputs]
 
 
+def _calls_in(entry: Any) -> int:
+    """The calls that a model describes, counted without making a layer."""
+    match entry:
+        case {"config": {"layers": list(inner)}}:
+            uses = [x.get("inbound_nodes") if isinstance(x, dict) else None for x in inner]
+            return sum(
+                (len(nodes) or 1 if isinstance(nodes, list) else 1) * (1 + _calls_in(x))
+                for x, nodes in zip(inner, uses, strict=True)
+            )
+    return 0
+
+
 class Builder(Objects):
     """Makes every layer that it can before it gives up, so that one error lists all that is wrong."""
 
@@ -60,6 +72,7 @@ class Builder(Objects):
         self._values_left = limits.MOST_SIZE + sum(x.size for x in stored.arrays.values() if x is not None)
         try:
             with self._reporting(config):
+                limits.check_calls(_calls_in(config))
                 model = self._layer(config)
                 if not isinstance(model, Model):
                     raise Unsupported("Only Sequential and functional models can be loaded.")
@@ -154,8 +167,7 @@ class Builder(Objects):
 
     def _steps(self, entries: list[Any]) -> list[Any]:
         """A layer or an op for each entry."""
-        if len(entries) > limits.MOST_CALLS:
-            raise Unsupported(f"It has {len(entries):,} layers, and the limit is {limits.MOST_CALLS:,}.")
+        limits.check_calls(len(entries))
         steps: list[Any] = []
         for entry in entries:
             with contextlib.suppress(Unsupported), self._reporting(entry):
@@ -166,11 +178,10 @@ class Builder(Objects):
         return steps
 
     def _spend(self, steps: list[Any]) -> int:
-        """Count calls before making them. Models that each use the one below twice would never finish."""
+        """Count calls before making them. Shared and wrapped models hide theirs from `_calls_in`."""
         cost = sum(self._costs.get(step, 1) for step in steps)
         self._calls += cost
-        if self._calls > limits.MOST_CALLS:
-            raise Unsupported(f"It makes more calls of layers than the limit of {limits.MOST_CALLS:,}.")
+        limits.check_calls(self._calls)
         return cost
 
     def _call(self, step: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:

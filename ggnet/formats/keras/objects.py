@@ -73,8 +73,9 @@ class Objects:
                 if (array := np.array(value, object)).size and isinstance(array.flat[0], str):
                     raise Unsupported("An array of strings is not supported.")
                 return array.astype(int if "int" in str(data["config"].get("dtype")) else float)
-            case {"class_name": "__lambda__"}:
-                raise Unsupported("It holds a Python lambda, and no code from a file is run.")
+            # As an activation, a lambda has lost its class and is only its bytecode, defaults and closure.
+            case {"class_name": "__lambda__"} | {"value": [str(), None | [*_], None | [*_]]}:
+                raise Unsupported("It holds a Python lambda, and no code from a file is run. Use a named function.")
             case {"class_name": "function", "config": str(name)}:
                 return self.function(name)
             case {"class_name": "DTypePolicy" | "FloatDTypePolicy", "config": {"name": str(name)}}:
@@ -99,11 +100,11 @@ class Objects:
 
     def class_of(self, entry: Mapping[str, Any]) -> Any:
         name = entry["class_name"]
-        if (own := self.supplied(entry.get("registered_name"), name)) is not None:
-            return own
         module = _MODULES.get(str(entry.get("module")))
         if module and name in module.__all__ and isinstance(getattr(module, name), type):
             return getattr(module, name)
+        if (own := self.supplied(entry.get("registered_name"), name)) is not None:
+            return own
         if name == "Lambda" and is_from_keras(entry):
             raise Unsupported("A Lambda holds Python code, and no code from a file is run. Use keras.ops or a Layer.")
         return self._missing(name)
@@ -160,7 +161,7 @@ class Objects:
                 check(value)
             return value
         except checks.Expected as expected:
-            raise Unsupported(f"{arguments.unsupported(name, value)} It must be {expected}.") from None
+            raise Unsupported(arguments.unsupported(name, value, f"It must be {expected}.")) from None
         except (Unsupported, ArgumentError) as error:
             if not name.endswith("_initializer"):
                 raise

@@ -69,6 +69,5 @@ class Function:
         if function in ("split", "unstack"):
             x = given["x"]
             parts = given.get("indices_or_sections", x.shape[axis_of(given.get("axis", 0), x.ndim)] or 1)
-            if (parts if isinstance(parts, int) else len(tree.leaves(parts))) > limits.MOST_CALLS:
-                raise Unsupported(f"It has more outputs than the limit of {limits.MOST_CALLS:,}.")
+            limits.check_calls(parts if isinstance(parts, int) else len(tree.leaves(parts)))
         return self.layer._call_on_symbols(bound.args, bound.kwargs)

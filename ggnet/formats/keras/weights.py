@@ -6,7 +6,7 @@ from typing import Any
 
 from ggnet.base import names
 from ggnet.errors import DataError, FileFormatError, ShapeError
-from ggnet.formats.keras import hdf5
+from ggnet.formats.keras import hdf5, order
 from ggnet.graph.tensor import Array
 from ggnet.graph.variable import Variable
 from ggnet.layers import Layer
@@ -26,6 +26,8 @@ class Layout:
         self.orders: dict[Layer, list[Layer]] = {}
 
     def _inside(self, layer: Layer) -> list[Layer]:
+        if isinstance(layer, Model) and layer not in self.orders:
+            self.orders[layer] = order.layers_of(layer) if layer.built else layer.layers
         return self.orders.get(layer) or layer._sublayers()
 
     def weights(self, model: Model) -> list[Variable]:
@@ -57,9 +59,9 @@ class Layout:
         return paths
 
     def _attributes(self, layer: Layer) -> list[tuple[str, Any]]:
+        inside = self._inside(layer)
         if isinstance(layer, Model):
-            return [("layers", self.orders.get(layer, layer.layers))]
-        inside = layer._sublayers()
+            return [("layers", inside)]
         found = [
             (name, value)
             for name, value in vars(layer).items()
