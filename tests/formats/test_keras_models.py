@@ -324,6 +324,21 @@ def test_a_sequential_with_masks_free_lengths_and_models_inside(tmp_path):
     assert_close(ours.predict(x), theirs.predict(x, verbose=0))
 
 
+def test_sharing_between_nested_models_and_namesakes_that_are_not_shared(tmp_path):
+    def draw(K):
+        L, x = K.layers, K.Input((3,))
+        shared = L.Dense(3, "tanh", name="same")
+        twice = K.Sequential([shared, L.Dense(3)], name="twice")
+        namesake = K.Sequential([L.Dense(3, name="same")], name="namesake")
+        return K.Model(x, K.Sequential([twice, L.Dense(3)], name="outer")(shared(twice(namesake(x)))))
+
+    theirs = randomized(draw)
+    ours = gg.load_model(saved(theirs, tmp_path))
+    assert ours.get_layer("outer").layers[0] is ours.get_layer("twice")
+    assert_same(ours.get_weights(), theirs.get_weights())
+    assert_close(ours.predict(X), np.asarray(theirs(X)))
+
+
 def test_a_model_that_was_never_built(tmp_path):
     theirs = keras.Sequential([keras.layers.Dense(3)])
     theirs.compile("adam", "mse")

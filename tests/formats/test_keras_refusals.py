@@ -13,7 +13,7 @@ import pytest
 
 import ggnet as gg
 from ggnet import cli, errors
-from ggnet.formats.keras import hdf5
+from ggnet.formats.keras import limits
 from ggnet.formats.loading import is_keras_file
 from tests.formats.keras_files import CONFIG, WEIGHTS, members_of, randomized, saved, with_config, with_weights, zipped
 from tests.helpers import assert_same, python
@@ -192,6 +192,18 @@ def test_a_crash_of_the_hdf5_library_is_an_error(members, load, monkeypatch, tmp
         load(members)
 
 
+def test_single_bytes_that_crash_and_hang_the_hdf5_library(members, tmp_path):
+    """In HDF5 2.0.0, the first gives a segmentation fault and the second an endless loop."""
+    data, model = members[WEIGHTS], small(gg)
+    before = model.get_weights()
+    type_of_a_name, size_of_a_string = data.index(b"name\0\0\0\0\x19") + 9, data.index(b"GCOL") + 24
+    for offset, value in (type_of_a_name, 255), (size_of_a_string, 235):
+        (tmp_path / "m.weights.h5").write_bytes(data[:offset] + bytes([value]) + data[offset + 1 :])
+        with pytest.raises(errors.FileFormatError, match="damaged"):
+            model.load_weights(tmp_path / "m.weights.h5")
+    assert_same(model.get_weights(), before)
+
+
 def nested(config, levels, uses):
     """Wraps the model in models that each call the one inside `uses` times."""
     for level in range(levels):
@@ -292,6 +304,24 @@ def test_past_a_limit_the_refusal_is_quick_and_needs_little_memory(members, tmp_
 
 
 def test_the_limit_on_hdf5_objects(members, load, monkeypatch):
-    monkeypatch.setattr(hdf5.limits, "MOST_HDF5_OBJECTS", 5)
+    monkeypatch.setattr(limits, "MOST_HDF5_OBJECTS", 5)
     with pytest.raises(errors.FileFormatError, match="more HDF5 objects than the limit of 5"):
         load(members)
+
+
+def test_calls_count_again_at_each_level_of_nesting(members, load, monkeypatch):
+    wrapped = with_config(members, lambda config: nested(config, 3, 1))
+    monkeypatch.setattr(limits, "MOST_CALLS", 10)
+    with pytest.raises(errors.FileFormatError, match="'outer2': It has more calls of layers than the limit of 10"):
+        load(wrapped)
+
+
+def test_a_subclassed_model(tmp_path):
+    class Doubler(keras.Model):
+        def call(self, x):
+            return 2 * x
+
+    model = Doubler()
+    model(np.ones((1, 2)))
+    with pytest.raises(errors.FileFormatError, match=r"Doubler .*subclassed model is not supported"):
+        gg.load_model(saved(model, tmp_path))

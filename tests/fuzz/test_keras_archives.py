@@ -7,6 +7,7 @@ import os
 import random
 from collections import Counter
 
+import keras
 import numpy as np
 import pytest
 
@@ -48,6 +49,7 @@ def sequential(K):
 
 @pytest.fixture(scope="module")
 def archives(tmp_path_factory):
+    keras.utils.clear_session()  # the same names, and so the same bytes, whatever ran before
     models = [randomized(build) for build in (functional, sequential)]
     for model in models:
         model.optimizer.build(model.trainable_variables)
@@ -117,4 +119,7 @@ def test_a_mutated_archive_gives_a_model_or_an_error(archives, mutate, rounds, t
             error.add_note(f"Seed {seed}; the file is {path}.")
             raise
     print(dict(outcomes))
-    assert outcomes.keys() == {"model", "error"}
+    assert outcomes["error"]
+    for members in archives:
+        path.write_bytes(zipped(members))
+        assert outcome(path) == "model"

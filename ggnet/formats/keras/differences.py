@@ -67,6 +67,7 @@ def _of_step(wiring: Topology, index: int, is_masked: bool, is_nested: bool) -> 
 
 def _in_model(model: Model, gets_mask: bool, is_nested: bool) -> Iterator[str]:
     wiring = model._wiring
+    yield from _of_inputs(model)
     for index, step in enumerate(wiring.steps):
         is_masked = gets_mask or _is_masked(wiring, step)
         if why := _of_step(wiring, index, is_masked, is_nested):
@@ -105,4 +106,4 @@ def _of_inputs(model: Model) -> Iterator[str]:
 
 
 def found_in(model: Model) -> list[str]:
-    return list(dict.fromkeys([*_of_inputs(model), *_in_model(model, False, False)])) if model.built else []
+    return list(dict.fromkeys(_in_model(model, False, False))) if model.built else []

@@ -107,6 +107,8 @@ class Objects:
             return own
         if name == "Lambda" and is_from_keras(entry):
             raise Unsupported("A Lambda holds Python code, and no code from a file is run. Use keras.ops or a Layer.")
+        if "compile_config" in entry:
+            raise Unsupported("A subclassed model is not supported. Draw it as a functional model.")
         return self._missing(name)
 
     def object(self, entry: Mapping[str, Any]) -> Any:
