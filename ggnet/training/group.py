@@ -193,13 +193,19 @@ class Group:
 join = functools.cache(Group)
 
 
+def _has_company() -> bool:
+    if (mpi := sys.modules.get("mpi4py.MPI")) and mpi.Is_initialized():
+        return not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1
+    return (machine.from_environment("PMI_SIZE") or 1) > 1 and importlib.util.find_spec("mpi4py") is not None
+
+
+@atexit.register
 def _end_job_after_early_error() -> None:
-    """MPICH's launcher overlooks a rank that exits before it starts MPI, and the rest wait. A signal it does see."""
-    if _uncaught() is not None and "mpi4py.MPI" not in sys.modules and importlib.util.find_spec("mpi4py"):
+    """For a rank that fails before it joins the others, who would wait for it for ever.
+
+    MPICH's launcher overlooks an exit before MPI starts, and MPI's shutdown waits too. Launchers do see a signal.
+    """
+    if _uncaught() is not None and not join.cache_info().currsize and _has_company():
         _flush()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
-
-
-if (machine.from_environment("PMI_SIZE") or 1) > 1:
-    atexit.register(_end_job_after_early_error)

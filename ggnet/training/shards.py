@@ -26,7 +26,7 @@ from ggnet.graph.trace import Trace
 from ggnet.graph.variable import Variable
 from ggnet.losses import Loss
 from ggnet.models.model import Model
-from ggnet.training import scaling
+from ggnet.training import growth
 from ggnet.training.group import Group
 from ggnet.training.programs import SQUARED_NORM, Measurement
 
@@ -83,7 +83,7 @@ def _surveys(model: Model, data: Dataset, rows: int, training: bool) -> tuple[_S
         pass
     # If the shapes are plainly wrong, this says so with the real number of rows.
     _Survey(model, data, rows, training)
-    raise scaling.depends_on_rows()
+    raise growth.depends_on_rows()
 
 
 class _Flat:
@@ -125,7 +125,7 @@ class Shard(Measurement):
         self._divisors: dict[Tensor, Tensor] = {}
 
         few, many = _surveys(model, data, rows, training)
-        growths = scaling.growth(few.terms, many.terms, many.rows / few.rows, few.trace.updates.values())
+        growths = growth.of_terms(few.terms, many.terms, many.rows / few.rows, few.trace.updates.values())
         self._growths = iter(growths)
         inseparable = [owner for owner, one in zip(few.owners, growths, strict=True) if not one.is_separable]
         if inseparable and group.size > 1 and not group.rank:

@@ -181,6 +181,16 @@ def freezing_from_a_callback(distribute):
 
 
 @scenario
+def a_quantized_base(distribute):
+    gg.utils.set_random_seed(0)
+    base = gg.quantize(gg.Sequential([gg.Input((64,)), L.Dense(32, "tanh")]), "q8_0")
+    model = gg.Sequential([gg.Input((64,)), base, L.Dropout(0.2), L.Dense(3)])
+    model.compile(sgd(), "mse")
+    assert base.weights[0].packed
+    return fitted(model, distribute, normal(ROWS, 64), Y)
+
+
+@scenario
 def callbacks_that_decide(distribute):
     callbacks = [
         gg.callbacks.ReduceLROnPlateau(patience=1),
@@ -254,7 +264,7 @@ def a_loss_that_is_not_finite_on_one_rank(distribute):
 def on_vulkan(distribute):
     layers = [L.Embedding(9, 4, mask_zero=True), L.Dropout(0.3), L.Dense(2)]
     model = gg.Sequential([gg.Input((6,)), *layers])
-    # The last rank stays on the CPU.
+    # The other ranks stay on the CPU.
     model.compile(sgd(), "mse", backend="vulkan" if distribute and not rank() else "cpu")
     return fitted(model, distribute, padded(6, 0), normal(ROWS, 6, 2), epochs=1, validation_split=0.5, batch_size=11)
 

@@ -15,7 +15,7 @@ import ggnet as gg
 from ggnet.backend import devices, vulkan
 from ggnet.backend.process import Process
 from ggnet.base import machine
-from ggnet.training import examples, scaling, shards
+from ggnet.training import agreement, examples, growth, shards
 from tests.helpers import ROOT, assert_close, assert_same, mlp, normal, python, state_of
 from tests.layers import cases
 from tests.training import scenarios
@@ -223,6 +223,7 @@ ENDINGS = {
     "an error in a callback": ("fitted(mlp(), 'mpi', X, Y, callbacks=[failing])", "Rank 1 failed with KeyError"),
     "an error between steps": ("trainer = start(); fail(); trainer.step(X, Y)", "Rank 1 failed with KeyError"),
     "an error before MPI starts": ("fail(); start()", "KeyError: 'the cause'"),
+    "an error before ggnet uses MPI": ("rank(); fail(); start()", "KeyError: 'the cause'"),
     "an early exit": ("trainer = start(); odd and sys.exit(0); trainer.step(X, Y)", "but rank 1 is exiting"),
     "others that do not answer": ("start(); group._PATIENCE_SECONDS = 1; fail(); time.sleep(600)", "do not answer"),
     "Ctrl-C while it waits": (
@@ -302,15 +303,21 @@ def test_ranks_on_a_host_take_its_best_devices_in_turn(monkeypatch):
 
 def growths(model, x, y):
     few, many = shards._surveys(model, examples.gather(model, examples.Given(x, y)), len(y), True)
-    return scaling.growth(few.terms, many.terms, many.rows / few.rows, few.trace.updates.values())
+    return growth.of_terms(few.terms, many.terms, many.rows / few.rows, few.trace.updates.values())
 
 
-def test_every_layer_can_be_shared_among_ranks():
+def test_every_layer_can_be_shared_among_ranks(tmp_path):
     for name, case in cases.ALL.items():
         model, x = case.build(gg), case.inputs()
         model.compile("sgd", "mse")
         y = model.predict(x)
         assert all(one.is_separable for one in growths(model, x, y)), name
+        # Other names, seeds and addresses make no difference, and neither does a file.
+        twin = case.build(gg)
+        twin.compile("sgd", "mse")
+        assert agreement.description(twin) == agreement.description(model), name
+        twin.save(tmp_path / "m.gguf")
+        assert agreement.description(gg.load_model(tmp_path / "m.gguf")) == agreement.description(model), name
 
 
 @pytest.mark.parametrize(

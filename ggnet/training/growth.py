@@ -74,12 +74,12 @@ def _step(x: Tensor, twin: Tensor, inputs: Sequence[Growth], ratio: float) -> Gr
     )
 
 
-def growth(
+def of_terms(
     terms: Sequence[Tensor], twins: Sequence[Tensor], ratio: float, statistics: Collection[Tensor]
 ) -> list[Growth]:
     """`twins` are `terms` for `ratio` times the rows. Running `statistics` are each rank's own by design."""
     nodes, others = ancestors(terms), ancestors(twins)
-    if [x.op for x in nodes] != [x.op for x in others]:
+    if [x.op.name for x in nodes] != [x.op.name for x in others]:
         raise depends_on_rows()
     local, found = set(ancestors(statistics)), dict[Tensor, Growth]()
     for x, twin in zip(nodes, others, strict=True):
