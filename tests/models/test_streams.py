@@ -76,9 +76,11 @@ def shared(x):
 STREAMABLE = {
     "recurrent": lambda: chain(*(layer(3, return_sequences=True) for layer in (L.SimpleRNN, L.LSTM, L.GRU))),
     "reset before": lambda: chain(L.GRU(3, "relu", reset_after=False, return_sequences=True, dropout=0.5)),
-    "causal": lambda: chain(L.Conv1D(6, 3, 1, "causal"), L.Conv1D(2, 4, 1, "causal", dilation_rate=3, groups=2)),
+    "causal": lambda: chain(
+        L.Conv1D(6, 3, 1, "causal", activation=gg.ops.sin), L.Conv1D(2, 4, 1, "causal", dilation_rate=3, groups=2),
+    ),
     "strided": lambda: chain(L.Conv1D(3, 4, 3, "causal"), L.GRU(3, return_sequences=True), L.Conv1D(2, 1, 2, "same")),
-    "valid": lambda: chain(L.Conv1D(4, 5, activation=gg.ops.sin), L.TransformerBlock(2, causal=True), L.Conv1D(2, 2, 3)),
+    "valid": lambda: chain(L.Conv1D(4, 5), L.TransformerBlock(2, causal=True), L.Conv1D(2, 2, 3)),
     "pooled": lambda: chain(L.MaxPooling1D(3, 2), L.PositionalEmbedding(20), L.AveragePooling1D(2)),
     "padded by hand": lambda: drawn(lambda x: x + (x >> L.ZeroPadding1D((2, 0)) >> L.Conv1D(4, 3))),
     "upsampled": lambda: chain(
