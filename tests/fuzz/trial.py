@@ -51,6 +51,14 @@ def _nudge(scope, seed):
     scope["x"] = tree.transform(nudged, scope["x"])
 
 
+def _reloaded(model, file, backend):
+    try:
+        model.save(file)
+        return gg.load_model(file, backend=backend)
+    except gg.errors.FileFormatError as error:
+        raise AssertionError("ggnet cannot read the file that it wrote.") from error
+
+
 def run(script, path, file, nudge=None):
     backend = "vulkan" if path == "vulkan" else "cpu"
     gg.configure(cpu_kernels=path == "tuned")
@@ -63,8 +71,7 @@ def run(script, path, file, nudge=None):
             _nudge(scope, nudge)
         exec(script.fit, scope)
         model = scope["model"]
-        model.save(file)
-        loaded = gg.load_model(file, backend=backend)
+        loaded = _reloaded(model, file, backend)
         predictions = tree.leaves(loaded.predict(scope["x"], verbose=0))
     except gg.GgnetError as error:
         return Result(type(error).__name__, str(error))
