@@ -64,7 +64,8 @@ class Topology:
         def as_slot(leaf: Any) -> Any:
             return Slot(slots[leaf.key]) if isinstance(leaf, Symbol) else leaf
 
-        calls, first_met = _search(wanted, dict(zip(slots, self.input_layers, strict=True)))
+        given_layers = dict(zip(slots, self.input_layers, strict=True))
+        calls, self.operations = _keras_order(*_search(wanted, given_layers), given_layers)
         for call in calls:
             args, kwargs = tree.transform(as_slot, (call.args, call.kwargs))
             self.steps.append(Step(call.layer, args, kwargs, len(tree.leaves(call.specs))))
@@ -73,24 +74,10 @@ class Topology:
                 self.specs.append(spec)
                 self.sources.append(call.layer)
         self.inputs, self.outputs = tree.transform(as_slot, (inputs, outputs))
-        self.operations = self._keras_order(calls, first_met)
         self.layers = [layer for layer in self.operations if not isinstance(layer, Operation)]
         require_distinct_names(self.layers)
         self.input_names = list(inputs) if isinstance(inputs, dict) else [layer.name for layer in self.input_layers]
         self.output_names = list(outputs) if isinstance(outputs, dict) else names.distinct(x.name for x in wanted)
-
-    def _keras_order(self, calls: Sequence[Call], first_met: Sequence[Layer]) -> list[Layer]:
-        """Farthest from the outputs first, which fixes the order of the weights."""
-        owners = [*self.input_layers, *(call for call in calls for _ in tree.leaves(call.specs))]
-        call_depths: dict[Any, int] = {}
-        depths: dict[Layer, int] = {}
-        for call, step in zip(reversed(calls), reversed(self.steps), strict=True):
-            depth = depths[call.layer] = max(call_depths.get(call, 0), depths.get(call.layer, 0))
-            for slot in slots_in(step):
-                call_depths[owners[slot]] = max(call_depths.get(owners[slot], 0), depth + 1)
-        depths |= {layer: call_depths.get(layer, 0) for layer in self.input_layers}
-        unused = [layer for layer in self.input_layers if layer not in first_met]
-        return sorted([*unused, *first_met], key=lambda layer: -depths[layer])
 
     def run(self, inputs: Sequence[Any]) -> Any:
         return run_steps(self.steps, inputs, self.outputs)
@@ -156,3 +143,20 @@ def _search(outputs: Sequence[Symbol], given: dict[Key, InputLayer]) -> tuple[li
             pending.append((symbol, None, True))
             pending += [(x, call.layer, False) for x in reversed(call.inputs)]
     return list(done), list(first_met)
+
+
+def _keras_order(
+    calls: Sequence[Call], first_met: Sequence[Layer], given: dict[Key, InputLayer]
+) -> tuple[list[Call], list[Layer]]:
+    """Farthest from the outputs first. It fixes the order of a shared layer's updates, and of the weights."""
+    call_depths: dict[Any, int] = {}
+    depths: dict[Layer, int] = {}
+    for call in reversed(calls):
+        call_depths[call] = depths[call.layer] = depth = max(call_depths.get(call, 0), depths.get(call.layer, 0))
+        for symbol in call.inputs:
+            source = given.get(symbol.key, symbol.call)
+            call_depths[source] = max(call_depths.get(source, 0), depth + 1)
+    depths |= {layer: call_depths.pop(layer, 0) for layer in given.values()}
+    unused = [layer for layer in given.values() if layer not in first_met]
+    layers = sorted([*unused, *first_met], key=lambda layer: -depths[layer])
+    return sorted(call_depths, key=lambda call: -call_depths[call]), layers

@@ -1,6 +1,5 @@
 """The importance matrix: how much each input of each weight matrix is used."""
 
-import functools
 import time
 import zlib
 from collections.abc import Iterator, Mapping
@@ -13,7 +12,10 @@ from ggnet.backend.process import LOCK
 from ggnet.backend.program import new_trace
 from ggnet.base import checks, names
 from ggnet.base.progress import Progress, verbosity
-from ggnet.data.dataset import Dataset
+from ggnet.data.dataset import Dataset, Rows
+from ggnet.data.feeds import ArrayFeed, Feed, Limit, SourceFeed, Turn
+from ggnet.data.mapped import dataset_of
+from ggnet.data.sources import Source, is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, DataError
 from ggnet.formats import imatrix
 from ggnet.formats.imatrix import Entry
@@ -138,33 +140,46 @@ def encoded(model: Model, x: Any) -> Any:
     return frames.complete_inputs(model, x)[1]
 
 
+def _feed(model: Model, x: Any, batch_size: Any) -> Feed:
+    def convert(x: Any, *targets: Any, lazy: bool = False) -> Dataset:
+        return dataset_of(prediction.input_arrays(model, encoded(model, x), lazy=lazy))
+
+    if not is_source(x):
+        return ArrayFeed(convert(x, lazy=True), prediction.batch_size_of("importance", batch_size), Limit())
+    refuse_beside_source("importance", batch_size=batch_size)
+    return SourceFeed(Source(x, "x"), convert, Limit())
+
+
+def _measure(model: Model, data: Dataset, rows: Rows, count: int, step: int) -> dict[Variable, Array]:
+    runtime, shapes = model._runtime, data.layout[1]
+    with LOCK:
+        key = "importance", runtime.device(model), runtime.variant(model), shapes, count
+        collector = runtime.programs.get(key, lambda: _Collector(model, shapes, count))
+        computation = collector.computation
+        data.check(computation)
+        data.filler(computation.inputs)(rows)
+        computation.draw_noise(Position(model._random.seed, -step))
+        computation.run(rows)
+        return {weight: y.astype(float) for weight, y in zip(collector.weights, computation.outputs, strict=True)}
+
+
 def importance(model: Model, x: Any, batch_size: int | None = None, verbose: int | str = "auto") -> Importance:
-    """Collect the squared inputs of every weight matrix over the calibration data `x`, leaving out padding."""
+    """Collect the squared inputs of every weight matrix, without padding, over data that `predict` would take."""
     checks.checked("importance", "model", model, a_model)._require_built()
-    size, level = prediction.batch_size_of("importance", batch_size), verbosity("importance", verbose)
-    data = Dataset(prediction.input_arrays(model, encoded(model, x)))
-    runtime, shapes, steps = model._runtime, data.layout[1], -(-len(data) // size)
-    totals: dict[Variable, Array] = {}
-    with Progress(level, steps, "importance") as progress:
-        for done, (rows, count) in enumerate(data.batches(size), 1):
-            with LOCK:
-                key = "importance", runtime.device(model), runtime.variant(model), shapes, count
-                collector = runtime.programs.get(key, functools.partial(_Collector, model, shapes, count))
-                computation = collector.computation
-                data.check(computation)
-                data.filler(computation.inputs)(rows)
-                if computation.is_random:
-                    computation.draw_noise(Position(model._random.seed, -done))
-                computation.run(rows)
-                for weight, output in zip(collector.weights, computation.outputs, strict=True):
-                    totals[weight] = totals.get(weight, 0) + output.astype(float)
-            if time.monotonic() >= progress.due:
-                progress.show(done)
-        progress.finish({})
+    level, totals, counts = verbosity("importance", verbose), dict[Variable, Array](), list[int]()
+    with _feed(model, x, batch_size) as feed, Progress(level, feed.steps, "importance") as progress:
+        for data, batches in feed.parts(Turn()):
+            for rows, count in batches:
+                counts.append(count)
+                for weight, sums in _measure(model, data, rows, count, len(counts)).items():
+                    totals[weight] = totals.get(weight, 0) + sums
+                if time.monotonic() >= progress.due:
+                    progress.show(len(counts))
+        progress.finish({}, len(counts))
     entries = {}
     for name, weight in model._weights_by_name().items():
         if weight in totals:
             if not np.isfinite(totals[weight]).all():
                 raise DataError(f"The squares of the inputs to {name!r} overflow float32. Scale the data.")
             entries[name] = Entry(totals[weight][:-1], float(totals[weight][-1]), _checksum(weight))
-    return Importance(imatrix.Contents(entries, [f"{len(data)} rows"], steps, size))
+    return Importance(imatrix.Contents(entries, [f"{sum(counts)} rows"], len(counts), max(counts)))

@@ -50,6 +50,13 @@ def _share_encoding(source: Model, target: Model) -> None:
     target._encoding = copy.copy(source._encoding)
 
 
+def _require_same_where_quantized(pairs: Iterable[tuple[Variable, Variable]]) -> None:
+    """Before any of the first weights takes the second's values."""
+    for target, source in pairs:
+        if target.packed:
+            target.convert(source.numpy())
+
+
 class Trainer:
     """Trains a compiled model in place, one batch at a time.
 
@@ -139,6 +146,7 @@ class Trainer:
                 f"restore: the snapshot's optimizer is {theirs!r}, but the model's is {ours!r}. "
                 "For the weights alone, use model.set_weights(snapshot.get_weights())."
             )
+        _require_same_where_quantized(pairs)
         with LOCK:
             for weight, saved in pairs:
                 weight.storage.write(saved.numpy())
@@ -157,12 +165,19 @@ class Trainer:
         """
         model, pairs = self.model, self._paired_weights("update_target", target)
         tau = checks.checked("update_target", "tau", tau, checks.fraction)
+
+        def build() -> Blend:
+            _require_same_where_quantized((old, new) for new, old in pairs)
+            return Blend(model, [(new, old) for new, old in pairs if not old.packed], tau == 1)
+
+        # Two quantized weights never change, so comparing them once will do.
+        _require_same_where_quantized((old, new) for new, old in pairs if not new.packed)
         with LOCK:
             if target.backend != model.backend:
                 target.to(model.backend)
             # The target keeps the program, so that both go when it does.
-            key = "blend", model.backend, tuple(id(weight) for weight, _ in pairs), tau == 1
-            program = target._runtime.programs.get(key, lambda: Blend(model, pairs, tau == 1)).program
+            key = "blend", model.backend, tuple((id(new), new.packed, old.packed) for new, old in pairs), tau == 1
+            program = target._runtime.programs.get(key, build).program
             program.inputs[0][...] = tau
             program.run()
             _share_encoding(model, target)

@@ -143,6 +143,13 @@ def test_results_add_up():
         whole + 1
 
 
+def test_mapped_arrays_and_sources(tmp_path):
+    model, x = mlp(), normal(20, 6)
+    np.save(tmp_path / "x.npy", x.astype(float))
+    for data in (np.load(tmp_path / "x.npy", mmap_mode="r"), lambda: [(x[:3], 0), (x[3:], 0)]):
+        assert_of_rows(gg.importance(model, data, verbose=0), "hidden/kernel", x)
+
+
 def test_the_file_is_llama_cpps_and_keeps_long_names(tmp_path, capsys):
     long = "é" * 70
     model = gg.Sequential([gg.Input((6,)), L.Dense(40, name="hidden"), L.Dense(2, name=long)])

@@ -183,6 +183,8 @@ def test_new_layers_train_above_and_below_a_quantized_model(backend, tmp_path):
     loaded, trainer = gg.load_model(tmp_path / "m.gguf", backend=backend), gg.Trainer(model)
     target = trainer.snapshot()
     assert trainer.step(x, y) == gg.Trainer(loaded).step(x, y)
+    trainer.update_target(target, 0.5)
+    assert 0 < relative(target.get_weights(), model.get_weights()) < 0.1
     trainer.restore(target)
     assert_same(model.get_weights(), target.get_weights())
 
@@ -199,6 +201,7 @@ def test_quantized_weights_refuse_to_change_until_dequantized(tmp_path):
         lambda: small.set_weights([w + 1 for w in before]),
         lambda: small.load_weights(tmp_path / "m.gguf"),
         lambda: gg.Trainer(small).restore(model),
+        lambda: gg.Trainer(model).update_target(small),
     ):
         with pytest.raises(StateError, match="dequantize"):
             change()

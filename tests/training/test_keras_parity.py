@@ -218,3 +218,16 @@ def test_orthogonal_and_repeatable():
     assert_close(wide @ wide.T, 4 * np.eye(5))
     assert (make((5, 20)) == wide).all()
     assert (gg.initializers.Orthogonal(2.0)((5, 20)) != wide).any()
+
+
+def test_a_shared_layer_updates_its_statistics_in_keras_order():
+    def build(K):
+        x, norm = K.Input((4,)), K.layers.BatchNormalization(momentum=0.5)
+        deep = norm(K.layers.Dense(4)(x * 3 + 1))
+        return K.Model(x, [norm(x), K.layers.Dense(4)(deep) + norm(x - 2), norm(x * x)])
+
+    models = twins(build)
+    for model in models:
+        model.compile("sgd", ["mse"] * 3)
+        model.fit(normal(8, 4), [normal(8, 4, seed=1)] * 3, verbose=0)
+    assert_close(*(model.get_weights() for model in models))
