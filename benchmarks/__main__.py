@@ -10,6 +10,7 @@ import numpy as np
 from benchmarks.frameworks import CONTENDERS, Ggnet
 from benchmarks.inference import quantized, streams
 from benchmarks.report import race, row, table, verdict
+from benchmarks.scale import large_data, ranks
 from benchmarks.workloads import ALL, CLASSES, ODD, STANDARD
 
 PRODUCT_SHAPES = [(128, 784, 256), (512, 1024, 1024), (64, 128, 512), (4096, 64, 64), (7744, 288, 64)]
@@ -131,10 +132,8 @@ def diagnose(options):
     row("`ggnet diagnose --backend cpu`", *verdict(seconds, 10, at_most=True))
 
 
-PARTS = {
-    part.__name__: part
-    for part in (product, train, predict, start, memory, scaling, estimator, diagnose, quantized, streams)
-}
+TRAINING = product, train, predict, start, memory, scaling, estimator, diagnose
+PARTS = {part.__name__: part for part in (*TRAINING, quantized, streams, large_data, ranks)}
 
 
 def main():

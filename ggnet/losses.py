@@ -243,4 +243,4 @@ def get(identifier: Any) -> Loss:
         return identifier
     if isinstance(identifier, type) or not callable(identifier):
         raise ArgumentTypeError(f"A loss is a name, a function or a Loss such as Huber(), got {identifier!r:.100}.")
-    return _Function(identifier)
+    return _Function(checks.checked("compile", "loss", identifier, checks.function_of_targets))

@@ -58,6 +58,16 @@ def function(value: Any) -> Any:
     return value
 
 
+def function_of_targets(value: Any) -> Any:
+    try:
+        inspect.signature(function(value)).bind(None, None)
+    except TypeError:
+        raise Expected("a function of (y_true, y_pred)", wrong_type=True) from None
+    except ValueError:
+        pass  # some built-in functions show no signature
+    return value
+
+
 def file_path(value: Any) -> str:
     path = os.fspath(value) if isinstance(value, str | os.PathLike) else None
     if not isinstance(path, str) or not path or "\0" in path:

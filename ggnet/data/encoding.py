@@ -145,4 +145,16 @@ class Encoding:
         self.levels = {factor(key): levels for key, levels in plain["levels"]}
         self.responses = list(map(factor, self.responses))
         self.scaling, self.response_scaling = (x and Scaling(*x) for x in (self.scaling, self.response_scaling))
+        for scaling, count in ((self.scaling, self.width), (self.response_scaling, len(self.responses))):
+            if scaling and not (scaling.centre.shape == scaling.scale.shape == (count,) and scaling.scale.all()):
+                raise ValueError(f"A scaling does not fit its {count} columns.")
+        if not (self.terms and all(self.terms) and all(self.levels.values()) and (self.responses or not self.classes)):
+            raise ValueError("The encoding lacks terms, levels or a response.")
         return self
+
+    def require_fit(self, shape: Any) -> None:
+        """For a model from a file, whose output has rows of this shape."""
+        if self.classes is not None and max(math.prod(shape), 2) != len(self.classes):
+            raise ValueError(f"The encoding has {len(self.classes)} classes, but the model gives {shape}.")
+        if self.response_scaling and math.prod(shape) != len(self.responses):
+            raise ValueError(f"The encoding has {len(self.responses)} responses, but the model gives {shape}.")

@@ -14,7 +14,7 @@ from ggnet.base.codec import Decoder, Encoder, UnknownObjectError
 from ggnet.base.configurable import Edits
 from ggnet.base.warning import warn
 from ggnet.errors import FileAccessError, FileFormatError, ShapeError
-from ggnet.formats import archive
+from ggnet.formats import archive, schemas
 from ggnet.models import packing
 from ggnet.models.model import Model
 from ggnet.models.packing import Held
@@ -41,12 +41,22 @@ def _common(model: Model, scores: Mapping[str, float]) -> dict[str, Any]:
     return {"scores": encode(dict(scores)), "encoding": model._encoding and encode(model._encoding.to_plain())}
 
 
+def _history_in(file: archive.Archive) -> History | None:
+    if file.document.get("history") is None:
+        return None
+    history = History(**schemas.checked("history", Decoder()(file.document["history"]), schemas.HISTORY))
+    lengths = [{name: len(values) for name, values in part.items()} for part in (history.history, history._logged_at)]
+    if lengths[0] != lengths[1] or 0 in lengths[0].values():
+        raise file.reader.damaged("the logs of its history do not fit their epochs")
+    return history
+
+
 def _encoding_in(file: archive.Archive) -> Any:
-    if not file.document["encoding"]:
+    if file.document["encoding"] is None:
         return None
     from ggnet.data.encoding import Encoding
 
-    return Encoding.from_plain(Decoder()(file.document["encoding"]))
+    return Encoding.from_plain(schemas.checked("encoding", Decoder()(file.document["encoding"]), schemas.ENCODING))
 
 
 def _held(model: Model) -> dict[str, Held]:
@@ -76,7 +86,7 @@ def save_model(
         # Layers that other layers make are in no config, so their names and marks go here.
         "layers": [{"name": layer.name, "trainable": layer.trainable} for layer in model._walk()],
         "frozen": [name for name, weight in weights.items() if weight.learned and not weight.trainable],
-        "history": model.history and encode(_plain_history(model.history)),
+        "history": None if model.history is None else encode(_plain_history(model.history)),
         **_common(model, scores),
     }
     optimizer, objective = model.optimizer, model._objective
@@ -108,16 +118,25 @@ def save_model(
     archive.write(path, document, tensors)
 
 
-def _plain_history(history: History) -> dict[str, Any]:
-    """Callbacks may log anything, and that must not stop a save."""
+def _plain_history(history: History) -> dict[str, Any] | None:
+    """Callbacks may log anything, and users edit histories. Neither may stop a save, or the load after it."""
 
     def plain(value: Any) -> Any:
         is_numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
         return value if is_numeric or isinstance(value, int | float | str | None) else repr(value)
 
-    return vars(history) | {
-        "history": {str(name): list(map(plain, values)) for name, values in history.history.items()}
-    }
+    try:
+        fields = {field.name: getattr(history, field.name) for field in dataclasses.fields(History)}
+        logs = {str(name): list(map(plain, values)) for name, values in history.history.items() if len(values)}
+        epochs = {
+            name: known if len(known := history._logged_at.get(name, [])) == len(values) else list(range(len(values)))
+            for name, values in logs.items()
+        }
+        fields |= {"history": logs, "_logged_at": epochs, "params": {k: plain(x) for k, x in history.params.items()}}
+        return dict(schemas.checked("history", fields, schemas.HISTORY))
+    except (AttributeError, TypeError, ValueError):
+        warn("`model.history` is no longer what `fit` made, and is left out of the file.")
+        return None
 
 
 def scores_in(filepath: Any, model: Model) -> dict[str, Any]:
@@ -126,9 +145,8 @@ def scores_in(filepath: Any, model: Model) -> dict[str, Any]:
         shapes = [tuple(entry["shape"]) for entry in file.entries("weight").values()]
         if shapes != [weight.shape for weight in model.weights]:
             return {}
-        history = Decoder()(file.document.get("history")) or {"history": {}}
-        scores: dict[str, Any] = Decoder()(file.document["scores"])
-        return scores or {name: values[-1] for name, values in history["history"].items()}
+        scores = schemas.checked("scores", Decoder()(file.document["scores"]), schemas.SCORES)
+        return scores or {name: values[-1] for name, values in (_history_in(file) or History()).history.items()}
 
 
 def _require_same_structure(model: Model, stored: Mapping[str, Held], path: str) -> None:
@@ -186,8 +204,10 @@ def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str) 
             weight.trainable = name not in frozen
         packing.freeze_quantized(model)
         model._random = RandomState(*map(int, state["random"])) if "random" in state else RandomState(seeds.draw())
-        model.history = document["history"] and History(**decode(document["history"]))
+        model.history = _history_in(file)
         model._was_loaded, model._encoding = True, _encoding_in(file)
+        if model._encoding:
+            model._encoding.require_fit(model.outputs[0].shape[1:])
         if compile and "compile" in document:
             _restore_training(model, file, decode, int(state.get("steps", 0)))
     return model.to(backend)
@@ -206,7 +226,7 @@ def _restore_training(model: Model, file: archive.Archive, decode: Decoder, step
             name, _, kind = path.rpartition("/")
             optimizer._slot(weights[name], kind).assign(array)
         model.optimizer = optimizer
-        model._objective = Objective(decode(settings["settings"]))
+        model._objective = Objective(schemas.checked("settings", decode(settings["settings"]), schemas.SETTINGS))
     except UnknownObjectError as error:
         model._objective = MissingObjective(
             str(error), settings, steps, {} if model.optimizer else file.tensors("optimizer")

@@ -23,6 +23,7 @@ __all__ = [
 ]  # fmt: skip
 
 Axes = int | Sequence[int] | None
+_MOST_PARTS = 100_000
 _INTEGERS = checks.one_or_many(checks.integer(most=2**63 - 1))
 
 
@@ -180,6 +181,8 @@ def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> li
         return p.split(x, np.diff([0, *cuts, size]).tolist(), axis)
     if cuts[0] < 1 or size % cuts[0]:
         raise ShapeError(f"Cannot split axis {axis} of shape {x.shape} into {cuts[0]} equal sections.")
+    if cuts[0] > _MOST_PARTS:
+        raise ShapeError(f"Cannot split a tensor into {cuts[0]:,} parts: the limit is {_MOST_PARTS:,}.")
     return p.split(x, [size // cuts[0]] * cuts[0], axis)
 
 
@@ -232,14 +235,10 @@ def tile(x: Any, repeats: int | Sequence[int]) -> Tensor:
 def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
     """The entries of `x` at `indices` along an axis. Computed indices cannot be negative."""
     x, axis = (reshape(x, -1), 0) if axis is None else (as_tensor(x), axis)
-    return look_up(x, indices, axis, "indices for take")
-
-
-def look_up(x: Tensor, indices: Any, axis: int, what: str) -> Tensor:
     axis = axis_of(axis, x.ndim)
     size = x.shape[axis]
     if isinstance(indices, Tensor):
-        trace.current().checks.append(trace.RangeCheck(indices, size, what))
+        trace.current().checks.append(trace.RangeCheck(indices, size, "indices for take"))
     else:
         known = constant(indices).attrs["value"]
         if not ((known >= -size) & (known < size) & (known == np.floor(known))).all():

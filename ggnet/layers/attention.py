@@ -15,7 +15,8 @@ from ggnet.graph import functions as f
 from ggnet.graph import nn
 from ggnet.graph.matrices import Matrix, note_inputs
 from ggnet.graph.noise import dropout_mask
-from ggnet.graph.tensor import Array, Shape, Tensor
+from ggnet.graph.primitives import with_mask
+from ggnet.graph.tensor import Array, Shape, Tensor, as_tensor
 from ggnet.graph.variable import Variable
 from ggnet.layers.activation import ActivationLike
 from ggnet.layers.core import Affine, Dense, Dropout
@@ -110,7 +111,10 @@ class MultiHeadAttention(Affine):
         use_causal_mask: bool = False,
         stream: StreamState | None = None,
     ) -> Any:
-        key = value if key is None else key
+        value = as_tensor(value)
+        key = value if key is None else as_tensor(key)
+        for name, flag in (("use_causal_mask", use_causal_mask), ("return_attention_scores", return_attention_scores)):
+            checks.checked(self._title, name, flag, checks.flag)
         if query.shape[0] != value.shape[0] or key.shape[:2] != value.shape[:2]:
             raise ShapeError("The query, value and key need the same batch, and the last two the same length.")
         if stream and not (use_causal_mask and key.shape[1] == query.shape[1]):
@@ -200,5 +204,5 @@ class TransformerBlock(Layer):
     def call(self, inputs: Tensor, mask: Any = None) -> Tensor:
         h = self.attention_norm(inputs)
         attended = self.attention(h, h, query_mask=mask, value_mask=mask, use_causal_mask=self.causal)
-        x = inputs + self.residual_dropout(attended)
+        x = with_mask(inputs + self.residual_dropout(attended), mask)
         return f.add(x, self.residual_dropout(self.ff_out(self.ff_in(self.ff_norm(x)))))

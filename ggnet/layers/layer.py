@@ -37,9 +37,11 @@ _READ_BY_CALL = (
 
 
 def _layer_name(value: Any) -> str:
-    if value is not None and value != "" and "/" in checks.text(value):
+    if value is None or (isinstance(value, str) and not value):
+        return ""
+    if "/" in checks.text(value):
         raise checks.Expected('free of "/", which separates the parts of a weight\'s name')
-    return str(value or "")
+    return str(value)
 
 
 _signature = functools.cache(inspect.signature)
@@ -225,6 +227,8 @@ class Layer(Configurable):
             with trace.scoped(f"{trace.scope()}/{self.name}".lstrip("/")), self._naming_errors(args):
                 self._ensure_built(args, kwargs)
                 self._require_arguments(args, kwargs)
+                if self._takes_list is not None and kwargs.get("mask") is not None:
+                    kwargs["mask"] = self._checked_mask(args[0], kwargs["mask"])
                 outputs = current.call_layer(self, args, kwargs) if current.call_layer else self.call(*args, **kwargs)
                 if regularizer := regularizers.get(self.activity_regularizer):
                     for output in tree.leaves(outputs):
@@ -232,6 +236,13 @@ class Layer(Configurable):
                 return self._with_masks(outputs, args[0], kwargs.get("mask", implied["mask"]))
         finally:
             current.training = outer_training
+
+    def _checked_mask(self, inputs: Any, mask: Any) -> Any:
+        if not self._takes_list:
+            return as_tensor(mask)
+        if not isinstance(mask, list | tuple) or len(mask) != len(inputs):
+            raise ArgumentTypeError(f"{self._title}: `mask` must be a list with one for each input, got {mask!r:.100}.")
+        return [None if one is None else as_tensor(one) for one in mask]
 
     def _with_masks(self, outputs: Any, inputs: Any, mask: Any) -> Any:
         tensors = tree.leaves(outputs)

@@ -91,7 +91,7 @@ def _lengths_to_try(symbols: Sequence[Symbol]) -> Iterator[tuple[int, int]]:
         yield from ((size, 2 * size) for size in (128, 32, 16, 8, 4, 2, 1, 10080))
 
 
-def _recur_shapes(cell: Any, inputs: Tensor, states: Sequence[Tensor], mask: Any) -> list[Tensor]:
+def recur_shapes(cell: Any, inputs: Tensor, states: Sequence[Tensor], mask: Any) -> list[Tensor]:
     return [placeholder(shape) for shape in [inputs.shape[:1] + states[0].shape, *(x.shape for x in states)]]
 
 
@@ -106,7 +106,7 @@ def _probe(run: Callable[..., Any], args: Any, kwargs: Any, batch: int, length: 
         tensor.mask = None if leaf.spec.mask_shape is None else filled(leaf.spec.mask_shape)
         return tensor
 
-    with Trace({"recur": _recur_shapes}).active():
+    with Trace({"recur": recur_shapes}).active():
         return run(*tree.transform(stand_in, args), **tree.transform(stand_in, kwargs))
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ggnet import losses
-from ggnet.base import names
+from ggnet.base import checks, names
 from ggnet.base.configurable import look_up
 from ggnet.errors import ArgumentTypeError
 from ggnet.metrics.confusion import AUC, F1Score, Precision, Recall
@@ -52,4 +52,4 @@ def get(identifier: Any) -> Metric:
         return identifier
     if isinstance(identifier, type) or not callable(identifier):
         raise ArgumentTypeError(f"A metric is a name, a function or a Metric such as AUC(), got {identifier!r:.100}.")
-    return MeanMetricWrapper(identifier)
+    return MeanMetricWrapper(checks.checked("compile", "metrics", identifier, checks.function_of_targets))

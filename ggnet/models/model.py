@@ -407,7 +407,7 @@ class Model(Layer):
 def load_model(
     filepath: PathLike, custom_objects: Mapping[str, Any] | None = None, compile: bool = True, *, backend: str = "auto"
 ) -> Model:
-    """Open a file that `Model.save` wrote. No code from the file runs.
+    """Open a file that `Model.save` or Keras 3 wrote. No code from the file runs.
 
     `custom_objects` supplies your own layers, losses and other classes or functions, by name.
     """

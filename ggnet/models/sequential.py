@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, Self
 
+import numpy as np
+
 from ggnet.base import checks, tree
 from ggnet.errors import ArgumentError, ArgumentTypeError, StateError
 from ggnet.layers.input import InputLayer
@@ -23,7 +25,7 @@ class Sequential(Model):
     _lists_inputs = False
 
     def __init__(self, layers: Iterable[Any] | None = None, trainable: bool = True, name: str | None = None) -> None:
-        if not isinstance(layers, Iterable | None) or isinstance(layers, Symbol | str):
+        if not isinstance(layers, Iterable | None) or isinstance(layers, Symbol | str | np.ndarray):
             raise ArgumentTypeError(f"Sequential: `layers` must be a list of layers, got {layers!r:.100}.")
         self._start({"trainable": trainable, "name": name})
         self._chain: list[Layer] = []

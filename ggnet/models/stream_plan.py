@@ -12,7 +12,7 @@ from ggnet.graph.tensor import Shape, Tensor, placeholder
 from ggnet.graph.timeline import Clock, NotStepwise, Time, Timeline, require_in_step
 from ggnet.layers.layer import Layer
 from ggnet.layers.streaming import Carried, StreamState
-from ggnet.layers.symbolic import _recur_shapes
+from ggnet.layers.symbolic import recur_shapes
 from ggnet.models.prediction import forward
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def _sequence_inputs(model: "Model") -> list[bool]:
     is_sequence = [len(shape) > 2 or shape[1:] == (None,) for shape in shapes]
     if not all(is_sequence) and all(None not in shape[2:] for shape in shapes):
         length = next((shape[1] for shape in shapes if len(shape) > 2 and shape[1]), 1)
-        with trace.Trace({"recur": _recur_shapes}).active() as dry:
+        with trace.Trace({"recur": recur_shapes}).active() as dry:
             inputs = [placeholder(size or length for size in (1, *shape[1:])) for shape in shapes]
             with contextlib.suppress(ShapeError):
                 forward(model, inputs)
@@ -76,7 +76,7 @@ class Plan:
 
     def _run(self, model: "Model") -> list[tuple[Shape | None, Clock]]:
         timeline, fed = self._timeline, Time(lambda steps: steps)
-        overrides = {"recur": lambda *arguments: _recur_shapes(*arguments) if self._is_inside else None}
+        overrides = {"recur": lambda *arguments: recur_shapes(*arguments) if self._is_inside else None}
         with trace.Trace(overrides, call_layer=self._call).active():
             inputs = [placeholder(size or timeline.steps for size in shape) for shape in self.shapes]
             timeline.known |= {x: fed if timed else None for x, timed in zip(inputs, self.is_sequence, strict=True)}

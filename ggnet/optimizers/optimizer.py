@@ -76,6 +76,10 @@ class Optimizer(Configurable):
         """The `rate` that `_update` gets. `update` counts from 1."""
         return learning_rate
 
+    def _largest_gain(self) -> float:
+        """The most by which an update can exceed the gradient times the learning rate."""
+        return 1
+
     def _update(self, weight: Tensor, g: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Slots]:
         """The new weight and the new slots."""
         raise StateError(f"{type(self).__name__} defines no update. Use SGD, Adam, AdamW or RMSprop.")

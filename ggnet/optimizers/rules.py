@@ -41,6 +41,9 @@ class _Adam(Optimizer):
     def _slot_names(self) -> Sequence[str]:
         return ["momentum", "velocity", "peak_velocity"][: 2 + self.amsgrad]
 
+    def _largest_gain(self) -> float:
+        return 1 / self.epsilon
+
     def _step_size(self, learning_rate: float, update: int) -> float:
         return learning_rate * math.sqrt(1 - self.beta_2**update) / (1 - self.beta_1**update)
 
@@ -83,6 +86,9 @@ class RMSprop(Optimizer):
 
     def _slot_names(self) -> Sequence[str]:
         return ["velocity", *["momentum"] * bool(self.momentum), *["average_gradient"] * self.centered]
+
+    def _largest_gain(self) -> float:
+        return 1 / math.sqrt(self.epsilon)
 
     def _update(self, weight: Tensor, g: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Slots]:
         new = {"velocity": slots["velocity"] * self.rho + g * g * (1 - self.rho)}

@@ -62,7 +62,7 @@ def _start_mpi() -> Any:
     except (ImportError, RuntimeError) as error:
         raise MissingExtraError(
             f'distribute="mpi" needs mpi4py and an MPI library ({error}). '
-            'Install "ggnet[mpi]", and `pip install mpich` if the machine has no MPI.'
+            "Run `pip install mpi4py`, and `pip install mpich` if the machine has no MPI."
         ) from error
     if not MPI.Is_initialized() or MPI.Is_finalized():
         raise StateError('distribute="mpi" needs MPI to be running, but it was not initialized or is finalized.')

@@ -29,6 +29,8 @@ from ggnet.training.teams import team_for
 
 #: An update this large could overflow float32.
 _LARGEST_STEP = 1e36
+#: Beyond this, decay makes every weight larger at each step, whatever the gradient.
+_LARGEST_DECAY = 2
 _a_model = checks.instance_of(Model, "a model")
 
 
@@ -269,14 +271,15 @@ class Trainer:
                     measurement = self._prepare(data, count, True)
                     computation, optimizer = measurement.computation, model.optimizer
                     period, state = optimizer.gradient_accumulation_steps or 1, optimizer.__dict__
+                    decay, largest_step = optimizer.weight_decay or 0, _LARGEST_STEP / optimizer._largest_gain()
                     updates = [
                         self._update_for(measurement, applies).program for applies in (False, True)[period == 1 :]
                     ]
                     fill, run, rates = data.filler(computation.inputs), computation.run, measurement.rates.data
                     seen = count, Edits.total, Process.revision
                 rate, done, random = optimizer.learning_rate, state["_steps"], model._random
-                if not rate < _LARGEST_STEP:
-                    raise _divergence("update is not finite", where, number if where else done + 1, rate)
+                if not (rate < _LARGEST_STEP and rate * decay <= _LARGEST_DECAY):
+                    raise _divergence("update would overflow", where, number if where else done + 1, rate)
                 fill(rows)
                 if computation.is_random:
                     computation.draw_noise(Position(random.seed, random.steps))
@@ -284,7 +287,7 @@ class Trainer:
                 run(rows)
 
                 report = measurement.report.tolist()
-                if not (math.isfinite(report[LOSS]) and math.sqrt(report[SQUARED_NORM]) * rate < _LARGEST_STEP):
+                if not (math.isfinite(report[LOSS]) and math.sqrt(report[SQUARED_NORM]) * rate < largest_step):
                     what = (
                         "gradient or the update is not finite"
                         if math.isfinite(report[LOSS])

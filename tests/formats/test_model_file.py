@@ -91,6 +91,20 @@ def test_what_is_kept_and_what_can_be_left_out(path):
         model.save(path, overwrite=False)
 
 
+def test_a_history_that_was_edited_never_makes_a_file_unreadable(path):
+    model = mlp()
+    history = model.fit(normal(4, 6), normal(4, 3), epochs=2, verbose=0)
+    history.history["loss"] += [0.5]
+    history.history |= {"flags": [np.True_], "none": [], "odd": [{1}]}
+    history.params["note"], history.extra = "mine", 1
+    model.save(path)
+    assert gg.load_model(path).history.history == {"loss": history.history["loss"], "flags": [True], "odd": ["{1}"]}
+    model.history = {"loss": [1]}
+    with pytest.warns(UserWarning, match="left out"):
+        model.save(path)
+    assert gg.load_model(path).history is None
+
+
 def test_loading_draws_no_seeds(path):
     mlp().save(path)
     weights = []

@@ -55,11 +55,14 @@ def originals():
     rate = gg.optimizers.schedules.CosineDecay(0.01, 10)
     functional.compile(gg.optimizers.AdamW(rate), "huber", metrics=["mae"])
     functional.optimizer.exclude_from_weight_decay(var_names=["bias"])
-    functional.fit(*data, verbose=0)
+    functional.fit(*data, verbose=0, callbacks=[gg.callbacks.EarlyStopping("loss")])
     frame, tabular = gg.datasets.penguins().dropna()[::20], gg.Sequential([L.Dense(3, "softmax")])
     tabular.compile("rmsprop", "sparse_categorical_crossentropy", metrics=["accuracy"])
     tabular.fit("species ~ island * log(body_mass_g)", data=frame, verbose=0)
-    return [(functional, data), (gg.quantize(functional, "q4_0"), data), (tabular, (frame,))]
+    regression = gg.Sequential([L.Dense(1)])
+    regression.compile("sgd", "mse")
+    regression.fit("body_mass_g ~ sex + year", data=frame, verbose=0)
+    return [(functional, data), (gg.quantize(functional, "q4_0"), data), (tabular, (frame,)), (regression, (frame,))]
 
 
 def with_document(source, target, change):
@@ -112,11 +115,11 @@ def use(path, original, data, out):
             command(list(map(str, arguments)))
     model = gg.load_model(path, backend="cpu")
     model.summary(print_fn=len)
-    repr(model.history)
+    model.history and (repr(model.history), model.history.to_frame())
     model.save(out)
     model.predict(data[0], verbose=0)
-    model.fit(*data, verbose=0)
-    return model
+    stopping, resumed = gg.callbacks.EarlyStopping("loss"), {"epochs": 2, "initial_epoch": 1}
+    model.fit(*data, verbose=0, callbacks=[stopping], **resumed)
 
 
 def run(rounds, first=0):

@@ -172,6 +172,15 @@ def test_a_diverging_run_stops_before_the_update(rate, backend, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("optimizer", [gg.optimizers.AdamW(1e10, 1e30), gg.optimizers.RMSprop(1e33, 1, epsilon=1e-30)])
+def test_no_setting_can_overflow_the_weights(optimizer):
+    model = mlp(optimizer=optimizer)
+    before = model.get_weights()
+    with pytest.raises(errors.NonFiniteError, match="epoch 1, step 1"):
+        model.fit(X, Y, 33, verbose=0)
+    assert_same(model.get_weights(), before)
+
+
 def test_one_seed_gives_one_result_in_any_process():
     code = """
         gg.utils.set_random_seed(int(sys.argv[1]))
@@ -283,6 +292,8 @@ def test_bad_arguments_change_nothing(options, message):
     [
         ({"optimizer": "adamm"}, "Did you mean.*'adam'"),
         ({"optimizer": gg.optimizers.Adam}, "such as Adam"),
+        ({"loss": lambda error: error}, r"function of \(y_true, y_pred\)"),
+        ({"metrics": [gg.regularizers.L2()]}, r"function of \(y_true, y_pred\)"),
         ({"loss": "sparse_crossentropy"}, "Unknown loss"),
         ({"loss": ["mse", "mse"]}, "one output"),
         ({"loss": {"tail": "mse"}}, "no output of the model"),

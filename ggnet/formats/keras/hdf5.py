@@ -20,7 +20,7 @@ HOW_TO_CONVERT = (
     "Convert it in Keras 3: keras.saving.load_model('old.h5').save('new.keras'). Or build the model there, "
     "then call model.load_weights on the old file and model.save('new.keras')."
 )
-_INSTALL = "Reading Keras's files needs h5py: pip install 'ggnet[keras]'."
+_INSTALL = "Reading Keras's files needs h5py: pip install h5py"
 #: The child's processor time, and the file's bytes that earn it a second more.
 _SECONDS, _BYTES_PER_SECOND = 3, 1 << 20
 #: A busy machine may take this many times longer by the clock.

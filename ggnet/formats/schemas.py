@@ -1,0 +1,100 @@
+"""What the plain parts of a model file must look like. Layers and optimizers check their own arguments."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from ggnet.base import checks
+from ggnet.base.checks import Check, Expected, optional, sequence
+
+
+def _anything(value: Any) -> Any:
+    return value
+
+
+def _mapping(check: Check) -> Check:
+    def check_values(value: Any) -> Any:
+        for key, item in checks.instance_of(dict, "a dict")(value).items():
+            _text(key), check(item)
+        return value
+
+    return check_values
+
+
+def _record(**fields: Check) -> Check:
+    def check_fields(value: Any) -> Any:
+        if _mapping(_anything)(value).keys() != fields.keys():
+            raise Expected(f"a dict of {', '.join(fields)}")
+        for name, check in fields.items():
+            checks.checked("The file", name, value[name], check)
+        return value
+
+    return check_fields
+
+
+def _list(check: Check) -> Check:
+    return lambda value: sequence(check)(checks.instance_of(list, "a list")(value))
+
+
+def _pair(first: Check, second: Check) -> Check:
+    def check(value: Any) -> Any:
+        if len(sequence(_anything)(value)) != 2:
+            raise Expected("a pair")
+        return first(value[0]), second(value[1])
+
+    return check
+
+
+def _numbers(value: Any) -> Any:
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
+        raise Expected("an array of numbers")
+    return value
+
+
+def _log(value: Any) -> Any:
+    return value if isinstance(value, numbers.Real | np.bool_ | str | None) else _numbers(value)
+
+
+def _params(value: Any) -> Any:
+    return checks.natural(_mapping(_log)(value).get("initial_epoch", 0))
+
+
+def _level(value: Any) -> Any:
+    """An interval is (left, right, closed)."""
+    if isinstance(value, tuple) and len(value) == 3 and _real(value[0]) <= _real(value[1]):
+        return checks.one_of("left", "right", "both", "neither")(value[2])
+    return value if isinstance(value, str) else _real(value)
+
+
+_text, _real = checks.instance_of(str, "text"), checks.instance_of(numbers.Real, "a number")
+_epochs = _list(checks.integer(0, 2**63 - 1))
+_factor, _scaling = _pair(_text, sequence(_text)), optional(_pair(_numbers, _numbers))
+
+SETTINGS = _record(loss=_anything, loss_weights=_anything, metrics=_anything, weighted_metrics=_anything)
+SCORES = _mapping(_real)
+HISTORY = _record(
+    params=_params,
+    epoch=_epochs,
+    history=_mapping(_list(_log)),
+    _logged_at=_mapping(_epochs),
+    _midway=optional(_record(place=sequence(_log), done=checks.natural, tally=sequence(_real))),
+    _counters=_mapping(_mapping(optional(_real))),
+)
+ENCODING = _record(
+    formula=optional(_text),
+    terms=sequence(sequence(_factor)),
+    levels=sequence(_pair(_factor, sequence(_level))),
+    scaling=_scaling,
+    responses=sequence(_factor),
+    classes=optional(sequence(_level)),
+    from_logits=checks.flag,
+    response_scaling=_scaling,
+    describes_output=checks.flag,
+)
+
+
+def checked(what: str, value: Any, schema: Check) -> Any:
+    """`value` itself, and not the normal form that a check makes of it."""
+    checks.checked("The file", what, value, schema)
+    return value
