@@ -1,0 +1,80 @@
+"""The random models, streamed and quantized. GGNET_FUZZ multiplies their number."""
+
+import contextlib
+import copy
+import itertools
+import os
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import ggnet as gg
+from ggnet.backend.packed import types
+from ggnet.base import tree
+from ggnet.models import packing, prediction
+from ggnet.models.topology import run_steps
+from ggnet.quant.quantizing import pack
+from tests.fuzz import scripts, trial
+from tests.fuzz.networks import new_scope
+
+SEEDS = range(int(150 * float(os.environ.get("GGNET_FUZZ", 1))))
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def models():
+    """Those with no mistake, each with its seed and inputs."""
+    for seed in SEEDS:
+        script = scripts.script(seed)
+        scope = new_scope() | {"backend": "cpu", "values": scripts.values, "predicted_shape": trial.predicted_shape}
+        gg.utils.set_random_seed(seed)
+        if not script.has_mistake:
+            with contextlib.suppress(gg.GgnetError):
+                exec(script.setup, scope)
+                yield seed, scope["model"], list(prediction.input_arrays(scope["model"], scope["x"]).values())
+
+
+def streamed(model, x, size):
+    """The chunks' outputs, joined; None if the model is refused."""
+    try:
+        stream = model.stream(len(x[0]))
+    except (gg.errors.ArgumentError, gg.errors.ShapeError):
+        return None
+    is_sequence = stream._plan.is_sequence
+    if len(lengths := {one.shape[1] for one in itertools.compress(x, is_sequence)}) > 1:
+        return None
+    chunks = [
+        stream.feed([one[:, first : first + size] if timed else one for one, timed in zip(x, is_sequence, strict=True)])
+        for first in range(0, lengths.pop(), size)
+    ]
+    return np.concatenate(chunks, 1) if stream._plan.outputs[0][0] else [y for y in chunks if y is not None][-1]
+
+
+def test_every_tensor_of_a_model_streams_exactly_or_is_refused():
+    outcomes = Counter()
+    for seed, model, x in models():
+        wiring = model._wiring
+        tensors = run_steps(wiring.steps, model.inputs, [tree.Slot(number) for number in range(len(wiring.specs))])
+        for layer, tensor in zip(wiring.sources, tensors, strict=True):
+            part = gg.Model(model.inputs, tensor)
+            if (joined := streamed(part, x, 1 + seed % 3)) is not None:
+                assert trial._gap(part.predict(x), joined) <= trial.TOLERANCE, (seed, layer.name)
+            outcomes[joined is not None, layer._takes_stream] += 1
+    assert len(outcomes) == 4 and min(outcomes.values()) > len(SEEDS) / 15, outcomes
+
+
+def test_a_model_runs_from_packed_weights_and_reloads(tmp_path):
+    close = []
+    for seed, model, x in models():
+        guide, matrices = gg.importance(model, x, verbose=0), packing.matrices_of(model)
+        for name, weight in model._weights_by_name().items():
+            if weight in matrices:
+                kind = types()[("q4_0", "q5_1", "q8_0", "q3_k", "bf16")[seed % 5]]
+                packing.hold(weight, pack(weight.numpy(), matrices[weight], kind, guide.get(name)))
+        model.save(tmp_path / "m.gguf")
+        outputs = tree.leaves(model.predict(x))
+        np.testing.assert_equal(tree.leaves(gg.load_model(tmp_path / "m.gguf").predict(x)), outputs, str(seed))
+        exact = tree.leaves(copy.deepcopy(model).dequantize().predict(x))
+        close.append(max(map(trial._gap, exact, outputs)) < 0.05)
+    # Inputs are rounded to eight bits, which a maximum or a narrow norm can magnify at will.
+    assert len(close) > len(SEEDS) / 2 and np.mean(close) > 0.95
