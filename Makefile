@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 KERNELS := ggnet/backend/kernels
 SOURCES := pyproject.toml setup.py $(wildcard $(KERNELS)/*.c $(KERNELS)/*.h)
 
-.PHONY: demo test lint vulkan sanitize bench clean
+.PHONY: demo test lint vulkan sanitize fuzz dist bench clean
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/digits.py
@@ -35,6 +35,15 @@ build/sanitized-%.so: $(SOURCES)
 	$(CC) -shared -fPIC -O1 -g -std=gnu11 -fopenmp-simd -Wall -Wextra -Werror -Wno-psabi -DLANES=$* \
 		-DHEADER_CRC=$$($(PYTHON) -c "import zlib; print(zlib.crc32(open('$(KERNELS)/kernels.h', 'rb').read()))")u \
 		-fsanitize=address,undefined -fno-sanitize-recover=all $(KERNELS)/*.c -lm -o $@
+
+# The fuzzers of `make test`, for about an hour. Without Vulkan, pass ARGS="--paths tuned portable".
+fuzz: $(VENV)/.test
+	GGNET_FUZZ=20 $(BIN)/pytest -q tests/fuzz
+	$(BIN)/python -m tests.fuzz --models 10000 $(ARGS)
+
+PYTHONS ?= $(PYTHON)
+dist:
+	scripts/check-dist $(PYTHONS)
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -50,6 +50,10 @@ def __getattr__(name: str) -> Any:
     return importlib.import_module("ggnet.sklearn")
 
 
+def __dir__() -> list[str]:
+    return [*__all__, "sklearn"]
+
+
 def devices() -> "pd.DataFrame":
     """Each device with its memory in bytes, the CPU kernels in use, and why Vulkan is missing when it is."""
     import pandas as pd

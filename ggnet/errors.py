@@ -1,5 +1,11 @@
 """Every error is a `GgnetError` and also the built-in exception that fits it."""
 
+__all__ = [
+    "ArgumentError", "ArgumentTypeError", "BackendError", "DataError", "FileAccessError", "FileFormatError",
+    "GgnetError", "MissingExtraError", "MissingFileError", "NonFiniteError", "OutOfMemoryError", "ShapeError",
+    "StateError",
+]  # fmt: skip
+
 
 class GgnetError(Exception):
     """The base of all errors that ggnet raises."""

@@ -26,7 +26,7 @@ _TRUNCATED_DEVIATION = 0.87962566103423978
 class Initializer(Configurable):
     """The base class. A subclass defines `__call__(shape, dtype=None)` and returns an array."""
 
-    family = "initializer"
+    _family = "initializer"
 
     def __call__(self, shape: Sequence[int], dtype: Any = None) -> Array:
         sizes = checks.checked(type(self).__name__, "shape", shape, checks.sequence(checks.count))

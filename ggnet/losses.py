@@ -35,7 +35,7 @@ class Loss(Configurable):
     name: OptionalText = None
     dtype: Float32 = None
 
-    family = "loss"
+    _family = "loss"
 
     def __post_init__(self) -> None:
         self.__dict__["name"] = self.name or self._kind

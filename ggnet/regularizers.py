@@ -13,7 +13,7 @@ __all__ = ["L1", "L1L2", "L2", "Regularizer", "get", "l1", "l1_l2", "l2"]
 class Regularizer(Configurable):
     """The base class. A subclass defines `__call__(x)` in `gg.ops` and returns a scalar."""
 
-    family = "regularizer"
+    _family = "regularizer"
 
     def __call__(self, x: Any) -> Any:
         raise StateError(f"{type(self).__name__} does not define `__call__`.")

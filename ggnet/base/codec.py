@@ -69,11 +69,11 @@ class Encoder:
         if value in self._numbers:
             return {"same_as": self._numbers[value]}
         description, cls = value._describe(), value._saved_class()
-        if cls.family != "layer" and any(getattr(leaf, "family", "") == "layer" for leaf in tree.leaves(description)):
+        if cls._family != "layer" and any(getattr(leaf, "_family", "") == "layer" for leaf in tree.leaves(description)):
             # A file holds only the model's own weights, so a loss with a network inside must be supplied again.
             return {"custom_function": self._custom_name(value)}
         self._numbers[value] = number = len(self._numbers)
-        key = f"{cls.family}.{cls.__name__}"
+        key = f"{cls._family}.{cls.__name__}"
         kind = {"class": key} if BUILT_IN.get(key) is cls else {"custom_class": self._custom_name(cls)}
         return {**kind, "id": number, "config": {name: self(item) for name, item in description.items()}}
 

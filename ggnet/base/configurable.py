@@ -78,7 +78,7 @@ class _Signature:
 
 
 class Configurable:
-    family: ClassVar[str] = ""
+    _family: ClassVar[str] = ""
     _edits: int
     #: True for users' own layers, losses and regularizers.
     _is_traced: ClassVar[bool] = False
@@ -86,9 +86,9 @@ class Configurable:
 
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("ggnet."):
-            BUILT_IN[f"{cls.family}.{cls.__name__}"] = cls
+            BUILT_IN[f"{cls._family}.{cls.__name__}"] = cls
         else:
-            cls._is_traced = cls.family in ("layer", "loss", "regularizer")
+            cls._is_traced = cls._family in ("layer", "loss", "regularizer")
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
@@ -202,8 +202,8 @@ def name_or_callable(get: Callable[[Any], Any], family: str) -> Check:
         if not (value is None or isinstance(value, str) or callable(value)):
             raise Expected("a name or a callable", wrong_type=True)
         cls = value if isinstance(value, type) else type(value)
-        if issubclass(cls, Configurable) and cls.family != family:
-            raise Expected(f"a name or a callable, but no {cls.family}", wrong_type=True)
+        if issubclass(cls, Configurable) and cls._family != family:
+            raise Expected(f"a name or a callable, but no {cls._family}", wrong_type=True)
         if isinstance(value, str):
             get(value)
         return value() if isinstance(value, type) else value

@@ -15,7 +15,7 @@ class Callback(Configurable):
     Epochs and batches count from 0. Set `self.model.stop_training = True` to end the run.
     """
 
-    family = "callback"
+    _family = "callback"
     model: Any = None
     params: Any = None
 

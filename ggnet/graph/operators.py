@@ -16,10 +16,12 @@ class Operators:
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def dtype(self) -> str:
+        """Always "float32"."""
         return "float32"
 
     def __add__(self, other: Any) -> Any:

@@ -58,6 +58,7 @@ class Tensor(Operators):
 
     @property
     def size(self) -> int:
+        """The number of values."""
         return math.prod(self.shape)
 
     def _apply(self, function: str, *args: Any) -> Any:

@@ -56,6 +56,7 @@ class Variable(Tensor):
 
     @property
     def trainable(self) -> bool:
+        """Whether training changes it."""
         return self._trainable
 
     @trainable.setter
@@ -74,6 +75,7 @@ class Variable(Tensor):
         return self.packed.nbytes if self.packed else 4 * self.size
 
     def numpy(self) -> Array:
+        """A copy of the value."""
         return self.storage.read()
 
     def assign(self, value: Any) -> None:

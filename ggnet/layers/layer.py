@@ -79,7 +79,7 @@ class Layer(Configurable):
     activity_regularizer: RegularizerLike = None
     input_shape: Annotated[OpenShape | None, checks.optional(open_shape)] = None
 
-    family = "layer"
+    _family = "layer"
     #: Whether the input's padding mask also describes the output.
     supports_masking: ClassVar[bool] = False
     #: Whether `call` takes a list of tensors first, or one tensor; None if it may take anything.

@@ -29,7 +29,7 @@ class Metric(Configurable):
     name: OptionalText = None
     dtype: Float32 = None
 
-    family = "metric"
+    _family = "metric"
     #: "min" or "max": which way is better.
     _direction: ClassVar[str | None] = None
     #: Whether the statistics of batches simply add up. If not, `_merge` joins them.

@@ -55,7 +55,7 @@ class Optimizer(Configurable):
     gradient_accumulation_steps: Annotated[int | None, checks.optional(checks.integer(2))] = None
     name: OptionalText = None
 
-    family = "optimizer"
+    _family = "optimizer"
 
     def __post_init__(self) -> None:
         if sum(limit is not None for limit in (self.clipnorm, self.clipvalue, self.global_clipnorm)) > 1:

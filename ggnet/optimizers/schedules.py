@@ -15,7 +15,7 @@ __all__ = ["CosineDecay", "ExponentialDecay", "LearningRateSchedule", "Piecewise
 class LearningRateSchedule(Configurable):
     """The base class. A subclass defines `__call__(step)` and returns a number."""
 
-    family = "schedule"
+    _family = "schedule"
 
     def __call__(self, step: int) -> float:
         raise NotImplementedError

@@ -16,7 +16,7 @@ _PIECE = 1 << 18
 
 def matches(owner: str, pattern: Any, candidates: Iterable[str], what: str) -> list[str]:
     """The names in which a regular expression is found. There must be some."""
-    checks.checked(owner, "pattern", pattern, checks.instance_of(str | re.Pattern, "a regular expression"))  # type: ignore[arg-type]
+    checks.checked(owner, "regex", pattern, checks.instance_of(str | re.Pattern, "a regular expression"))  # type: ignore[arg-type]
     candidates = list(candidates)
     try:
         found = list(filter(re.compile(pattern).search, candidates))

@@ -64,14 +64,14 @@ def _take(weight: Variable, source: Variable) -> None:
     packing.hold(weight, copy.deepcopy(source.packed) or source.numpy())
 
 
-def mix(a: Model, b: Model, pattern: str) -> tuple[Model, "pd.DataFrame"]:
+def mix(a: Model, b: Model, regex: str) -> tuple[Model, "pd.DataFrame"]:
     """A copy of `a` with those weights of `b`, in their type, whose names the regular expression finds.
 
     The report has a row per swapped weight: its new type, and the cosine and relative RMS error from `a` to `b`.
     """
     import pandas as pd
 
-    mixed, pairs = _pairs("mix", a, b, pattern)
+    mixed, pairs = _pairs("mix", a, b, regex)
     report = []
     for name, (own, other) in pairs.items():
         report.append(Swap(name, packing.type_of(other.packed), *distance([(own.numpy(), other.numpy())])))
