@@ -78,7 +78,7 @@ def listing():
 
 
 def test_the_public_names_and_signatures_are_the_pinned_ones():
-    assert listing() == PINNED.read_text("utf-8").splitlines()
+    assert listing() == PINNED.read_text("utf-8").splitlines(), "Run python -m tests.test_public_api"
 
 
 def test_every_public_name_has_a_docstring():

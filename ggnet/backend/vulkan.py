@@ -20,10 +20,10 @@ _INSTALL_DRIVER = (
     "(AMD, Intel and a software driver), or NVIDIA's own driver."
 )
 _INSTALL_BUILD = (
-    "ggml-python was built without Vulkan. Install a Vulkan build: pip install --force-reinstall --no-deps "
-    "--no-cache-dir --only-binary ggml-python ggml-python==0.0.45 "
-    "--extra-index-url https://abetlen.github.io/ggml-python/whl/vulkan "
-    "(or run `make vulkan` in a ggnet checkout)."
+    "ggml-python was built without Vulkan. In a ggnet checkout, run `scripts/install-vulkan-ggml python`, or "
+    "`make vulkan` for its .venv. Or try the prebuilt wheel, which is untested with ggnet: pip install "
+    "--force-reinstall --no-deps --no-cache-dir --only-binary ggml-python ggml-python==0.0.45 "
+    "--extra-index-url https://abetlen.github.io/ggml-python/whl/vulkan"
 )
 # Unless these are set, ggml rounds the float32 operands of a matrix product to 16 or 8 bits.
 _TRUE_F32 = {f"GGML_VK_DISABLE_{name}": "1" for name in ("F16", "COOPMAT", "COOPMAT2", "INTEGER_DOT_PRODUCT")}

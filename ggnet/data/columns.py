@@ -87,9 +87,15 @@ def _refuse_disguises(name: str, values: "pd.Series[Any]", distinct: Sequence[An
         )
     if mostly(_NUMBER):
         example = max(distinct, key=lambda x: (not _NUMBER.fullmatch(str(x).strip()), "," in str(x)))
+        if not _NUMBER.fullmatch(str(example).strip()):
+            advice = f"If that marks a missing value, read the file with na_values={str(example)!r}"
+        elif "," in str(example):
+            advice = 'Read the file with thousands="," if 1,500 means 1500, or with decimal="," if it means 1.5'
+        else:
+            advice = "Convert it with pd.to_numeric"
         raise DataError(
-            f"The column {name!r} holds numbers as text, such as {example!r}. Convert it with pd.to_numeric, or read "
-            f'the file with decimal="," or na_values=. If they are categories, write C(`{name}`).'
+            f"The column {name!r} holds numbers as text, such as {example!r}. {advice}. "
+            f"If they are categories, write C(`{name}`)."
         )
     if len(distinct) > max(_MOST_PLAIN_LEVELS, len(values) / 2):
         raise DataError(
@@ -141,10 +147,12 @@ def codes(frame: pd.DataFrame, factor: Factor, levels: Sequence[Any]) -> Array:
     known = {level: code for code, level in enumerate(levels)}
     for place, level in enumerate(map(_plain, distinct)):
         if level not in known:
+            twin = next((other for other in levels if str(other) == str(level)), None)
+            hint = f"In training it was {twin!r}, of type {type(twin).__name__}: convert the column."
             raise DataError(
                 f"The column {factor.column!r} has {level!r} in row {frame.index[int(np.argmax(places == place))]}, "
                 "which the training rows did not have. Map it to a known value, or fit a new model. "
-                + names.suggest(level, map(str, levels))
+                + (names.suggest(level, map(str, levels)) if twin is None else hint)
             )
     return np.array([known[_plain(level)] for level in distinct], int)[places]
 

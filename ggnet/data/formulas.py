@@ -122,9 +122,9 @@ def _call(text: str) -> Factor:
     column = re.fullmatch(r"`([^`]+)`|([^\W\d][\w.]*)", inner)
     if not functions or not column or ("C" in functions and len(functions) > 1):
         raise ArgumentError(
-            f"A formula cannot hold {text!r:.200}. It takes columns, C(column), and these functions of a column: "
-            f"{', '.join(FUNCTIONS)}. Put a name with spaces in `back quotes`, join responses with +, "
-            "and compute anything else as a new column."
+            f"A formula cannot hold {text!r:.200}. It takes columns, C(column) for categories, and these "
+            f"functions of a column: {', '.join(FUNCTIONS)}. Put a name with spaces in `back quotes`, "
+            "join responses with +, and compute anything else as a new column."
         )
     return Factor(column[1] or column[2], tuple(functions))
 
@@ -136,7 +136,7 @@ def _parsed(text: str, columns: Sequence[str]) -> tuple[list[_Terms], dict[str, 
 
     # formulaic evaluates some calls to learn their variables, so it gets only stand-in names.
     stand_ins: dict[Factor, str] = {}
-    parts, on_left = [], True
+    parts, on_left = list[str](), True
     used_on_left = set()
     for token in tokenize(text):
         kind = token.kind.value if token.kind else ""
@@ -146,11 +146,19 @@ def _parsed(text: str, columns: Sequence[str]) -> tuple[list[_Terms], dict[str, 
         if kind in ("name", "python"):
             factor = Factor(token.token) if kind == "name" else _call(token.token)
             used_on_left |= {factor.column} if on_left else set()
+            if parts and parts[-1].startswith("v"):
+                raise ArgumentError(
+                    f"A formula needs an operator such as + before {token.token!r:.200}. "
+                    "Put a name with spaces in `back quotes`."
+                )
             parts.append(stand_ins.setdefault(factor, f"v{len(stand_ins)}"))
         elif re.fullmatch(r"[-+~:*^/().]+|[0-9]", token.token):
             parts.append(token.token)
         else:
-            raise ArgumentError(f"A formula cannot hold {token.token!r:.200}. Put a column's name in `back quotes`.")
+            raise ArgumentError(
+                f'A formula, such as "y ~ a + b", cannot hold {token.token!r:.200}. '
+                "Put a column's name in `back quotes`, and do arithmetic in a new column."
+            )
     depths = itertools.accumulate((part == "(") - (part == ")") for part in parts)
     _require_at_most(max(depths, default=0), _MOST_NESTING, "levels of nesting")
     plain = " ".join(parts)

@@ -88,6 +88,13 @@ def _architectures(arch: Any) -> list[str]:
     return list(dict.fromkeys(chosen or ARCHITECTURES))
 
 
+def _brief(results: Sequence[Result]) -> str:
+    """The latest detail. Advice, such as how to install Vulkan, is printed once."""
+    *earlier, latest = results
+    is_repeat = latest.status in ("SKIP", "ERROR") and any(one.detail == latest.detail for one in earlier)
+    return ". ".join(latest.detail.split(". ")[:2]) if is_repeat else latest.detail
+
+
 def counts(results: Sequence[Result]) -> dict[str, int]:
     found = Counter(result.status for result in results)
     return {status: found[status] for status in STATUSES}
@@ -127,7 +134,7 @@ def run(
                     name, step = tasks[len(results)]
                     results.append(Result(name, step, outcome.status, outcome.value, " ".join(outcome.detail.split())))
                     if report:
-                        report(f"{outcome.status:5} {name:{width}} {step:8} {results[-1].detail}")
+                        report(f"{outcome.status:5} {name:{width}} {step:8} {_brief(results)}")
     if report:
         report("Summary: " + ", ".join(f"{count} {status.lower()}" for status, count in counts(results).items()))
     return results

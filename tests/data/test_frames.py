@@ -308,6 +308,8 @@ DAYS = pd.date_range("2020-01-01", periods=len(CLEAN))
         (FORMULA, {"day": DAYS.date}, {}, "'day' holds dates"),
         (FORMULA, {"day": DAYS.strftime("%d/%m/%Y")}, {}, "'day' holds dates"),
         (FORMULA, {"size": ["2", "1,5", "3"] * 111}, {}, "'size' holds numbers as text, such as '1,5'.*decimal"),
+        (FORMULA, {"size": ["1,000", "1,037", "980"] * 111}, {}, 'thousands="," if 1,500 means 1500'),
+        ("species ~ floor area", {}, {}, "operator such as . before 'area'"),
         (FORMULA, {"size": ["?"] + ["1.5"] * 332}, {}, r"'size' holds numbers as text, such as '\?'"),
         (FORMULA, {"size": ["n/a", "1.5", 2.5] * 111}, {}, "'size' holds numbers as text, such as 'n/a'"),
         ("species ~ species + sex", {}, {}, "both as a response and as a predictor"),

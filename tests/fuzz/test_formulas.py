@@ -128,7 +128,7 @@ def test_formulas_past_the_limits_are_refused_quickly_and_those_within_fit():
             (":".join(names[:17]), narrow, "16 columns"),
             (".^99", narrow, "cannot hold '99'"),
             ("x0" + ":-x0" * 20_000, narrow, "Cannot read"),
-            ("x0 " * 30_000, narrow, "Cannot read"),
+            ("x0 " * 30_000, narrow, "needs an operator"),
             ("z" * 90_000, wide, "no column"),
             (":".join(f"C({name})" for name in names[:4]), narrow, "2,560,000 numbers per row"),
             (":".join(f"C({name})" for name in names[:16]), narrow, "limit is 1,000,000"),

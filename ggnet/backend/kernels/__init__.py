@@ -80,9 +80,12 @@ def library() -> Library | None:
         return Library(Path(path).resolve(), path)
     baseline = _open("baseline", "neon" if platform.machine().lower() in ("arm64", "aarch64") else "baseline")
     if baseline is None:
+        root = Path(__file__).parents[3]
+        in_checkout = f"ggnet was imported from the checkout at {root}. Run `pip install -e .` there"
+        advice = in_checkout if (root / "setup.py").exists() else "Reinstall ggnet"
         warn(
             "ggnet's CPU kernels are missing or out of date, so training uses the slower portable path. "
-            "Reinstall ggnet with GCC or Clang available."
+            f"{advice}, with GCC or Clang available."
         )
         return None
     lanes = baseline.code.ggnet_cpu_lanes()
