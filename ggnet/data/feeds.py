@@ -134,6 +134,7 @@ class SourceFeed(Feed):
 
     def sample(self) -> tuple[Dataset, int]:
         def first() -> Dataset:
+            self._source.begin_epoch()
             if not self._source.is_indexed:
                 self._held = [self._next()]
                 if self._held[0] is _END:
@@ -152,13 +153,14 @@ class SourceFeed(Feed):
         """What `convert` makes of each batch of the epoch."""
 
         def read() -> Iterator[Any]:
-            self._source.notify("on_epoch_begin")
+            self._source.begin_epoch()
             yield from itertools.starmap(
                 self._converted, self._by_index(turn) if self._source.is_indexed else self._in_turn(turn)
             )
-            self._source.notify("on_epoch_end")
 
-        return self._reader.ahead(read())
+        yield from self._reader.ahead(read())
+        # Only now, because the reader runs out while the last batch still trains.
+        self._reader.start(self._source.end_epoch)()
 
     def _converted(self, number: int, batch: Any) -> Any:
         where = f"In batch {number} of `{self._source.what}`: "

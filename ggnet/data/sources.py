@@ -64,6 +64,7 @@ class Source:
         self.value, self.what = value, what
         self.is_indexed = _is_indexed(value)
         self.is_single_pass = isinstance(value, Iterator) and not self.is_indexed and not _may_rewind(value)
+        self._is_in_epoch = False
 
     def length(self) -> int | None:
         """The number of batches in a pass, if the source knows it."""
@@ -83,6 +84,16 @@ class Source:
             )
         return iter(batches)
 
-    def notify(self, event: str) -> None:
+    def begin_epoch(self) -> None:
+        """Once per epoch, though the first begins early, when its first batch is looked at."""
+        if not self._is_in_epoch:
+            self._is_in_epoch = True
+            self._notify("on_epoch_begin")
+
+    def end_epoch(self) -> None:
+        self._is_in_epoch = False
+        self._notify("on_epoch_end")
+
+    def _notify(self, event: str) -> None:
         if listener := getattr(self.value, event, None):
             listener()

@@ -3,6 +3,7 @@
 import itertools
 import sqlite3
 import threading
+import time
 import tracemalloc
 import warnings
 
@@ -194,6 +195,32 @@ def test_an_indexed_source_is_shuffled_by_batch_and_told_of_each_epoch():
     epochs = [source.seen[first : first + 6] for first in (1, 7, 13)]
     assert all(sorted(epoch[:5]) == [0, 1, 2, 3, 4] and epoch[5] == "end" for epoch in epochs)
     assert len(set(map(tuple, epochs))) == 3
+
+
+@pytest.mark.parametrize("kind", [Indexed, Loader])
+def test_an_epoch_begins_before_its_first_read_and_ends_after_its_last_step(kind):
+    model, events = mlp(), []
+
+    def read(batch):
+        events.append("read")
+        return batch
+
+    class Told(kind):
+        def on_epoch_begin(self):
+            events.append("begin")
+
+        def on_epoch_end(self):
+            events.append(model.optimizer.iterations)
+
+    if kind is Indexed:
+        Told.__getitem__ = lambda self, index: read(BATCHES[index])
+    else:
+        Told.__iter__ = lambda self: map(read, BATCHES)
+    # The pause lets the reader run out while the last step is still to come.
+    pause = gg.callbacks.LambdaCallback(on_train_batch_begin=lambda step, logs: time.sleep(0.02 * (step == 4)))
+    model.fit(Told(), epochs=2, verbose=0, callbacks=[pause])
+    assert [event for event, _ in itertools.groupby(events)] == ["begin", "read", 5, "begin", "read", 10]
+    assert events.count("begin") == 2
 
 
 class ForKeras(keras.utils.PyDataset):
