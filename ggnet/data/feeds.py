@@ -174,7 +174,7 @@ class SourceFeed(Feed):
         return result
 
     def _by_index(self, turn: Turn) -> Iterator[tuple[int, Any]]:
-        if (length := len(self._source.value)) < (self._limit.steps or 1):
+        if (length := self._source.length() or 0) < (self._limit.steps or 1):
             raise self._dry(length)
         window, order = self._window(length, length, turn)
         for place in window:

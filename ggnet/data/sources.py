@@ -4,6 +4,7 @@ import array
 import inspect
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,18 @@ from ggnet.errors import ArgumentError, ArgumentTypeError
 _PLAIN_DATA = np.ndarray, list, tuple, range, deque, array.array, memoryview, bytes, bytearray, str, Mapping, Set
 
 
+def _length_of(value: Any) -> int | None:
+    """Keras's PyDataset may give `num_batches` in place of a length."""
+    if hasattr(value, "__len__"):
+        return len(value)
+    return int(count) if isinstance(count := getattr(value, "num_batches", None), Integral) else None
+
+
 def _is_indexed(value: Any) -> bool:
     """One that also iterates is left to do so, unless it is a sequence or like Keras's PyDataset."""
     prefers_index = isinstance(value, Sequence) or hasattr(value, "on_epoch_end") or not isinstance(value, Iterable)
-    return hasattr(value, "__len__") and hasattr(value, "__getitem__") and prefers_index
+    is_finite = hasattr(value, "__len__") or _length_of(value) is not None
+    return hasattr(value, "__getitem__") and prefers_index and is_finite
 
 
 def _may_rewind(iterator: Iterator[Any]) -> bool:
@@ -69,7 +78,7 @@ class Source:
     def length(self) -> int | None:
         """The number of batches in a pass, if the source knows it."""
         try:
-            return len(self.value)
+            return _length_of(self.value)
         except TypeError:
             if self.is_indexed:
                 raise

@@ -231,6 +231,24 @@ class ForKeras(keras.utils.PyDataset):
         return BATCHES[index]
 
 
+def test_a_pydataset_may_count_its_batches_without_a_length():
+    class Counted(keras.utils.PyDataset):
+        num_batches, __getitem__ = len(BATCHES), ForKeras.__getitem__
+
+    class Endless(keras.utils.PyDataset):
+        num_batches = None
+
+        def __getitem__(self, index):
+            return BATCHES[index % len(BATCHES)]
+
+    def run(source, **options):
+        history = fresh().fit(source, epochs=2, verbose=0, **options)
+        return history.params["steps"], history.history
+
+    assert run(Counted()) == run(Indexed()) != run(Indexed(), shuffle=False)
+    assert run(Endless(), steps_per_epoch=5) == run(Indexed(), shuffle=False)
+
+
 def endless_generator():
     yield from endless()
 
