@@ -205,6 +205,11 @@ class SourceFeed(Feed):
                 continue
             if self._taken < (steps or 1) or (steps and self._source.is_single_pass):
                 raise self._dry(self._taken)
+            if not self._source.is_single_pass and self._taken < (length := self._source.length() or 0):
+                warn(
+                    f"`{self._source.what}` has a length of {length}, but its pass ended after {self._taken} batches. "
+                    "Its length may be wrong, or a second pass, such as that of validation, may have used up this one."
+                )
             self._end_pass()
             if done:
                 if steps:

@@ -292,6 +292,15 @@ def test_a_pass_goes_on_over_epochs_and_its_short_end_warns(kind):
     assert_same(state_of(ours), state_of(theirs))
 
 
+def test_a_pass_that_validation_uses_up_warns():
+    class Persistent(Rewinding, Loader):
+        """As a DataLoader with `persistent_workers`: every pass is the same iterator."""
+
+    source = Persistent()
+    with pytest.warns(UserWarning, match="length of 5, but its pass ended after 2 batches"):
+        mlp().fit(source, epochs=2, steps_per_epoch=2, validation_data=source, verbose=0)
+
+
 def test_no_batch_of_an_iterator_is_lost():
     numbers = itertools.count()
     batches, model = ((X, Y) for _ in numbers), mlp()
