@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ggnet.base import names
-from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
+from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, GgnetError, ShapeError
 from ggnet.graph.tensor import Array
 
 FLOAT32 = np.dtype(np.float32)
@@ -38,18 +38,26 @@ def chunks(array: Array) -> Iterator[tuple[int, Array]]:
     return ((first, array[first : first + step]) for first in range(0, len(array), step))
 
 
+def to_numpy(value: Any, what: str) -> Array:
+    try:
+        return np.asarray(value)
+    except GgnetError:
+        raise
+    except (ValueError, TypeError, RuntimeError) as error:
+        if not isinstance(error, ValueError) or hasattr(value, "__array__"):
+            raise ArgumentTypeError(f"{what} cannot be read as an array: {error}") from error
+    if isinstance(value, list) and isinstance(value[0], tuple) and any(getattr(x, "ndim", 0) for x in value[0]):
+        raise ShapeError(f"{what} is a list of batches, which counts as an array. Pass `lambda: batches`.")
+    raise ShapeError(f"The rows of {what} differ in length. Pad them to one length.")
+
+
 def _numeric(value: Any, what: str) -> Array:
     if isinstance(value, np.ma.MaskedArray):
         value = np.ma.filled(value.astype(float), np.nan)
     if isinstance(value, Iterator | Mapping | set | str | bytes) or value is None or hasattr(value, "toarray"):
         hint = " Use its toarray()." if hasattr(value, "toarray") else ""
         raise ArgumentTypeError(f"`{what}` must be an array or a list, got {type(value).__name__}.{hint}")
-    try:
-        array = np.asarray(value)
-    except ArgumentTypeError:
-        raise
-    except ValueError:
-        raise ShapeError(f"The rows of `{what}` differ in length. Pad them to one length.") from None
+    array = to_numpy(value, f"`{what}`")
     if array.dtype.kind == "O" and array.ndim:
         for index, item in np.ndenumerate(array):
             if not isinstance(item, numbers.Real | np.bool_):

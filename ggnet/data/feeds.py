@@ -167,7 +167,9 @@ class SourceFeed(Feed):
         try:
             result = self._convert(*unpack(batch))
         except (ArgumentError, DataError, ShapeError) as error:
-            error.args = (f"{where}{error}",)
+            may_be_a_row = isinstance(error, ShapeError) and self._source.is_indexed and not number
+            hint = " Each item must be a whole batch: put a dataset of single rows in a DataLoader." * may_be_a_row
+            error.args = (f"{where}{error}{hint}",)
             raise
         if isinstance(result, Dataset):
             result.where = where

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ggnet.base import tree
+from ggnet.data.arrays import to_numpy
 from ggnet.errors import ArgumentError, ArgumentTypeError
 
 _PLAIN_DATA = np.ndarray, list, tuple, range, deque, array.array, memoryview, bytes, bytearray, str, Mapping, Set
@@ -55,7 +56,7 @@ def refuse_beside_source(owner: str, **arguments: Any) -> None:
 def _copied(value: Any) -> Any:
     if hasattr(value, "copy"):
         return value.copy()
-    return np.asarray(value).copy() if hasattr(value, "__array__") else value
+    return to_numpy(value, f"Its {type(value).__name__}").copy() if hasattr(value, "__array__") else value
 
 
 def unpack(batch: Any) -> list[Any]:

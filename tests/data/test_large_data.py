@@ -6,6 +6,7 @@ import threading
 import time
 import tracemalloc
 import warnings
+from collections import UserList
 
 import keras
 import numpy as np
@@ -77,6 +78,13 @@ class Tensor:
 
     def __array__(self, dtype=None):
         return self._values
+
+
+class Attached:
+    """As a PyTorch tensor that requires a gradient."""
+
+    def __array__(self, dtype=None):
+        raise RuntimeError("Use tensor.detach().numpy() instead.")
 
 
 class Loader:
@@ -457,6 +465,10 @@ def spent():
         (lambda: {"x": lambda: [X]}, ArgumentError, "batch 0 of `x`: `y`.* is missing", 0),
         (lambda: {"x": lambda: [(X, Y), (X[:, 1:], Y)]}, ShapeError, r"batch 1 of `x`: `x` must have the shape", 1),
         (lambda: {"x": lambda: [(X, Y), (X, Y * np.inf)]}, DataError, "batch 1 of `x`: `y` must be finite.*row 0", 1),
+        (lambda: {"x": BATCHES}, ShapeError, "list of batches.*`lambda: batches`", 0),
+        (lambda: {"x": UserList(zip(X, Y, strict=True))}, ShapeError, r"got \(6,\).*rows in a DataLoader", 0),
+        (lambda: {"x": lambda: [(Attached(), Y)]}, ArgumentError, "batch 0 of `x`: Its Attached cannot.*detach", 0),
+        (lambda: {"x": X, "y": Attached()}, ArgumentError, "`y` cannot be read as an array: .*detach", 0),
         (lambda: {"x": generate, "y": Y}, ArgumentError, "`y` cannot go with a source", 0),
         (lambda: {"x": generate, "sample_weight": WEIGHTS}, ArgumentError, "`sample_weight` cannot", 0),
         (lambda: {"x": generate, "batch_size": 4}, ArgumentError, "`batch_size` cannot", 0),
