@@ -71,8 +71,7 @@ def test_all_that_cannot_be_honoured_is_in_one_error(tmp_path):
         ("Dense 'odd'", "'mish'"),
         ("Dense 'half'", "mixed_float16"),
         ("Dense 'lora'", "lora_rank=1"),
-        ("GRU 'forward_kept'", "stateful=True", "model.stream()"),
-        ("GRU 'backward_kept'", "stateful=True"),
+        ("GRU 'forward_kept', GRU 'backward_kept'", "stateful=True", "model.stream()"),
         ("MultiHeadAttention 'grid'", "attention_axes=[1, 2]"),
         ("Cumsum", "no such function"),
         ("Cast", "float16"),
@@ -80,6 +79,17 @@ def test_all_that_cannot_be_honoured_is_in_one_error(tmp_path):
     ]
     assert [parts for parts in expected if not any(all(part in line for part in parts) for line in lines)] == []
     assert len(lines) == len(expected)
+
+
+def test_one_cause_in_many_layers_hides_no_other(tmp_path):
+    many = [keras.layers.Activation("mish", name=f"odd{number}") for number in range(52)]
+    keras.Sequential([keras.Input((2,)), *many, keras.layers.Lambda(abs, (2,), name="code")]).save(tmp_path / "m.keras")
+    with pytest.raises(errors.FileFormatError) as caught:
+        gg.load_model(tmp_path / "m.keras")
+    _, first, second = str(caught.value).split("\n- ")
+    assert first.startswith("Activation 'odd0', Activation 'odd1', ")
+    assert "'odd49', ... and 2 more: `activation`: ggnet has no 'mish'" in first
+    assert second.startswith("Lambda 'code': ")
 
 
 def test_a_file_cannot_name_code_to_run(members, load, tmp_path):
@@ -177,7 +187,7 @@ def test_files_are_told_by_content(members, tmp_path):
 def test_without_h5py(members, load, monkeypatch, tmp_path):
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "h5py", None)
-        with pytest.raises(errors.MissingExtraError, match=r"ggnet\[keras\]"):
+        with pytest.raises(errors.MissingExtraError, match="pip install h5py"):
             load(members)
     (tmp_path / "h5py.py").write_text("raise ImportError('built for another NumPy')")
     monkeypatch.syspath_prepend(tmp_path)

@@ -3,7 +3,7 @@
 import contextlib
 import graphlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from ggnet.base import names, tree
@@ -18,6 +18,10 @@ _MOST_SHOWN = 50
 _MODELS: dict[str, type[Model]] = {"Functional": Model, "Sequential": Sequential}
 #: A layer's name and the number of one of its calls.
 Node = tuple[str, int]
+
+
+def _abridged(items: Collection[str]) -> list[str]:
+    return [*items][:_MOST_SHOWN] + [f"... and {len(items) - _MOST_SHOWN} more"] * (len(items) > _MOST_SHOWN)
 
 
 def _is_tensor(data: Any) -> bool:
@@ -57,7 +61,8 @@ class Builder(Objects):
     def __init__(self, custom_objects: Mapping[str, Any] | None) -> None:
         super().__init__(custom_objects)
         self.layout = weights.Layout()
-        self._problems: list[str] = []
+        #: The layers' titles by cause, so that one cause in many layers cannot crowd out the others.
+        self._problems: dict[str, dict[str, None]] = {}
         self._marks: dict[Layer, bool] = {}
         self._shared: dict[Any, Layer] = {}
         self._by_name: dict[str, list[Layer]] = {}
@@ -77,9 +82,8 @@ class Builder(Objects):
                 if not isinstance(model, Model):
                     raise Unsupported("Only Sequential and functional models can be loaded.")
         except Unsupported:
-            problems = list(dict.fromkeys(self._problems))
-            more = [f"... and {len(problems) - _MOST_SHOWN} more."] * (len(problems) > _MOST_SHOWN)
-            raise FileFormatError("\n- ".join([f"{path} cannot be loaded:", *problems[:_MOST_SHOWN], *more])) from None
+            lines = [f"{', '.join(_abridged(titles))}: {why}" for why, titles in self._problems.items()]
+            raise FileFormatError("\n- ".join([f"{path} cannot be loaded:", *_abridged(lines)])) from None
         # Outermost first, because a mark reaches everything inside.
         for layer, mark in reversed(self._marks.items()):
             layer.trainable = mark
@@ -94,7 +98,8 @@ class Builder(Objects):
                 entry = entry if isinstance(entry, dict) else {}
                 name = entry["config"].get("name") if isinstance(entry.get("config"), dict) else None
                 title = f"{entry.get('class_name', 'A layer')!s:.60} {name or entry.get('name', '')!r:.100}"
-                self._problems.append(why if why.startswith(title) else f"{title}: {why}")
+                cause = why.removeprefix(f"{title}: ").removeprefix(f"{title} ")
+                self._problems.setdefault(cause, {})[title] = None
             raise Unsupported from None
 
     def __call__(self, data: Any) -> Any:
