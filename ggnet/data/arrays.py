@@ -45,10 +45,10 @@ def to_numpy(value: Any, what: str) -> Array:
         raise
     except (ValueError, TypeError, RuntimeError) as error:
         if not isinstance(error, ValueError) or hasattr(value, "__array__"):
-            raise ArgumentTypeError(f"{what} cannot be read as an array: {error}") from error
+            raise ArgumentTypeError(f"`{what}` cannot be read as an array: {error}") from error
     if isinstance(value, list) and isinstance(value[0], tuple) and any(getattr(x, "ndim", 0) for x in value[0]):
-        raise ShapeError(f"{what} is a list of batches, which counts as an array. Pass `lambda: batches`.")
-    raise ShapeError(f"The rows of {what} differ in length. Pad them to one length.")
+        raise ShapeError(f"`{what}` is a list of batches, which counts as an array. Pass `lambda: batches`.")
+    raise ShapeError(f"The rows of `{what}` differ in length. Pad them to one length.")
 
 
 def _numeric(value: Any, what: str) -> Array:
@@ -57,7 +57,7 @@ def _numeric(value: Any, what: str) -> Array:
     if isinstance(value, Iterator | Mapping | set | str | bytes) or value is None or hasattr(value, "toarray"):
         hint = " Use its toarray()." if hasattr(value, "toarray") else ""
         raise ArgumentTypeError(f"`{what}` must be an array or a list, got {type(value).__name__}.{hint}")
-    array = to_numpy(value, f"`{what}`")
+    array = to_numpy(value, what)
     if array.dtype.kind == "O" and array.ndim:
         for index, item in np.ndenumerate(array):
             if not isinstance(item, numbers.Real | np.bool_):

@@ -56,7 +56,7 @@ def refuse_beside_source(owner: str, **arguments: Any) -> None:
 def _copied(value: Any) -> Any:
     if hasattr(value, "copy"):
         return value.copy()
-    return to_numpy(value, f"Its {type(value).__name__}").copy() if hasattr(value, "__array__") else value
+    return to_numpy(value, type(value).__name__).copy() if hasattr(value, "__array__") else value
 
 
 def unpack(batch: Any) -> list[Any]:

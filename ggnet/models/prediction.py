@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from ggnet.models.model import Model
 
 
-def batch_size_of(owner: str, value: Any, argument: str = "batch_size") -> int:
-    return DEFAULT_BATCH_SIZE if value is None else int(checks.checked(owner, argument, value, checks.count))
+def batch_size_of(owner: str, value: Any) -> int:
+    return DEFAULT_BATCH_SIZE if value is None else int(checks.checked(owner, "batch_size", value, checks.count))
 
 
 def optional_count(owner: str, argument: str, value: Any) -> int | None:

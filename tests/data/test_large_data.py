@@ -467,7 +467,7 @@ def spent():
         (lambda: {"x": lambda: [(X, Y), (X, Y * np.inf)]}, DataError, "batch 1 of `x`: `y` must be finite.*row 0", 1),
         (lambda: {"x": BATCHES}, ShapeError, "list of batches.*`lambda: batches`", 0),
         (lambda: {"x": UserList(zip(X, Y, strict=True))}, ShapeError, r"got \(6,\).*rows in a DataLoader", 0),
-        (lambda: {"x": lambda: [(Attached(), Y)]}, ArgumentError, "batch 0 of `x`: Its Attached cannot.*detach", 0),
+        (lambda: {"x": lambda: [(Attached(), Y)]}, ArgumentError, "batch 0 of `x`: `Attached` cannot.*detach", 0),
         (lambda: {"x": X, "y": Attached()}, ArgumentError, "`y` cannot be read as an array: .*detach", 0),
         (lambda: {"x": generate, "y": Y}, ArgumentError, "`y` cannot go with a source", 0),
         (lambda: {"x": generate, "sample_weight": WEIGHTS}, ArgumentError, "`sample_weight` cannot", 0),
