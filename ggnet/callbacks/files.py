@@ -43,6 +43,13 @@ class ModelCheckpoint(Monitor):
                 )
             self._start_watching()
             self.best = self.initial_value_threshold if earlier is None else earlier
+        if self._is_first_rank:
+            # Now, so that a bad folder does not cost an epoch. A part with fields has to wait.
+            self._make_folder(self.filepath.partition("{")[0])
+
+    def _make_folder(self, path: str) -> None:
+        with explained(self.filepath, "write"):
+            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch = epoch
@@ -85,8 +92,7 @@ class ModelCheckpoint(Monitor):
                 if self.verbose or self.params["verbose"]:
                     print(f"Epoch {self._epoch + 1}: keeping {path}, whose {self.monitor} of {stored:.4g} is no worse.")
                 return
-        with explained(path, "write"):
-            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        self._make_folder(path)
         scores = {name: float(value) for name, value in logs.items() if isinstance(value, float | np.floating)}
         (model_file.save_weights if self.save_weights_only else model_file.save_model)(self.model, path, scores=scores)
         self.best = current

@@ -143,3 +143,13 @@ def test_a_refused_fit_keeps_the_old_log(tmp_path):
     assert path.read_text() == "old"
     mlp().fit(X, Y, verbose=0, callbacks=[C.CSVLogger(path)])
     assert path.read_text().startswith("epoch,loss")
+
+
+def test_a_checkpoint_folder_that_cannot_be_made_raises_before_training(tmp_path):
+    model, x, y = mlp(), normal(4, 6), normal(4, 3)
+    (tmp_path / "file").touch()
+    with pytest.raises(gg.errors.FileAccessError, match="Cannot write .*file"):
+        model.fit(x, y, verbose=0, callbacks=[gg.callbacks.ModelCheckpoint(tmp_path / "file/run/{epoch}.gguf")])
+    assert model.optimizer.iterations == 0
+    model.fit(x, y, verbose=0, callbacks=[gg.callbacks.ModelCheckpoint(tmp_path / "run/{epoch}/m.gguf")])
+    assert [path.name for path in (tmp_path / "run").rglob("*")] == ["1", "m.gguf"]
