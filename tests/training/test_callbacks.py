@@ -146,10 +146,10 @@ def test_a_refused_fit_keeps_the_old_log(tmp_path):
 
 
 def test_a_checkpoint_folder_that_cannot_be_made_raises_before_training(tmp_path):
-    model, x, y = mlp(), normal(4, 6), normal(4, 3)
+    model = mlp()
     (tmp_path / "file").touch()
-    with pytest.raises(gg.errors.FileAccessError, match="Cannot write .*file"):
-        model.fit(x, y, verbose=0, callbacks=[gg.callbacks.ModelCheckpoint(tmp_path / "file/run/{epoch}.gguf")])
+    with pytest.raises(errors.FileAccessError, match=r"Cannot write .*file"):
+        model.fit(X, Y, verbose=0, callbacks=[C.ModelCheckpoint(tmp_path / "file/run/{epoch}.gguf")])
     assert model.optimizer.iterations == 0
-    model.fit(x, y, verbose=0, callbacks=[gg.callbacks.ModelCheckpoint(tmp_path / "run/{epoch}/m.gguf")])
+    model.fit(X, Y, verbose=0, callbacks=[C.ModelCheckpoint(tmp_path / "run/{epoch}/m.gguf")])
     assert [path.name for path in (tmp_path / "run").rglob("*")] == ["1", "m.gguf"]
