@@ -5,17 +5,19 @@ The graph is traced with a prime number of steps, so an axis holds time if that 
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ggnet.graph import primitives as p
 from ggnet.graph import trace
-from ggnet.graph.tensor import OUTPUT, Shape, Tensor, placeholder
+from ggnet.graph.tensor import CONSTANT, OUTPUT, Shape, Tensor, placeholder
 
 #: From the number of steps that a stream was fed to the number that have reached some tensor.
 Clock = Callable[[int], int]
-#: Two clocks that agree this far are taken to be the same.
-_COMPARED = 4096
+#: Two clocks that agree after these numbers of steps are taken to be the same.
+_COMPARED = *range(4096), 10**12
 _MIXES = "it mixes steps, or needs the whole sequence"
 
 
@@ -36,15 +38,15 @@ def require_in_step(times: Sequence[Time], scope: str) -> None:
     for other in others:
         if bool(other.span) != bool(first.span):
             raise NotStepwise(scope, "it gives each step a summary of the whole sequence")
+        if other.clock is not first.clock and any(other.clock(n) != first.clock(n) for n in _COMPARED):
+            raise NotStepwise(scope, "the steps of its inputs arrive at different times")
         if other.span != first.span:
             raise NotStepwise(scope, _MIXES)
-        if other.clock is not first.clock and any(other.clock(n) != first.clock(n) for n in range(_COMPARED)):
-            raise NotStepwise(scope, "the steps of its inputs arrive at different times")
 
 
 class Timeline:
-    def __init__(self, other_sizes: Sequence[int]) -> None:
-        primes = (n for n in itertools.count(1009) if all(n % d for d in range(2, math.isqrt(n) + 1)))
+    def __init__(self, other_sizes: Sequence[int], least: int = 1000) -> None:
+        primes = (n for n in itertools.count(least) if all(n % d for d in range(2, math.isqrt(n) + 1)))
         self.steps = next(prime for prime in primes if all(size % prime for size in other_sizes))
         #: None for a tensor that does not depend on the sequence.
         self.known: dict[Tensor, Time | None] = {}
@@ -67,6 +69,20 @@ class Timeline:
         time = self.of(x)
         return time is not None and self.axes(x.shape) == [1] and x.shape[1] == self.steps * time.span
 
+    def require_same_as(self, other: "Timeline") -> None:
+        """Of one function at two lengths. A graph cannot show that Python has used the length as a number."""
+        for ours, theirs in itertools.zip_longest(self._numbers(), other._numbers()):
+            if ours != theirs:
+                raise NotStepwise((ours or theirs)[0], "its result depends on the sequence's length")
+
+    def _numbers(self) -> Iterator[tuple[Any, ...]]:
+        """Each op, with the numbers that it computes with. Integer attributes are sizes."""
+        for node in self.known:
+            numbers: list[Any] = [x for x in node.attrs.values() if isinstance(x, float)]
+            if node.op is CONSTANT and not self.axes(node.shape):
+                numbers.append(node.attrs["value"])
+            yield node.scope, node.op.name, *(np.asarray(x).tobytes() for x in numbers)
+
     def _follow(self, node: Tensor) -> Time | None:
         if node.op is OUTPUT:
             return self.known[node.inputs[0]]
@@ -78,7 +94,7 @@ class Timeline:
             # A value that is repeated along time is the same for each step. Any other tells them apart.
             is_new = self.axes(shapes[0]) and not any(self.axes(x.shape) or x.op is p.SPLIT for x in node.inputs)
             if is_new and node.op is not p.BROADCAST:
-                raise NotStepwise(node.scope, "it reverses the steps, counts them or draws random numbers for them")
+                raise NotStepwise(node.scope, "it reverses the steps or counts them")
             return None
         require_in_step([time for _, time in sources], node.scope)
         time = sources[0][1]

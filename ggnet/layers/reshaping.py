@@ -1,5 +1,6 @@
 """Layers that move values without changing them, and upsampling."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -57,6 +58,14 @@ class RepeatVector(Layer):
 _before_and_after = checks.per_axis(2, checks.natural)
 
 
+def _padded(x: Tensor, padding: Sequence[tuple[int, int]], stream: StreamState | None) -> Tensor:
+    require_rank(x.shape, len(padding) + 2)
+    (before, after), *others = padding
+    if stream and after:
+        stream.refuse("it pads after the last step")
+    return f.pad(x, [(0, 0), (stream._lead(before) if stream else before, after), *others, (0, 0)])
+
+
 class ZeroPadding1D(Layer):
     """Zeros before and after a sequence: a number, or (before, after)."""
 
@@ -64,10 +73,7 @@ class ZeroPadding1D(Layer):
     data_format: ChannelsLast = None
 
     def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
-        require_rank(inputs.shape, 3)
-        if stream and self.padding[1]:
-            stream.refuse("it pads after the last step")
-        return stream._with_lead(inputs, self.padding[0]) if stream else f.pad(inputs, [(0, 0), self.padding, (0, 0)])
+        return _padded(inputs, [self.padding], stream)
 
 
 class ZeroPadding2D(Layer):
@@ -76,9 +82,8 @@ class ZeroPadding2D(Layer):
     padding: Annotated[Any, checks.per_axis(2, _before_and_after)] = (1, 1)
     data_format: ChannelsLast = None
 
-    def call(self, inputs: Tensor) -> Tensor:
-        require_rank(inputs.shape, 4)
-        return f.pad(inputs, [(0, 0), *self.padding, (0, 0)])
+    def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
+        return _padded(inputs, self.padding, stream)
 
 
 class UpSampling1D(Layer):

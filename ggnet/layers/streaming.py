@@ -83,10 +83,12 @@ class StreamState:
     def _is_first(self) -> bool:
         return bool(self._phase(lambda seen, _: not seen))
 
-    def _with_lead(self, x: Tensor, lead: int) -> Tensor:
-        """`x`, after `lead` steps of zeros if it is the first chunk."""
+    def _lead(self, lead: int) -> int:
+        """The steps to put before this chunk, for a layer that puts `lead` before the sequence."""
+        if not lead:
+            return 0
         self._carried.output_clock = lambda steps: steps and steps + lead
-        return f.pad(x, [(0, 0), (lead * self._is_first(), 0), *[(0, 0)] * (x.ndim - 2)])
+        return lead * self._is_first()
 
     def _with_history(self, x: Tensor, extent: int, stride: int, lead: int) -> Tensor:
         """The steps of the windows that this chunk completes, in a sequence that starts with `lead` zeros."""

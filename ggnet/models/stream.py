@@ -56,8 +56,6 @@ class _Chunk:
             trace.call_layer = call
             inputs = [placeholder(shape) for shape in shapes]
             outputs = list(itertools.compress(forward(model, inputs), wanted))
-            if trace.noise:
-                raise ArgumentError(f"{model._title} cannot run chunk by chunk: it draws random numbers.")
             own = [variable for number in states for variable in plan.calls[number].carried.variables.values()]
             feeds = [(number, *feed) for number, state in states.items() for feed in state._feeds]
             updates = {variable: trace.updates[variable] for variable in own if variable in trace.updates}
@@ -88,6 +86,8 @@ class Stream:
                 (number, type(call.layer).__name__, {name: x.shape for name, x in call.carried.variables.items()})
                 for number, call in self._plan.calls.items()
             ],
+            # Strides and padding show in the number of steps that come out.
+            [[clock(steps) for steps in (1, 1000, 1001)] for _, clock in self._plan.outputs],
         )
 
     @property

@@ -1,4 +1,4 @@
-"""One dry run of a model, which finds what each layer carries between chunks, and proves the rest stepwise."""
+"""Dry runs of a model, which find what each layer carries between chunks, and prove the rest stepwise."""
 
 import contextlib
 import itertools
@@ -17,6 +17,9 @@ from ggnet.models.prediction import forward
 
 if TYPE_CHECKING:
     from ggnet.models.model import Model
+
+#: The least length of the second run: past the usual limits that a model might cut its input to.
+_LONG = 4097
 
 
 class Stateful(NamedTuple):
@@ -62,20 +65,22 @@ class Plan:
             )
         #: By the number of the call, counting all layers' calls in order.
         self.calls: dict[int, Stateful] = {}
-        sizes = [weight.shape for weight in model.weights] + [spec.shape for spec in model._wiring.specs]
-        self._timeline = Timeline([batch_size, *filter(None, itertools.chain(*sizes))])
-        self._numbers, self._is_inside = itertools.count(), False
+        shapes = [weight.shape for weight in model.weights] + [spec.shape for spec in model._wiring.specs]
+        sizes = [batch_size, *filter(None, itertools.chain(*shapes))]
         #: The outermost layer of each scope that is not a model: the one that the user put there.
         self._owners: dict[str, Layer] = {}
         try:
             #: For each output, its shape with no steps (None unless it is a sequence), and its clock.
-            self.outputs = self._run(model)
+            self.outputs = self._run(model, short := Timeline(sizes))
+            self._run(model, long := Timeline(sizes, _LONG))
+            short.require_same_as(long)
         except NotStepwise as refusal:
             owner = self._owners.get(refusal.scope, model)
             raise ArgumentError(f"{owner._title} cannot run chunk by chunk: {refusal.why}.") from None
 
-    def _run(self, model: "Model") -> list[tuple[Shape | None, Clock]]:
-        timeline, fed = self._timeline, Time(lambda steps: steps)
+    def _run(self, model: "Model", timeline: Timeline) -> list[tuple[Shape | None, Clock]]:
+        self._timeline, self._numbers, self._is_inside = timeline, itertools.count(), False
+        fed = Time(lambda steps: steps)
         overrides = {"recur": lambda *arguments: recur_shapes(*arguments) if self._is_inside else None}
         with trace.Trace(overrides, call_layer=self._call).active():
             inputs = [placeholder(size or timeline.steps for size in shape) for shape in self.shapes]
@@ -98,19 +103,26 @@ class Plan:
             return layer.call(*args, **kwargs)
         try:
             if layer._takes_stream and isinstance(args[0], Tensor) and timeline.is_sequence(args[0]):
-                return self._call_stateful(number, layer, args, kwargs)
-            outputs = layer.call(*args, **kwargs)
+                outputs = self._call_stateful(number, layer, args, kwargs)
+            else:
+                outputs = layer.call(*args, **kwargs)
         except ShapeError:
+            if times := self._times((args, kwargs)):
+                require_in_step(times, scope)
             raise NotStepwise(scope, "it needs a sequence of one fixed length") from None
+        if trace.current().noise:
+            raise NotStepwise(scope, "it draws random numbers")
         for y in tree.leaves(outputs):
             if isinstance(y, Tensor) and (time := timeline.of(y)) and time.span > 1 and y.ndim == 2:
                 raise NotStepwise(scope, "it turns the steps into features")
         return outputs
 
+    def _times(self, arguments: Any) -> list[Time]:
+        return [time for x in tree.leaves(arguments) if isinstance(x, Tensor) and (time := self._timeline.of(x))]
+
     def _call_stateful(self, number: int, layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         timeline, carried, length = self._timeline, Carried(), args[0].shape[1]
-        times = [time for x in tree.leaves((args, kwargs)) if isinstance(x, Tensor) and (time := timeline.of(x))]
-        require_in_step(times, trace.scope())
+        require_in_step(times := self._times((args, kwargs)), trace.scope())
         clock = _positions(times[0])
         self.calls[number], self._is_inside = Stateful(layer, clock, carried), True
         outputs = layer.call(*args, **kwargs | {"stream": StreamState(carried, 0, length, is_dry=True)})

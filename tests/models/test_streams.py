@@ -68,6 +68,15 @@ class Gated(L.Layer):
         return self.value(x) * gg.ops.sigmoid(self.gate(x)) + gg.ops.ones_like(self.gate(x)) * 2
 
 
+class Applied(L.Layer):
+    def __init__(self, function, **kwargs):
+        super().__init__(**kwargs)
+        self.function = function
+
+    def call(self, x):
+        return self.function(x)
+
+
 def shared(x):
     convolution, inner = L.Conv1D(4, 2, padding="causal"), chain(L.SimpleRNN(4, return_sequences=True))
     return x >> convolution >> inner >> convolution >> inner
@@ -90,6 +99,9 @@ STREAMABLE = {
     "spectrogram": lambda: chain(
         L.Reshape((-1, 4, 1)), L.Conv2D(2, (1, 3), padding="same"), L.DepthwiseConv2D(2), L.MaxPooling2D((2, 1)),
         L.Reshape((-1, 6)),
+    ),
+    "causal spectrogram": lambda: chain(
+        L.Reshape((-1, 4, 1)), L.ZeroPadding2D(((2, 0), (1, 1))), L.Conv2D(2, 3), L.ZeroPadding2D((0, 1)),
     ),
     "stepwise": lambda: chain(
         L.BatchNormalization(), L.LayerNormalization(), L.Softmax(), L.Permute((2, 1)), L.Permute((2, 1)),
@@ -238,6 +250,12 @@ def attention(**options):
         (lambda: chain(L.Conv1D(2, 2, activation=lambda x: gg.ops.softmax(x, 1), name="it")), "'it'.*mixes"),
         (lambda: chain(L.MaxPooling1D(2, padding="same", name="it")), "'it'.*same"),
         (lambda: chain(L.ZeroPadding1D(1, name="it")), "'it'.*after the last"),
+        (lambda: chain(L.ZeroPadding2D(1, name="it"), shape=(None, 4, 1)), "'it'.*after the last"),
+        (lambda: chain(Applied(lambda x: x / x.shape[1], name="it")), "'it'.*sequence's length"),
+        (lambda: chain(Applied(lambda x: x * np.full(4, x.shape[1]), name="it")), "'it'.*sequence's length"),
+        (lambda: drawn(lambda x: (x >> L.MaxPooling1D(8000)) + (x >> L.MaxPooling1D(8001))), "add.*different"),
+        (lambda: drawn(lambda x: x[:, -2048:]), "get_item.*mixes"),
+        (lambda: drawn(lambda x: L.Add(name="it")([x, x >> L.MaxPooling1D() >> L.UpSampling1D()])), "'it'.*different"),
         (lambda: chain(L.Conv1DTranspose(2, 3, 2, name="it")), "'it'.*mixes"),
         (lambda: chain(L.GlobalAveragePooling1D(name="it")), "'it'.*whole sequence"),
         (lambda: chain(L.GroupNormalization(2, name="it")), "'it'.*mixes"),
@@ -249,6 +267,7 @@ def attention(**options):
         (lambda: drawn(lambda x: x[:, ::-1]), "get_item.*reverses"),
         (lambda: drawn(lambda x: x[:, 1:]), "get_item.*mixes"),
         (lambda: drawn(lambda x: L.Dropout(0.5, name="it")(x, training=True)), "'it'.*random"),
+        (lambda: drawn(lambda x: L.GRU(2, dropout=0.5, name="it")(x, training=True)), "'it'.*random"),
         (lambda: drawn(lambda x: L.Add(name="it")([x, x >> L.GRU(4)])), "'it'.*summary"),
         (lambda: drawn(lambda x: L.GRU(4, name="it")(x, initial_state=x >> L.GRU(4))), "'it'.*summary"),
         (lambda: drawn(lambda x: L.Add(name="it")([x >> L.Conv1D(4, 1, 2), x >> L.MaxPooling1D()])), "'it'.*different"),
@@ -286,6 +305,9 @@ def test_misuse():
     }.items():
         with pytest.raises(ArgumentError, match=message):
             stream.restore(snapshot)
+    for other in (L.Conv1D(2, 3, 2), L.Conv1D(2, 3, padding="causal")):
+        with pytest.raises(ArgumentError, match="another model"):
+            chain(L.Conv1D(2, 3)).stream().restore(chain(other).stream().snapshot())
     with pytest.raises(ArgumentError, match="batch_size"):
         model.stream(0)
     with pytest.raises(ShapeError, match="batch, time"):
