@@ -1,5 +1,7 @@
 """Changing the type that a model's weights are held in."""
 
+from collections.abc import Iterable
+
 from ggnet.backend.packed import Packed
 from ggnet.backend.process import LOCK, Process
 from ggnet.graph.matrices import Matrix
@@ -42,14 +44,23 @@ def _quantized_layers(model: Layer) -> list[Layer]:
 
 
 def freeze_quantized(model: Layer) -> None:
+    """A block that is frozen already keeps the parts that the user has unfrozen, such as its norms."""
     for layer in _quantized_layers(model):
-        layer.trainable = False
+        if layer.trainable:
+            layer.trainable = False
+
+
+def replace(model: Layer, values: Iterable[tuple[Variable, Held]]) -> None:
+    """Layers that become quantized are frozen, and those that stop being so are unfrozen."""
+    before = _quantized_layers(model)
+    for weight, held in values:
+        hold(weight, held)
+    still = {part for layer in _quantized_layers(model) for part in layer._walk()}
+    for layer in before:
+        if layer not in still:
+            layer.trainable = True
+    freeze_quantized(model)
 
 
 def dequantize(model: Layer) -> None:
-    layers = _quantized_layers(model)
-    for weight in model.weights:
-        if weight.packed:
-            hold(weight, weight.numpy())
-    for layer in layers:
-        layer.trainable = True
+    replace(model, ((weight, weight.numpy()) for weight in model.weights if weight.packed))

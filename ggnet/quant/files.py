@@ -87,6 +87,17 @@ def inspect(path: str) -> tuple[dict[str, Any], list[Listed]]:
         return {key: brief(value) for key, value in file.reader.metadata.items()}, list(file.listing.values())
 
 
+def _thawed(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
+    """The frozen marks that two files of one model share. Loading freezes whatever is still quantized."""
+    own, other = ours.get("layers", []), theirs.get("layers", [])
+    if not own or [layer["name"] for layer in own] != [layer["name"] for layer in other]:
+        return {}
+    return {
+        "layers": [a if a["trainable"] else b for a, b in zip(own, other, strict=True)],
+        "frozen": sorted(set(ours["frozen"]) & set(theirs["frozen"])),
+    }
+
+
 def mix(first: str, second: str, output: str, pattern: str) -> list[Swap]:
     """As `gg.mix`. Everything but the swapped tensors comes from `first`, except an optimizer's state."""
     output = checks.checked("mix", "output", output, checks.file_path)
@@ -105,7 +116,12 @@ def mix(first: str, second: str, output: str, pattern: str) -> list[Swap]:
             key, entry = a.entries[name]["stored_as"], source.entries[name]
             tensors[key] = source.reader, entry["stored_as"]
             table.append({**entry, "stored_as": key})
-        with archive.making_sense_of(first):
-            texts = archive.sealed(a.archive.document | {"tensors": table}, output) if a.archive else {}
+        texts = {}
+        if a.archive and b.archive:
+            with archive.making_sense_of(first):
+                document = a.archive.document | {"tensors": table}
+                if any(a.listing[name].type != "f32" == b.listing[name].type for name in chosen):
+                    document |= _thawed(document, b.archive.document)
+                texts = archive.sealed(document, output)
         a.reader.rewrite(output, texts, tensors)
     return report

@@ -137,7 +137,10 @@ def encoded(model: Model, x: Any) -> Any:
         return x
     from ggnet.models import frames
 
-    return frames.complete_inputs(model, x)[1]
+    places, inputs = frames.complete_inputs(model, x)
+    if not places.size:
+        raise DataError(f"`x` has no row with a value in all of {', '.join(model._encoding.predictors)}.")
+    return inputs
 
 
 def _feed(model: Model, x: Any, batch_size: Any) -> Feed:

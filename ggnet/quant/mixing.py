@@ -60,8 +60,8 @@ def _pairs(owner: str, a: Any, b: Any, pattern: Any) -> tuple[Model, dict[str, t
     return mixed, pairs
 
 
-def _take(weight: Variable, source: Variable) -> None:
-    packing.hold(weight, copy.deepcopy(source.packed) or source.numpy())
+def _copied(weight: Variable) -> packing.Held:
+    return copy.deepcopy(weight.packed) or weight.numpy()
 
 
 def mix(a: Model, b: Model, regex: str) -> tuple[Model, "pd.DataFrame"]:
@@ -72,11 +72,11 @@ def mix(a: Model, b: Model, regex: str) -> tuple[Model, "pd.DataFrame"]:
     import pandas as pd
 
     mixed, pairs = _pairs("mix", a, b, regex)
-    report = []
-    for name, (own, other) in pairs.items():
-        report.append(Swap(name, packing.type_of(other.packed), *distance([(own.numpy(), other.numpy())])))
-        _take(own, other)
-    packing.freeze_quantized(mixed)
+    report = [
+        Swap(name, packing.type_of(other.packed), *distance([(own.numpy(), other.numpy())]))
+        for name, (own, other) in pairs.items()
+    ]
+    packing.replace(mixed, ((own, _copied(other)) for own, other in pairs.values()))
     return mixed, pd.DataFrame(report)
 
 
@@ -105,7 +105,7 @@ def sensitivity(
         for layer, weights in layers.items():
             before = [packing.held_by(own) for own, _ in weights]
             for own, other in weights:
-                _take(own, other)
+                packing.hold(own, _copied(other))
             both = list(zip(expected, outputs(), strict=True))
             kinds = dict.fromkeys(other.packed.type.name for _, other in weights if other.packed)
             largest = max(float(np.abs(old - new).max()) for old, new in both)

@@ -29,6 +29,8 @@ _SMALLER_BLOCK = {"q2_k": "q4_0", "q3_k": "q4_0", "q4_k": "q4_1", "q5_k": "q5_1"
 _IGNORE_IMPORTANCE = "f16", "bf16", "q8_0"
 #: Of the mean. An input that calibration never saw would otherwise have its weights zeroed.
 _LEAST_IMPORTANCE = 1e-4
+#: Blocks have float16 scales, which may lose their digits in a matrix with no value above this.
+_SMALL_PEAK = 0.01
 
 
 def _type_for(wanted: TensorType, columns: int) -> tuple[TensorType, str]:
@@ -50,13 +52,18 @@ def _conditioned(importance: Array | None) -> Array | None:
 
 def pack(values: Array, matrix: Matrix, kind: TensorType, importance: Array | None, reason: str = "") -> Packed:
     data = quantize_rows(matrix.arrange(values), kind, _conditioned(importance))
-    packed = Packed.of(kind, matrix, values.shape, data)
+    packed, peak = Packed.of(kind, matrix, values.shape, data), max(values.max(), -values.min())
     packed.error, packed.reason = distance([(values, packed.read())]).error, reason
-    if math.isfinite(packed.error):
-        return packed
-    if kind.name == "bf16":
-        raise DataError(f"A weight of shape {values.shape} holds NaN, infinity or a value close to it.")
-    return pack(values, matrix, types()["bf16"], None, f"its values overflow {kind.name}")
+    if not math.isfinite(packed.error):
+        if kind.name == "bf16":
+            raise DataError(f"A weight of shape {values.shape} holds NaN, infinity or a value close to it.")
+        return pack(values, matrix, types()["bf16"], None, f"its values overflow {kind.name}")
+    if 0 < peak < _SMALL_PEAK:
+        enlarged = pack(np.ldexp(values, -math.frexp(peak)[1]), matrix, kind, importance)
+        if packed.error > 2 * enlarged.error and kind.name != "bf16":
+            wide = pack(values, matrix, types()["bf16"], None, f"its values underflow {kind.name}")
+            return min(packed, wide, key=lambda one: one.error)
+    return packed
 
 
 def detached_copy(model: Model) -> Model:
@@ -91,7 +98,7 @@ def quantize(
     if importance is not None:
         wanted = checks.instance_of(Importance, "the result of gg.importance, or a path")
         checks.checked("quantize", "importance", importance, wanted)._require_from(model)
-    rules = checks.checked("quantize", "overrides", overrides or {}, checks.instance_of(Mapping, "a dict"))
+    rules = checks.checked("quantize", "overrides", overrides, checks.optional(checks.instance_of(Mapping, "a dict")))
 
     result = detached_copy(model)
     matrices = packing.matrices_of(result)
@@ -99,7 +106,7 @@ def quantize(
     if not weights:
         raise ArgumentError(f"{model._title} has no weight matrix to quantize.")
     chosen: dict[str, str] = {}
-    for pattern, name in rules.items():
+    for pattern, name in (rules or {}).items():
         kind = checks.checked("quantize", f"overrides[{pattern!r}]", name, _a_type)
         chosen = dict.fromkeys(matches("quantize", pattern, weights, "weight matrix"), kind) | chosen
 
@@ -122,7 +129,7 @@ def quantization_report(model: Model) -> "pd.DataFrame":
 
     matrices, rows = packing.matrices_of(checks.checked("quantization_report", "model", model, a_model)), []
     for name, weight in model._weights_by_name().items():
-        packed, kept = weight.packed, "" if weight in matrices else "not a built-in layer's matrix"
+        packed, kept = weight.packed, "" if weight in matrices else "only built-in layers' matrices are quantized"
         error, reason = (packed.error, packed.reason) if packed else (0.0, kept)
         rows.append((name, weight.shape, packing.type_of(packed), weight.nbytes, error, reason))
     return pd.DataFrame(rows, columns=["name", "shape", "type", "bytes", "error", "reason"])

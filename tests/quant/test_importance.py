@@ -2,6 +2,7 @@ import struct
 
 import gguf
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -235,3 +236,14 @@ def test_bad_data_and_files(tmp_path):
     model.save(tmp_path / "m.gguf")
     with pytest.raises(FileFormatError, match="not an importance matrix"):
         gg.Importance.load(tmp_path / "m.gguf")
+
+
+def test_a_frame_needs_a_complete_row():
+    frame = pd.DataFrame(normal(8, 3), columns=["a", "b", "y"])
+    model = gg.Sequential([L.Dense(1)])
+    model.compile("adam", "mse")
+    model.fit("y ~ a + b", data=frame, epochs=1, verbose=0)
+    frame.loc[:2, "a"] = np.nan
+    assert list(gg.importance(model, frame, verbose=0).counts.values()) == [5]
+    with pytest.raises(DataError, match="no row with a value in all of a, b"):
+        gg.importance(model, frame[:3], verbose=0)

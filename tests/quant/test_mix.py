@@ -77,6 +77,20 @@ def test_bad_mixes():
         gg.mix(plain, gg.quantize(transposed, "q4_0"), "kernel")
 
 
+def test_a_layer_that_is_mixed_back_to_float32_trains_again(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = network()
+    small = gg.quantize(model, "q4_0")
+    model.save("a.gguf")
+    small.save("b.gguf")
+    run(capsys, "mix", "b.gguf", "a.gguf", "c.gguf", "^head/|ff_in/")
+    for mixed in (gg.mix(small, model, "^head/|ff_in/")[0], gg.load_model("c.gguf")):
+        assert [layer.trainable for layer in mixed.layers] == [False, False, True]
+        assert mixed.trainable_weights == mixed.layers[2].weights
+        mixed.dequantize()
+        assert mixed.trainable_weights == mixed.weights
+
+
 def test_the_commands_do_on_files_what_the_functions_do(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model, x = network(), normal(8, 4, 20)

@@ -146,6 +146,25 @@ def test_weights_too_large_for_a_types_scales_become_bf16():
         gg.quantize(model, "q4_k")
 
 
+@pytest.mark.parametrize(("kind", "scale"), [("q8_0", 1e-5), ("q6_k", 1e-4), ("q4_0", 1e-7), ("f16", 1e-6)])
+def test_values_too_small_for_the_scales_become_bf16(kind, scale):
+    model = gg.Sequential([gg.Input((256,)), L.Dense(8, use_bias=False)])
+    (kernel,) = model.get_weights()
+    model.set_weights([kernel * scale])
+    row = gg.quantization_report(small := gg.quantize(model, kind)).iloc[0]
+    assert (row["type"], row["reason"]) == ("bf16", f"its values underflow {kind}")
+    np.testing.assert_allclose(small.get_weights()[0], kernel * scale, 2**-8)
+    model.set_weights([kernel * 0.05])
+    assert gg.quantization_report(gg.quantize(model, kind))["type"].item() == kind
+
+
+def test_the_unfrozen_parts_of_a_quantized_block_stay_so(tmp_path):
+    small = gg.quantize(gg.Sequential([gg.Input((4, 32)), L.TransformerBlock(2, name="block")]), "q8_0")
+    small.unfreeze("block/ff_norm").save(tmp_path / "m.gguf")
+    for model in (gg.load_model(tmp_path / "m.gguf"), gg.mix(small, small, "ff_in")[0]):
+        assert model.trainable_weights == model.layers[0].ff_norm.weights
+
+
 def test_the_first_override_that_matches_counts():
     model = wide()
     chosen = types_of(gg.quantize(model, "q4_0", overrides={"^head/": "q8_0", "kernel": "q5_1"}))
@@ -264,6 +283,7 @@ def test_a_file_from_vulkan_opens_in_a_new_process(vulkan_device, tmp_path):
         ({"overrides": {"head": "int8"}}, "overrides"),
         ({"overrides": {3: "f16"}}, "regular expression"),
         ({"overrides": ["head"]}, "a dict"),
+        ({"overrides": np.zeros(2)}, "a dict"),
         ({"importance": {"head/kernel": np.ones(256)}}, "gg.importance"),
         ({"model": "m.gguf"}, "a model"),
         ({"model": gg.Sequential([gg.Input((3,)), L.LayerNormalization()])}, "no weight matrix"),
