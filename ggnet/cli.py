@@ -12,6 +12,7 @@ from typing import Any
 from ggnet.backend import devices
 from ggnet.backend.packed import PACKED_TYPES
 from ggnet.base import tree
+from ggnet.base.codec import UnknownObjectError
 from ggnet.base.machine import format_bytes
 from ggnet.diagnostics import runner
 from ggnet.errors import GgnetError
@@ -165,6 +166,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
         return int(options.run(options))
+    except UnknownObjectError as error:
+        print(
+            f"ggnet: The model uses your own {error.name!r}, which only Python can supply: "
+            "load it with gg.load_model(path, custom_objects=...), and go on there.",
+            file=sys.stderr,
+        )
+        return 2
     except GgnetError as error:
         print(f"ggnet: {error}", file=sys.stderr)
         return 2

@@ -24,6 +24,12 @@ from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
 
 
+def _never_stateful(value: Any) -> bool:
+    if checks.flag(value):
+        raise checks.Expected("False (to carry the state from call to call, use model.stream())")
+    return False
+
+
 class Recurrent(Affine):
     """The base of recurrent layers. A masked step keeps the state and repeats the output before it."""
 
@@ -38,7 +44,7 @@ class Recurrent(Affine):
     return_state: Flag = False
     go_backwards: Flag = False
     zero_output_for_mask: Flag = False
-    stateful: Annotated[bool, checks.one_of(False)] = False
+    stateful: Annotated[bool, _never_stateful] = False
     #: In Keras this changes the speed and never the result.
     unroll: Flag = False
     seed: Seed = None

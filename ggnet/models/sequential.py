@@ -59,6 +59,9 @@ class Sequential(Model):
             self._draw(InputLayer(layer.inputs[0].shape[1:]).output, [layer], is_inferred=True)
         elif not self._chain and layer.input_shape is not None and not isinstance(layer, Model):
             self._draw(InputLayer(layer.input_shape).output, [layer])
+        if not self._chain and isinstance(layer, Model):
+            # Its weights mean nothing without the encoding that they were trained under.
+            self._encoding = layer._encoding
         self._chain.append(layer)
         self._encoding = self._encoding and self._encoding.for_inputs_only()
         if not self.trainable:
@@ -101,6 +104,7 @@ class Sequential(Model):
     def __rshift__(self, layer: Any) -> "Sequential":
         longer = Sequential()
         longer._chain += self._chain
+        longer._encoding = self._encoding
         if self._topology:
             longer._draw(self.input, [], self.output, self._is_inferred)
         longer.add(layer)

@@ -76,7 +76,9 @@ class Plan:
             short.require_same_as(long)
         except NotStepwise as refusal:
             owner = self._owners.get(refusal.scope, model)
-            raise ArgumentError(f"{owner._title} cannot run chunk by chunk: {refusal.why}.") from None
+            is_own = owner._is_traced and not owner._takes_stream
+            hint = " To carry state between chunks, give its `call` a `stream` parameter." * is_own
+            raise ArgumentError(f"{owner._title} cannot run chunk by chunk: {refusal.why}.{hint}") from None
 
     def _run(self, model: "Model", timeline: Timeline) -> list[tuple[Shape | None, Clock]]:
         self._timeline, self._numbers, self._is_inside = timeline, itertools.count(), False

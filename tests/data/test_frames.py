@@ -355,3 +355,18 @@ def test_each_fault_of_a_table_is_named_and_changes_nothing(formula, changes, op
 def test_faults_in_new_rows(rows, message):
     with pytest.raises(gg.GgnetError, match=message):
         fitted().predict(rows)
+
+
+def test_a_longer_model_reads_frames_as_its_base_does():
+    base = gg.Sequential([L.Dense(1)])
+    base.compile("sgd", "mse")
+    base.fit("body_mass_g ~ bill_length_mm + year", data=CLEAN, verbose=0)
+    mass = CLEAN["body_mass_g"]
+    standardized = (base.predict(CLEAN).to_numpy() - mass.mean()) / mass.std(ddof=0)
+    for longer in (base >> L.Identity(), gg.Sequential([gg.quantize(base, "bf16"), L.Identity()])):
+        assert_close(longer.predict(CLEAN).to_numpy(), standardized, 1e-2)
+        longer.add(L.Dense(1))
+        longer.compile("sgd", "mse")
+        longer.fit(data=CLEAN, epochs=20, verbose=0)
+        assert abs(longer.predict(CLEAN).to_numpy().mean() / mass.mean() - 1) < 0.1
+    assert list(base.predict(CLEAN)) == ["body_mass_g"]
