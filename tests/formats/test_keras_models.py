@@ -11,7 +11,7 @@ import ggnet as gg
 from ggnet import errors
 from ggnet.base import tree
 from ggnet.formats.keras import order
-from tests.formats.keras_files import randomized, saved
+from tests.formats.keras_files import CONFIG, members_of, randomized, saved, with_config, zipped
 from tests.helpers import assert_close, assert_same, integers, normal, python, relative, state_of
 from tests.layers.cases import WITH_KERAS
 
@@ -507,6 +507,24 @@ def test_an_initializer_that_ggnet_lacks_is_replaced(tmp_path):
     theirs = randomized(lambda K: small(K, K.layers.Dense(3, kernel_initializer=halves)))
     with pytest.warns(UserWarning, match="`kernel_initializer` is replaced by the default.*'halves'"):
         assert_same(gg.load_model(saved(theirs, tmp_path)).get_weights(), theirs.get_weights())
+
+
+def test_the_spellings_of_keras_3_0(tmp_path):
+    theirs, x, y = (
+        randomized(lambda K: small(K, K.layers.Dense(3, kernel_initializer="orthogonal"))),
+        normal(8, 3),
+        normal(8, 3, seed=1),
+    )
+    theirs.compile("adam", "mse")
+    fit(theirs, x, y)
+    theirs.optimizer.learning_rate = 0.03
+    members = with_config(
+        members_of(saved(theirs, tmp_path)), lambda config: config["compile_config"].update(optimizer="adam")
+    )
+    assert b'"Orthogonal"' in members[CONFIG]
+    members[CONFIG] = members[CONFIG].replace(b'"Orthogonal"', b'"OrthogonalInitializer"')
+    (tmp_path / "old.keras").write_bytes(zipped(members))
+    assert_same_logs(fit(gg.load_model(tmp_path / "old.keras"), x, y), fit(theirs, x, y))
 
 
 def test_load_weights_names_a_mismatch_and_changes_nothing(tmp_path):

@@ -101,8 +101,10 @@ class Objects:
     def class_of(self, entry: Mapping[str, Any]) -> Any:
         name = entry["class_name"]
         module = _MODULES.get(str(entry.get("module")))
-        if module and name in module.__all__ and isinstance(getattr(module, name), type):
-            return getattr(module, name)
+        # Early versions of Keras 3 write "OrthogonalInitializer".
+        ours = name.removesuffix("Initializer") if module is initializers else name
+        if module and ours in module.__all__ and isinstance(getattr(module, ours), type):
+            return getattr(module, ours)
         if (own := self.supplied(entry.get("registered_name"), name)) is not None:
             return own
         if name == "Lambda" and is_from_keras(entry):

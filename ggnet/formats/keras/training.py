@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ggnet import losses, metrics
+from ggnet import losses, metrics, optimizers
 from ggnet.base.codec import Encoder
 from ggnet.errors import ArgumentError, GgnetError
 from ggnet.formats.keras import hdf5
@@ -78,12 +78,18 @@ class _Settings(Objects):
                 return {key: self.each(what, item, get) for key, item in data.items()}
         return None if data is None else self.attempt(what, data, make)
 
-    def optimizer(self, data: Any) -> tuple[Any, _Absent | None]:
+    def optimizer(self, data: Any, stored_rate: Array | None) -> tuple[Any, _Absent | None]:
         """The optimizer, and the stand-in for its schedule if that alone is missing."""
         schedule = None
 
         def make(data: Any) -> Optimizer:
             nonlocal schedule
+            if isinstance(data, str):
+                # Keras 3.0 writes compile("adam") so, and its current rate only in the state.
+                optimizer = optimizers.get(data)
+                if stored_rate is not None:
+                    optimizer.learning_rate = stored_rate.item()
+                return optimizer
             config = dict(data["config"])
             rate = self.attempt("schedule", config.pop("learning_rate"), self)
             optimizer = self(data | {"config": config})
@@ -138,7 +144,7 @@ def restore(
     """Compile `model` as Keras had. `weights` are in Keras's order. It returns what to warn of."""
     decode = _Settings(custom_objects)
     config = config if isinstance(config, dict) else {}
-    optimizer, schedule = decode.optimizer(config.get("optimizer"))
+    optimizer, schedule = decode.optimizer(described := config.get("optimizer"), stored.arrays.get("optimizer/vars/1"))
     settings = {
         "loss": decode.each("loss", config.get("loss"), losses.get),
         "loss_weights": decode.attempt("loss_weights", config.get("loss_weights"), decode),
@@ -146,7 +152,7 @@ def restore(
     }
     state = _State(0, {})
     if isinstance(optimizer, Optimizer):
-        has_schedule = isinstance(config["optimizer"]["config"]["learning_rate"], dict)
+        has_schedule = is_object(described) and isinstance(described["config"]["learning_rate"], dict)
         if (found := _state(optimizer, has_schedule, weights, stored)) is None:
             decode.warnings.append("The optimizer's state does not fit the trainable weights, so it starts anew.")
         state = found or state
