@@ -33,6 +33,17 @@ _STRING, _ARRAY = 8, 9
 _FOREIGN = {b"PK\x03\x04": "a zip archive, such as a Keras or PyTorch file", b"\x89HDF": "an HDF5 file"}
 
 
+def is_keras_file(path: str) -> bool:
+    """Whether the file starts as Keras's do: as a zip archive or as HDF5. False if it cannot be read."""
+    try:
+        if not os.path.isfile(path := os.path.expanduser(path)):
+            return False
+        with open(path, "rb") as file:
+            return file.read(4) in _FOREIGN
+    except OSError:
+        return False
+
+
 def write(path: str, architecture: str, metadata: Mapping[str, Any], tensors: Mapping[str, Array | Packed]) -> None:
     """Metadata is text, lists of text, and numbers, which become uint32."""
     import gguf

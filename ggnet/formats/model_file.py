@@ -14,7 +14,7 @@ from ggnet.base.codec import Decoder, Encoder, UnknownObjectError
 from ggnet.base.configurable import Edits
 from ggnet.base.warning import warn
 from ggnet.errors import FileAccessError, FileFormatError, ShapeError
-from ggnet.formats import archive, schemas
+from ggnet.formats import archive, container, schemas
 from ggnet.models import packing
 from ggnet.models.model import Model
 from ggnet.models.packing import Held
@@ -28,6 +28,11 @@ from ggnet.training.objective import MissingObjective, Objective
 
 def _target(filepath: Any, overwrite: bool) -> str:
     path: str = checks.checked("save", "filepath", filepath, checks.file_path)
+    if container.is_keras_file(path):
+        raise FileAccessError(
+            f"{path} is a Keras file or another archive, and saving would replace it with GGUF. "
+            "Choose another name, ending in .gguf."
+        )
     if path.endswith((".keras", ".h5")):
         warn(f"{path} will be a GGUF file, which Keras cannot open. Name it .gguf.")
     if not overwrite and os.path.exists(path):

@@ -6,7 +6,7 @@ import numpy as np
 
 from ggnet.base import checks
 from ggnet.base.checks import Flag
-from ggnet.data.arrays import as_array
+from ggnet.data.arrays import as_array, chunks
 from ggnet.errors import ArgumentError, ShapeError, StateError
 from ggnet.graph import functions as f
 from ggnet.graph.shaping import axes_of
@@ -65,7 +65,10 @@ class Normalization(AlongAxes):
             self.build(values.shape)
         kept = axes_of(self._kept, values.ndim)
         others = tuple(axis for axis in range(values.ndim) if axis not in kept)
-        mean, variance = values.mean(others, np.float64), values.var(others, np.float64)
+        mean = values.mean(others, np.float64, keepdims=True)
+        # In runs of rows, so that a mapped file is never in memory whole.
+        squares = sum(np.square(rows - mean).sum(others) for _, rows in chunks(values))
+        mean, variance = mean.squeeze(others), squares * mean.size / values.size
         if mean.shape != self._sizes:
             raise ShapeError(
                 f"{self._title} was built for features of shape {self._sizes}, got data of shape {values.shape}."

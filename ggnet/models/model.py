@@ -351,10 +351,11 @@ class Model(Layer):
 
         save_weights(self, filepath, overwrite)
 
-    def load_weights(self, filepath: PathLike) -> None:
+    def load_weights(self, filepath: PathLike, **unknown: Any) -> None:
         """Take the weights from a file of a model with the same structure, whatever its layers' names."""
         from ggnet.formats.loading import load_weights
 
+        checks.reject_unknown(self.load_weights, unknown)
         load_weights(self, filepath)
 
     def get_config(self) -> dict[str, Any]:
@@ -405,7 +406,12 @@ class Model(Layer):
 
 
 def load_model(
-    filepath: PathLike, custom_objects: Mapping[str, Any] | None = None, compile: bool = True, *, backend: str = "auto"
+    filepath: PathLike,
+    custom_objects: Mapping[str, Any] | None = None,
+    compile: bool = True,
+    *,
+    backend: str = "auto",
+    **unknown: Any,
 ) -> Model:
     """Open a file that `Model.save` or Keras 3 wrote. No code from the file runs.
 
@@ -413,6 +419,7 @@ def load_model(
     """
     from ggnet.formats import loading
 
+    checks.reject_unknown(load_model, unknown)
     return loading.load_model(filepath, custom_objects, compile, backend)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -11,13 +12,15 @@ from ggnet.base import checks
 from ggnet.errors import ArgumentError, FileFormatError
 from ggnet.formats import archive, container
 from ggnet.graph.tensor import Array, Shape
+from ggnet.models import load_model
 from ggnet.models.packing import values_of
 from ggnet.quant.comparing import distance
 from ggnet.quant.mixing import Swap, swapped_names
 
 
 def require_new_output(output: str, *inputs: str | None) -> None:
-    for path in filter(None, inputs):
+    output = os.path.expanduser(output)
+    for path in map(os.path.expanduser, filter(None, inputs)):
         if os.path.exists(output) and os.path.exists(path) and os.path.samefile(path, output):
             raise ArgumentError(f"The output {output} is the input {path}. Choose another name for it.")
 
@@ -64,8 +67,14 @@ class TensorFile:
 
 @contextlib.contextmanager
 def opened(filepath: Any) -> Iterator[TensorFile]:
-    with container.opened(checks.checked("open", "filepath", filepath, checks.file_path)) as reader:
-        with archive.making_sense_of(reader.path):
+    """A Keras file is opened as the GGUF file that it would be saved as."""
+    path = checks.checked("open", "filepath", filepath, checks.file_path)
+    with contextlib.ExitStack() as stack:
+        if container.is_keras_file(path):
+            model = load_model(path, backend="cpu")
+            model.save(path := os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "model.gguf"))
+        reader = stack.enter_context(container.opened(path))
+        with archive.making_sense_of(path):
             file = TensorFile(reader)
         yield file
 
@@ -102,7 +111,7 @@ def mix(first: str, second: str, output: str, pattern: str) -> list[Swap]:
     """As `gg.mix`. Everything but the swapped tensors comes from `first`, except an optimizer's state."""
     output = checks.checked("mix", "output", output, checks.file_path)
     with opened(first) as a, opened(second) as b:
-        require_new_output(output, a.reader.path, b.reader.path)
+        require_new_output(output, first, second)
         if bool(a.archive) != bool(b.archive):
             raise ArgumentError(f"Only one of {first} and {second} is a ggnet model, and the two kinds do not mix.")
         chosen = swapped_names("mix", pattern, a.weight_shapes(), b.weight_shapes())

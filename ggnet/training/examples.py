@@ -157,8 +157,7 @@ def _weights_by_class(class_weight: Any, y: Array, output_shape: tuple[int | Non
     for key, weight in class_weight.items():
         if not isinstance(key, numbers.Real | np.bool_) or key not in range(count):
             raise ArgumentError(f"`class_weight` has the key {key!r}, but the classes are 0 to {count - 1}.")
-        if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < 1e38:
-            raise ArgumentError(f"`class_weight[{key!r}]` must be a number of at least 0, got {weight!r}.")
+        checks.checked("fit", f"class_weight[{key!r}]", weight, checks.non_negative)
     weights = np.ones((len(y), *sample.shape[1:]), np.float32)
     for first, rows in chunks(y):
         classes = classes_in(rows, output_shape)[0]

@@ -22,6 +22,9 @@ from ggnet.models.model import Model
 from ggnet.models.prediction import takes_rows
 from ggnet.training.objective import objective_of
 
+#: A new network gives values near 1, and takes many steps to reach one of this size.
+_LARGE_RESPONSE = 100
+
 
 class Table:
     """The complete rows of what was passed. `responses` is a frame, unless `y` goes to the model as it is."""
@@ -183,15 +186,26 @@ class Table:
                     f'but the model has {units} outputs. End it with Dense({len(classes)}, "softmax").'
                 )
             encoding.classes = classes
+            if isinstance(loss, losses._Crossentropy) and not loss.from_logits and not limits_its_output(self.model):
+                warn(
+                    f"The loss takes probabilities, but {self.model._title} ends with no activation. "
+                    f'End it with "{"softmax" if units > 1 else "sigmoid"}", or give the loss from_logits=True.'
+                )
         elif units != len(self.response_names):
             raise ShapeError(
                 f"The response {title!r} is {len(self.response_names)} numbers per row, "
                 f"but the model has {units} outputs. If it is a class, write C(...) around it."
             )
-        elif not isinstance(loss, losses._Crossentropy) and not limits_its_output(self.model):
-            # Zeros and ones stay as they are, for metrics that compare them.
+        elif not isinstance(loss, losses._Crossentropy):
             values = encoding.targets(frame)
-            encoding.response_scaling = None if np.isin(values, (0, 1)).all() else Scaling.of(values)
+            if not limits_its_output(self.model):
+                # Zeros and ones stay as they are, for metrics that compare them.
+                encoding.response_scaling = None if np.isin(values, (0, 1)).all() else Scaling.of(values)
+            elif np.abs(values).max() > _LARGE_RESPONSE:
+                warn(
+                    f"The response {title!r} runs from {values.min():g} to {values.max():g}, and is not standardised "
+                    "because the last layer has an activation. Remove that, or scale the response."
+                )
 
     # Rows
 

@@ -1,5 +1,6 @@
 """The one place where training steps happen. `fit` is a loop over it."""
 
+import contextlib
 import copy
 import math
 import time
@@ -65,6 +66,9 @@ class Trainer:
     `step` takes batches of any size; `batch_size` is for `evaluate` and `predict`.
     With `distribute="mpi"`, every rank makes the same calls with the same whole batches, and computes its share.
     """
+
+    # So that a misspelt `trainer.lr = 0.1` raises.
+    __slots__ = ("__weakref__", "_aligned", "_key", "_measurement", "_model", "_started", "_team", "batch_size")
 
     def __init__(self, model: Model, batch_size: int | None = None, *, distribute: str | None = None) -> None:
         self._team = team_for("Trainer", distribute)
@@ -187,7 +191,8 @@ class Trainer:
     def close(self) -> None:
         """End this trainer. The model and any snapshots work on."""
         self._model = self._key = self._aligned = self._started = None
-        self.__dict__.pop("_measurement", None)
+        with contextlib.suppress(AttributeError):
+            del self._measurement
 
     def __enter__(self) -> Self:
         objective_of(self.model)

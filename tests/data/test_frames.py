@@ -370,3 +370,17 @@ def test_a_longer_model_reads_frames_as_its_base_does():
         longer.fit(data=CLEAN, epochs=20, verbose=0)
         assert abs(longer.predict(CLEAN).to_numpy().mean() / mass.mean() - 1) < 0.1
     assert list(base.predict(CLEAN)) == ["body_mass_g"]
+
+
+@pytest.mark.parametrize(
+    ("response", "head", "loss", "message"),
+    [
+        ("species", (3,), "sparse_categorical_crossentropy", '"softmax", or give the loss from_logits=True'),
+        ("body_mass_g", (1, "sigmoid"), "mse", "from 2700 to 6300, and is not standardised"),
+    ],
+)
+def test_a_last_layer_that_does_not_suit_the_response_warns(response, head, loss, message):
+    model = gg.Sequential([L.Dense(*head)])
+    model.compile("adam", loss)
+    with pytest.warns(UserWarning, match=message):
+        model.fit(f"{response} ~ .", data=CLEAN, verbose=0)

@@ -10,6 +10,7 @@ import pytest
 import ggnet as gg
 from ggnet import errors
 from ggnet.base import tree
+from ggnet.cli import main
 from ggnet.formats.keras import order
 from tests.formats.keras_files import CONFIG, members_of, randomized, saved, with_config, zipped
 from tests.helpers import assert_close, assert_same, integers, normal, python, relative, state_of
@@ -545,3 +546,20 @@ def test_load_weights_names_a_mismatch_and_changes_nothing(tmp_path):
         gg.Sequential([gg.Input((3,)), L.Dense(3, name="head"), L.Dense(3, name="hidden")]).load_weights(path)
     with pytest.raises(errors.FileFormatError, match="holds only weights"):
         gg.load_model(path)
+
+
+def test_the_commands_take_a_keras_file_and_nothing_replaces_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    keras.Sequential([keras.Input((32,)), keras.layers.Dense(8, name="head")]).save("m.keras")
+    before, model = (tmp_path / "m.keras").read_bytes(), gg.load_model("m.keras")
+    for command in ("quantize m.keras q q4_0", "mix m.keras q mixed kernel", "inspect m.keras", "export-c m.keras c"):
+        assert main(command.split()) == 0
+        assert "head" in capsys.readouterr().out
+    assert_same(gg.load_model("mixed").get_weights(), gg.quantize(model, "q4_0").get_weights())
+    assert main("mix m.keras q m.keras kernel".split()) == 2
+    for save in (model.save, model.save_weights):
+        with pytest.raises(gg.errors.FileAccessError, match="is a Keras file"):
+            save("m.keras")
+    assert (tmp_path / "m.keras").read_bytes() == before
+    with pytest.raises(gg.errors.ArgumentTypeError, match="safe_mode"):
+        gg.load_model("m.keras", safe_mode=False)

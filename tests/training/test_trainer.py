@@ -159,3 +159,8 @@ def test_ctrl_c_leaves_the_model_at_a_step_boundary():
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
+
+
+def test_a_misspelt_setting_raises():
+    with pytest.raises(AttributeError, match="lr"):
+        gg.Trainer(mlp()).lr = 0.1
