@@ -107,6 +107,8 @@ class Network:
         outputs = self._inline(model, "", [end.slot for end in self.inputs], False)
         self.outputs = [End(name, slot) for name, slot in zip(wiring.output_names, outputs, strict=True)]
         self._drop_unused_steps()
+        # The arrays and the report follow the order of the weights, and not that of the calls.
+        self.paths = {layer: self.paths[layer] for layer in model._walk() if layer in self.paths} | self.paths
         for layer, path in self.paths.items():
             for name, values in layer.named_weights().items():
                 if not np.isfinite(values).all():

@@ -13,8 +13,8 @@ import pytest
 
 import ggnet as gg
 from ggnet import cli, errors
+from ggnet.formats.container import is_keras_file
 from ggnet.formats.keras import limits
-from ggnet.formats.loading import is_keras_file
 from tests.formats.keras_files import CONFIG, WEIGHTS, members_of, randomized, saved, with_config, with_weights, zipped
 from tests.helpers import assert_same, python
 

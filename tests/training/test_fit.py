@@ -1,3 +1,4 @@
+import sys
 import warnings
 
 import numpy as np
@@ -270,6 +271,7 @@ def test_any_kind_of_array_gives_the_same_result(disguise, whole, monkeypatch):
         ({"y": Y[:30]}, "33 rows.*has 30"),
         ({"sample_weight": np.ones((33, 2))}, "sample_weight"),
         ({"sample_weight": np.ones(33), "class_weight": {0: 1}}, "cannot go with"),
+        ({"class_weight": {0: 10**400}}, "a number of at least 0"),
         ({"batch_size": 0}, "`batch_size` must be an integer of at least 1"),
         ({"epochs": 2.5}, "`epochs` must be an integer"),
         ({"epoch": 2}, "no argument `epoch`. Did you mean 'epochs'"),
@@ -326,7 +328,9 @@ def test_programs_outlive_fit(monkeypatch):
     assert model.optimizer.iterations == 8
 
 
-def test_history_and_reports(capsys):
+def test_history_and_reports(capsys, monkeypatch):
+    # Another test may have imported it, and then this looks like a notebook.
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     model = classifier(metrics=["accuracy"])
     history = model.fit(X, LABELS, 8, 5, 1, validation_data=(X, LABELS), initial_epoch=2, validation_freq=2)
     frame = history.to_frame()

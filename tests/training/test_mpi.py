@@ -268,7 +268,7 @@ def test_what_is_missing_or_unknown_is_named(monkeypatch):
         with pytest.raises(gg.errors.ArgumentError, match=r"`distribute` must be .*mpi.*horovod"):
             call(distribute="horovod")
         monkeypatch.setitem(sys.modules, "mpi4py", None)
-        with pytest.raises(gg.errors.MissingExtraError, match=r"ggnet\[mpi\]"):
+        with pytest.raises(gg.errors.MissingExtraError, match="pip install mpi4py"):
             call(distribute="mpi")
     lonely = SimpleNamespace(
         Is_initialized=lambda: True,
