@@ -13,7 +13,7 @@ from ggnet.base import seeds, tree
 from ggnet.errors import DataError
 from ggnet.graph import functions as f
 from ggnet.graph.noise import Position
-from ggnet.graph.primitives import RESHAPE
+from ggnet.graph.primitives import unreshaped
 from ggnet.graph.tensor import Array, Tensor, as_tensor
 from ggnet.graph.trace import RangeCheck, Trace, is_active
 from ggnet.graph.variable import Variable
@@ -59,7 +59,7 @@ class Computation:
         self._device_checks = []
         numbers = {x: number for number, x in enumerate(inputs)}
         for check in trace.checks:
-            source = check.values.inputs[0] if check.values.op is RESHAPE else check.values
+            source = unreshaped(check.values)
             if source in numbers:
                 self.input_checks.append((numbers[source], check))
             else:

@@ -104,7 +104,7 @@ FOLD_PRODUCT = Op("fold_product", _fold_product_gradient)
 @_override
 def fold(patches: Tensor, shape: Shape, window: Window) -> Tensor | None:
     """A convolution's input gradient, or a transposed convolution, without storing the patches."""
-    source = patches.inputs[0] if patches.op is p.RESHAPE else patches
+    source = p.unreshaped(patches)
     if source.op is not p.MATMUL or source.shape != (math.prod(patches.shape[:3]), math.prod(patches.shape[3:])):
         return None
     return Tensor(FOLD_PRODUCT, source.inputs, shape, window=window, patches=patches.shape)
@@ -112,11 +112,11 @@ def fold(patches: Tensor, shape: Shape, window: Window) -> Tensor | None:
 
 @_override
 def activation_gradient(name: str, y: Tensor, g: Tensor) -> Tensor:
-    source = g.inputs[0] if g.op is p.RESHAPE else g
+    source = p.unreshaped(g)
     unpool = source.inputs[0] if source.op is OUTPUT else source
     if unpool.op is KERNEL and unpool.attrs["call"].name == "max_pool" and len(unpool.inputs) == 3:
         x, pooled, pooled_g = unpool.inputs
-        if (x.inputs[0] if x.op is p.RESHAPE else x) is y:
+        if p.unreshaped(x) is y:
             # Only the maxima get a gradient, so the activation's slope is taken on the small side of the pooling.
             inputs = [x, pooled, activation_gradient(name, pooled, pooled_g)]
             return p.reshape(

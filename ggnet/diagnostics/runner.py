@@ -25,7 +25,7 @@ from ggnet.diagnostics.architectures import ARCHITECTURES
 from ggnet.diagnostics.steps import STEPS, Outcome
 from ggnet.diagnostics.worker import Job
 from ggnet.errors import ArgumentError
-from ggnet.models import Model
+from ggnet.models.model import Model, a_model
 
 STATUSES = "PASS", "FAIL", "ERROR", "SKIP"
 
@@ -117,7 +117,7 @@ def run(
             raise ArgumentError("diagnose: `x` and `y` need a `model`.")
         subjects, own_case = _architectures(arch), None
     else:
-        checks.checked("diagnose", "model", model, checks.instance_of(Model, "a model"))
+        checks.checked("diagnose", "model", model, a_model)
         if arch:
             raise ArgumentError("diagnose takes a model or built-in architectures, not both.")
         # cloudpickle carries classes that were defined in a notebook.

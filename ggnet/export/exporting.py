@@ -12,11 +12,11 @@ from ggnet.export import columns, frames, header, source, text, whole
 from ggnet.export.interface import Interface
 from ggnet.export.network import Network, Refusal, refusal_error
 from ggnet.export.weights import Entry, Weights
-from ggnet.models import Model
+from ggnet.models.model import Model, a_model
 
 
 def export(model: Any, folder: Any, name: Any, quantize: Any, sparse: Any) -> pd.DataFrame:
-    checks.checked("export_c", "model", model, checks.instance_of(Model, "a model"))
+    checks.checked("export_c", "model", model, a_model)
     folder = checks.checked("export_c", "folder", folder, checks.file_path)
     name = checks.checked("export_c", "name", name, checks.optional(text.model_name)) or text.default_name(model.name)
     quantize = checks.checked("export_c", "quantize", quantize, checks.flag)

@@ -16,7 +16,7 @@ from ggnet.base.warning import warn
 from ggnet.errors import FileAccessError, FileFormatError, ShapeError
 from ggnet.formats import archive, container, schemas
 from ggnet.models import packing
-from ggnet.models.model import Model
+from ggnet.models.model import Model, a_model
 from ggnet.models.packing import Held
 from ggnet.models.prediction import undoing_build
 from ggnet.models.runtime import RandomState
@@ -193,7 +193,7 @@ def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str) 
         stored, state = file.tensors("weight"), file.tensors("state")
         with seeds.restoring():
             model: Model = decode(document["model"])
-        layers = checks.checked("load_model", "model", model, checks.instance_of(Model, "a model"))._walk()
+        layers = checks.checked("load_model", "model", model, a_model)._walk()
         for layer, saved in zip(layers, document["layers"], strict=True):
             layer.name = saved["name"]
             layer.__dict__["trainable"] = bool(saved["trainable"])

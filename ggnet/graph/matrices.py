@@ -51,7 +51,7 @@ def unpacked(weight: Variable) -> Tensor:
 
 def packed_product(x: Tensor, kernel: Tensor) -> Tensor | None:
     """`x @ kernel` straight from the quantized values; None unless `kernel` is a quantized weight's matrix."""
-    weight = kernel.inputs[0] if kernel.op is p.RESHAPE else kernel
+    weight = p.unreshaped(kernel)
     if not isinstance(weight, Variable) or not weight.packed or weight.packed.matrix != (*kernel.shape[::-1], True):
         return None
     padding = [(0, 0), (0, weight.packed.stored_shape[1] - x.shape[1])]

@@ -28,9 +28,13 @@ STOP_GRADIENT = Op("reshape")
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     if math.prod(shape) != x.size:
         raise ShapeError(f"Cannot reshape {x.shape} to {tuple(shape)}: the sizes differ.")
-    if x.op is RESHAPE:
-        x = x.inputs[0]
+    x = unreshaped(x)
     return x if x.shape == tuple(shape) else Tensor(RESHAPE, [x], shape)
+
+
+def unreshaped(x: Tensor) -> Tensor:
+    """The tensor that `x` is a reshape of, or else `x`."""
+    return x.inputs[0] if x.op is RESHAPE else x
 
 
 def with_mask(x: Tensor, mask: Tensor | None) -> Tensor:

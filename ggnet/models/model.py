@@ -405,6 +405,10 @@ class Model(Layer):
                 self._symbols = tree.refill(wiring.inputs, inputs), wiring.run(inputs)
 
 
+#: The check for an argument that is a model.
+a_model = checks.instance_of(Model, "a model")
+
+
 def load_model(
     filepath: PathLike,
     custom_objects: Mapping[str, Any] | None = None,
@@ -426,5 +430,5 @@ def load_model(
 def clone_model(model: Model) -> Model:
     """A model with the same architecture and new weights."""
     encode = Encoder()
-    config = encode(checks.checked("clone_model", "model", model, checks.instance_of(Model, "a model")))
+    config = encode(checks.checked("clone_model", "model", model, a_model))
     return Model.from_config(config, encode.custom_objects)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ggnet.base import tree
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import trace
-from ggnet.graph.primitives import RESHAPE, resized
+from ggnet.graph.primitives import resized, unreshaped
 from ggnet.graph.tensor import Shape, Tensor, placeholder
 from ggnet.graph.timeline import Clock, NotStepwise, Time, Timeline, require_in_step
 from ggnet.layers.layer import Layer
@@ -45,7 +45,7 @@ def _sequence_inputs(model: "Model") -> list[bool]:
             inputs = [placeholder(size or length for size in (1, *shape[1:])) for shape in shapes]
             with contextlib.suppress(ShapeError):
                 forward(model, inputs)
-        ids = {check.values.inputs[0] if check.values.op is RESHAPE else check.values for check in dry.checks}
+        ids = {unreshaped(check.values) for check in dry.checks}
         is_sequence = [known or (x in ids and x.size > 1) for known, x in zip(is_sequence, inputs, strict=True)]
     return is_sequence
 

@@ -24,10 +24,8 @@ from ggnet.graph.noise import Position
 from ggnet.graph.tensor import Array, Shape, Tensor, placeholder
 from ggnet.graph.variable import Variable
 from ggnet.models import prediction
-from ggnet.models.model import Model, PathLike
+from ggnet.models.model import Model, PathLike, a_model
 from ggnet.models.packing import matrices_of
-
-a_model = checks.instance_of(Model, "a model")
 
 
 class Importance(Mapping[str, Array]):

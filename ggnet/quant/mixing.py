@@ -13,9 +13,9 @@ from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph.tensor import Array, Shape
 from ggnet.graph.variable import Variable
 from ggnet.models import packing, prediction
-from ggnet.models.model import Model
+from ggnet.models.model import Model, a_model
 from ggnet.quant.comparing import distance, matches
-from ggnet.quant.importance import a_model, encoded
+from ggnet.quant.importance import encoded
 from ggnet.quant.quantizing import detached_copy
 
 if TYPE_CHECKING:

@@ -15,9 +15,9 @@ from ggnet.errors import ArgumentError, DataError
 from ggnet.graph.matrices import Matrix
 from ggnet.graph.tensor import Array
 from ggnet.models import packing
-from ggnet.models.model import Model, PathLike
+from ggnet.models.model import Model, PathLike, a_model
 from ggnet.quant.comparing import distance, matches
-from ggnet.quant.importance import Importance, a_model
+from ggnet.quant.importance import Importance
 from ggnet.training.objective import MissingObjective
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ from ggnet.errors import ArgumentError, NonFiniteError, ShapeError, StateError
 from ggnet.graph.noise import Position
 from ggnet.graph.tensor import Array
 from ggnet.graph.variable import Variable
-from ggnet.models.model import Model
+from ggnet.models.model import Model, a_model
 from ggnet.models.prediction import batch_size_of, limit_of, optional_count, undoing_build
 from ggnet.training import examples
 from ggnet.training.examples import Given
@@ -32,7 +32,6 @@ from ggnet.training.teams import team_for
 _LARGEST_STEP = 1e36
 #: Beyond this, decay makes every weight larger at each step, whatever the gradient.
 _LARGEST_DECAY = 2
-_a_model = checks.instance_of(Model, "a model")
 
 
 def _units(model: Model) -> Any:
@@ -79,7 +78,7 @@ class Trainer:
         self._aligned: Any = None
         self._started: Any = None
         with self._team.guard():
-            objective_of(checks.checked("Trainer", "model", model, _a_model))
+            objective_of(checks.checked("Trainer", "model", model, a_model))
             self.batch_size = batch_size_of("Trainer", batch_size)
             self._team.enlist(model)
             self._align()
@@ -205,7 +204,7 @@ class Trainer:
         return "<closed Trainer>" if self._model is None else f"<Trainer of {self._model.name!r} at step {self.steps}>"
 
     def _paired_weights(self, owner: str, other: Any) -> list[tuple[Variable, Variable]]:
-        ours, theirs = self.model._weights_by_name(), checks.checked(owner, "model", other, _a_model)._weights_by_name()
+        ours, theirs = self.model._weights_by_name(), checks.checked(owner, "model", other, a_model)._weights_by_name()
         if len(ours) != len(theirs):
             raise ShapeError(f"{owner}: the model has {len(ours)} weights, but {other._title} has {len(theirs)}.")
         for (name, weight), counterpart in zip(ours.items(), theirs.values(), strict=True):
