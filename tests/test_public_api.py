@@ -1,11 +1,15 @@
-"""Programs rely on what public_api.txt lists. Lines may be added or gain optional arguments; none may go.
+"""Programs rely on what each release's public_api.txt lists. Those files are never written again.
 
-After such a change, `python -m tests.test_public_api` writes the file again.
+tests/public_api.txt has today's names, so that none is added by accident: `python -m tests.test_public_api` writes it.
 """
 
 import argparse
+import ast
 import inspect
+import re
 from pathlib import Path
+
+import pytest
 
 import ggnet as gg
 import ggnet.sklearn
@@ -14,6 +18,7 @@ from ggnet.graph.variable import Variable
 from ggnet.layers.streaming import StreamState
 
 PINNED = Path(__file__).with_name("public_api.txt")
+RELEASED = sorted(PINNED.parent.glob("formats/released/*/public_api.txt"))
 #: What users meet without importing it.
 HANDED_OUT = {
     "weight": (Variable, "assign assign_add dtype name ndim numpy shape size trainable"),
@@ -75,6 +80,46 @@ def commands():
 
 def listing():
     return [*sorted(described(name, value) for name, value in everything().items()), *commands()]
+
+
+def parameters_in(line):
+    """The positional names, the default of each name, and whether it takes `*args` and `**kwargs`."""
+    found = ast.parse(f"def f({line.partition('(')[2].replace('<factory>', '...')}: ...").body[0].args
+    positional = [x.arg for x in found.args]
+    defaults = [None] * (len(positional) - len(found.defaults)) + found.defaults + found.kw_defaults
+    names = positional + [x.arg for x in found.kwonlyargs]
+    by_name = {name: default and ast.unparse(default) for name, default in zip(names, defaults, strict=True)}
+    return positional, by_name, bool(found.vararg), bool(found.kwarg and found.kwarg.arg != "unknown")
+
+
+def is_kept(old, lines):
+    """Whether every use of the line `old` means the same under `lines`."""
+    name, mark = re.match(r"(.*?)(\(| < |$)", old).groups()
+    new = next((line for line in lines if line.startswith(name + mark)), None)
+    if old in lines or new is None or not mark or old.startswith("$"):
+        return old in lines
+    if mark == " < ":
+        return set(old.partition(mark)[2].split(", ")) <= {base.__name__ for base in EXPORTED[name].__mro__}
+    (places, defaults, *open_ends), (new_places, new_defaults, *new_open_ends) = map(parameters_in, (old, new))
+    return (
+        new_places[: None if open_ends[0] else len(places)] == places
+        and all(key in new_defaults and value in (None, new_defaults[key]) for key, value in defaults.items())
+        and all(value for key, value in new_defaults.items() if key not in defaults)
+        and all(now or not before for before, now in zip(open_ends, new_open_ends, strict=True))
+    )
+
+
+@pytest.mark.parametrize("release", RELEASED, ids=lambda path: path.parent.name)
+def test_what_was_released_is_kept(release):
+    today = listing()
+    assert [line for line in release.read_text("utf-8").splitlines() if not is_kept(line, today)] == []
+
+
+def test_a_break_is_told_from_an_addition():
+    old = "f(a, b=1, *, c=2)"
+    assert all(is_kept(old, [new]) for new in ("f(a, b=1, d=0, *, c=2)", "f(a=0, b=1, c=2, *, e=3)"))
+    breaks = "g(a, b=1, *, c=2)", "f(a, d=0, b=1, *, c=2)", "f(a, *, b=1, c=2)", "f(a, b=2, *, c=2)", "f(a, b=1)"
+    assert not any(is_kept(old, [new]) for new in (*breaks, "f(a, b=1, *, c=2, d)"))
 
 
 def test_the_public_names_and_signatures_are_the_pinned_ones():
