@@ -27,10 +27,12 @@ class Initializer(Configurable):
     """The base class. A subclass defines `__call__(shape, dtype=None)` and returns an array."""
 
     _family = "initializer"
+    #: At the peak, while the values are made.
+    _bytes_per_value = 12
 
     def __call__(self, shape: Sequence[int], dtype: Any = None) -> Array:
         sizes = checks.checked(type(self).__name__, "shape", shape, checks.sequence(checks.count))
-        require_memory(8 * math.prod(sizes), f"A weight of shape {sizes}")
+        require_memory(self._bytes_per_value * math.prod(sizes), f"A weight of shape {sizes}")
         return np.asarray(self._values(sizes), np.float32)
 
     def _values(self, shape: Shape) -> Array:
@@ -127,6 +129,7 @@ class Orthogonal(_Random):
 
     gain: Number = 1.0
     seed: Seed = None
+    _bytes_per_value = 48
 
     def _values(self, shape: Shape) -> Array:
         if len(shape) < 2:

@@ -204,7 +204,7 @@ class SparseCategoricalCrossentropy(_Crossentropy):
     def _per_label(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         logits = self._logits(y_pred, "softmax")
         labels = targets.labels(y_true, y_pred, self._kind, self.ignore_class)
-        values = nn.sparse_crossentropy(f.log(_clipped(y_pred)) if logits is None else logits, labels)
+        values = nn.sparse_crossentropy(_log_normalized(y_pred) if logits is None else logits, labels)
         return values if self.ignore_class is None else f.multiply(values, f.not_equal(labels, self.ignore_class))
 
     def _counted(self, y_true: Tensor, y_pred: Tensor, values: Tensor) -> Tensor | None:
@@ -231,9 +231,13 @@ sparse_categorical_crossentropy = _as_function(SparseCategoricalCrossentropy)
 mse, mae = mean_squared_error, mean_absolute_error
 
 
+def _is_built_in(function: Any) -> bool:
+    return FUNCTIONS.get(f"losses.{getattr(function, '__name__', '')}", get) is function
+
+
 def get(identifier: Any) -> Loss:
     """The `Loss` for a name or a function. A `Loss` is returned as it is."""
-    if FUNCTIONS.get(f"losses.{getattr(identifier, '__name__', '')}", get) is identifier:
+    if _is_built_in(identifier):
         identifier = identifier.__name__
     if isinstance(identifier, str):
         identifier = look_up(identifier, _BY_NAME, "loss")()

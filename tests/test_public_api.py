@@ -5,6 +5,7 @@ tests/public_api.txt has today's names, so that none is added by accident: `pyth
 
 import argparse
 import ast
+import functools
 import inspect
 import re
 from pathlib import Path
@@ -124,6 +125,37 @@ def test_a_break_is_told_from_an_addition():
 
 def test_the_public_names_and_signatures_are_the_pinned_ones():
     assert listing() == PINNED.read_text("utf-8").splitlines(), "Run python -m tests.test_public_api"
+
+
+def test_positions_and_defaults_are_those_of_keras():
+    import keras
+
+    def positional(signature):
+        return [x.name for x in signature.parameters.values() if x.kind is x.POSITIONAL_OR_KEYWORD and x.name != "self"]
+
+    found = set()
+    for name, value in everything().items():
+        theirs = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split(".")[1:], keras)
+        if not (name.startswith("ggnet.") and callable(value) and callable(theirs)):
+            continue
+        ours, theirs = map(inspect.signature, (value, theirs.__init__ if isinstance(theirs, type) else theirs))
+        found |= {f"{name} {a} {b}" for a, b in zip(positional(ours), positional(theirs), strict=False) if a != b}
+        for key in ours.parameters.keys() & theirs.parameters.keys() - {"name"}:
+            a, b = (signature.parameters[key].default for signature in (ours, theirs))
+            if b not in (None, inspect.Parameter.empty, a) and a != (b,):
+                found.add(f"{name} {key}={a}")
+    assert found == {
+        # These warn.
+        "ggnet.ops.normalize epsilon order",
+        "ggnet.ops.unstack axis num",
+        # These refuse what Keras takes there.
+        "ggnet.layers.InputLayer batch_shape sparse",
+        "ggnet.metrics.BinaryAccuracy threshold dtype",
+        # These mean the same, or change no number.
+        "ggnet.Layer.compute_mask mask previous_mask",
+        "ggnet.ops.stop_gradient x variable",
+        "ggnet.Model.summary show_trainable=True",
+    }
 
 
 def test_every_public_name_has_a_docstring():

@@ -5,7 +5,7 @@ A method `_lower_<op>` takes a node and its inputs' views. Subclasses supply the
 
 import abc
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from ggnet.backend.instructions import Instruction
 from ggnet.backend.views import Block, View, size_of
 from ggnet.graph.matrices import unpacked
 from ggnet.graph.primitives import Window
-from ggnet.graph.tensor import Array, Shape, Tensor, ancestors
+from ggnet.graph.tensor import Array, Shape, Tensor, ancestors, placeholder
+from ggnet.graph.trace import scoped
 from ggnet.graph.variable import Variable
 
 _SMALL_CONSTANT = 1024
@@ -30,8 +31,8 @@ class Lowering(abc.ABC):
         self._known: dict[Hashable, Any] = {}
         self._scope = self._label = ""
 
-    def lower(self, outputs: Sequence[Tensor]) -> list[View]:
-        views: dict[Tensor, Any] = {}
+    def lower(self, outputs: Sequence[Tensor], given: Mapping[Tensor, View] = {}) -> list[View]:
+        views: dict[Tensor, Any] = dict(given)
 
         def unpack(weight: Any) -> View:
             # Just before its first use, so that few weights are in float32 at any one time.
@@ -39,7 +40,7 @@ class Lowering(abc.ABC):
             return views[weight]  # type: ignore[no-any-return]
 
         for node in ancestors(outputs):
-            if isinstance(node, Variable) and node.packed:
+            if node in given or (isinstance(node, Variable) and node.packed):
                 continue
             inputs = [views[x] if x in views else unpack(x) for x in node.inputs]
             self._scope, self._label = node.scope, node.attrs.get("function") or node.op.name
@@ -54,6 +55,12 @@ class Lowering(abc.ABC):
             views[node] = self._known[key]
         self._scope, self._label = "", "copy"
         return [views[x] if x in views else unpack(x) for x in outputs]
+
+    def expand(self, definition: Callable[..., Tensor], *inputs: View) -> View:
+        """An op that a path lacks, from its definition in others."""
+        given = {placeholder(x.shape): x for x in inputs}
+        with scoped(self._scope):
+            return self.lower([definition(*given)], given)[0]
 
     # What a path supplies
 

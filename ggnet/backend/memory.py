@@ -1,5 +1,7 @@
 """Buffers on a device, and the variables that live in them."""
 
+import math
+import mmap
 import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -62,6 +64,11 @@ class Buffer:
             self._all = ggml.new_tensor_4d(self._context.handle, ggml.F32, size, 1, 1, 1)
             ggml.backend_tensor_alloc(self.handle, self._all, self.base)
 
+    def claim(self) -> None:
+        """Write to each page of a new buffer, so that it counts as used before its first use."""
+        if self.host is not None:
+            self.host[:: mmap.PAGESIZE // 4] = 0
+
     def write(self, offset: int, values: Array) -> None:
         values = np.ascontiguousarray(values).reshape(-1).view(np.float32)
         if self.host is not None:
@@ -92,10 +99,15 @@ class Resident(NamedTuple):
     shape: Shape
 
     def read(self) -> Array:
+        require_memory(4 * math.prod(self.shape), f"A copy of a tensor of shape {self.shape}")
         value = np.empty(self.shape, np.float32)
         with LOCK:
             self.buffer.read(self.offset, value.reshape(-1))
         return value
+
+    def view(self) -> Array:
+        host = self.buffer.host
+        return self.read() if host is None else host[self.offset :][: math.prod(self.shape)].reshape(self.shape)
 
     def write(self, value: Array) -> None:
         with LOCK:
@@ -120,6 +132,6 @@ def place(variables: Iterable[Variable], device: "Device") -> None:
         buffers = allocate(device, arenas, "The model's state")
         for variable, (arena, offset) in zip(moving, places, strict=True):
             storage = Resident(buffers[arena], offset, variable.shape)
-            storage.write(variable.numpy())
+            storage.write(variable.storage.view())
             Process.revision += device_of(variable) is not None
             variable.storage = storage

@@ -2,12 +2,14 @@
 
 import ctypes
 import functools
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ggnet.backend import ggml
+from ggnet.base.machine import require_memory
 from ggnet.errors import StateError
 from ggnet.graph.matrices import Matrix
 from ggnet.graph.tensor import Array, Shape
@@ -62,6 +64,7 @@ def types() -> dict[int | str, TensorType]:
 def quantize_rows(rows: Array, kind: TensorType, importance: Array | None) -> Array:
     """The bytes of a matrix whose rows are padded to whole blocks. `importance` has a value per column."""
     count, width = rows.shape
+    require_memory(6 * count * kind.padded(width), f"Quantizing a matrix of shape {rows.shape}")
     padded, weights = np.zeros((count, kind.padded(width)), np.float32), np.zeros(kind.padded(width), np.float32)
     padded[:, :width] = rows
     if importance is not None:
@@ -87,6 +90,7 @@ class Packed:
 
     @classmethod
     def of(cls, kind: TensorType, matrix: Matrix, shape: Shape, data: Array) -> "Packed":
+        require_memory(data.nbytes, f"A quantized weight of shape {shape}")
         words = np.zeros(-(-data.nbytes // 4), np.float32)
         words.view(np.uint8)[: data.nbytes] = data
         return cls(kind, matrix, shape, Variable(words))
@@ -100,11 +104,14 @@ class Packed:
         return self.matrix.rows, self.type.padded(self.matrix.columns)
 
     def data(self) -> Array:
-        return self.words.numpy().view(np.uint8)[: self.nbytes]
+        return self.words.storage.view().view(np.uint8)[: self.nbytes]
 
     def read(self) -> Array:
+        require_memory(8 * math.prod(self.stored_shape), f"Unpacking a weight of shape {self.shape}")
         rows = self.type.values(self.data()).reshape(self.stored_shape)[:, : self.matrix.columns]
         return np.ascontiguousarray(rows.T if self.matrix.transposed else rows).reshape(self.shape)
+
+    view = read
 
     def write(self, value: Array) -> None:
         """Only the values that it holds, so that a model can be given its own weights back."""

@@ -11,8 +11,9 @@ from ggnet.backend import ggml
 from ggnet.backend.instructions import Instruction, Operand
 from ggnet.backend.lowering import Lowering
 from ggnet.backend.views import ALIGNMENT, View, Walk, limit_rank, walk
-from ggnet.graph.primitives import resized
-from ggnet.graph.tensor import Tensor
+from ggnet.graph import powers
+from ggnet.graph.primitives import resized, unary
+from ggnet.graph.tensor import CONSTANT, Tensor
 from ggnet.graph.trace import Overrides
 
 _BINARY = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"}
@@ -42,6 +43,10 @@ class PortableLowering(Lowering):
     alignment: ClassVar[int] = ALIGNMENT
     #: For these Vulkan converts the other operand in a buffer of its own, which the software driver cannot free.
     unpacked_types: ClassVar[tuple[str, ...]] = ("bf16",)
+
+    def __init__(self, is_cpu: bool = True) -> None:
+        super().__init__()
+        self._is_cpu = is_cpu
 
     def call(self, name: str, result: Operand, *arguments: Any, overwrites: Any = ()) -> None:
         reads = [x.block for x in arguments if isinstance(x, Operand)]
@@ -103,13 +108,25 @@ class PortableLowering(Lowering):
             return self._map("sgn", self._map("relu", x))
         if function == "relu":
             # ggml's own turns NaN into 0, and training would go on as if nothing had happened.
-            half = self._map("scale_bias", x, 0.5, 0.0)
-            return self._combine("add", self._map("abs", half), half)
+            return self._combine("add", self._map("relu", x), self._nan_or_zero(self._map("sigmoid", x)))
+        if function == "expm1" and self._is_cpu:
+            # There ggml takes exp(x) - 1 literally, and loses the digits of a small x.
+            return self.expand(lambda x: unary("tanh", x * 0.5) * (unary("exp", x) + 1), x)
         if function == "finite":
             return self._clamped(x, -_LARGEST, _LARGEST)
         if function == "is_zero":
-            return self._map("scale_bias", self._map("sgn", self._map("abs", x)), -1.0, 1.0)
+            return self._map("sgn", self._map("relu", self._map("scale_bias", self._map("abs", x), -_LARGEST, 1.0)))
         return self._map(_UNARY.get(function, function), x)
+
+    def _nan_or_zero(self, bounded: View) -> View:
+        return self._map("scale_bias", bounded, 0.0, 0.0)
+
+    def _lower_binary(self, node: Tensor, a: View, b: View) -> View:
+        if node.attrs["function"] != "power":
+            return super()._lower_binary(node, a, b)
+        exponent = node.inputs[1]
+        is_fraction = exponent.op is CONSTANT and (exponent.attrs["value"] > np.floor(exponent.attrs["value"])).all()
+        return self.expand(functools.partial(powers.power, may_be_whole=not is_fraction), a, b)
 
     def _lower_affine(self, node: Tensor, x: View) -> View:
         return self._map("scale_bias", x, node.attrs["scale"], node.attrs["offset"])
@@ -137,9 +154,10 @@ class PortableLowering(Lowering):
         x = x.reshaped(node.size, x.size // node.size)
         out = self._reduce_rows(node.attrs["function"], x)
         if node.attrs["function"] == "max":
-            # ggml's maximum skips NaN. This term is NaN for a row that holds one, and otherwise 0.
-            carried = self._map("scale_bias", self._reduce_rows("sum", self._map("sigmoid", x)), 0.0, 0.0)
-            out = self._combine("add", out, carried)
+            # ggml's maximum skips NaN and starts from the lowest float. This sum is NaN for a row that holds a NaN,
+            # 0 for one of only minus infinity, and otherwise positive.
+            marks = self._reduce_rows("sum", self._map("sigmoid", self._map("scale_bias", x, 2.0**-125, 0.0)))
+            out = self._combine("divide", out, self._combine("add", self._map("sgn", marks), self._nan_or_zero(marks)))
         return out.reshaped(*node.shape)
 
     def _reduce_rows(self, function: str, x: View) -> View:

@@ -1,16 +1,25 @@
 """State that the whole process shares: settings, the lock, and what a fork changes."""
 
+import ctypes
 import os
-import threading
 from typing import Any
 
+from ggnet.backend.lock import FairLock
 from ggnet.base import checks
-from ggnet.base.machine import from_environment, usable_cores
+from ggnet.base.machine import from_environment, is_fork, usable_cores
 from ggnet.errors import StateError
 
 #: Held from filling a program's inputs to reading its outputs. ggml's backends are not thread-safe.
-LOCK = threading.RLock()
+LOCK = FairLock()
 _MOST_THREADS = 512
+
+
+def _has_openmp() -> bool:
+    """ggml shares GCC's OpenMP threads with PyTorch and others, and cannot tell whether they have started any."""
+    try:
+        return hasattr(os, "RTLD_NOLOAD") and bool(ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD))
+    except OSError:
+        return False
 
 
 class Process:
@@ -25,8 +34,8 @@ class Process:
     matmul_precision = "f32"
     vulkan_started = False
     threads_started = False
-    #: Forked after threads had started. They are gone, and a graph that waits for them hangs.
-    lost_threads = False
+    #: Forked after threads may have started, perhaps before ggnet was imported. A graph would wait for them for ever.
+    lost_threads = is_fork() and _has_openmp()
     forks = 0
     #: Rises whenever a program that was built earlier may have become unusable.
     revision = 0
@@ -79,9 +88,9 @@ def configure(
 def _after_fork() -> None:
     Process.forks += 1
     Process.revision += 1
-    Process.lost_threads = Process.threads_started
-    LOCK.release()
+    Process.lost_threads = Process.threads_started or _has_openmp()
+    LOCK.after_fork(in_child=True)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=_after_fork)
+    os.register_at_fork(before=LOCK.before_fork, after_in_parent=LOCK.after_fork, after_in_child=_after_fork)

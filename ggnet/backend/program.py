@@ -82,7 +82,7 @@ class Program:
         updates = updates or {}
         self.device = device
         self._settings = self._current_settings()
-        lowering = _path(device)()
+        lowering = _path(device)(device.is_cpu)
         values = lowering.lower([*outputs, *updates.values()])
         leaves = lowering.leaves
         for tensor in (*inputs, *updates):
@@ -111,6 +111,8 @@ class Program:
         planner.plan(lowering.instructions, arenas)
 
         self._buffers = allocate(device, arenas, "One batch")
+        for buffer in self._buffers:
+            buffer.claim()
         self.nbytes = 4 * sum(arenas.sizes)
         self.inputs, self.outputs = self._feeds.attach(self._buffers), self._results.attach(self._buffers)
         for block, value in lowering.constants.items():

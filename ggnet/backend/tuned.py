@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from ggnet.backend import fused, kernels
 from ggnet.backend.instructions import Instruction
 from ggnet.backend.kernels import CONSTANTS
+from ggnet.backend.lowering import Lowering
 from ggnet.backend.portable import PortableLowering
 from ggnet.backend.process import thread_count
 from ggnet.backend.views import Axis, Block, View, limit_rank, merge, offsets, size_of, walk
@@ -29,8 +30,8 @@ class TunedLowering(PortableLowering):
     alignment = 1
     unpacked_types = ()
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, is_cpu: bool = True) -> None:
+        super().__init__(is_cpu)
         library = kernels.library()
         assert library is not None
         self._panel = 2 * library.lanes
@@ -68,6 +69,12 @@ class TunedLowering(PortableLowering):
         out = self.new(*node.shape)
         self.elementwise(node.attrs["function"], out, self.plain(x))
         return out
+
+    _lower_binary = Lowering._lower_binary
+
+    def _lower_select(self, node: Tensor, condition: View, a: View, b: View) -> View:
+        condition, a, b = (self.plain(x).broadcast(node.shape) for x in (condition, a, b))
+        return self._combine("add", self._combine("if", condition, a), self._combine("unless", condition, b))
 
     def _lower_affine(self, node: Tensor, x: View) -> View:
         out = self.new(*node.shape)

@@ -9,6 +9,7 @@ import numpy as np
 from ggnet.base import names, tree
 from ggnet.base.configurable import BUILT_IN, Configurable
 from ggnet.base.tree import Slot
+from ggnet.base.watching import BOOKKEEPING
 from ggnet.errors import ArgumentError, ArgumentTypeError, FileFormatError
 
 #: ggnet's own functions, by "module.name".
@@ -33,7 +34,9 @@ class Encoder:
     """An object met twice is written once, so sharing survives."""
 
     def __init__(self) -> None:
-        self._numbers: dict[Configurable, int] = {}
+        self.numbers: dict[Configurable, int] = {}
+        #: What was written for each of those numbers.
+        self.entries: dict[int, dict[str, Any]] = {}
         #: The user's classes and functions, under the names written for them.
         self.custom_objects: dict[str, Any] = {}
 
@@ -66,16 +69,17 @@ class Encoder:
         raise ArgumentTypeError(f"Cannot save {value!r:.100}. Give its layer a `get_config` that returns plain values.")
 
     def _object(self, value: Configurable) -> dict[str, Any]:
-        if value in self._numbers:
-            return {"same_as": self._numbers[value]}
+        if value in self.numbers:
+            return {"same_as": self.numbers[value]}
         description, cls = value._describe(), value._saved_class()
         if cls._family != "layer" and any(getattr(leaf, "_family", "") == "layer" for leaf in tree.leaves(description)):
             # A file holds only the model's own weights, so a loss with a network inside must be supplied again.
             return {"custom_function": self._custom_name(value)}
-        self._numbers[value] = number = len(self._numbers)
+        self.numbers[value] = number = len(self.numbers)
         key = f"{cls._family}.{cls.__name__}"
         kind = {"class": key} if BUILT_IN.get(key) is cls else {"custom_class": self._custom_name(cls)}
-        return {**kind, "id": number, "config": {name: self(item) for name, item in description.items()}}
+        self.entries[number] = {**kind, "id": number, "config": {key: self(item) for key, item in description.items()}}
+        return self.entries[number]
 
     def _custom_name(self, value: Any) -> str:
         name = next((name for name, known in self.custom_objects.items() if known is value), None)
@@ -89,7 +93,7 @@ class Decoder:
         if not isinstance(custom_objects, Mapping | None):
             raise ArgumentTypeError(f"`custom_objects` must be a dict from names to objects, got {custom_objects!r}.")
         self._custom_objects = custom_objects or {}
-        self._objects: dict[int, Any] = {}
+        self.objects: dict[int, Any] = {}
 
     def __call__(self, data: Any) -> Any:
         match data:
@@ -110,7 +114,7 @@ class Decoder:
             case {"slot": int(number)}:
                 return Slot(number)
             case {"same_as": int(number)}:
-                return self._objects[number]
+                return self.objects[number]
             case {"function": str(name)} if name in FUNCTIONS:
                 return FUNCTIONS[name]
             case {"custom_function": str(name)}:
@@ -131,5 +135,18 @@ class Decoder:
     def _object(self, cls: Any, data: dict[str, Any]) -> Any:
         if not (isinstance(cls, type) and issubclass(cls, Configurable)):
             raise ArgumentTypeError(f"custom_objects[{data['custom_class']!r}] must be the class itself, got {cls!r}.")
-        self._objects[data["id"]] = made = cls._rebuild({name: self(item) for name, item in data["config"].items()})
+        self.objects[data["id"]] = made = cls._rebuild({name: self(item) for name, item in data["config"].items()})
+        self.restore_attributes(made, data)
         return made
+
+    def restore_attributes(self, target: Configurable, entry: Mapping[str, Any]) -> None:
+        """Those that were changed after the object was made. Each is encoded by itself."""
+        changed = entry.get("attributes", {})
+        set_attributes(target, {name: Decoder(self._custom_objects)(value) for name, value in changed.items()})
+
+
+def set_attributes(target: Configurable, values: Mapping[str, Any]) -> None:
+    for name, value in values.items():
+        if name in BOOKKEEPING or name.startswith("__" if target._is_traced else "_"):
+            raise FileFormatError(f"A file cannot set `{name:.100}` of a {type(target).__name__}.")
+        setattr(target, name, value)

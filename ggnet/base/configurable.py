@@ -5,30 +5,21 @@ write its own `__init__` instead, as in Keras; its arguments are then recorded f
 """
 
 import inspect
-import numbers
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar, NamedTuple, Self
 
-import numpy as np
-
 from ggnet.base import names
 from ggnet.base.checks import Check, Expected, checked
+from ggnet.base.watching import BOOKKEEPING, Edits, Watched
 from ggnet.errors import ArgumentError, ArgumentTypeError
 
 _REQUIRED = inspect.Parameter.empty
+_TRACED = "layer", "loss", "regularizer"
 
 #: ggnet's own classes by "family.Name": all that a file can name without `custom_objects`.
 BUILT_IN: dict[str, type["Configurable"]] = {}
-
-
-class Edits:
-    """Counts changes to any object, so that a training step can skip looking for them."""
-
-    total = 0
-    #: Set by `graph.trace`: what a layer does to itself while it is traced is no edit.
-    are_ignored: ClassVar[Callable[[], bool]] = bool
 
 
 class _Field(NamedTuple):
@@ -77,18 +68,14 @@ class _Signature:
         )
 
 
-class Configurable:
-    _family: ClassVar[str] = ""
-    _edits: int
-    #: True for users' own layers, losses and regularizers.
-    _is_traced: ClassVar[bool] = False
+class Configurable(Watched):
     __signature__: ClassVar[Any] = _Signature()
 
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("ggnet."):
             BUILT_IN[f"{cls._family}.{cls.__name__}"] = cls
         else:
-            cls._is_traced = cls._family in ("layer", "loss", "regularizer")
+            cls._is_traced = cls._family in _TRACED
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
@@ -126,17 +113,19 @@ class Configurable:
         if (field := _fields(type(self)).get(name)) and field.check:
             value = checked(type(self).__name__, name, value, field.check)
             self._changed(name, value)
-        elif self._is_traced and not name.startswith("_") and name != "stop_training":
-            # A user's `call` may read any plain attribute, and programs hold the value it had.
-            is_plain = isinstance(value, numbers.Number | str | np.ndarray | None)
-            if is_plain and not Edits.are_ignored() and self.__dict__.get(name) is not value:
-                Configurable._changed(self, name, value)
+        elif self._family in _TRACED and name[0] != "_" and name not in BOOKKEEPING:
+            is_new = self.__dict__.get(name, _REQUIRED) is not value
+            if is_new and not Edits.are_ignored():
+                self._assigned(name, value)
         super().__setattr__(name, value)
 
     def _changed(self, name: str, value: Any) -> None:
         """A field is being set: programs that were built from the old value are out of date."""
-        self.__dict__["_edits"] += 1
-        Edits.total += 1
+        self._count_edit()
+
+    def _assigned(self, name: str, value: Any) -> None:
+        """As `_changed`, for an attribute that is no field."""
+        self._count_edit()
 
     def _record_own_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         own = list(inspect.signature(type(self).__init__).parameters.values())[1:]

@@ -8,7 +8,10 @@ from pathlib import Path
 from ggnet.errors import OutOfMemoryError
 
 _CGROUP = Path("/sys/fs/cgroup")
-_NOT_WORTH_CHECKING = 32 << 20
+#: What must stay free. Looking at the free memory takes time, so it is done once requests add up to half of this.
+_RESERVE = 32 << 20
+_unchecked = 0
+_FORKED_WITHOUT_EXEC = 0x40
 
 
 def _words(path: Path) -> list[str]:
@@ -24,7 +27,8 @@ def _numbers(*paths: Path) -> list[int]:
 
 def _entry(path: Path, key: str) -> int | None:
     words = _words(path)
-    return int(words[words.index(key) + 1]) if key in words else None
+    value = words[words.index(key) + 1] if key in words else ""
+    return int(value) if value.isdigit() else None
 
 
 def _control_groups() -> Iterator[Path]:
@@ -39,6 +43,12 @@ def _control_groups() -> Iterator[Path]:
 def from_environment(*names: str) -> int | None:
     """The first of these variables that holds a whole number."""
     return next((int(value) for name in names if (value := os.environ.get(name, "")).isdecimal()), None)
+
+
+def is_fork() -> bool:
+    """Whether this process is a copy of its parent that has not started a program of its own. Only Linux tells."""
+    flags = " ".join(_words(Path("/proc/self/stat"))).rpartition(")")[2].split()[6:7]
+    return bool(flags and int(flags[0]) & _FORKED_WITHOUT_EXEC)
 
 
 def allowed_cores() -> set[int]:
@@ -75,6 +85,8 @@ def free_memory() -> float:
             limits.append(limit[0] - (_entry(group / "memory.stat", "anon") or 0))
     if limit := _numbers(_CGROUP / "memory/memory.limit_in_bytes"):
         limits.append(limit[0] - (_entry(_CGROUP / "memory/memory.stat", "total_rss") or 0))
+    if address_space := _entry(Path("/proc/self/limits"), "space"):
+        limits.append(address_space - 1024 * (_entry(Path("/proc/self/status"), "VmSize:") or 0))
     return min(limits)
 
 
@@ -86,10 +98,21 @@ def format_bytes(size: float) -> str:
     return f"{size:.3g} TB"
 
 
+def has_room_for(size: int) -> bool:
+    return size <= _RESERVE // 2 or size + _RESERVE <= free_memory()
+
+
 def require_memory(size: int, what: str) -> None:
-    """Raise now: Linux grants memory it does not have and kills the process on first use."""
-    if size > _NOT_WORTH_CHECKING and size > (free := free_memory()):
-        raise OutOfMemoryError(
-            f"{what} needs {format_bytes(size)} of memory, but {format_bytes(free)} is free. "
-            "Use a smaller batch or a smaller model."
-        )
+    """Raise now: Linux grants memory it does not have and kills the process on first use.
+
+    Write to the memory at once, or the next request will find it still free.
+    """
+    global _unchecked
+    _unchecked += size
+    if _unchecked > _RESERVE // 2:
+        if size + _RESERVE > (free := free_memory()):
+            raise OutOfMemoryError(
+                f"{what} needs {format_bytes(size)} of memory, but {format_bytes(max(free - _RESERVE, 0))} is free. "
+                "Use a smaller batch or a smaller model."
+            )
+        _unchecked = 0

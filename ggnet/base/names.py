@@ -3,7 +3,8 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 _taken: Counter[str] = Counter()
 
@@ -29,6 +30,17 @@ def reserve(name: str) -> None:
 
 def reset() -> None:
     _taken.clear()
+
+
+@contextmanager
+def kept() -> Iterator[None]:
+    """The names that are made inside do not count."""
+    before = _taken.copy()
+    try:
+        yield
+    finally:
+        _taken.clear()
+        _taken.update(before)
 
 
 def distinct(names: Iterable[str]) -> list[str]:

@@ -72,8 +72,17 @@ class Callback(Configurable):
     def _is_first_rank(self) -> bool:
         return not (self.params or {}).get("rank")
 
-    def _resume(self, counters: dict[str, dict[str, Any]]) -> None:
-        """After `on_train_begin`, when a loaded model goes on where it was saved."""
+    def _resume(self, earlier: Any) -> None:
+        """After `on_train_begin`. `earlier` is the history that this run goes on with, or an empty one."""
+
+    def _commit(self, key: str, counts: dict[str, Any], rate: float | None = None) -> None:
+        """Keep counts for a run that resumes this one. No call parts them from a new `rate`, so Ctrl-C cannot."""
+        counters = {} if self.model.history is None else self.model.history._counters
+        optimizer = self.model.optimizer
+        if rate is not None:
+            optimizer._changed("learning_rate", rate)
+            optimizer.__dict__["learning_rate"] = rate
+        counters[key] = counts
 
     def _say(self, message: str) -> None:
         if self._is_first_rank:
@@ -115,11 +124,19 @@ class LearningRateScheduler(Callback):
     schedule: Function
     verbose: Natural = 0
 
+    _applied_to = None
+
+    def _resume(self, earlier: Any) -> None:
+        self._applied_to = earlier._counters.get("LearningRateScheduler", {}).get("epoch")
+
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         optimizer = self.model.optimizer
         takes_rate = len(inspect.signature(self.schedule).parameters) > 1
+        if takes_rate and epoch == self._applied_to:
+            return
         rate = self.schedule(epoch, optimizer.learning_rate) if takes_rate else self.schedule(epoch)
-        optimizer.learning_rate = checks.checked("LearningRateScheduler", "schedule(epoch)", rate, checks.non_negative)
+        rate = checks.checked("LearningRateScheduler", "schedule(epoch)", rate, checks.non_negative)
+        self._commit("LearningRateScheduler", {"epoch": epoch}, rate)
         if self.verbose:
             self._say(f"Epoch {epoch + 1}: the learning rate is {rate:g}.")
 

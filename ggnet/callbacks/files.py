@@ -1,15 +1,16 @@
 """Callbacks that write files."""
 
 import csv
+import io
 import os
+import re
 from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
 import numpy as np
 
-from ggnet.base import checks
+from ggnet.base import checks, files
 from ggnet.base.checks import Flag, Text
-from ggnet.base.files import explained
 from ggnet.callbacks.callback import Callback
 from ggnet.callbacks.monitoring import Monitor, OptionalNumber
 from ggnet.errors import ArgumentError, GgnetError
@@ -43,12 +44,26 @@ class ModelCheckpoint(Monitor):
                 )
             self._start_watching()
             self.best = self.initial_value_threshold if earlier is None else earlier
+        self._require_saveable()
+
+    def _require_saveable(self) -> None:
+        """Now, so that a mistake does not cost an epoch."""
+        from ggnet.formats import model_file
+
+        for name in re.findall(r"(?<!{){(val_\w+)", self.filepath):
+            is_logged = name in self.params["metrics"] and self.save_freq == "epoch"
+            if name.removeprefix("val_") in self.params["metrics"] and not is_logged:
+                raise ArgumentError(
+                    f"ModelCheckpoint cannot fill in {self.filepath!r}: only an epoch with validation logs {name!r}."
+                )
         if self._is_first_rank:
-            # Now, so that a bad folder does not cost an epoch. A part with fields has to wait.
-            self._make_folder(self.filepath.partition("{")[0])
+            # A part with fields has to wait, so another name in the last known folder stands in.
+            known, field, _ = self.filepath.partition("{")
+            self._make_folder(known)
+            model_file.require_saveable(self.model, known + field, self.save_weights_only)
 
     def _make_folder(self, path: str) -> None:
-        with explained(self.filepath, "write"):
+        with files.explained(self.filepath, "write"):
             os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -116,32 +131,34 @@ class CSVLogger(Callback):
     def on_train_begin(self, logs: Any = None) -> None:
         if not self._is_first_rank:
             return
-        with (
-            explained(self.filename, "write"),
-            open(self.filename, "a+", newline="", encoding="utf-8") as file,
-        ):
-            file.seek(0)
-            try:
-                # An old log is replaced only by the first new row, so a `fit` that is refused loses nothing.
-                text = file.read().removeprefix("\ufeff") if self.append else ""
-            except UnicodeDecodeError:
-                raise ArgumentError(f"CSVLogger cannot append to {self.filename}: it is not UTF-8 text.") from None
-            self._columns = next(csv.reader(text.splitlines()[:1], delimiter=self.separator), [])
-            if missing := [name for name in ("epoch", *self.params["metrics"]) if text and name not in self._columns]:
-                raise ArgumentError(f"CSVLogger cannot append to {self.filename}: it has no column {missing[0]!r}.")
-            if text and not text.endswith(("\n", "\r")):
-                file.write("\r\n")
+        #: A device, such as /dev/stdout, can only be added to.
+        self._is_device = os.path.exists(self.filename) and not os.path.isfile(self.filename)
+        text = self._old_log() if self.append and os.path.isfile(self.filename) else ""
+        self._columns = next(csv.reader(text.splitlines()[:1], delimiter=self.separator), [])
+        if missing := [name for name in ("epoch", *self.params["metrics"]) if text and name not in self._columns]:
+            raise ArgumentError(f"CSVLogger cannot append to {self.filename}: it has no column {missing[0]!r}.")
+        if text or self._is_device:
+            files.append(self.filename, b"\r\n" if text[-1:] not in ("", "\n", "\r") else b"")
+        else:
+            # An old log is replaced only by the first new row, so a `fit` that is refused loses nothing.
+            files.require_writable(self.filename)
+
+    def _old_log(self) -> str:
+        try:
+            with files.explained(self.filename, "read"), open(self.filename, newline="", encoding="utf-8-sig") as file:
+                return file.read()
+        except UnicodeDecodeError:
+            raise ArgumentError(f"CSVLogger cannot append to {self.filename}: it is not UTF-8 text.") from None
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if not self._is_first_rank:
             return
         row = {"epoch": epoch} | {name: np.asarray(value).tolist() for name, value in logs.items()}
-        with (
-            explained(self.filename, "write"),
-            open(self.filename, "a" if self._columns else "w", newline="", encoding="utf-8") as file,
-        ):
-            writer = csv.writer(file, delimiter=self.separator)
-            if not self._columns:
-                self._columns = ["epoch", *sorted({*logs, *self.params["metrics"]} - {"epoch"})]
-                writer.writerow(self._columns)
-            writer.writerow(row.get(name, "NA") for name in self._columns)
+        is_new, text = not self._columns, io.StringIO(newline="")
+        columns = self._columns or ["epoch", *sorted({*logs, *self.params["metrics"]} - {"epoch"})]
+        csv.writer(text, delimiter=self.separator).writerows([columns] * is_new + [[row.get(x, "NA") for x in columns]])
+        if is_new and not self._is_device:
+            files.write({self.filename: [text.getvalue().encode()]})
+        else:
+            files.append(self.filename, text.getvalue().encode())
+        self._columns = columns

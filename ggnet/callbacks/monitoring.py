@@ -30,13 +30,28 @@ class Monitor(Callback):
     def _key(self) -> str:
         return f"{type(self).__name__}/{self.monitor}"
 
-    def _keep(self) -> None:
-        if self.model.history is not None:
-            self.model.history._counters[self._key] = {name: getattr(self, name) for name in self._kept}
+    def _is_unfinished(self, epoch: int) -> bool:
+        """A stop has cut it short. It counts once a later run has finished it."""
+        history = self.model.history
+        return bool(history and history._follow and history.next_epoch == epoch)
 
-    def _resume(self, counters: dict[str, dict[str, Any]]) -> None:
+    def _keep(self, epoch: int, rate: float | None = None) -> None:
+        if not self._is_unfinished(epoch):
+            self._commit(self._key, {"epoch": epoch} | {name: getattr(self, name) for name in self._kept}, rate)
+
+    def _resume(self, earlier: Any) -> None:
+        if not self._kept:
+            return
+        counts, last = earlier._counters.get(self._key, {}), self.params["initial_epoch"] - 1
         for name in self._kept:
-            setattr(self, name, counters.get(self._key, {}).get(name, getattr(self, name)))
+            setattr(self, name, counts.get(name, getattr(self, name)))
+        logs = {name: earlier.history[name][-1] for name, epochs in earlier._logged_at.items() if epochs[-1:] == [last]}
+        if counts.get("epoch", last) != last and self.monitor in logs:
+            # The run was saved or stopped before this callback's turn came.
+            stops = self.model.stop_training
+            self.on_epoch_end(last, logs)
+            self.model.stop_training = stops
+        self._keep(last)
 
     def _start_watching(self) -> None:
         """Raise now for a name that cannot appear, rather than after an epoch's work."""
@@ -99,10 +114,10 @@ class EarlyStopping(Monitor):
 
     _kept = "best", "best_epoch", "wait"
 
-    def _resume(self, counters: dict[str, dict[str, Any]]) -> None:
+    def _resume(self, earlier: Any) -> None:
         # A checkpoint does not hold the best weights, so their score is no use either.
         if not self.restore_best_weights:
-            super()._resume(counters)
+            super()._resume(earlier)
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._start_watching()
@@ -122,7 +137,7 @@ class EarlyStopping(Monitor):
         elif self.wait >= self.patience and epoch > 0:
             self.stopped_epoch = epoch
             self.model.stop_training = True
-        self._keep()
+        self._keep(epoch)
 
     def on_train_end(self, logs: Any = None) -> None:
         if self.stopped_epoch and self.verbose:
@@ -155,8 +170,9 @@ class ReduceLROnPlateau(Monitor):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         optimizer = self.model.optimizer
         rate = logs["learning_rate"] = optimizer.learning_rate
-        if (current := self._current(logs)) is None:
+        if (current := self._current(logs)) is None or self._is_unfinished(epoch):
             return
+        lower = None
         if self.cooldown_counter:
             self.cooldown_counter, self.wait = self.cooldown_counter - 1, 0
         if self._beats(current, self.best, self.min_delta):
@@ -164,8 +180,8 @@ class ReduceLROnPlateau(Monitor):
         elif not self.cooldown_counter:
             self.wait += 1
             if self.wait >= self.patience and rate > self.min_lr:
-                optimizer.learning_rate = max(rate * self.factor, self.min_lr)
+                lower = max(rate * self.factor, self.min_lr)
                 self.cooldown_counter, self.wait = self.cooldown, 0
-                if self.verbose:
-                    self._say(f"Epoch {epoch + 1}: the learning rate falls to {optimizer.learning_rate:g}.")
-        self._keep()
+        self._keep(epoch, lower)
+        if lower is not None and self.verbose:
+            self._say(f"Epoch {epoch + 1}: the learning rate falls to {lower:g}.")

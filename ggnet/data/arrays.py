@@ -5,13 +5,16 @@ import mmap
 import numbers
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ggnet.base import names
 from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, GgnetError, ShapeError
 from ggnet.graph.tensor import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FLOAT32 = np.dtype(np.float32)
 _LARGEST = float(np.finfo(np.float32).max)
@@ -20,9 +23,36 @@ _CHUNK = 1 << 18
 _CONVERTED_WHOLE = 1 << 22
 
 
-def is_frame(value: Any) -> bool:
-    """Without importing pandas: if it is not loaded, nobody has a frame."""
+def is_pandas(value: Any) -> bool:
+    """Without importing pandas: if it is not loaded, nobody has its frames."""
     return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
+
+
+def is_frame(value: Any) -> bool:
+    """Of pandas, polars, pyarrow or any other library that narwhals reads."""
+    if not hasattr(type(value), "columns"):
+        return False
+    if is_pandas(value):
+        return True
+    import narwhals
+
+    return bool(narwhals.dependencies.is_into_dataframe(value))
+
+
+def as_pandas(frame: Any) -> "pd.DataFrame":
+    """Column by column, because a library's own conversion may need pyarrow."""
+    import pandas as pd
+
+    if isinstance(frame, pd.DataFrame):
+        return frame
+    import narwhals as nw
+
+    def values(column: Any) -> Any:
+        if column.dtype not in (nw.Enum, nw.Categorical):
+            return column.to_numpy()
+        return pd.Categorical(column.cast(nw.String).to_numpy(), getattr(column.dtype, "categories", None))
+
+    return pd.DataFrame({x.name: values(x) for x in nw.from_native(frame, eager_only=True).iter_columns()})
 
 
 def is_mapped(array: Any) -> bool:

@@ -60,6 +60,8 @@ class Encoding:
     response_scaling: Scaling | None = None
     #: False from a change to the model's last layers until the next fit.
     describes_output: bool = True
+    #: True if it came from another model. Arrays then count as encoded already.
+    takes_arrays: bool = False
 
     @classmethod
     def learn(cls, frame: pd.DataFrame, formula: str | None, terms: list[tuple[Factor, ...]]) -> Self:
@@ -131,7 +133,8 @@ class Encoding:
         return pd.DataFrame(probabilities(y, self.from_logits), columns=self.labels)
 
     def to_plain(self) -> dict[str, Any]:
-        return vars(self) | {"levels": list(self.levels.items())}
+        plain = {name: value for name, value in vars(self).items() if name != "takes_arrays" or value}
+        return plain | {"levels": list(self.levels.items())}
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Self:

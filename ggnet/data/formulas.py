@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ggnet.base import names
+from ggnet.base.warning import warn
 from ggnet.errors import ArgumentError
 
 FUNCTIONS = {
@@ -51,6 +52,8 @@ class _Expansion:
 
     def __init__(self, others: Sequence[str]) -> None:
         self._others, self._count = others, 0
+        #: The terms that were subtracted without being there, and those whose power is only themselves.
+        self.idle: list[tuple[str, tuple[str, ...]]] = []
 
     def _spend(self, count: int) -> None:
         self._count += count
@@ -71,11 +74,13 @@ class _Expansion:
 
     def _combined(self, symbol: str, left: _Terms, right: _Terms) -> _Terms:
         """It changes `left`, so that a long sum takes linear time."""
+        if symbol in (":", "*") and len(left) == 1 and left.keys() == right.keys():
+            self.idle += [("^", term) for term in left.values()]
         if symbol == ":":
             return self._products(left.values(), right.values())
         if symbol == "-":
-            for key in right:
-                left.pop(key, None)
+            removed = [left.pop(key, None) for key in right]
+            self.idle += [("-", term) for term in right.values() if not any(removed)]
             return left
         if symbol in ("^", "**"):
             order = " ".join(itertools.chain(*right.values()))
@@ -84,6 +89,7 @@ class _Expansion:
             power = left
             for _ in range(int(order) - 1):
                 power = self._products(power.values(), left.values())
+            self.idle += [("^", term) for term in left.values() if order != "1" and len(left) == 1]
             return power
         if symbol == "/":
             self._spend(len(left))
@@ -129,7 +135,30 @@ def _call(text: str) -> Factor:
     return Factor(column[1] or column[2], tuple(functions))
 
 
-def _parsed(text: str, columns: Sequence[str]) -> tuple[list[_Terms], dict[str, Factor]]:
+def _refuse_arithmetic(responses: str, text: str) -> None:
+    """A formula's operators would drop a column or a number there in silence. Only `.` has columns to take away."""
+    if re.search(r"[:*^/]|\b[0-9]", responses) or ("-" in responses and "." not in responses):
+        raise ArgumentError(
+            f'The responses of a formula, before the "~", are only joined with +. Got {text!r:.200}. For a difference '
+            'or other arithmetic, make a column: data.assign(change=data.y - data.a), and then "change ~ b".'
+        )
+
+
+def _warn_of_idle(idle: Sequence[tuple[str, tuple[str, ...]]], factors: dict[str, Factor], absent: set[Any]) -> None:
+    """`absent` has the columns that `.` leaves out anyway."""
+    for symbol, term in idle:
+        parts = [factors.get(name, Factor(name)) for name in term]
+        if term != ("1",) and absent.isdisjoint(x.column for x in parts):
+            shown = ":".join(f"C({x})" if "C" in x.functions else str(x) for x in parts)
+            return warn(
+                f"In a formula, {shown} times itself is only {shown}. For a square, write square(column)."
+                if symbol == "^"
+                else f"The formula has no term {shown!r} to take away, so that part changes "
+                "nothing. To leave a column out, write its bare name. For a difference, make a new column."
+            )
+
+
+def _parsed(text: str, columns: Sequence[str], spared: str | None) -> tuple[list[_Terms], dict[str, Factor]]:
     """The terms on each side of the "~", and what each name in them stands for."""
     from formulaic.parser import DefaultFormulaParser
     from formulaic.parser.algos.tokenize import tokenize
@@ -137,7 +166,7 @@ def _parsed(text: str, columns: Sequence[str]) -> tuple[list[_Terms], dict[str, 
     # formulaic evaluates some calls to learn their variables, so it gets only stand-in names.
     stand_ins: dict[Factor, str] = {}
     parts, on_left = list[str](), True
-    used_on_left = set()
+    absent = {spared}
     for token in tokenize(text):
         kind = token.kind.value if token.kind else ""
         on_left &= "~" not in token.token or kind != "operator"
@@ -145,7 +174,7 @@ def _parsed(text: str, columns: Sequence[str]) -> tuple[list[_Terms], dict[str, 
             kind = "operator"
         if kind in ("name", "python"):
             factor = Factor(token.token) if kind == "name" else _call(token.token)
-            used_on_left |= {factor.column} if on_left else set()
+            absent |= {factor.column} if on_left else set()
             if parts and parts[-1].startswith("v"):
                 raise ArgumentError(
                     f"A formula needs an operator such as + before {token.token!r:.200}. "
@@ -163,10 +192,15 @@ def _parsed(text: str, columns: Sequence[str]) -> tuple[list[_Terms], dict[str, 
     _require_at_most(max(depths, default=0), _MOST_NESTING, "levels of nesting")
     plain = " ".join(parts)
     _require_at_most(sum(map(plain.count, (".", "^", "**"))), _MOST_DOTS_AND_POWERS, "dots and powers")
-    others = [stand_ins.setdefault(Factor(name), f"v{len(stand_ins)}") for name in columns if name not in used_on_left]
+    _refuse_arithmetic(plain.partition("~")[0] if "~" in plain else "", text)
+    others = [stand_ins.setdefault(Factor(name), f"v{len(stand_ins)}") for name in columns if name not in absent]
     root = DefaultFormulaParser().get_ast(plain)
     sides = root.args if hasattr(root, "args") and root.operator.symbol == "~" else []
-    return list(map(_Expansion(others), sides)), {name: factor for factor, name in stand_ins.items()}
+    expand, factors = _Expansion(others), {name: factor for factor, name in stand_ins.items()}
+    terms = list(map(expand, sides))
+    if {factor.column for factor in stand_ins} <= set(columns):
+        _warn_of_idle(expand.idle, factors, absent)
+    return terms, factors
 
 
 def parse(text: str, columns: Sequence[str], spared: str | None = None) -> Formula:
@@ -175,7 +209,7 @@ def parse(text: str, columns: Sequence[str], spared: str | None = None) -> Formu
 
     _require_at_most(len(text), _MOST_CHARACTERS, "characters")
     try:
-        sides, factors = _parsed(text, [name for name in columns if name != spared])
+        sides, factors = _parsed(text, columns, spared)
     except (FormulaicError, RecursionError, StopIteration) as error:
         raise ArgumentError(f"Cannot read the formula {text!r:.200}. {str(error).partition(chr(10))[0]}") from None
     known = set(columns)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ggnet.base import tree
-from ggnet.data.arrays import to_numpy
+from ggnet.data.arrays import is_frame, to_numpy
 from ggnet.errors import ArgumentError, ArgumentTypeError
 
 _PLAIN_DATA = np.ndarray, list, tuple, range, deque, array.array, memoryview, bytes, bytearray, str, Mapping, Set
@@ -56,7 +56,9 @@ def refuse_beside_source(owner: str, **arguments: Any) -> None:
 def _copied(value: Any) -> Any:
     if hasattr(value, "copy"):
         return value.copy()
-    return to_numpy(value, type(value).__name__).copy() if hasattr(value, "__array__") else value
+    # Those frames that have no `copy` cannot change.
+    is_array = hasattr(value, "__array__") and not is_frame(value)
+    return to_numpy(value, type(value).__name__).copy() if is_array else value
 
 
 def unpack(batch: Any) -> list[Any]:

@@ -27,6 +27,12 @@ def _functional(inputs: Any, body: Any, frozen: str = "frozen", outputs: int = 3
     return _case(Model(inputs, body >> L.Dense(outputs, name="head")), frozen)
 
 
+def _adapted(width: int) -> L.Normalization:
+    layer = L.Normalization()
+    layer.adapt([[0] * width, range(2, 2 + width)])
+    return layer
+
+
 def _chain(shape: tuple[int, ...], *layers: Layer, **options: Any) -> Case:
     x = h = Input(shape)
     for layer in layers:
@@ -148,7 +154,7 @@ ARCHITECTURES: dict[str, Callable[[], Case]] = {
     "time_distributed": lambda: _chain(
         (6,),
         L.Rescaling(2, 1),
-        L.Normalization(),
+        _adapted(6),
         L.Dense(6),
         L.RepeatVector(3),
         L.TimeDistributed(L.Dense(4), name="frozen"),

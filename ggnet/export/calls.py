@@ -111,7 +111,8 @@ class Calls:
 
         def operands(x: Tensor, mask: Any) -> list[Tensor]:
             mask = x.mask if mask is None else as_tensor(mask)
-            return [x] if mask is None else [x, mask, f.broadcast_to(mask, x.shape[:2])]
+            passed_on = None if mask is None else f.flip(mask, -1) if layer.go_backwards else mask
+            return [x] if passed_on is None else [x, passed_on, f.broadcast_to(mask, x.shape[:2])]
 
         reading = step._replace(args=(step.args[0], step.argument("mask")), kwargs={})
         x, *masks = (value.data for value in self.apply(reading, operands, values))

@@ -6,8 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ggnet.backend.process import LOCK
-from ggnet.base import checks
-from ggnet.base.files import explained, replacing
+from ggnet.base import checks, files
 from ggnet.export import columns, frames, header, source, text, whole
 from ggnet.export.interface import Interface
 from ggnet.export.network import Network, Refusal, refusal_error
@@ -52,11 +51,7 @@ def _compile(model: Model, network: Network, name: str, quantize: bool, sparse: 
 
 
 def _write(folder: str, name: str, header_text: str, source_text: str) -> None:
-    with explained(folder, "create the folder"):
+    with files.explained(folder, "create the folder"):
         os.makedirs(folder, exist_ok=True)
-    # Both are complete before either takes the place of an earlier file.
     stem = os.path.join(folder, name)
-    with replacing(f"{stem}.h") as new_header:
-        new_header.write_bytes(header_text.encode("ascii"))
-        with replacing(f"{stem}.c") as new_source:
-            new_source.write_bytes(source_text.encode("ascii"))
+    files.write({f"{stem}.h": [header_text.encode("ascii")], f"{stem}.c": [source_text.encode("ascii")]})

@@ -21,7 +21,7 @@ _UNARY = {
     "step": "(float)($ > 0)",
     "is_zero": "(float)($ == 0)",
 }
-_BINARY = {"add": "($ + $)", "subtract": "($ - $)", "multiply": "($ * $)", "divide": "($ / $)"}
+_BINARY = {"add": "($ + $)", "subtract": "($ - $)", "multiply": "($ * $)", "divide": "($ / $)", "power": "powf($, $)"}
 #: Longer expressions are stored, and longer sums are taken in double.
 _LONGEST_EXPRESSION, _LONGEST_FLOAT_SUM = 120, 2048
 

@@ -1,7 +1,7 @@
 """GGUF files: metadata and named tensors.
 
-The `gguf` package writes new ones. Reading is done here, because that package and ggml's own reader
-trust the counts in a file, and a damaged one makes them hang or crash.
+They are read and written here. The `gguf` package and ggml's own reader trust the counts in a file, so a damaged
+one makes them hang or crash, and the package's writer loses the error of a write that fails.
 """
 
 import contextlib
@@ -9,13 +9,13 @@ import math
 import os
 import stat
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from ggnet.backend.packed import Packed, TensorType, types
-from ggnet.base.files import explained, replacing
+from ggnet.base import files
 from ggnet.base.machine import format_bytes, require_memory
 from ggnet.errors import FileAccessError, FileFormatError
 from ggnet.graph.tensor import Array, Shape
@@ -29,7 +29,9 @@ MOST_NESTING = 8
 #: A piece of a tensor has this many values: a multiple of every type's block.
 PIECE = 1 << 18
 _SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
-_STRING, _ARRAY = 8, 9
+_UINT32, _STRING, _ARRAY = 4, 8, 9
+_ALIGNMENT = 32
+_QUANTIZATION_VERSION = "general.quantization_version"
 _FOREIGN = {b"PK\x03\x04": "a zip archive, such as a Keras or PyTorch file", b"\x89HDF": "an HDF5 file"}
 
 
@@ -44,25 +46,56 @@ def is_keras_file(path: str) -> bool:
         return False
 
 
+class _Stored(NamedTuple):
+    shape: Shape
+    type: TensorType
+    pieces: Iterable[Array]
+
+
+def _text(value: str) -> bytes:
+    return struct.pack("<Q", len(value.encode())) + value.encode()
+
+
+def _entry(key: str, value: str | int | list[str]) -> bytes:
+    if isinstance(value, list):
+        return _text(key) + struct.pack("<IIQ", _ARRAY, _STRING, len(value)) + b"".join(map(_text, value))
+    if isinstance(value, str):
+        return _text(key) + struct.pack("<I", _STRING) + _text(value)
+    return _text(key) + struct.pack("<II", _UINT32, value)
+
+
+def _pieces(
+    entries: Mapping[str, bytes], tensors: Mapping[str, _Stored], alignment: int
+) -> Iterator[bytes | memoryview]:
+    header, offset = [b"GGUF", struct.pack("<IQQ", 3, len(tensors), len(entries)), *entries.values()], 0
+    sizes = [tensor.type.nbytes(math.prod(tensor.shape)) for tensor in tensors.values()]
+    for (name, (shape, kind, _)), size in zip(tensors.items(), sizes, strict=True):
+        header.append(_text(name) + struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape[::-1], kind.number, offset))
+        offset += size + -size % alignment
+    yield from header
+    yield bytes(-sum(map(len, header)) % alignment)
+    for tensor, size in zip(tensors.values(), sizes, strict=True):
+        yield from (piece.data for piece in tensor.pieces)
+        yield bytes(-size % alignment)
+
+
 def write(path: str, architecture: str, metadata: Mapping[str, Any], tensors: Mapping[str, Array | Packed]) -> None:
-    """Metadata is text, lists of text, and numbers, which become uint32."""
-    import gguf
+    """Metadata is text, lists of text, and numbers, which become uint32. Arrays are contiguous float32 or int64."""
+
+    def stored(tensor: Array | Packed) -> _Stored:
+        if isinstance(tensor, Packed):
+            return _Stored(tensor.stored_shape, tensor.type, [tensor.data()])
+        return _Stored(tensor.shape, types()[f"{tensor.dtype.kind}{8 * tensor.itemsize}"], [tensor])
 
     if len(tensors) > MOST_ENTRIES:
         raise FileFormatError(f"{path} would have {len(tensors):,} tensors, and the limit is {MOST_ENTRIES:,}.")
+    values = {"general.architecture": architecture, **metadata}
+    if any(isinstance(tensor, Packed) and tensor.type.block > 1 for tensor in tensors.values()):
+        import gguf
 
-    with replacing(path) as temporary, contextlib.closing(gguf.GGUFWriter(temporary, architecture)) as writer:
-        for key, value in metadata.items():
-            {str: writer.add_string, list: writer.add_array, int: writer.add_uint32}[type(value)](key, value)  # type: ignore[operator]
-        for name, tensor in tensors.items():
-            if isinstance(tensor, Packed):
-                rows = tensor.data().reshape(tensor.matrix.rows, -1)
-                writer.add_tensor(name, rows, raw_dtype=gguf.GGMLQuantizationType(tensor.type.number))
-            else:
-                writer.add_tensor(name, tensor)
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
+        values[_QUANTIZATION_VERSION] = gguf.GGML_QUANT_VERSION
+    entries = {key: _entry(key, value) for key, value in values.items()}
+    files.write({path: _pieces(entries, {name: stored(tensor) for name, tensor in tensors.items()}, _ALIGNMENT)})
 
 
 def stored_name(name: str, number: int, taken: Mapping[str, Any], room: int = MOST_NAME_BYTES) -> str:
@@ -131,7 +164,7 @@ class Reader(Source):
             self.metadata[key] = self._value(self.scalar("I"))
             self._spans[key] = start, file.tell() - start
         self.tensors = {self._string(): self._tensor_info() for _ in range(tensor_count)}
-        self.alignment = self.metadata.get("general.alignment", 32)
+        self.alignment = self.metadata.get("general.alignment", _ALIGNMENT)
         if type(self.alignment) is not int or not 0 < self.alignment <= 1 << 20:
             raise self.damaged("its alignment is not a number from 1 to 1048576")
         self._data_start = file.tell() + -file.tell() % self.alignment
@@ -190,33 +223,32 @@ class Reader(Source):
         step = info.type.nbytes(PIECE)
         return (self.read(name, first, step) for first in range(0, info.nbytes, step))
 
+    def _raw_entry(self, key: str) -> bytes:
+        start, length = self._spans[key]
+        self.file.seek(start)
+        return self.take(length)
+
     def rewrite(self, path: str, texts: Mapping[str, str], tensors: Mapping[str, tuple["Reader", str]]) -> None:
         """Write this file's metadata, byte for byte except for `texts`, and tensors of any open files."""
+        entries = {key: _entry(key, texts[key]) if key in texts else self._raw_entry(key) for key in self._spans}
+        for reader, key in tensors.values():
+            if reader.info(key).type.block > 1 and _QUANTIZATION_VERSION in reader._spans.keys() - entries.keys():
+                entries[_QUANTIZATION_VERSION] = reader._raw_entry(_QUANTIZATION_VERSION)
+        stored = {name: _Stored(*reader.info(key)[:2], reader.pieces(key)) for name, (reader, key) in tensors.items()}
+        files.write({path: _pieces(entries, stored, self.alignment)})
 
-        def text(value: str) -> bytes:
-            return struct.pack("<Q", len(value.encode())) + value.encode()
-
-        with replacing(path) as temporary, open(temporary, "wb") as out:
-            out.write(b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(self._spans)))
-            for key, (start, length) in self._spans.items():
-                self.file.seek(start)
-                out.write(
-                    text(key) + struct.pack("<I", _STRING) + text(texts[key]) if key in texts else self.take(length)
-                )
-            offset = 0
-            for name, (reader, source) in tensors.items():
-                shape, kind, _ = info = reader.info(source)
-                out.write(text(name) + struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape[::-1], kind.number, offset))
-                offset += info.nbytes + -info.nbytes % self.alignment
-            out.write(bytes(-out.tell() % self.alignment))
-            for reader, source in tensors.values():
-                out.writelines(piece.data for piece in reader.pieces(source))
-                out.write(bytes(-out.tell() % self.alignment))
+    def require_whole(self) -> None:
+        """llama.cpp splits a large model into files that each hold some of its tensors."""
+        if isinstance(count := self.metadata.get("split.count"), int) and count > 1:
+            raise FileFormatError(
+                f"{self.path} is one of {count} parts of a split GGUF file, and lacks the other parts' tensors. "
+                "Join them first: llama-gguf-split --merge FIRST_PART OUTPUT"
+            )
 
 
 @contextlib.contextmanager
 def opened_file(path: str) -> Iterator[BinaryIO]:
-    with explained(path, "read"):
+    with files.explained(path, "read"):
         # Opening a pipe would wait for ever.
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise FileAccessError(f"Cannot read {path}: it is a folder or a device, not a file.")

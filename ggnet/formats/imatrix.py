@@ -73,6 +73,7 @@ def _from_gguf(reader: container.Reader) -> Contents:
     metadata, entries = reader.metadata, {}
     if str(metadata.get("general.type")) != "imatrix":
         raise FileFormatError(f"{reader.path} is a GGUF file, but not an importance matrix.")
+    reader.require_whole()
     weights = json.loads(metadata.get(_WEIGHTS, "{}"))
     for key in dict.fromkeys(name.rpartition(".")[0] for name in reader.tensors if name.endswith((_SUMS, _COUNTS))):
         if any(reader.info(key + part).type.name != "f32" for part in (_SUMS, _COUNTS)):
@@ -81,6 +82,8 @@ def _from_gguf(reader: container.Reader) -> Contents:
         name, checksum = map(str, weights.get(key, (key, "")))
         # A mixture of experts has a row and a count for each. All are brought to the largest count.
         rows = sums.reshape(counts.size, -1) * (counts.max() / np.where(counts > 0, counts, np.inf))[:, None]
+        # As in llama.cpp, all inputs of one that saw no rows count as 1.
+        rows[counts == 0] = counts.max() or 1
         entries[name] = Entry(rows.reshape(-1), float(counts.max()), checksum)
     chunks, chunk_size = (max(int(metadata.get(f"imatrix.chunk_{what}", 0)), 0) for what in ("count", "size"))
     return Contents(entries, [str(name) for name in metadata.get("imatrix.datasets", []) if name], chunks, chunk_size)

@@ -2,19 +2,19 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ggnet.backend import devices
 from ggnet.backend.process import LOCK
-from ggnet.base import checks, names, seeds
+from ggnet.base import checks, files, machine, names, seeds, tree
 from ggnet.base.codec import Decoder, Encoder, UnknownObjectError
-from ggnet.base.configurable import Edits
 from ggnet.base.warning import warn
+from ggnet.base.watching import Edits
 from ggnet.errors import FileAccessError, FileFormatError, ShapeError
-from ggnet.formats import archive, container, schemas
+from ggnet.formats import archive, container, rehearsal, schemas
 from ggnet.models import packing
 from ggnet.models.model import Model, a_model
 from ggnet.models.packing import Held
@@ -26,13 +26,17 @@ from ggnet.training.history import History
 from ggnet.training.objective import MissingObjective, Objective
 
 
-def _target(filepath: Any, overwrite: bool) -> str:
-    path: str = checks.checked("save", "filepath", filepath, checks.file_path)
+def _refuse_keras_file(path: str) -> None:
     if container.is_keras_file(path):
         raise FileAccessError(
             f"{path} is a Keras file or another archive, and saving would replace it with GGUF. "
             "Choose another name, ending in .gguf."
         )
+
+
+def _target(filepath: Any, overwrite: bool) -> str:
+    path: str = checks.checked("save", "filepath", filepath, checks.file_path)
+    _refuse_keras_file(path)
     if path.endswith((".keras", ".h5")):
         warn(f"{path} will be a GGUF file, which Keras cannot open. Name it .gguf.")
     if not overwrite and os.path.exists(path):
@@ -64,40 +68,41 @@ def _encoding_in(file: archive.Archive) -> Any:
     return Encoding.from_plain(schemas.checked("encoding", Decoder()(file.document["encoding"]), schemas.ENCODING))
 
 
+_Tensors = dict[str, dict[str, Held]]
+
+
 def _held(model: Model) -> dict[str, Held]:
-    return {name: packing.held_by(weight) for name, weight in model._weights_by_name().items()}
+    return {name: weight.packed or weight.storage.view() for name, weight in model._weights_by_name().items()}
+
+
+def _write(path: str, collect: Callable[[], tuple[dict[str, Any], _Tensors]]) -> None:
+    """Other threads wait while the values are copied or, if there is no room for a copy, while they are written."""
+    with LOCK:
+        document, tensors = collect()
+        views = [x for x in tree.leaves(tensors) if isinstance(x, np.ndarray) and x.base is not None]
+        if not machine.has_room_for(2 * sum(x.nbytes for x in views)):
+            return archive.write(path, document, tensors)
+        copies = {id(x): x.copy() for x in views}
+    archive.write(path, document, tree.transform(lambda x: copies.get(id(x), x), tensors))
 
 
 def save_weights(model: Model, filepath: Any, overwrite: bool = True, scores: Mapping[str, float] = {}) -> None:
     path = _target(filepath, overwrite)
     model._require_built()
-    with LOCK:
-        weights = _held(model)
-    archive.write(path, _common(model, scores), {"weight": weights})
+    _write(path, lambda: (_common(model, scores), {"weight": _held(model)}))
 
 
-def save_model(
-    model: Model,
-    filepath: Any,
-    overwrite: bool = True,
-    include_optimizer: bool = True,
-    scores: Mapping[str, float] = {},
-) -> None:
-    path = _target(filepath, overwrite)
-    model._require_built()
-    encode, weights = Encoder(), model._weights_by_name()
+def _description(model: Model) -> dict[str, Any]:
+    """The model and its compile settings. Raises if they would not load."""
+    encode, weights, runtime = Encoder(), model._weights_by_name(), model._runtime
     document = {
         "model": encode(model),
         # Layers that other layers make are in no config, so their names and marks go here.
         "layers": [{"name": layer.name, "trainable": layer.trainable} for layer in model._walk()],
         "frozen": [name for name, weight in weights.items() if weight.learned and not weight.trainable],
-        "history": None if model.history is None else encode(_plain_history(model.history)),
-        **_common(model, scores),
     }
     optimizer, objective = model.optimizer, model._objective
-    if isinstance(objective, MissingObjective):
-        document["compile"] = objective.encoded
-    elif objective is not None:
+    if isinstance(objective, Objective):
         spared = {
             "weights": [name for name, weight in weights.items() if weight in optimizer._undecayed],
             "patterns": optimizer._undecayed_names,
@@ -107,20 +112,55 @@ def save_model(
             "undecayed": spared,
             "settings": encode(objective.settings),
         }
-    with LOCK:
-        tensors = {"weight": _held(model)}
-        if include_optimizer:
-            tensors["state"] = {"random": np.array(dataclasses.astuple(model._random), np.int64)}
-        if include_optimizer and optimizer is not None:
-            tensors["state"]["steps"] = np.array(optimizer._steps, np.int64)
-            tensors["optimizer"] = {
-                f"{name}/{kind}": slot.numpy()
-                for name, weight in weights.items()
-                for kind, slot in optimizer._slots.get(weight, {}).items()
-            }
-        elif include_optimizer and isinstance(objective, MissingObjective):
-            tensors["state"]["steps"], tensors["optimizer"] = np.array(objective.steps, np.int64), dict(objective.slots)
-    archive.write(path, document, tensors)
+    if runtime.rehearsed[0] != (key := (runtime.variant(model), objective, optimizer, optimizer and optimizer._edits)):
+        runtime.rehearsed = key, rehearsal.changes_in(model, document, encode)
+    layers, others = runtime.rehearsed[1]
+    entries = [*document["layers"], *(encode.entries[number] for number in others)]
+    for entry, changed in zip(entries, [*layers, *others.values()], strict=True):
+        entry |= {"attributes": changed} if changed else {}
+    return document | ({"compile": objective.encoded} if isinstance(objective, MissingObjective) else {})
+
+
+def _training_state(model: Model) -> _Tensors:
+    optimizer, objective = model.optimizer, model._objective
+    state: dict[str, Held] = {"random": np.array(dataclasses.astuple(model._random), np.int64)}
+    if optimizer is not None:
+        steps = optimizer._steps
+        slots = {
+            f"{name}/{kind}": slot.storage.view()
+            for name, weight in model._weights_by_name().items()
+            for kind, slot in optimizer._slots.get(weight, {}).items()
+        }
+    elif isinstance(objective, MissingObjective):
+        steps, slots = objective.steps, dict(objective.slots)
+    else:
+        return {"state": state}
+    return {"state": state | {"steps": np.array(steps, np.int64)}, "optimizer": {**slots}}
+
+
+def save_model(
+    model: Model,
+    filepath: Any,
+    overwrite: bool = True,
+    include_optimizer: bool = True,
+    scores: Mapping[str, float] = {},
+) -> None:
+    def collect() -> tuple[dict[str, Any], _Tensors]:
+        history = None if model.history is None else Encoder()(_plain_history(model.history))
+        tensors = {"weight": _held(model), **(_training_state(model) if include_optimizer else {})}
+        return {**_description(model), "history": history, **_common(model, scores)}, tensors
+
+    path = _target(filepath, overwrite)
+    model._require_built()
+    _write(path, collect)
+
+
+def require_saveable(model: Model, path: str, weights_only: bool) -> None:
+    """Raise now what a save would raise later, short of a full disk."""
+    _refuse_keras_file(path)
+    files.require_writable(path)
+    if not weights_only:
+        archive.sealed(_description(model), path)
 
 
 def _plain_history(history: History) -> dict[str, Any] | None:
@@ -131,7 +171,8 @@ def _plain_history(history: History) -> dict[str, Any] | None:
         return value if is_numeric or isinstance(value, int | float | str | None) else repr(value)
 
     try:
-        fields = {field.name: getattr(history, field.name) for field in dataclasses.fields(History)}
+        state = history.__getstate__()
+        fields = {field.name: state[field.name] for field in dataclasses.fields(History)}
         logs = {str(name): list(map(plain, values)) for name, values in history.history.items() if len(values)}
         epochs = {
             name: known if len(known := history._logged_at.get(name, [])) == len(values) else list(range(len(values)))
@@ -198,6 +239,7 @@ def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str) 
             layer.name = saved["name"]
             layer.__dict__["trainable"] = bool(saved["trainable"])
             names.reserve(layer.name)
+            decode.restore_attributes(layer, saved)
         for inner in layers:
             require_distinct_names(inner.layers if isinstance(inner, Model) else [])
         _require_same_structure(model, stored, file.path)
@@ -227,9 +269,9 @@ def _restore_training(model: Model, file: archive.Archive, decode: Decoder, step
         optimizer._steps = checks.checked("load_model", "steps", steps, checks.natural)
         spared = settings["undecayed"]
         optimizer.exclude_from_weight_decay([weights[name] for name in spared["weights"]], spared["patterns"])
-        for path, array in file.tensors("optimizer").items():
+        for path, entry in file.entries("optimizer").items():
             name, _, kind = path.rpartition("/")
-            optimizer._slot(weights[name], kind).assign(array)
+            optimizer._slot(weights[name], kind).assign(file.read(entry))
         model.optimizer = optimizer
         model._objective = Objective(schemas.checked("settings", decode(settings["settings"]), schemas.SETTINGS))
     except UnknownObjectError as error:

@@ -22,12 +22,12 @@ def _mapping(check: Check) -> Check:
     return check_values
 
 
-def _record(**fields: Check) -> Check:
+def _record(_may_lack: str = "", /, **fields: Check) -> Check:
     def check_fields(value: Any) -> Any:
-        if _mapping(_anything)(value).keys() != fields.keys():
+        if _mapping(_anything)(value).keys() - {_may_lack} != fields.keys() - {_may_lack}:
             raise Expected(f"a dict of {', '.join(fields)}")
-        for name, check in fields.items():
-            checks.checked("The file", name, value[name], check)
+        for name, item in value.items():
+            checks.checked("The file", name, item, fields[name])
         return value
 
     return check_fields
@@ -60,6 +60,11 @@ def _params(value: Any) -> Any:
     return checks.natural(_mapping(_log)(value).get("initial_epoch", 0))
 
 
+def _place(value: Any) -> Any:
+    """It starts with the epoch."""
+    return checks.natural(next(iter(sequence(_log)(value)), None))
+
+
 def _level(value: Any) -> Any:
     """An interval is (left, right, closed)."""
     if isinstance(value, tuple) and len(value) == 3 and _real(value[0]) <= _real(value[1]):
@@ -70,6 +75,7 @@ def _level(value: Any) -> Any:
 _text, _real = checks.instance_of(str, "text"), checks.instance_of(numbers.Real, "a number")
 _epochs = _list(checks.integer(0, 2**63 - 1))
 _factor, _scaling = _pair(_text, sequence(_text)), optional(_pair(_numbers, _numbers))
+_midway = _record("shuffles", place=_place, done=checks.count, tally=sequence(_real), shuffles=checks.natural)
 
 SETTINGS = _record(loss=_anything, loss_weights=_anything, metrics=_anything, weighted_metrics=_anything)
 SCORES = _mapping(_real)
@@ -78,10 +84,11 @@ HISTORY = _record(
     epoch=_epochs,
     history=_mapping(_list(_log)),
     _logged_at=_mapping(_epochs),
-    _midway=optional(_record(place=sequence(_log), done=checks.natural, tally=sequence(_real))),
+    _midway=optional(_midway),
     _counters=_mapping(_mapping(optional(_real))),
 )
 ENCODING = _record(
+    "takes_arrays",
     formula=optional(_text),
     terms=sequence(sequence(_factor)),
     levels=sequence(_pair(_factor, sequence(_level))),
@@ -91,6 +98,7 @@ ENCODING = _record(
     from_logits=checks.flag,
     response_scaling=_scaling,
     describes_output=checks.flag,
+    takes_arrays=checks.flag,
 )
 
 

@@ -27,8 +27,8 @@ def leaky_relu(x: Any, negative_slope: float = 0.2) -> Tensor:
 
 def elu(x: Any, alpha: float = 1.0) -> Tensor:
     """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
-    above = relu(x)
-    return a.add(above, a.multiply(alpha, a.expm1(x - above)))
+    finite = p.unary("finite", as_tensor(x))
+    return a.add(relu(x), a.multiply(alpha, a.expm1(finite - relu(finite))))
 
 
 def selu(x: Any) -> Tensor:

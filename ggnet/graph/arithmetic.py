@@ -1,5 +1,6 @@
 """NumPy's arithmetic, comparisons and reductions on tensors. True is 1.0 and false is 0.0."""
 
+import functools
 import math
 import numbers
 from typing import Any
@@ -10,7 +11,7 @@ from ggnet.base import checks
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import primitives as p
 from ggnet.graph.shaping import Axes, arange, axes_of, axis_of, expand_dims, moveaxis, reshape, squeeze, stack
-from ggnet.graph.tensor import Tensor, as_tensor
+from ggnet.graph.tensor import CONSTANT, Tensor, as_tensor
 
 __all__ = [
     "abs", "add", "all", "any", "argmax", "cast", "clip", "cos", "divide", "divide_no_nan", "equal", "erf", "exp",
@@ -58,7 +59,7 @@ def divide(x1: Any, x2: Any) -> Tensor:
 def divide_no_nan(x1: Any, x2: Any) -> Tensor:
     """`x1 / x2`, and 0 where `x2` is 0."""
     is_zero = logical_not(x2)
-    return multiply(divide(x1, add(x2, is_zero)), 1 - is_zero)
+    return p.select(is_zero, as_tensor(0), divide(x1, add(x2, is_zero)))
 
 
 def negative(x: Any) -> Tensor:
@@ -72,16 +73,14 @@ def square(x: Any) -> Tensor:
 
 
 def power(x1: Any, x2: Any) -> Tensor:
-    """`x1 ** x2`. The base cannot be negative unless the exponent is a constant whole number."""
+    """`x1 ** x2`. A negative base needs a whole exponent."""
     if _is_number(x2) and x2 == 0.5:
         return sqrt(x1)
-    if not (_is_number(x2) and float(x2).is_integer()):
-        # Around a base of 0, whose logarithm would spoil the gradient.
-        vanishes = logical_not(x1) * greater(x2, 0)
-        return multiply(exp(multiply(log(add(x1, vanishes)), x2)), 1 - vanishes)
-    base, exponent = as_tensor(x1), int(x2)
-    if exponent.bit_length() > 64:
+    if _is_number(x2) and float(np.finfo(np.float32).max) < math.fabs(x2) < math.inf:
         raise ArgumentError(f"power: the exponent {x2:.3g} is too large.")
+    if not (_is_number(x2) and float(x2).is_integer() and -128 < x2 < 128):
+        return p.binary("power", as_tensor(x1), as_tensor(x2))
+    base, exponent = as_tensor(x1), int(x2)
     if exponent < 0:
         return divide(1, power(base, -exponent))
     if exponent < 2:
@@ -127,7 +126,13 @@ def cos(x: Any) -> Tensor:
 
 def erf(x: Any) -> Tensor:
     """The error function."""
-    return p.erf(as_tensor(x))
+    # The approximation's error is absolute, so small values take the Taylor series.
+    is_small = less(abs(x), 0.5)
+    small = p.select(is_small, as_tensor(x), as_tensor(0))
+    series, squared = as_tensor(0), square(small)
+    for n in reversed(range(6)):
+        series = series * squared + (-1) ** n * 2 / (math.sqrt(math.pi) * math.factorial(n) * (2 * n + 1))
+    return p.select(is_small, series * small, p.erf(as_tensor(x)))
 
 
 def abs(x: Any) -> Tensor:
@@ -137,7 +142,8 @@ def abs(x: Any) -> Tensor:
 
 def sign(x: Any) -> Tensor:
     """-1, 0 or 1."""
-    return p.unary("sign", as_tensor(x))
+    # The second term is NaN for NaN, and otherwise 0.
+    return add(p.unary("sign", as_tensor(x)), 0 * p.unary("sigmoid", p.stop_gradient(as_tensor(x))))
 
 
 def floor(x: Any) -> Tensor:
@@ -161,19 +167,33 @@ def less(x1: Any, x2: Any) -> Tensor:
     return greater(x2, x1)
 
 
+def _is_finite_constant(x: Any) -> bool:
+    source = p.unreshaped(as_tensor(x))
+    return source.op is CONSTANT and bool(np.isfinite(source.attrs["value"]).all())
+
+
+def _are_numbers(x1: Any, x2: Any) -> Tensor | int:
+    """1 where neither is NaN."""
+    sizes = [abs(x) for x in (x1, x2) if not _is_finite_constant(x)]
+    return greater(functools.reduce(add, sizes), -1) if sizes else 1
+
+
 def greater_equal(x1: Any, x2: Any) -> Tensor:
     """`x1 >= x2`."""
-    return subtract(1, less(x1, x2))
+    return subtract(_are_numbers(x1, x2), less(x1, x2))
 
 
 def less_equal(x1: Any, x2: Any) -> Tensor:
     """`x1 <= x2`."""
-    return subtract(1, greater(x1, x2))
+    return subtract(_are_numbers(x1, x2), greater(x1, x2))
 
 
 def equal(x1: Any, x2: Any) -> Tensor:
     """`x1 == x2`."""
-    return logical_not(subtract(x1, x2))
+    if _is_finite_constant(x1) or _is_finite_constant(x2):
+        return logical_not(subtract(x1, x2))
+    # Two equal infinities differ by NaN.
+    return subtract(_are_numbers(x1, x2), greater(abs(subtract(x1, x2)), 0))
 
 
 def not_equal(x1: Any, x2: Any) -> Tensor:
@@ -274,10 +294,13 @@ def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return result if _keeps(keepdims) else squeeze(result, axes_of(axis, result.ndim))
 
 
-def normalize(x: Any, axis: Axes = -1, epsilon: float = 1e-7) -> Tensor:
-    """`x` scaled to Euclidean length 1."""
-    epsilon = checks.checked("normalize", "epsilon", epsilon, checks.non_negative)
-    return divide(x, sqrt(maximum(sum(square(x), axis, True), epsilon * epsilon)))
+def normalize(x: Any, axis: Axes = -1, epsilon: float | None = 1e-7, *, order: int = 2) -> Tensor:
+    """`x` scaled to length 1, in the norm of this `order`."""
+    epsilon = 1e-7 if epsilon is None else checks.checked("normalize", "epsilon", epsilon, checks.non_negative)
+    if (order := checks.checked("normalize", "order", order, checks.count)) == 2:
+        return divide(x, sqrt(maximum(sum(square(x), axis, True), epsilon * epsilon)))
+    total = sum(power(abs(x), order), axis, True)
+    return divide(x, maximum(power(total, 1 / order), epsilon))
 
 
 def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:

@@ -100,7 +100,7 @@ def _finish(y: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
 @composite
 def max_pool(x: Tensor, window: Window, padding: Padding) -> Tensor:
     """The gradient goes to the first maximum of each window."""
-    patches = patches_of(x, window, padding, LOWEST)
+    patches = patches_of(x, window, padding, -math.inf)
     taps = f.reshape(patches, (*patches.shape[:3], -1, x.shape[-1]))
     chosen = f.equal(f.argmax(taps, 3, keepdims=True), np.arange(taps.shape[3])[:, None])
     carrier = f.sum(p.unary("finite", taps) * chosen, 3)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ggnet.base.machine import require_memory
 from ggnet.graph import trace
 from ggnet.graph.tensor import Array, Shape, Tensor, placeholder
 
@@ -102,6 +103,7 @@ class Mask(NamedTuple):
 
     def words(self, size: int, position: Position) -> Array:
         start, second, third = self.key(position)
+        require_memory(16 * size, "A dropout mask")
         words = np.arange(size, dtype=np.uint32)
         if self.runs > 1:
             words += words // (size // self.runs) * (self.gap & _WORD)

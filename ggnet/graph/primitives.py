@@ -188,6 +188,13 @@ def _gelu_slope(x: Tensor) -> Tensor:
     return binary("add", 0.5 + 0.5 * erf(x * math.sqrt(0.5)), x * density)
 
 
+def _power_gradient(x: Tensor, y: Tensor, result: Tensor, g: Tensor) -> list[Tensor]:
+    # At a base of 0 the slope is taken as 0 where it would be infinite, and a base below 0 has none by its exponent.
+    is_flat = unary("step", unary("is_zero", y) + unary("is_zero", x) * (y < 1))
+    slope = y * binary("power", select(is_flat, constant(1), x), y - 1) * (1 - is_flat)
+    return [g * slope, g * result * unary("log", select(x > 0, x, constant(1)))]
+
+
 _UNARY_GRADIENTS: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor | None]] = {
     # Infinities become the largest floats, which can be multiplied by 0.
     "finite": lambda x, y, g: g,
@@ -209,6 +216,7 @@ _BINARY_GRADIENTS: dict[str, Callable[[Tensor, Tensor, Tensor, Tensor], list[Ten
     "subtract": lambda a, b, y, g: [g, -g],
     "multiply": lambda a, b, y, g: [g * b, g * a],
     "divide": lambda a, b, y, g: [g / b, -(g / b) * y],
+    "power": _power_gradient,
 }
 
 UNARY = Op("unary", lambda y, g: [_UNARY_GRADIENTS[y.attrs["function"]](y.inputs[0], y, g)])
@@ -244,7 +252,7 @@ def select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 def _max_gradient(y: Tensor, g: Tensor) -> list[Tensor]:
     (x,), axes = y.inputs, y.attrs["axes"]
-    hits = unary("is_zero", x - y)
+    hits = 1 - unary("step", y - x)
     return [hits * (g / reduce_sum(hits, axes))]
 
 
@@ -268,9 +276,11 @@ def reduce_max(x: Tensor, axes: Shape) -> Tensor:
 
 @composite
 def first_maximum(x: Tensor) -> Tensor:
-    """The index of the first maximum on the last axis."""
-    x, last, size = unary("finite", x), (x.ndim - 1,), x.shape[-1]
-    countdown = unary("is_zero", x - reduce_max(x, last)) * np.arange(size, 0, -1)
+    """The index of the first maximum on the last axis, or of the first NaN."""
+    last, size = (x.ndim - 1,), x.shape[-1]
+    peak = reduce_max(x, last)
+    has_number, is_number = (unary("step", unary("abs", one) + 1) for one in (peak, x))
+    countdown = (has_number + 1 - is_number - unary("step", peak - x)) * np.arange(size, 0, -1)
     return affine(reduce_max(countdown, last), -1, size)
 
 

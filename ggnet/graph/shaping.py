@@ -186,10 +186,13 @@ def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> li
     return p.split(x, [size // cuts[0]] * cuts[0], axis)
 
 
-def unstack(x: Any, axis: int = 0) -> list[Tensor]:
-    """The slices of `x` along an axis."""
+def unstack(x: Any, axis: int = 0, *, num: int | None = None) -> list[Tensor]:
+    """The slices of `x` along an axis. `num`, if given, must be their number."""
     x = as_tensor(x)
-    return [squeeze(part, axis) for part in split(x, x.shape[axis_of(axis, x.ndim)], axis)]
+    size = x.shape[axis_of(axis, x.ndim)]
+    if checks.checked("unstack", "num", num, checks.optional(checks.count)) not in (None, size):
+        raise ShapeError(f"Cannot unstack axis {axis} of shape {x.shape} into num={num} slices.")
+    return [squeeze(part, axis) for part in split(x, size, axis)]
 
 
 def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: float | None = None) -> Tensor:

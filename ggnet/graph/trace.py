@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
-from ggnet.base.configurable import Edits
+from ggnet.base.watching import Edits, Watched
 
 if TYPE_CHECKING:
     from ggnet.graph.matrices import Inputs
@@ -38,6 +38,8 @@ class Trace:
     training: bool = False
     #: True while a finished model runs, when it is too late to make weights.
     is_sealed: bool = False
+    #: True where only shapes are wanted, and no data will follow.
+    is_dry: bool = False
     updates: dict[Any, Tensor] = field(default_factory=dict)
     penalties: list[Tensor] = field(default_factory=list)
     checks: list[RangeCheck] = field(default_factory=list)
@@ -46,6 +48,13 @@ class Trace:
     matrix_inputs: list[Inputs] | None = None
     #: Set by a stream: takes a layer, args and kwargs, and stands in for `layer.call`.
     call_layer: Callable[..., Any] | None = None
+    _watched: dict[int, Watched] = field(default_factory=dict)
+
+    def watch(self, owner: Watched) -> None:
+        """Before a user's code runs: what it does to `owner` from here on is no edit."""
+        if id(owner) not in self._watched:
+            self._watched[id(owner)] = owner
+            owner._notice_changes()
 
     @contextmanager
     def active(self) -> Iterator[Trace]:
@@ -54,6 +63,8 @@ class Trace:
             yield self
         finally:
             _trace.reset(token)
+            for owner in self._watched.values():
+                owner._accept_changes()
 
 
 _trace: ContextVar[Trace | None] = ContextVar("trace", default=None)

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
-from ggnet.base.configurable import Edits
 from ggnet.base.machine import require_memory
+from ggnet.base.watching import Edits
 from ggnet.errors import DataError, ShapeError
 from ggnet.graph import trace
 from ggnet.graph.tensor import VARIABLE, Array, Shape, Tensor
@@ -19,6 +19,9 @@ class Storage(Protocol):
 
     def read(self) -> Array: ...
 
+    def view(self) -> Array:
+        """The value with no copy, where that can be. Only read it, and only under the lock."""
+
     def write(self, value: Array) -> None: ...
 
 
@@ -29,10 +32,18 @@ class HostStorage:
         self.value = value
 
     def read(self) -> Array:
-        return self.value.copy()
+        return _copy_of(self.value)
+
+    def view(self) -> Array:
+        return self.value
 
     def write(self, value: Array) -> None:
-        self.value = value.copy()
+        self.value = _copy_of(value)
+
+
+def _copy_of(value: Array) -> Array:
+    require_memory(value.nbytes, f"A copy of a tensor of shape {value.shape}")
+    return value.copy()
 
 
 class Variable(Tensor):
@@ -63,6 +74,10 @@ class Variable(Tensor):
     def trainable(self, value: bool) -> None:
         self._trainable = bool(value) and self.learned and not self.packed
         Edits.total += 1
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        Edits.total += name == "regularizer" and hasattr(self, name)
+        super().__setattr__(name, value)
 
     @property
     def packed(self) -> "Packed | None":
@@ -95,6 +110,7 @@ class Variable(Tensor):
     def convert(self, value: Any, name: str = "") -> Array:
         """`value` as this variable would hold it. Messages call the variable `name`."""
         name = name or self.name
+        require_memory(5 * self.size, f"The value for the weight {name!r}")
         try:
             with np.errstate(over="ignore"):
                 array = np.asarray(value, np.float32, order="C")
@@ -124,6 +140,8 @@ class Variable(Tensor):
         state: dict[str, Any] = {"_trainable": self._trainable}
         if self.packed:
             state |= {"storage": self.packed, "shape": self.shape}
+        # A pickle or a deep copy is one more copy.
+        require_memory(2 * self.nbytes, f"A copy of the weight {self.name!r}")
         value = np.zeros(()) if self.packed else self.numpy()
         return Variable, (value, self.name, self.learned, self.regularizer), (None, state)
 

@@ -52,6 +52,7 @@ class Dense(Affine):
     _: KW_ONLY
     input_dim: OptionalCount = None
     supports_masking = True
+    _fixed = ("input_dim",)
 
     def __post_init__(self) -> None:
         super().__post_init__()

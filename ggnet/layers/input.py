@@ -19,10 +19,12 @@ class InputLayer(Layer):
     dtype: Annotated[str | None, checks.optional(checks.numeric_type)] = None
     batch_shape: Annotated[OpenShape | None, checks.optional(open_shape)] = None
 
+    _fixed = "shape", "batch_shape", "input_shape"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.shape is None and self.input_shape is not None:
-            self.shape = self.input_shape
+            self.__dict__["shape"] = self.input_shape
         if (self.shape is None) == (not self.batch_shape):
             raise ArgumentError("Input needs either `shape`, such as (6,) for rows of 6 numbers, or `batch_shape`.")
         self.built = True

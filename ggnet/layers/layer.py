@@ -15,9 +15,10 @@ from ggnet import initializers, regularizers
 from ggnet.backend.computation import evaluate
 from ggnet.base import checks, names, seeds, tree
 from ggnet.base.checks import Flag, Float32
-from ggnet.base.configurable import Configurable, Edits
+from ggnet.base.configurable import Configurable
 from ggnet.base.machine import require_memory
 from ggnet.base.warning import warn
+from ggnet.base.watching import Edits
 from ggnet.errors import ArgumentTypeError, ShapeError, StateError
 from ggnet.graph import functions as f
 from ggnet.graph import trace
@@ -25,15 +26,10 @@ from ggnet.graph.matrices import Matrix
 from ggnet.graph.primitives import with_mask
 from ggnet.graph.tensor import Array, Tensor, as_tensor
 from ggnet.graph.variable import Variable
+from ggnet.layers import settings
 from ggnet.layers.shapes import open_shape
 from ggnet.layers.symbolic import Call, OpenShape, Spec, Symbol, infer, symbols_in
 from ggnet.regularizers import RegularizerLike
-
-#: The arguments that no weight depends on, which may change after `build`.
-_READ_BY_CALL = (
-    "activation", "recurrent_activation", "dropout", "recurrent_dropout", "seed", "momentum", "epsilon",
-    "zero_output_for_mask",
-)  # fmt: skip
 
 
 def _layer_name(value: Any) -> str:
@@ -84,6 +80,8 @@ class Layer(Configurable):
     supports_masking: ClassVar[bool] = False
     #: Whether `call` takes a list of tensors first, or one tensor; None if it may take anything.
     _takes_list: ClassVar[bool | None] = False
+    #: The arguments that are used once, when the layer is made.
+    _fixed: ClassVar[tuple[str, ...]] = ()
     __array_ufunc__ = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -131,7 +129,8 @@ class Layer(Configurable):
             )
         sizes = checks.checked(self._title, "shape", shape, checks.sequence(checks.count))
         checks.checked(self._title, "dtype", dtype, checks.one_of(None, "float32"))
-        require_memory(8 * math.prod(sizes), f"A weight of shape {sizes} in {self._title}")
+        if not seeds.is_restoring():
+            require_memory(8 * math.prod(sizes), f"A weight of shape {sizes} in {self._title}")
         name = names.distinct([*(weight.name for weight in self._weights), name or "variable"])[-1]
         weight = Variable(np.zeros(sizes, np.float32), name, trainable, regularizers.get(regularizer))
         if not seeds.is_restoring():
@@ -213,6 +212,8 @@ class Layer(Configurable):
 
     def _call_on_tensors(self, *args: Any, **kwargs: Any) -> Any:
         current, parameters = trace.current(), _parameters(type(self).call)
+        if self._is_traced:
+            current.watch(self)
         outer_training = current.training
         if (training := kwargs.pop("training", None)) is not None:
             current.training = checks.checked(self._title, "training", training, checks.flag)
@@ -415,10 +416,8 @@ class Layer(Configurable):
         return sum(weight.size for weight in self.weights)
 
     def _changed(self, name: str, value: Any) -> None:
+        settings.check_argument(self, name, value)
         if name != "trainable":
-            is_free = name in ("name", "activity_regularizer") or (name in _READ_BY_CALL and not self._sublayers())
-            if self.built and self.weights and not is_free and repr(value) != repr(getattr(self, name)):
-                raise StateError(f"{self._title} is built, so `{name}` cannot change. Make a new layer.")
             return super()._changed(name, value)
         if value and any(weight.packed for weight in self.weights):
             raise StateError(f"{self._title} has quantized weights, which cannot train. Call model.dequantize() first.")
@@ -428,6 +427,10 @@ class Layer(Configurable):
                 weight.trainable = value
         Edits.total += 1
 
+    def _assigned(self, name: str, value: Any) -> None:
+        settings.check_attribute(self, name, value)
+        super()._assigned(name, value)
+
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if not self.trainable:
@@ -436,4 +439,4 @@ class Layer(Configurable):
                     sublayer.trainable = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_calls": []}
+        return super().__getstate__() | {"_calls": []}

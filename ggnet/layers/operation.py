@@ -2,12 +2,14 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from typing import Annotated, Any
 
 from ggnet.backend.computation import run_or_trace
 from ggnet.base import checks, names, tree
 from ggnet.base.codec import FUNCTIONS
+from ggnet.base.warning import warn
 from ggnet.errors import ArgumentTypeError
 from ggnet.graph import activations, arithmetic, shaping
 from ggnet.graph.variable import Variable
@@ -17,6 +19,8 @@ from ggnet.layers.symbolic import Symbol, symbols_in
 GRAPH_FUNCTIONS = {
     name: getattr(module, name) for module in (activations, arithmetic, shaping) for name in module.__all__
 }
+#: Per function, the position that Keras gives to another argument, and that argument.
+_READ_OTHERWISE = {"normalize": (2, "order"), "unstack": (1, "num")}
 
 
 class Operation(Layer):
@@ -47,6 +51,7 @@ Symbol.apply = staticmethod(_apply)
 def publish(name: str) -> Callable[..., Any]:
     function = GRAPH_FUNCTIONS[name]
     signature = inspect.signature(function)
+    position, theirs = _READ_OTHERWISE.get(name, (math.inf, ""))
 
     @functools.wraps(function)
     def published(*args: Any, **kwargs: Any) -> Any:
@@ -54,6 +59,9 @@ def publish(name: str) -> Callable[..., Any]:
             bound = signature.bind(*args, **kwargs)
         except TypeError as error:
             raise ArgumentTypeError(f"ops.{name} takes ({', '.join(signature.parameters)}): {error}.") from None
+        if len(args) > position:
+            ours = list(signature.parameters)[int(position)]
+            warn(f"ops.{name} takes this position for `{ours}`, and Keras for `{theirs}`. Pass either by name.")
         if symbols_in((args, kwargs)):
             return _apply(name, *bound.args, **bound.kwargs)
         weights = [leaf for leaf in tree.leaves((args, kwargs)) if isinstance(leaf, Variable)]

@@ -4,11 +4,13 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from ggnet.base import checks
+from ggnet.base import checks, seeds
 from ggnet.base.checks import Flag
+from ggnet.base.warning import warn
 from ggnet.data.arrays import as_array, chunks
 from ggnet.errors import ArgumentError, ShapeError, StateError
 from ggnet.graph import functions as f
+from ggnet.graph import trace
 from ggnet.graph.shaping import axes_of
 from ggnet.graph.tensor import Shape, Tensor, as_tensor
 from ggnet.layers.layer import Layer
@@ -17,6 +19,25 @@ from ggnet.layers.symbolic import OpenShape
 
 Numbers = Annotated[Any, checks.numbers_array]
 OptionalNumbers = Annotated[Any, checks.optional(checks.numbers_array)]
+
+
+_NO_VARIANCE = 1e-14
+
+
+class _Statistic:
+    """A field that reads as the value in use: the given one, or else that of the weight."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, layer: "Normalization | None", owner: type) -> Any:
+        if layer is None:
+            return None
+        weight = vars(layer).get(f"adapt_{self._name}") if layer.built else None
+        return vars(layer).get(self._name) if weight is None else weight.numpy()
+
+    def __set__(self, layer: "Normalization", value: Any) -> None:
+        vars(layer)[self._name] = value
 
 
 class Rescaling(Layer):
@@ -34,14 +55,35 @@ class Normalization(AlongAxes):
     """Standardises each feature on `axis`, with a given mean and variance or those that `adapt` finds."""
 
     axis: Annotated[int | Shape | None, checks.optional(checks.one_or_many(checks.integer()))] = -1
-    mean: OptionalNumbers = None
-    variance: OptionalNumbers = None
+    mean: OptionalNumbers = _Statistic()
+    variance: OptionalNumbers = _Statistic()
     invert: Flag = False
+    #: Whether `adapt` has run, or the user has been told that it has not.
+    _is_accounted_for = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if (self.mean is None) != (self.variance is None) or np.any(np.less(self.variance or 0, 0)):
             raise ArgumentError(f"{self._title}: give both `mean` and a non-negative `variance`, or neither.")
+        if self.variance is not None and not seeds.is_restoring():
+            self._warn_of_constants(self.variance)
+
+    @property
+    def _adapts(self) -> bool:
+        return vars(self)["mean"] is None
+
+    def _warn_of_constants(self, variance: Any) -> None:
+        if not self.invert and (constant := np.flatnonzero(np.less(variance, _NO_VARIANCE))).size:
+            warn(
+                f"{self._title}: the features {constant[:10].tolist()} have no variance, so any other value in them "
+                "will be multiplied by 1e7. Drop them, or give `mean` and a `variance` of 1 there."
+            )
+
+    def _warn_if_never_adapted(self) -> None:
+        if not (self._is_accounted_for or trace.current().is_dry):
+            self._is_accounted_for = True
+            if not self.mean.any() and (self.variance == 1).all():
+                warn(f"{self._title} was never adapted, so it changes nothing. Call its `adapt` on the training data.")
 
     @property
     def _kept(self) -> int | Shape:
@@ -49,7 +91,7 @@ class Normalization(AlongAxes):
 
     def build(self, input_shape: OpenShape) -> None:
         shape = self._measure(input_shape, self._kept)
-        if self.mean is None:
+        if self._adapts:
             self.adapt_mean = self.add_weight(shape, "zeros", trainable=False, name="mean")
             self.adapt_variance = self.add_weight(shape, "ones", trainable=False, name="variance")
             # Unused, but part of Keras's list of weights.
@@ -57,7 +99,7 @@ class Normalization(AlongAxes):
 
     def adapt(self, data: Any) -> None:
         """Take the mean and variance from `data`."""
-        if self.mean is not None:
+        if not self._adapts:
             raise StateError(f"{self._title} was given its mean and variance, so it cannot adapt.")
         values = as_array(data, "data")
         values = values[:, None] if values.ndim == 1 and self.axis is not None else values
@@ -74,11 +116,15 @@ class Normalization(AlongAxes):
                 f"{self._title} was built for features of shape {self._sizes}, got data of shape {values.shape}."
             )
         self.set_weights([mean, variance, 0])
+        self._is_accounted_for = True
+        self._warn_of_constants(variance)
 
     def call(self, inputs: Tensor) -> Tensor:
         axes = self._axes(inputs, self._kept)
         shape = [size if axis in axes else 1 for axis, size in enumerate(inputs.shape)]
-        given = (self.adapt_mean, self.adapt_variance) if self.mean is None else (self.mean, self.variance)
+        if self._adapts:
+            self._warn_if_never_adapted()
+        given = (self.adapt_mean, self.adapt_variance) if self._adapts else (self.mean, self.variance)
         mean, variance = (
             f.reshape(x, shape) if x.size == np.prod(shape) else f.reshape(f.broadcast_to(x, self._sizes), shape)
             for x in map(as_tensor, given)

@@ -134,7 +134,10 @@ class Recurrent(Affine):
         return y if bias is None else f.add(y, bias)
 
     def compute_mask(self, inputs: Tensor, mask: Any) -> Any:
-        return None if mask is None or not self.return_sequences else as_tensor(mask)
+        if mask is None or not self.return_sequences:
+            return None
+        # The outputs come in the order in which the steps were read.
+        return f.flip(mask, -1) if self.go_backwards else as_tensor(mask)
 
 
 class SimpleRNN(Recurrent):

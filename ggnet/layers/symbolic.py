@@ -3,8 +3,9 @@
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
+from weakref import WeakValueDictionary
 
 from ggnet.base import tree
 from ggnet.errors import ArgumentTypeError, ShapeError
@@ -36,6 +37,8 @@ class Call:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     specs: Any
+    #: For an input: the models that start with it.
+    models: "WeakValueDictionary[int, Any]" = field(default_factory=WeakValueDictionary)
 
     @property
     def inputs(self) -> list["Symbol"]:
@@ -106,7 +109,7 @@ def _probe(run: Callable[..., Any], args: Any, kwargs: Any, batch: int, length: 
         tensor.mask = None if leaf.spec.mask_shape is None else filled(leaf.spec.mask_shape)
         return tensor
 
-    with Trace({"recur": recur_shapes}).active():
+    with Trace({"recur": recur_shapes}, is_dry=True).active():
         return run(*tree.transform(stand_in, args), **tree.transform(stand_in, kwargs))
 
 

@@ -31,17 +31,20 @@ class Bidirectional(Layer):
     merge_mode: Annotated[str | None, checks.one_of(*_MERGES, None)] = "concat"
     _: KW_ONLY
     backward_layer: Annotated[Recurrent | None, checks.optional(_recurrent)] = None
+    _fixed = "layer", "backward_layer"
 
     def __post_init__(self) -> None:
         super().__post_init__()
 
-        def copy(direction: str, go_backwards: bool) -> Recurrent:
-            changes = {"name": f"{direction}_{self.layer.name}", "go_backwards": go_backwards}
+        def copy(prefix: str, go_backwards: bool) -> Recurrent:
+            changes = {"name": prefix + self.layer.name, "go_backwards": go_backwards}
             return type(self.layer).from_config(self.layer.get_config() | changes)
 
-        self.forward_layer = forward = copy("forward", self.layer.go_backwards)
-        self._backward = backward = self.backward_layer or copy("backward", not self.layer.go_backwards)
+        self.forward_layer = forward = copy("forward_", self.layer.go_backwards)
+        self._backward = backward = self.backward_layer or copy("backward_", not self.layer.go_backwards)
         self._made_backward, self.__dict__["backward_layer"] = self.backward_layer is None, backward
+        self.__dict__["layer"] = copy("", self.layer.go_backwards)
+        self.layer.__dict__["_is_pattern"] = True
         same_outputs = (forward.return_sequences, forward.return_state) == (
             backward.return_sequences,
             backward.return_state,

@@ -38,6 +38,10 @@ class _AtThresholds(_Counts):
     class_id: Annotated[int | None, checks.optional(checks.natural)] = None
     name: OptionalText = None
 
+    def _expects(self, y_pred: Tensor) -> str | None:
+        only_ranks = self.top_k and self.thresholds is None
+        return None if only_ranks or self.thresholds in (0, (0,)) else "probabilities"
+
     def _statistics(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:
         sides, scores = self._sides(y_true, y_pred, weight), y_pred
         default = 0.5
@@ -84,6 +88,9 @@ class AUC(_Counts):
     thresholds: Annotated[tuple[float, ...] | None, checks.optional(checks.sequence(checks.fraction))] = None
     from_logits: Flag = False
 
+    def _expects(self, y_pred: Tensor) -> str | None:
+        return "logits" if self.from_logits else "probabilities"
+
     def _statistics(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:
         inner = np.linspace(0, 1, self.num_thresholds)[1:-1] if self.thresholds is None else sorted(self.thresholds)
         scores = f.sigmoid(y_pred) if self.from_logits else f.clip(y_pred, 0, 1)
@@ -117,13 +124,17 @@ class F1Score(_Counts):
     threshold: Annotated[float | None, checks.optional(checks.fraction)] = None
     name: OptionalText = "f1_score"
 
+    def _expects(self, y_pred: Tensor) -> str | None:
+        only_ranks = self.threshold is None and y_pred.shape[1:][-1:] > (1,)
+        return None if only_ranks or self.threshold == 0 else "probabilities"
+
     def _statistics(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:
         classes = y_pred.shape[-1] if y_pred.ndim > 1 else 1
         if classes > 1 and y_true.size * classes == y_pred.size:
             y_true = f.one_hot(targets.labels(y_true, y_pred, self._kind), classes)
         positive, negative = self._sides(y_true, y_pred, weight)
         if self.threshold is None and classes > 1:
-            chosen = (y_pred >= f.max(y_pred, -1, True)) * (f.abs(y_pred) > 1e-9)
+            chosen = (y_pred >= f.max(y_pred, -1, True)) * (f.max(f.abs(y_pred), -1, True) > 1e-9)
         else:
             chosen = y_pred > (0.5 if self.threshold is None else self.threshold)
         return [f.sum(f.reshape(x, (-1, classes)), 0) for x in (positive * chosen, negative * chosen, positive)]

@@ -1,13 +1,16 @@
 """Metrics that are the mean of a value per row or element, and R²."""
 
+import math
 from typing import Annotated, Any
 
 import numpy as np
 
+from ggnet import losses
 from ggnet.base import checks
 from ggnet.base.checks import Count, Function, Natural, Number, OptionalText
 from ggnet.errors import ArgumentTypeError
 from ggnet.graph import functions as f
+from ggnet.graph import primitives as p
 from ggnet.graph import targets
 from ggnet.graph.tensor import Array, Tensor
 from ggnet.losses import Loss
@@ -22,7 +25,9 @@ class _Mean(Metric):
         values = self._values(y_true, y_pred)
         weight = targets.combined(self._weights(values, y_pred, weight), self._counted(y_true, y_pred, values))
         if weight is None:
-            return [f.sum(values), f.full((), values.size)]
+            # One value for a whole batch counts once for each of its rows.
+            count = 1 if values.ndim else math.prod(y_pred.shape[:1])
+            return [f.sum(values) * count, f.full((), values.size * count)]
         return [f.sum(values * weight), f.sum(weight)]
 
     def _counted(self, y_true: Tensor, y_pred: Tensor, values: Tensor) -> Tensor | None:
@@ -41,6 +46,17 @@ class MeanMetricWrapper(_Mean):
     @property
     def _kind(self) -> str:
         return getattr(self.fn, "__name__", None) or getattr(self.fn, "name", None) or "metric"
+
+    @property
+    def _built_in_loss(self) -> Loss | None:
+        """None for a user's own code."""
+        loss = losses.get(self.fn) if losses._is_built_in(self.fn) else self.fn
+        return loss if isinstance(loss, Loss) and not loss._is_traced else None
+
+    def _expects(self, y_pred: Tensor) -> str | None:
+        if (loss := self._built_in_loss) is None:
+            return None
+        return "logits" if getattr(loss, "from_logits", False) else "probabilities"
 
     def _counted(self, y_true: Tensor, y_pred: Tensor, values: Tensor) -> Tensor | None:
         return self.fn._counted(y_true, y_pred, values) if isinstance(self.fn, Loss) else None
@@ -86,6 +102,14 @@ class MeanAbsoluteError(_Mean):
 class _Accuracy(_Mean):
     _direction = "max"
 
+    def _expects(self, y_pred: Tensor) -> str | None:
+        return None
+
+
+def _is_same_class(one: Tensor, other: Tensor) -> Tensor:
+    """Cheaper than `equal`, which allows for infinities."""
+    return f.logical_not(one - other)
+
 
 class BinaryAccuracy(_Accuracy):
     """How often `y_pred > threshold` equals the target."""
@@ -93,8 +117,11 @@ class BinaryAccuracy(_Accuracy):
     name: OptionalText = None
     threshold: Number = 0.5
 
+    def _expects(self, y_pred: Tensor) -> str | None:
+        return "probabilities" if 0 < self.threshold < 1 else None
+
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return f.equal(y_pred > self.threshold, targets.aligned(y_true, y_pred, self._kind))
+        return _is_same_class(y_pred > self.threshold, targets.aligned(y_true, y_pred, self._kind))
 
 
 class CategoricalAccuracy(_Accuracy):
@@ -103,7 +130,7 @@ class CategoricalAccuracy(_Accuracy):
     name: OptionalText = None
 
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return f.equal(f.argmax(y_pred, -1), f.argmax(targets.aligned(y_true, y_pred, self._kind), -1))
+        return _is_same_class(f.argmax(y_pred, -1), f.argmax(targets.aligned(y_true, y_pred, self._kind), -1))
 
 
 class SparseCategoricalAccuracy(_Accuracy):
@@ -112,11 +139,14 @@ class SparseCategoricalAccuracy(_Accuracy):
     name: OptionalText = None
 
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return f.equal(f.argmax(y_pred, -1), targets.labels(y_true, y_pred, self._kind))
+        return _is_same_class(f.argmax(y_pred, -1), targets.labels(y_true, y_pred, self._kind))
 
 
 class AccuracyByShape(_Accuracy):
     """What "accuracy" means: binary for one unit, sparse for integer labels, otherwise categorical."""
+
+    def _expects(self, y_pred: Tensor) -> str | None:
+        return "probabilities" if y_pred.shape[1:][-1:] in ((), (1,)) else None
 
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         if y_pred.ndim == 1 or y_pred.shape[-1] == 1:
@@ -135,6 +165,7 @@ class TopKCategoricalAccuracy(_Accuracy):
         return f.argmax(targets.aligned(y_true, y_pred, self._kind), -1)
 
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        y_pred = p.unary("finite", y_pred)
         own = f.sum(y_pred * f.one_hot(self._labels(y_true, y_pred), y_pred.shape[-1]), -1, True)
         return f.less(f.sum(y_pred > own, -1), self.k)
 
@@ -167,7 +198,8 @@ class R2Score(Metric):
             for x in (y_true, y_pred - y_true, f.ones_like(y_true) if weight is None else weight)
         )
         mean = f.divide_no_nan(f.sum(y * w, 0), f.sum(w, 0))
-        rows = f.full((columns,), y.shape[0])
+        real = targets.mask_for(y_pred, y_pred)
+        rows = f.full((columns,), y.shape[0]) if real is None else f.sum(f.reshape(real, y.shape), 0)
         return [rows, f.sum(w, 0), mean, f.sum(f.square(y - mean) * w, 0), f.sum(error * error * w, 0)]
 
     def _merge(self, total: Array, batch: Array) -> Array:

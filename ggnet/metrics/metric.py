@@ -51,6 +51,10 @@ class Metric(Configurable):
     def _statistics(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:
         raise NotImplementedError
 
+    def _expects(self, y_pred: Tensor) -> str | None:
+        """Of a classifier: "probabilities" or "logits", or None if either will do."""
+        return "probabilities"
+
     def _merge(self, total: Array, batch: Array) -> Array:
         return np.asarray(total + batch)
 
@@ -65,18 +69,18 @@ class Metric(Configurable):
         return targets.combined(spread, targets.mask_for(values, y_pred))
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        """Count these arrays too. `fit` and `evaluate` keep their own counts."""
+        """Count these arrays too. `fit` and `evaluate` start afresh, and leave their counts behind."""
         weight = None if sample_weight is None else as_tensor(sample_weight)
         parts = evaluate(lambda: self._statistics(as_tensor(y_true), as_tensor(y_pred), weight))
         batch = np.concatenate([np.ravel(part) for part in parts], dtype=float)
         self._total = batch if self._total is None else self._merge(self._total, batch)
 
     def result(self) -> Any:
-        """The value over all that `update_state` has seen."""
+        """The value over all that was counted."""
         return 0.0 if self._total is None else self._result(self._total)
 
     def reset_state(self) -> None:
-        """Forget what `update_state` has seen."""
+        """Forget what was counted."""
         self._total = None
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:

@@ -7,15 +7,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from ggnet.backend.memory import place
 from ggnet.base import checks, seeds, tree
 from ggnet.base.codec import Decoder, Encoder
-from ggnet.base.configurable import Configurable, Edits
+from ggnet.base.configurable import Configurable
+from ggnet.base.watching import Edits
 from ggnet.data.arrays import match
 from ggnet.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from ggnet.graph import trace
 from ggnet.graph.primitives import with_mask
 from ggnet.graph.tensor import as_tensor
+from ggnet.layers import settings
 from ggnet.layers.input import InputLayer
 from ggnet.layers.layer import Layer
-from ggnet.layers.symbolic import OpenShape
-from ggnet.models import prediction, selection, summary
+from ggnet.layers.symbolic import OpenShape, Symbol, symbols_in
+from ggnet.models import encodings, prediction, selection, summary
 from ggnet.models.runtime import RandomState, Runtime
 from ggnet.models.topology import Step, Topology, normal_form, run_steps
 
@@ -28,16 +31,26 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
+class _Default(int):
+    """Tells an argument that was left out from the same number, given."""
+
+
+FROM_THE_START = _Default(0)
+
+
 class Model(Layer):
     """The layers between `inputs` and `outputs`: symbolic tensors, alone or in a list or dict."""
 
     _takes_list: ClassVar[bool | None] = None
     _lists_inputs: ClassVar[bool] = True
+    #: How data frames become inputs, once the model has been fitted on one.
+    _encoding: Any
 
     def __init__(self, inputs: Any = None, outputs: Any = None, **kwargs: Any) -> None:
         self._start(kwargs)
         inputs, outputs = normal_form(inputs, "inputs"), normal_form(outputs, "outputs")
         self._connect(inputs, outputs)
+        self._encoding = encodings.inherited_by(self)
         if not self.trainable:
             self.trainable = False
 
@@ -55,8 +68,7 @@ class Model(Layer):
         self._random = RandomState(seeds.draw())
         self._objective: Any = None
         self._was_loaded = False
-        #: How data frames become inputs, once the model has been fitted on one.
-        self._encoding: Any = None
+        self._encoding = None
         #: The optimizer that `compile` set.
         self.optimizer: Any = None
         #: The `History` of the latest `fit`, even an interrupted one.
@@ -66,11 +78,16 @@ class Model(Layer):
 
     def _connect(self, inputs: Any, outputs: Any) -> None:
         self._topology = Topology(inputs, outputs)
-        self._symbols = inputs, outputs
+        self._set_ends(inputs, outputs)
         self._accepted_shapes: list[OpenShape] = [(None, *symbol.shape[1:]) for symbol in tree.leaves(inputs)]
         self.__dict__["input_shape"] = tree.transform(lambda symbol: symbol.shape, inputs)
         self.built = True
-        Configurable._changed(self, "layers", None)
+        self._count_edit()
+
+    def _set_ends(self, inputs: Any, outputs: Any) -> None:
+        self._symbols = inputs, outputs
+        if isinstance(inputs, Symbol) and isinstance(inputs.call.layer, InputLayer):
+            inputs.call.models[id(self)] = self
 
     def _require_built(self) -> Topology:
         if self._topology is None:
@@ -90,6 +107,13 @@ class Model(Layer):
 
     def _sublayers(self) -> list[Layer]:
         return list(dict.fromkeys(self.layers))
+
+    def _attributes(self) -> dict[str, Any]:
+        return {"activity_regularizer": self.activity_regularizer}
+
+    def _assigned(self, name: str, value: Any) -> None:
+        settings.check_attribute(self, name, value)
+        Edits.total += name == "optimizer"
 
     def _symbolic_ends(self) -> tuple[Any, Any]:
         self._require_built()
@@ -139,6 +163,12 @@ class Model(Layer):
                 with_mask(x, None if one is None else as_tensor(one)) for x, one in zip(values, masks, strict=True)
             ]
         return wiring.run(values)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._encoding is None or trace.is_active() or symbols_in((args, kwargs)):
+            return super().__call__(*args, **kwargs)
+        x, *rest = args or [kwargs.pop("inputs", None)]
+        return prediction.call(self, x, lambda encoded: Layer.__call__(self, encoded, *rest, **kwargs))
 
     def __rshift__(self, layer: Any) -> Any:
         """A new Sequential of this model and then `layer`."""
@@ -225,6 +255,16 @@ class Model(Layer):
         checks.reject_unknown(self.compile, unknown)
         compile_model(self, optimizer, loss, loss_weights, metrics, weighted_metrics, backend)
 
+    @property
+    def metrics_names(self) -> list[str]:
+        """The names of what `evaluate` returns, in its order. There are none until the model is built and compiled."""
+        names: list[str] = self._objective.log_names(self) if self._has_heads else []
+        return names
+
+    @property
+    def _has_heads(self) -> bool:
+        return self.built and hasattr(self._objective, "heads")
+
     def fit(
         self,
         x: Any = None,
@@ -238,7 +278,7 @@ class Model(Layer):
         shuffle: bool = True,
         class_weight: Mapping[int, float] | None = None,
         sample_weight: Any = None,
-        initial_epoch: int = 0,
+        initial_epoch: int = FROM_THE_START,
         steps_per_epoch: int | None = None,
         validation_steps: int | None = None,
         *,
@@ -312,7 +352,7 @@ class Model(Layer):
         return prediction.predict(self, x, batch_size, verbose, steps)
 
     def predict_classes(self, x: Any, batch_size: int | None = None, verbose: int | str = "auto") -> Any:
-        """The index of each row's highest output; for a single unit, 1 where it exceeds 0.5.
+        """The index of each row's highest output; for a single unit, 1 where its probability exceeds 0.5.
 
         A model that was fitted on a DataFrame returns a Series of the original labels.
         """
@@ -402,7 +442,7 @@ class Model(Layer):
         if wiring := self._topology:
             inputs = [layer.output for layer in wiring.input_layers]
             with seeds.restoring():
-                self._symbols = tree.refill(wiring.inputs, inputs), wiring.run(inputs)
+                self._set_ends(tree.refill(wiring.inputs, inputs), wiring.run(inputs))
 
 
 #: The check for an argument that is a model.

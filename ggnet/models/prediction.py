@@ -1,7 +1,7 @@
 """Running a model on arrays."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -13,14 +13,16 @@ from ggnet.backend.program import new_trace
 from ggnet.base import checks, tree
 from ggnet.base.machine import require_memory
 from ggnet.base.progress import Progress, verbosity
-from ggnet.data.arrays import as_array, fit_to_shape, is_frame, match, unwrap
+from ggnet.base.warning import warn
+from ggnet.data.arrays import as_array, fit_to_shape, is_pandas, match, unwrap
 from ggnet.data.dataset import Dataset
 from ggnet.data.feeds import DEFAULT_BATCH_SIZE, ArrayFeed, Limit, SourceFeed, Turn
 from ggnet.data.mapped import dataset_of
 from ggnet.data.sources import Source, is_source, refuse_beside_source
-from ggnet.errors import ArgumentTypeError, GgnetError, ShapeError
+from ggnet.errors import ArgumentError, GgnetError, ShapeError
 from ggnet.graph.tensor import Array, Tensor, placeholder
 from ggnet.graph.trace import current
+from ggnet.models.encodings import frame_to_encode
 
 if TYPE_CHECKING:
     from ggnet.models.model import Model
@@ -105,33 +107,51 @@ def takes_rows(model: "Model") -> bool:
     return not model.built or all(getattr(end, "ndim", 3) <= 2 for end in (model.input, model.output))
 
 
-def needs_encoding(model: "Model", x: Any) -> bool:
-    """Whether `x` is a frame for the model's encoding. Raises where an array would silently skip it."""
-    if model._encoding is not None and model._encoding.scaling is not None and not is_frame(x):
-        raise ArgumentTypeError(
-            f"{model._title} was fitted on a data frame, so it needs one with the columns "
-            f"{', '.join(model._encoding.predictors)}. Got {type(x).__name__}."
-        )
-    return model._encoding is not None and is_frame(x)
+def _answers_with_frames(model: "Model", x: Any) -> bool:
+    """Otherwise the frame's columns are only put in order and encoded, and the outputs are arrays."""
+    encoding = model._encoding
+    if encoding.takes_arrays and not (encoding.describes_output and encoding.scaling is not None):
+        return False
+    return encoding.scaling is not None or is_pandas(x)
 
 
 def predict(model: "Model", x: Any, batch_size: Any, verbose: Any, steps: Any = None) -> Any:
     if type(x) is not np.ndarray and is_source(x):
         refuse_beside_source("predict", batch_size=batch_size)
         return _predict_source(model, Source(x, "x"), verbose, limit_of("predict", steps))
-    if needs_encoding(model, x):
-        from ggnet.models import frames
+    if (frame := frame_to_encode(model, x)) is None:
+        return predict_arrays(model, x, batch_size, verbose, steps)
+    if not _answers_with_frames(model, x):
+        return predict_arrays(model, model._encoding.inputs(frame), batch_size, verbose, steps)
+    from ggnet.models import frames
 
-        return frames.predict(model, frames.head(x, batch_size, steps), batch_size, verbose)
-    return predict_arrays(model, x, batch_size, verbose, steps)
+    return frames.predict(
+        model, frames.head(frame, batch_size, steps), lambda rows: predict_arrays(model, rows, batch_size, verbose)
+    )
+
+
+def call(model: "Model", x: Any, run: Callable[[Any], Any]) -> Any:
+    """`model(x)` for a model with an encoding: the numbers that `predict` gives, as an array."""
+    if (frame := frame_to_encode(model, x, only_warns=True)) is None:
+        return run(x)
+    if not _answers_with_frames(model, None):
+        return run(model._encoding.inputs(frame))
+    from ggnet.models import frames
+
+    return frames.predict(model, frame, run).to_numpy()
 
 
 def predict_classes(model: "Model", x: Any, batch_size: Any, verbose: Any) -> Any:
-    if model._encoding is not None and (is_source(x) or needs_encoding(model, x)):
-        from ggnet.models import frames
+    if model._encoding is not None and model._encoding.response_scaling is not None:
+        raise ArgumentError(f"The model predicts {str(model._encoding.responses[0])!r} as a number. Use `predict`.")
+    outputs = predict(model, x, batch_size, verbose)
+    scores = tree.leaves(outputs)
+    cutoffs = model._objective.cutoffs(model) if model._has_heads else [None] * len(scores)
+    if not is_pandas(outputs):
+        return tree.refill(outputs, map(classes_of, scores, cutoffs))
+    from ggnet.models import frames
 
-        return frames.predict_classes(model, x, batch_size, verbose)
-    return tree.transform(classes_of, predict(model, x, batch_size, verbose))
+    return frames.labels(model, outputs, lambda rows: classes_of(rows, cutoffs[0]))
 
 
 def predict_arrays(model: "Model", x: Any, batch_size: Any, verbose: Any, steps: Any = None) -> Any:
@@ -176,7 +196,7 @@ def _outputs(model: "Model", feed: ArrayFeed, progress: Progress | None = None) 
 
 def _predict_source(model: "Model", source: Source, verbose: Any, limit: Limit) -> Any:
     def convert(x: Any, *targets: Any) -> Any:
-        return x if needs_encoding(model, x) else Dataset(input_arrays(model, x))
+        return x if frame_to_encode(model, x) is not None else Dataset(input_arrays(model, x))
 
     level = 0 if verbose == "auto" else verbosity("predict", verbose)
     results: list[Any] = []
@@ -188,7 +208,7 @@ def _predict_source(model: "Model", source: Source, verbose: Any, limit: Limit) 
             if isinstance(batch, Dataset):
                 results.append(_outputs(model, ArrayFeed(batch, len(batch), Limit())))
             else:
-                results.append([predict(model, batch, len(batch) or None, 0)])
+                results.append(tree.leaves(predict(model, batch, None, 0)))
             if time.monotonic() >= progress.due:
                 progress.show(len(results))
         progress.finish({}, len(results))
@@ -196,7 +216,7 @@ def _predict_source(model: "Model", source: Source, verbose: Any, limit: Limit) 
 
 
 def _joined(batches: Sequence[Any]) -> Any:
-    if all(map(is_frame, batches)):
+    if all(map(is_pandas, batches)):
         import pandas as pd
 
         return pd.concat(batches)
@@ -209,8 +229,13 @@ def _joined(batches: Sequence[Any]) -> Any:
     return np.concatenate(batches)
 
 
-def classes_of(scores: Array) -> Array:
-    """The likeliest class; for a single unit, whether it exceeds 0.5."""
+def classes_of(scores: Array, cutoff: float | None) -> Array:
+    """The likeliest class; for a single unit, whether it exceeds `cutoff`. That is None where no loss tells it."""
     if scores.ndim > 1 and scores.shape[-1] > 1:
         return np.asarray(scores.argmax(-1))
-    return np.greater(scores[..., 0] if scores.ndim > 1 else scores, 0.5).astype(np.int64)
+    if cutoff is None and ((scores < 0) | (scores > 1)).any():
+        warn(
+            "predict_classes cuts the output at 0.5, but it is no probability. "
+            "If it is a logit, compile the model with a loss that has from_logits=True."
+        )
+    return np.greater(scores[..., 0] if scores.ndim > 1 else scores, 0.5 if cutoff is None else cutoff).astype(np.int64)

@@ -7,8 +7,8 @@ from ggnet.backend import devices
 from ggnet.backend.devices import Device
 from ggnet.backend.memory import device_of
 from ggnet.backend.program import ProgramCache
-from ggnet.base.configurable import Edits
 from ggnet.base.warning import warn
+from ggnet.base.watching import Edits, Watched
 from ggnet.errors import BackendError
 from ggnet.graph.noise import Position
 from ggnet.graph.variable import Variable
@@ -43,18 +43,40 @@ class Runtime:
         self._seen = -1
         self._variant = ""
         self._weights: list[Variable] = []
+        self._penalties: list[Any] = []
+        #: What can change in place, with no assignment to say so.
+        self._watched: list[Watched] = []
+        #: For `formats`: what the last save found out, and what that holds for.
+        self.rehearsed: tuple[Any, Any] = None, None
 
     def forget(self) -> None:
         self.programs.clear()
         self.staging.clear()
 
-    def variant(self, model: "Model") -> str:
-        """Differs whenever the model's graph would: after freezing, or a change to a layer."""
+    def notice_changes(self, model: "Model") -> None:
+        """Call it wherever a user's code may have run. `Edits.total` then counts all that it changed."""
+        if Edits.are_ignored():
+            return
+        for owner in self._watched:
+            owner._notice_changes()
         if self._seen != Edits.total:
-            self._seen = Edits.total
-            self._weights = model.weights
-            layers = [(layer._edits, layer.trainable) for layer in model._walk()]
-            self._variant = repr((layers, [(x.trainable, getattr(x.regularizer, "_edits", 0)) for x in self._weights]))
+            self._survey(model)
+
+    def _survey(self, model: "Model") -> None:
+        layers, self._weights = model._walk(), model.weights
+        penalties = [x.regularizer for x in self._weights if x.regularizer is not None]
+        if list(map(id, penalties)) != list(map(id, self._penalties)):
+            self._penalties = penalties
+            self.programs.clear()
+        owners = [x for x in (*layers, *penalties, model._objective) if isinstance(x, Watched)]
+        self._watched = [owner for owner in owners if owner._notice_changes() and owner is not model]
+        marks = [x.trainable for x in layers], [x.trainable for x in self._weights]
+        self._variant = repr(([owner._edits for owner in owners], marks))
+        self._seen = Edits.total
+
+    def variant(self, model: "Model") -> str:
+        """Differs whenever the model's graph would: after freezing, or a change to a layer or a loss."""
+        self.notice_changes(model)
         return self._variant
 
     def select(self, backend: str) -> None:
@@ -64,7 +86,8 @@ class Runtime:
 
     def device(self, model: "Model") -> Device:
         if self.request is None:
-            self.variant(model)
+            if self._seen != Edits.total:
+                self._survey(model)
             if self._weights and (device := device_of(self._weights[0])):
                 return device
         if self._device is None:

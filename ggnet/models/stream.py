@@ -11,7 +11,7 @@ from ggnet.backend.computation import Computation, require_in_range
 from ggnet.backend.process import LOCK
 from ggnet.backend.program import ProgramCache, new_trace
 from ggnet.base import checks, tree
-from ggnet.base.configurable import Edits
+from ggnet.base.watching import Edits
 from ggnet.data.arrays import as_array, fit_to_shape, match, unwrap
 from ggnet.errors import ArgumentError, DataError, ShapeError, StateError
 from ggnet.graph.tensor import Array, Shape, placeholder
@@ -77,6 +77,7 @@ class Stream:
         self._plan = Plan(model, checks.checked("stream", "batch_size", batch_size, checks.count))
         self._programs = ProgramCache()
         self._position = 0
+        model._runtime.notice_changes(model)
         self._checked_at, self._structure = Edits.total, self._edits()
         # What a snapshot must agree on. Names may differ, as they do between two models from one function.
         self._layout = (
@@ -178,6 +179,7 @@ class Stream:
 
     def _run(self, arrays: list[Array], length: int, wanted: list[bool]) -> list[Array]:
         model, plan, position = self._model, self._plan, self._position
+        model._runtime.notice_changes(model)
         if self._checked_at != Edits.total:
             if self._edits() != self._structure:
                 raise StateError(f"The layers of {model._title} have changed. Make a new stream: model.stream().")

@@ -112,6 +112,8 @@ def mix(first: str, second: str, output: str, pattern: str) -> list[Swap]:
     output = checks.checked("mix", "output", output, checks.file_path)
     with opened(first) as a, opened(second) as b:
         require_new_output(output, first, second)
+        a.reader.require_whole()
+        b.reader.require_whole()
         if bool(a.archive) != bool(b.archive):
             raise ArgumentError(f"Only one of {first} and {second} is a ggnet model, and the two kinds do not mix.")
         chosen = swapped_names("mix", pattern, a.weight_shapes(), b.weight_shapes())

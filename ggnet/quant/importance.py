@@ -24,6 +24,7 @@ from ggnet.graph.noise import Position
 from ggnet.graph.tensor import Array, Shape, Tensor, placeholder
 from ggnet.graph.variable import Variable
 from ggnet.models import prediction
+from ggnet.models.encodings import frame_to_encode
 from ggnet.models.model import Model, PathLike, a_model
 from ggnet.models.packing import matrices_of
 
@@ -131,11 +132,11 @@ class _Collector:
 
 def encoded(model: Model, x: Any) -> Any:
     """A data frame's complete rows as the model's inputs. Other data stays as it is."""
-    if not prediction.needs_encoding(model, x):
+    if (frame := frame_to_encode(model, x)) is None:
         return x
     from ggnet.models import frames
 
-    places, inputs = frames.complete_inputs(model, x)
+    places, inputs = frames.complete_inputs(model, frame)
     if not places.size:
         raise DataError(f"`x` has no row with a value in all of {', '.join(model._encoding.predictors)}.")
     return inputs

@@ -8,17 +8,18 @@ import numpy as np
 
 from ggnet import losses
 from ggnet.base import checks
-from ggnet.base.configurable import Edits
 from ggnet.base.warning import warn
-from ggnet.data.arrays import as_array, chunks, is_frame, match, unwrap
+from ggnet.base.watching import Edits
+from ggnet.data.arrays import as_array, chunks, is_pandas, match, unwrap
 from ggnet.data.dataset import Dataset, training_count
 from ggnet.data.feeds import ArrayFeed, Feed, Limit, SourceFeed
 from ggnet.data.mapped import dataset_of
 from ggnet.data.sources import Source, is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, ArgumentTypeError, StateError
 from ggnet.graph.tensor import Array
+from ggnet.models.encodings import frame_in, frame_to_encode
 from ggnet.models.model import Model
-from ggnet.models.prediction import input_arrays, needs_encoding, takes_rows
+from ggnet.models.prediction import input_arrays, takes_rows
 from ggnet.training.objective import Head, objective_of
 
 if TYPE_CHECKING:
@@ -44,13 +45,21 @@ def _knows_encoding(model: Model) -> bool:
     return model._encoding is not None and model._encoding.describes_output
 
 
+def _only_lends_inputs(model: Model, given: Given, may_learn: bool) -> bool:
+    """An inherited encoding serves for `x` where it cannot learn a response. `y` then goes to the model as it is."""
+    if model._encoding is None or not model._encoding.takes_arrays or _knows_encoding(model):
+        return False
+    return not (may_learn and takes_rows(model)) and frame_in(model, given.x) is not None
+
+
 def _table(model: Model, given: Given, may_learn: bool) -> "Table | None":
     """None for data that is plain arrays."""
     checks.checked("fit", "na_action", given.na_action, checks.one_of("drop", "raise"))
-    has_formula = isinstance(given.x, str) or given.data is not None
-    is_first_frame = may_learn and is_frame(given.x) and takes_rows(model)
-    if not (has_formula or is_first_frame or needs_encoding(model, given.x)):
-        return None
+    if not (isinstance(given.x, str) or given.data is not None):
+        is_first = may_learn and model._encoding is None and takes_rows(model)
+        if (frame := (frame_in if is_first else frame_to_encode)(model, given.x)) is None:
+            return None
+        given = given._replace(x=frame)
     if not (_knows_encoding(model) or may_learn):
         raise StateError(
             f"{model._title} has not been fitted on a data frame in its present form, so it cannot score one."
@@ -72,7 +81,7 @@ def source_feed(
     refuse_beside_source(owner, y=given.y, sample_weight=given.sample_weight, data=given.data)
 
     def convert(*parts: Any) -> Dataset:
-        if is_frame(parts[0]) and model._encoding is None:
+        if is_pandas(parts[0]) and model._encoding is None:
             raise ArgumentTypeError(
                 f"It is a data frame, but {model._title} has no encoding yet. Yield arrays, or first let the model "
                 "learn one from a frame that has every category: fit(formula, data=sample, epochs=0)."
@@ -93,6 +102,8 @@ def gather_split(
 ) -> tuple[Dataset, Dataset | None]:
     """The training rows, and the `fraction` that is held out. Class weights apply to training only."""
     objective_of(model)
+    if _only_lends_inputs(model, given, may_learn):
+        given = given._replace(x=model._encoding.inputs(frame_in(model, given.x)))
     if table := _table(model, given, may_learn):
         rows, held = table.split(fraction) if fraction else (table.rows, None)
         if not _knows_encoding(model):

@@ -8,18 +8,21 @@ from typing import Any
 from ggnet.backend.process import LOCK
 from ggnet.base import checks, tree
 from ggnet.base.progress import SILENT, Progress, verbosity
+from ggnet.base.warning import warn
 from ggnet.callbacks import Callback
 from ggnet.data.arrays import is_frame
 from ggnet.data.dataset import Batch
 from ggnet.data.feeds import ArrayFeed, Feed, Turn
 from ggnet.data.sources import is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
-from ggnet.models.model import Model
+from ggnet.models.encodings import frame_in
+from ggnet.models.model import FROM_THE_START, Model
 from ggnet.models.prediction import limit_of, optional_count, undoing_build
 from ggnet.training import examples
 from ggnet.training.examples import Given
 from ggnet.training.history import History
-from ggnet.training.programs import Measurement, Tally
+from ggnet.training.programs import Measurement
+from ggnet.training.tally import Tally
 from ggnet.training.trainer import Trainer
 
 
@@ -42,6 +45,8 @@ class Schedule:
         self.batch_size = optional_count("fit", "batch_size", batch_size)
         self.epochs: int = checks.checked("fit", "epochs", epochs, checks.natural)
         self.initial_epoch: int = checks.checked("fit", "initial_epoch", initial_epoch, checks.natural)
+        #: Without it, a new `fit` after a stop in epoch 0 could not be told from one that resumes.
+        self.names_its_start = initial_epoch is not FROM_THE_START
         self.level = verbosity("fit", verbose)
         self.shuffle: bool = checks.checked("fit", "shuffle", shuffle, checks.flag)
         self.split = checks.checked("fit", "validation_split", validation_split, checks.optional(checks.rate))
@@ -78,7 +83,8 @@ def _prepare(trainer: Trainer, feed: Feed, training: bool) -> Measurement:
         return trainer._prepare(*sample, training)
 
 
-def _validation_feed(model: Model, plan: Schedule, validation_data: Any, na_action: str) -> Feed:
+def _validation_feed(model: Model, plan: Schedule, validation_data: Any, training: Given) -> Feed:
+    na_action = training.na_action
     if is_source(validation_data):
         refuse_beside_source("fit", validation_batch_size=plan.validation_batch_size)
         given = Given(validation_data, na_action=na_action)
@@ -88,7 +94,13 @@ def _validation_feed(model: Model, plan: Schedule, validation_data: Any, na_acti
         raise ArgumentTypeError(
             "It must be a tuple (x, y) or (x, y, sample_weight), a DataFrame, or a source of batches."
         )
-    rows = examples.gather(model, Given(*parts)._replace(na_action=na_action))
+    given = Given(*parts)._replace(na_action=na_action)
+    if isinstance(column := training.sample_weight, str) and given.sample_weight is None:
+        if (frame := frame_in(model, given.x)) is not None and column in map(str, frame.columns):
+            given = given._replace(sample_weight=column)
+        else:
+            warn(f"`validation_data` has no column {column!r}, so `val_loss` is not weighted as `loss` is. Add it.")
+    rows = examples.gather(model, given)
     return ArrayFeed(rows, plan.validation_batch_size or plan.batch_size, plan.validation_limit)
 
 
@@ -104,6 +116,11 @@ def _feeds(
         training = examples.source_feed(model, "fit", given, plan.limit, class_weight)
     else:
         rows, held = examples.gather_split(model, given, plan.split if validation_data is None else 0, class_weight)
+        if held is not None and not plan.shuffle and model._encoding and model._encoding.formula:
+            warn(
+                "With a formula, validation_split draws a random sample even with shuffle=False, so a time series "
+                "would be trained on its future. Pass its last rows as `validation_data` instead."
+            )
         training = ArrayFeed(rows, plan.batch_size, plan.limit)
     stack.enter_context(training).require_epochs(plan.epochs - plan.initial_epoch)
     _prepare(trainer, training, True)
@@ -113,7 +130,7 @@ def _feeds(
         validation = ArrayFeed(held, plan.validation_batch_size or plan.batch_size, plan.validation_limit)
     try:
         if validation_data is not None:
-            validation = _validation_feed(model, plan, validation_data, given.na_action)
+            validation = _validation_feed(model, plan, validation_data, given)
         if validation is not None:
             stack.enter_context(validation).require_epochs(plan.count_validations())
             # A source may not bear two passes at once, and this one's first batch has been checked.
@@ -160,67 +177,98 @@ class _Run:
         }
         self.history = History(params | ({"rank": self.team.rank} if self.team.is_shared else {}))
         self.measurement = _prepare(trainer, training, True)
-        earlier = self.model.history or History()
-        self.midway = earlier._midway
-        if self.model._was_loaded and 0 < plan.initial_epoch == earlier.next_epoch:
-            self.history._counters = dict(earlier._counters)
+        #: The epoch that is under way, its tally, and the number of its shuffle.
+        self.open: tuple[int, Tally, int] = plan.initial_epoch, Tally(), self.model._random.epochs
+        self.earlier = self._resumed(self.model.history or History())
+        self.history._counters = dict(self.earlier._counters)
+
+    def _resumed(self, earlier: History) -> History:
+        """`earlier` if this run goes on with it, and otherwise an empty history."""
+        midway, was_loaded = earlier._where(), self.model._was_loaded
+        is_asked = self.plan.names_its_start or (was_loaded and midway and "shuffles" not in midway)
+        if not (is_asked and self.plan.initial_epoch == earlier.next_epoch):
+            return History()
+        epoch, tally, shuffles = self.open
+        if midway and list(midway["place"]) == self._place(epoch):
+            tally.resume(self.measurement, midway["done"], midway["tally"])
+            self.open = epoch, tally, midway.get("shuffles", shuffles)
+        elif midway and list(midway["place"][:2]) == self._place(epoch)[:2]:
+            warn(
+                f"The last run stopped after {midway['done']} steps of epoch {epoch + 1}. That epoch starts again, "
+                "because the data's size, the batch size, `shuffle` or the metrics are not the same."
+            )
+        return earlier if was_loaded or earlier._was_interrupted else History()
 
     def _place(self, epoch: int) -> list[Any]:
         """Tells a run that resumes a checkpoint from one that only starts with its weights."""
-        measurement = self.measurement
+        random, measurement = self.model._random, self.measurement
         logs = [name for name, _, _ in measurement.entries]
-        return [
-            epoch,
-            self.model._random.steps,
-            self.plan.shuffle,
-            *self.training.extent,
-            measurement.report.size,
-            *logs,
-        ]
+        return [epoch, random.steps, self.plan.shuffle, *self.training.extent, measurement.report.size, *logs]
 
-    def _train_epoch(self, epoch: int, progress: Progress) -> tuple[dict[str, Any], int]:
-        """The logs and the number of steps."""
-        model, team, history, tally, done = self.model, self.team, self.history, Tally(), 0
-        if self.midway and list(self.midway["place"]) == self._place(epoch):
-            done = self.midway["done"]
-            tally.resume(self.measurement, self.midway["tally"])
-        team.meet(f"starts epoch {epoch + 1} at step {done + 1}")
+    def _midway(self) -> dict[str, Any] | None:
+        epoch, tally, shuffles = self.open
+        if not tally.batches:
+            return None
+        midway = {"place": self._place(epoch), "done": tally.batches, "tally": tally.state()}
+        # A stop moves on to the next shuffle, for a `fit` that does not resume.
+        return midway if shuffles == self.model._random.epochs else midway | {"shuffles": shuffles}
+
+    def _train_epoch(self, progress: Progress) -> bool:
+        """Whether a callback has stopped the run."""
+        (epoch, tally, shuffles), model, team = self.open, self.model, self.team
+        team.meet(f"starts epoch {epoch + 1} at step {tally.batches + 1}")
         before, after = self.hooks.listeners("on_train_batch_begin"), self.hooks.listeners("on_train_batch_end")
-        is_shared, stops = team.is_shared, False
-
-        def tell_of_step() -> None:
-            logs = tally.logs()
-            history._midway = {"place": self._place(epoch), "done": done, "tally": tally.state()}
-            try:
-                for listener in after:
-                    listener(done - 1, dict(logs))
-            finally:
-                history._midway = None
+        is_shared, stops, done = team.is_shared, False, tally.batches
 
         def watched(batches: Iterator[Batch]) -> Iterator[Batch]:
             nonlocal done, stops
             for batch in batches:
                 for listener in before:
                     listener(done, {})
+                if before or after:
+                    model._runtime.notice_changes(model)
                 yield batch
                 done += 1
                 if after:
-                    tell_of_step()
+                    logs = tally.logs()
+                    for listener in after:
+                        listener(done - 1, dict(logs))
                 if time.monotonic() >= progress.due:
                     progress.show(done, tally.logs())
                 if team.meet("ends a step", bool(model.stop_training)) if is_shared else model.stop_training:
                     stops = model.stop_training = True
                     return
 
-        turn = Turn(epoch, (model._random.seed, model._random.epochs) if self.plan.shuffle else None, done)
+        turn = Turn(epoch, (model._random.seed, shuffles) if self.plan.shuffle else None, done)
         for data, batches in self.training.parts(turn, team.share):
             if done == turn.done:
                 team.require_same_data(data)
             self.trainer._train(data, watched(batches), tally, f"epoch {epoch + 1}, ", done + 1)
-            if stops:
+            if stops and done != self.training.steps:
                 break
-        model._random.epochs += 1
-        return tally.logs(), done
+        return stops
+
+    def _epoch(self, may_drift: bool) -> tuple[dict[str, Any], bool]:
+        """The logs, and whether a callback has stopped the run after one of the steps."""
+        (epoch, tally, _), model, history = self.open, self.model, self.history
+        self.hooks.fire("on_epoch_begin", epoch, {})
+        if may_drift:
+            self.team.align(model)
+        self.open = epoch, tally, model._random.epochs
+        with Progress(self.level, self.training.steps, f"Epoch {epoch + 1}/{self.plan.epochs}") as progress:
+            stops, logs = self._train_epoch(progress), tally.logs()
+            if self.validation is not None and self.plan.validates(epoch):
+                logs |= self._validate(self.validation)
+            progress.finish(logs, tally.batches)
+        # Once before the callbacks, for a checkpoint; and again for the logs that they add.
+        history._record(epoch, logs)
+        is_whole = not stops or tally.batches == self.training.steps
+        following = (epoch + 1, Tally(), model._random.epochs + 1) if is_whole else self.open
+        # One statement, so that Ctrl-C finds both as they were or both as they will be.
+        self.open, model._random.epochs = following, model._random.epochs + 1
+        self.hooks.fire("on_epoch_end", epoch, logs)
+        history._record(epoch, logs)
+        return logs, stops
 
     def _validate(self, feed: Feed) -> dict[str, Any]:
         self.hooks.fire("on_test_begin", {})
@@ -240,27 +288,21 @@ class _Run:
         may_drift = team.meet("starts to fit", bool(hooks.all))
         model.stop_training = False
         hooks.fire("on_train_begin", {})
-        for callback in hooks.all:
-            callback._resume(history._counters)
-        model.history = history
-        logs: dict[str, Any] = {}
-        for epoch in range(plan.initial_epoch, plan.epochs):
-            hooks.fire("on_epoch_begin", epoch, {})
-            if may_drift:
-                team.align(model)
-            with Progress(self.level, self.training.steps, f"Epoch {epoch + 1}/{plan.epochs}") as progress:
-                logs, done = self._train_epoch(epoch, progress)
-                if self.validation is not None and plan.validates(epoch):
-                    logs |= self._validate(self.validation)
-                progress.finish(logs, done)
-            # Once before the callbacks, for a checkpoint; and again for the logs that they add.
-            history._record(epoch, logs)
-            hooks.fire("on_epoch_end", epoch, logs)
-            history._record(epoch, logs)
-            if team.meet("ends an epoch", bool(model.stop_training)):
-                model.stop_training = True
-                break
-        hooks.fire("on_train_end", logs)
+        history._follow, history._was_interrupted = self._midway, True
+        try:
+            model.history, model._random.epochs = history, self.open[2]
+            for callback in hooks.all:
+                callback._resume(self.earlier)
+            logs, stops = dict[str, Any](), False
+            for _ in range(plan.initial_epoch, plan.epochs):
+                logs, stops = self._epoch(may_drift)
+                if team.meet("ends an epoch", bool(model.stop_training)):
+                    model.stop_training = True
+                    break
+            history._was_interrupted = stops
+            hooks.fire("on_train_end", logs)
+        finally:
+            history._midway, history._follow = self._midway(), None
         if may_drift:
             team.align(model)
         return history

@@ -66,11 +66,12 @@ def _start_mpi() -> Any:
         ) from error
     if not MPI.Is_initialized() or MPI.Is_finalized():
         raise StateError('distribute="mpi" needs MPI to be running, but it was not initialized or is finalized.')
-    launched = machine.from_environment("PMI_SIZE", "OMPI_COMM_WORLD_SIZE") or 1
+    launched = machine.from_environment("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS") or 1
     if launched > 1 and MPI.COMM_WORLD.size == 1:
         raise BackendError(
             f"The launcher started {launched} ranks, but MPI sees this one alone. "
-            f"Use the `mpiexec` of the library that mpi4py loads: {' '.join(MPI.Get_library_version().split()[:4])}"
+            "With `srun`, name the kind of MPI in `--mpi=`. Or use the `mpiexec` of the library that mpi4py loads: "
+            + " ".join(MPI.Get_library_version().split()[:4])
         )
     return MPI
 

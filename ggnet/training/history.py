@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ggnet.base.progress import format_logs
 
@@ -19,14 +19,28 @@ class History:
     history: dict[str, list[Any]] = field(default_factory=dict)
     #: The epochs in which each log appeared: validation may skip some.
     _logged_at: dict[str, list[int]] = field(default_factory=dict)
-    #: Only while a batch's callbacks run, so that a checkpoint can say how far into the epoch it is.
+    #: How far into an unfinished epoch the run had come.
     _midway: dict[str, Any] | None = None
     #: Callbacks' counts of patience, for a run that resumes this one.
     _counters: dict[str, dict[str, Any]] = field(default_factory=dict)
 
+    #: Whether the run was cut short, by an error or by a stop between two steps.
+    _was_interrupted = False
+    #: While `fit` runs, it gives `_midway`, so that a save at any moment is right.
+    _follow = cast(Any, None)
+
+    def _where(self) -> dict[str, Any] | None:
+        midway: dict[str, Any] | None = self._follow() if self._follow else self._midway
+        return midway
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_midway": self._where(), "_follow": None}
+
     @property
     def next_epoch(self) -> int:
         """The first epoch that has not finished: the `initial_epoch` that resumes the run."""
+        if midway := self._where():
+            return int(midway["place"][0])
         return self.epoch[-1] + 1 if self.epoch else int(self.params.get("initial_epoch", 0))
 
     def _record(self, epoch: int, logs: Mapping[str, Any]) -> None:

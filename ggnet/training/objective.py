@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 from ggnet import losses, metrics, optimizers
 from ggnet.base import checks, names, tree
-from ggnet.base.configurable import Edits
+from ggnet.base.watching import Edits, Watched
 from ggnet.data.arrays import match
 from ggnet.errors import ArgumentError, StateError
+from ggnet.graph import primitives as p
 from ggnet.graph.activations import logits_behind
 from ggnet.graph.tensor import Tensor
+from ggnet.graph.variable import Variable
 from ggnet.layers.symbolic import infer
 from ggnet.losses import Loss
 from ggnet.metrics import Metric
@@ -22,6 +24,8 @@ class Tracked(NamedTuple):
     name: str
     metric: Metric
     is_weighted: bool
+    #: Whether a string named it, so that it has no arguments of the user's to keep.
+    is_named: bool
 
 
 class Head(NamedTuple):
@@ -32,12 +36,16 @@ class Head(NamedTuple):
     weight: float
     tracked: list[Tracked]
 
+    def gives_logits(self, ending: str | None) -> bool:
+        is_asked = isinstance(self.loss, losses._Crossentropy) and self.loss.from_logits
+        return is_asked and ending not in ("sigmoid", "softmax")
+
     @property
     def needs_targets(self) -> bool:
         return self.loss is not None or bool(self.tracked)
 
 
-class Objective:
+class Objective(Watched):
     """`settings` holds `compile`'s arguments as they were given, because a model may not be built yet."""
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
@@ -48,6 +56,10 @@ class Objective:
                     get(leaf)
         self._heads: list[Head] = []
         self._wiring: Topology | None = None
+        self._cutoffs: tuple[Any, list[float]] = None, []
+        self._warnings: set[str] = set()
+        #: Whether the loss may train on a table's standardised response; None until one is seen.
+        self._allows_scaling: bool | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Objective, (self.settings,)
@@ -55,9 +67,21 @@ class Objective:
     def heads(self, model: Model) -> list[Head]:
         if self._wiring is not model._wiring:
             self._heads = self._sort_by_output(model._wiring.output_names)
-            _refuse_constant_outputs(model)
+            endings_of(model)
             self._wiring = model._wiring
         return self._heads
+
+    def cutoffs(self, model: Model) -> list[float]:
+        """For each output, the value at which a single unit stands for a probability of a half."""
+        if self._cutoffs[0] != (variant := model._runtime.variant(model)):
+            pairs = zip(self.heads(model), endings_of(model), strict=True)
+            self._cutoffs = variant, [0 if head.gives_logits(ending) else 0.5 for head, ending in pairs]
+        return self._cutoffs[1]
+
+    def log_names(self, model: Model) -> list[str]:
+        heads = self.heads(model)
+        by_output = [f"{head.name}_loss" for head in heads if head.loss is not None and len(heads) > 1]
+        return ["loss", *by_output, *(one.name for head in heads for one in head.tracked)]
 
     def _by_output(self, name: str, keys: Sequence[str], default: Any = None) -> list[Any]:
         """One loss or weight serves all outputs. Only a dict of losses must name every one."""
@@ -79,11 +103,11 @@ class Objective:
         ):
             tracked = []
             for group, is_weighted in ((plain, False), (weighted, True)):
-                for metric in (metrics.get(item) for item in tree.leaves(group) if item is not None):
-                    stem = f"{key}_" if len(keys) > 1 else ""
+                for item in (item for item in tree.leaves(group) if item is not None):
+                    metric, stem = metrics.get(item), f"{key}_" if len(keys) > 1 else ""
                     stem += "weighted_" if is_weighted and f"{stem}{metric.name}" in taken else ""
                     taken = names.distinct([*taken, f"{stem}{metric.name}"])
-                    tracked.append(Tracked(taken[-1], metric, is_weighted))
+                    tracked.append(Tracked(taken[-1], metric, is_weighted, isinstance(item, str)))
             loss = None if loss is None else losses.get(loss)
             if loss is not None and loss.reduction in ("none", None):
                 raise ArgumentError(f"compile: the loss {loss.name!r} needs a `reduction` that gives one number.")
@@ -102,7 +126,21 @@ class MissingObjective(NamedTuple):
     slots: Mapping[str, Any] = {}
 
 
-def _refuse_constant_outputs(model: Model) -> None:
+def ending_of(y: Tensor) -> str | None:
+    """The activation that `y` comes from, "linear" for a product with none, or None for anything else."""
+    while y.op in (p.RESHAPE, p.TRANSPOSE):
+        y = y.inputs[0]
+    if y.op in (p.UNARY, p.SOFTMAX):
+        return str(y.attrs.get("function", "softmax"))
+    if y.attrs.get("function") == "add" and isinstance(y.inputs[1], Variable):
+        y = p.unreshaped(y.inputs[0])
+    return y.attrs.get("activation") or "linear" if y.op.name == "matmul" else None
+
+
+def endings_of(model: Model) -> list[str | None]:
+    """It refuses an output that is constant."""
+    endings: list[str | None] = []
+
     def check(*inputs: Tensor) -> list[Tensor]:
         outputs = forward(model, list(inputs))
         for name, y in zip(model._wiring.output_names, outputs, strict=True):
@@ -111,9 +149,11 @@ def _refuse_constant_outputs(model: Model) -> None:
                     f"The output {name!r} is a softmax over one unit, which is always 1. "
                     "Use a sigmoid with binary_crossentropy, or two units."
                 )
+        endings[:] = map(ending_of, outputs)
         return outputs
 
     infer(check, tuple(model.inputs), {})
+    return endings
 
 
 def objective_of(model: Model) -> Objective:

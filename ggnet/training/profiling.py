@@ -9,6 +9,7 @@ from ggnet.backend.process import LOCK
 from ggnet.base import checks
 from ggnet.data.dataset import Dataset
 from ggnet.models import frames, prediction
+from ggnet.models.encodings import frame_to_encode
 from ggnet.models.model import Model
 from ggnet.training import examples
 from ggnet.training.trainer import Trainer
@@ -19,8 +20,8 @@ def profile(model: Model, x: Any, y: Any, batch_size: Any, repeats: Any) -> pd.D
     repeats = checks.checked("profile", "repeats", repeats, checks.count)
     with LOCK:
         model = copy.deepcopy(model)
-        if y is None and prediction.needs_encoding(model, x):
-            x = frames.complete_inputs(model, x)[1]
+        if y is None and (frame := frame_to_encode(model, x)) is not None:
+            x = frames.complete_inputs(model, frame)[1]
         data = Dataset(prediction.input_arrays(model, x)) if y is None else examples.gather(model, examples.Given(x, y))
         rows, count = next(data.batches(size))
         if y is None:
@@ -38,8 +39,8 @@ def profile(model: Model, x: Any, y: Any, batch_size: Any, repeats: Any) -> pd.D
             for scope, op, seconds in program.time_instructions(repeats):
                 layer = scope.removesuffix(":backward").removeprefix(f"{model.name}/") or "(output)"
                 records.append((layer, "backward" if scope.endswith(":backward") else phase, op, 1000 * seconds))
-    frame = pd.DataFrame(records, columns=["layer", "phase", "op", "ms"])
-    table = frame.groupby(["layer", "phase", "op"], as_index=False, sort=False).agg(
+    times = pd.DataFrame(records, columns=["layer", "phase", "op", "ms"])
+    table = times.groupby(["layer", "phase", "op"], as_index=False, sort=False).agg(
         calls=("ms", "size"), ms=("ms", "sum")
     )
     return table.assign(share=table["ms"] / table["ms"].sum()).sort_values("ms", ascending=False, ignore_index=True)

@@ -1,15 +1,15 @@
 """The programs of a step. The first changes no state; the second commits what the first left."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ggnet import losses, metrics
 from ggnet.backend.computation import Computation
 from ggnet.backend.program import Program, new_trace
-from ggnet.base.warning import warn
+from ggnet.base.warning import once, warn
 from ggnet.data.dataset import Dataset
 from ggnet.errors import StateError
 from ggnet.graph import autodiff, nn, trace
@@ -20,15 +20,54 @@ from ggnet.graph.variable import Variable
 from ggnet.metrics import Metric
 from ggnet.models.model import Model
 from ggnet.models.prediction import forward
+from ggnet.training import scoring
 from ggnet.training.examples import label_of
-from ggnet.training.objective import objective_of
+from ggnet.training.objective import Head, objective_of
 
-#: Places in a batch's report. Losses are multiplied by the number of rows, so that they add up.
+#: Places in a batch's report. A step's losses are multiplied by the number of rows, so that they add up.
 SQUARED_NORM, LOSS = 0, 1
 _ON_DIFFERENCES = (
     losses.MeanSquaredError, losses.MeanAbsoluteError, losses.Huber,
     metrics.MeanSquaredError, metrics.MeanAbsoluteError, metrics.R2Score,
 )  # fmt: skip
+
+
+class _Quotients:
+    """A loss over all batches, from pairs of a sum and its divisor. A plain sum has the divisor 0."""
+
+    _is_additive = True
+
+    def _merge(self, total: Array, batch: Array) -> Array:
+        return np.asarray(total + batch)
+
+    def _result(self, total: Array) -> float:
+        return float(sum(value / (divisor or 1) for value, divisor in total.reshape(-1, 2)))
+
+
+#: A log's name, what finishes its numbers, and those. With nothing to finish it, it is a mean over the rows.
+_Log = tuple[str, Metric | _Quotients | None, list[Tensor]]
+
+
+class _Scored(NamedTuple):
+    """An output that has targets."""
+
+    head: Head
+    y_true: Tensor
+    y_pred: Tensor
+    weight: Tensor | None
+    #: A table's numeric response is standardised for training, and reported in its own units.
+    scaling: Any
+
+    def in_own_units(self, user: Any) -> tuple[Tensor, Tensor]:
+        if not self.scaling:
+            return self.y_true, self.y_pred
+        # A large centre would swamp the errors in float32, so it is left out where it cancels.
+        centre = 0 if is_on_differences(user) else self.scaling.centre
+        return self.y_true * self.scaling.scale + centre, self.y_pred * self.scaling.scale + centre
+
+
+def is_on_differences(user: Any) -> bool:
+    return isinstance(user, _ON_DIFFERENCES) and not user._overridden("call")
 
 
 def _staged(model: Model, variable: Variable | None, shape: Shape) -> Variable:
@@ -46,8 +85,8 @@ class Measurement:
 
     def __init__(self, model: Model, data: Dataset, rows: int, training: bool, held: int | None = None) -> None:
         self.rows = rows
-        #: Where each log's numbers lie in the report. A loss has no metric.
-        self.entries: list[tuple[str, slice, Metric | None]] = []
+        #: Where each log's numbers lie in the report.
+        self.entries: list[tuple[str, slice, Metric | _Quotients | None]] = []
         self.gradients: dict[Variable, Variable] = {}
         self.statistics: dict[Variable, Variable] = {}
         with new_trace(model._runtime.device(model), training).active() as current:
@@ -93,64 +132,81 @@ class Measurement:
         feeds = {name: placeholder((rows, *shape)) for name, shape in zip(*data.layout, strict=True)}
         outputs = forward(model, list(feeds.values())[: len(model.inputs)])
         penalties = [self._term(x, f"The loss that {x.scope!r} adds") for x in trace.current().penalties]
-        return list(feeds.values()), *self._measure(model, feeds, outputs, penalties)
-
-    def _measure(
-        self, model: Model, feeds: Mapping[str, Tensor], outputs: Sequence[Tensor], penalties: Sequence[Tensor]
-    ) -> tuple[Tensor, list[Tensor]]:
-        heads = objective_of(model).heads(model)
-        terms, head_losses, tracked = list(penalties), [], []
-        # A table's numeric response is scaled for training, and reported in its own units.
-        scaling, in_own_units = model._encoding and model._encoding.response_scaling, None
-
-        def own_units(y_true: Tensor, y_pred: Tensor, user: Any) -> tuple[Tensor, Tensor]:
-            if not scaling:
-                return y_true, y_pred
-            # A large centre would swamp the errors in float32, so it is left out where it cancels.
-            cancels = isinstance(user, _ON_DIFFERENCES) and not user._overridden("call")
-            centre = 0 if cancels else scaling.centre
-            return y_true * scaling.scale + centre, y_pred * scaling.scale + centre
-
-        with trace.scoped("(loss)"):
-            for head, y_pred in zip(heads, outputs, strict=True):
-                if head.loss is not None:
-                    y_true, weight = (
-                        feeds[label_of("y", head, heads)],
-                        feeds.get(label_of("sample_weight", head, heads)),
-                    )
-                    value = self._loss(head.loss, y_true, y_pred, weight)
-                    terms.append(value * head.weight)
-                    if scaling:
-                        in_own_units = (
-                            self._loss(head.loss, *own_units(y_true, y_pred, head.loss), weight) * head.weight
-                        )
-                    head_losses += [(f"{head.name}_loss", None, [value * self.rows])] if len(heads) > 1 else []
-            if not terms:
-                raise StateError(f"{model._title} was compiled without a loss. Give `compile` one.")
-            terms += [
-                self._term(f.sum(x.regularizer(x)), "A regularizer") for x in model.trainable_weights if x.regularizer
-            ]
-            loss = sum(terms[1:], terms[0])
-            shown = loss if in_own_units is None else loss - terms[len(penalties)] + in_own_units
-            logs: list[tuple[str, Metric | None, list[Tensor]]] = [("loss", None, [shown * self.rows]), *head_losses]
-        with trace.scoped("(metrics)"):
-            for head, y_pred in zip(heads, outputs, strict=True):
-                for name, metric, is_weighted in head.tracked:
-                    weight = feeds.get(label_of("sample_weight", head, heads)) if is_weighted else None
-                    parts = metric._statistics(*own_units(feeds[label_of("y", head, heads)], y_pred, metric), weight)
-                    if isinstance(metric, metrics.MeanMetricWrapper):
-                        # A user's function may give one value for the whole batch.
-                        parts = [self._term(part, f"The metric {name!r}") for part in parts]
-                    tracked.append((name, metric, parts))
+        objective, scored = objective_of(model), []
+        heads, scaling = objective.heads(model), model._encoding and model._encoding.response_scaling
+        trace.current().watch(objective)
+        for head, y_pred in zip(heads, outputs, strict=True):
+            if head.needs_targets:
+                y_true, weight = (feeds.get(label_of(kind, head, heads)) for kind in ("y", "sample_weight"))
+                scored.append(_Scored(head, y_true, y_pred, weight, scaling))  # type: ignore[arg-type]
+        with once(objective._warnings):
+            with trace.scoped("(loss)"):
+                loss, logs = self._losses(model, [x for x in scored if x.head.loss is not None], penalties, rows)
+            with trace.scoped("(metrics)"):
+                logs += [log for one in scored for log in self._metrics(one)]
+            for head, _, y_pred, _, _ in scored:
+                scoring.warn_of_mistakes(head, y_pred, data.arrays[data.names.index(label_of("y", head, heads))])
         start = LOSS
-        for name, owner, parts in [*logs, *tracked]:
+        for name, owner, parts in logs:
             stop = start + sum(part.size for part in parts)
             self.entries.append((name, slice(start, stop), owner))
             start = stop
         #: Where the report has the loss that is differentiated.
-        self.objective_at = LOSS if shown is loss else start
-        report = [part for _, _, parts in [*logs, *tracked] for part in parts]
-        return loss, report if shown is loss else [*report, loss * self.rows]
+        self.objective_at = start if scaling and trace.current().training else LOSS
+        report = [part for _, _, parts in logs for part in parts]
+        return list(feeds.values()), loss, report if self.objective_at == LOSS else [*report, loss * self.rows]
+
+    def _losses(
+        self, model: Model, scored: Sequence[_Scored], penalties: Sequence[Tensor], rows: int
+    ) -> tuple[Tensor, list[_Log]]:
+        """The loss to differentiate, and the logs of the whole loss and of each output's."""
+        if not (scored or penalties):
+            raise StateError(f"{model._title} was compiled without a loss. Give `compile` one.")
+        norms = [self._term(f.sum(x.regularizer(x)), "A regularizer") for x in model.trainable_weights if x.regularizer]
+        names = [f"{one.head.name}_loss" for one in scored if len(model.outputs) > 1]
+
+        def total(values: Sequence[Tensor]) -> Tensor:
+            weighted = (value * one.head.weight for one, value in zip(scored, values, strict=False))
+            return functools.reduce(f.add, [*penalties, *weighted, *norms] or [f.zeros(())])
+
+        if not trace.current().training:
+            # Sums and divisors add up apart, so that the result does not depend on where the batches end.
+            pairs, whole = [self._quotient(one, rows) for one in scored], [total([]) * self.rows, f.full((), rows)]
+            for one, (value, divisor) in zip(scored, pairs, strict=True):
+                whole += [value * one.head.weight, divisor]
+            by_name = zip(["loss", *names], [whole, *pairs], strict=False)
+            return whole[0], [(name, _Quotients(), parts) for name, parts in by_name]
+
+        def values(own_units: bool) -> list[Tensor]:
+            ends = [one.in_own_units(one.head.loss) if own_units else one[1:3] for one in scored]
+            return [self._loss(one.head.loss, *pair, one.weight) for one, pair in zip(scored, ends, strict=True)]  # type: ignore[arg-type]
+
+        shown = values(True)
+        loss = reported = total(shown)
+        if scored and scored[0].scaling and objective_of(model)._allows_scaling is not False:
+            loss = total(values(False))
+        by_name = zip(["loss", *names], [[reported], *([x] for x in shown)], strict=False)
+        return loss, [(name, None, [value * self.rows]) for name, (value,) in by_name]
+
+    def _quotient(self, one: _Scored, rows: int) -> list[Tensor]:
+        loss: Any = one.head.loss
+        value, divisor = loss._terms(*one.in_own_units(loss), one.weight)
+        owner = f"The loss {loss.name!r}"
+        if isinstance(divisor, Tensor):
+            return [self._term(value, owner), divisor]
+        if loss.reduction == "sum":
+            return [self._term(value, owner), f.zeros(())]
+        return [self._term(value * (1 / divisor), owner) * self.rows, f.full((), rows)]
+
+    def _metrics(self, one: _Scored) -> Iterator[_Log]:
+        for tracked in one.head.tracked:
+            y_true, y_pred = one.in_own_units(metric := tracked.metric)
+            y_pred = scoring.as_seen_by(tracked, one.head, y_true, y_pred)
+            parts = metric._statistics(y_true, y_pred, one.weight if tracked.is_weighted else None)
+            if isinstance(metric, metrics.MeanMetricWrapper):
+                # A user's function may mix the rows.
+                parts = [self._term(part, f"The metric {tracked.name!r}") for part in parts]
+            yield tracked.name, metric, parts
 
     def _stage(
         self, model: Model, loss: Tensor, updates: Mapping[Variable, Tensor]
@@ -194,47 +250,3 @@ class Blend:
             tau = placeholder(())
             assignments = {old: old + (new - old) * tau if new.learned and not copies else new for new, old in pairs}
             self.program = Program(device, [tau], [], assignments)
-
-
-class Tally:
-    """The reports of an epoch's batches, added up in float64: many at a time, which costs a step less."""
-
-    _MOST_PENDING = 256
-
-    def __init__(self) -> None:
-        self._rows = 0
-        self._pending: list[list[float]] = []
-        self._totals: Array | None = None
-        self._entries: list[tuple[str, slice, Metric | None]] = []
-
-    def add(self, measurement: Measurement, report: list[float]) -> None:
-        self._entries = measurement.entries
-        self._rows += measurement.rows
-        self._pending.append(report)
-        if len(self._pending) == self._MOST_PENDING:
-            self._settle()
-
-    def state(self) -> list[float]:
-        """For `resume`."""
-        return [self._rows, *self._settle().tolist()]
-
-    def resume(self, measurement: Measurement, state: Sequence[float]) -> None:
-        self._entries, self._rows, self._totals = measurement.entries, int(state[0]), np.array(state[1:])
-
-    def _settle(self) -> Array:
-        if self._totals is not None and not self._pending:
-            return self._totals
-        reports = np.array(self._pending if self._totals is None else [self._totals, *self._pending])
-        totals: Array = reports.sum(0)
-        for _, place, metric in self._entries:
-            if metric and not metric._is_additive:
-                totals[place] = functools.reduce(metric._merge, reports[:, place])
-        self._totals, self._pending = totals, []
-        return totals
-
-    def logs(self) -> dict[str, Any]:
-        totals = self._settle()
-        return {
-            name: metric._result(totals[place]) if metric else float(totals[place][0] / self._rows)
-            for name, place, metric in self._entries
-        }

@@ -10,17 +10,19 @@ import pandas as pd
 
 from ggnet import losses
 from ggnet.base import names, tree
+from ggnet.base.machine import require_memory
 from ggnet.base.warning import warn
 from ggnet.data import columns, formulas
+from ggnet.data.arrays import as_pandas, is_frame
 from ggnet.data.dataset import training_count
 from ggnet.data.encoding import Encoding, Scaling
 from ggnet.data.formulas import Factor
 from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError, StateError
 from ggnet.graph.tensor import Array
-from ggnet.layers import ELU, Dropout, Flatten, Identity, LeakyReLU, ReLU, Reshape, Softmax
 from ggnet.models.model import Model
 from ggnet.models.prediction import takes_rows
 from ggnet.training.objective import objective_of
+from ggnet.training.responses import allows_scaling, limits_its_output
 
 #: A new network gives values near 1, and takes many steps to reach one of this size.
 _LARGE_RESPONSE = 100
@@ -30,11 +32,15 @@ class Table:
     """The complete rows of what was passed. `responses` is a frame, unless `y` goes to the model as it is."""
 
     def __init__(self, model: Model, x: Any, y: Any, sample_weight: Any, data: Any, na_action: str) -> None:
-        self.model, known = model, model._encoding
         self.formula = x if isinstance(x, str) else None
+        if (known := model._encoding) and known.takes_arrays and self.formula not in (None, known.formula):
+            # An inherited encoding is for the formula that it was learnt under.
+            model._encoding = known = None if not known.describes_output else known
+        self.model = model
         frame = data if x is None or isinstance(x, str) else x
-        if not isinstance(frame, pd.DataFrame) or (data is not None and frame is not data):
-            raise ArgumentTypeError('Pass a formula with `data`, a pandas DataFrame: fit("y ~ .", data=frame).')
+        if not is_frame(frame) or (data is not None and frame is not data):
+            raise ArgumentTypeError('Pass a formula with `data`, a DataFrame: fit("y ~ .", data=frame).')
+        frame, y = as_pandas(frame), as_pandas(y) if is_frame(y) else y
         if self.formula is not None and y is not None:
             raise ArgumentTypeError("A formula names the response, so there is no `y`. Pass the frame as data=frame.")
         if not takes_rows(model):
@@ -186,11 +192,6 @@ class Table:
                     f'but the model has {units} outputs. End it with Dense({len(classes)}, "softmax").'
                 )
             encoding.classes = classes
-            if isinstance(loss, losses._Crossentropy) and not loss.from_logits and not limits_its_output(self.model):
-                warn(
-                    f"The loss takes probabilities, but {self.model._title} ends with no activation. "
-                    f'End it with "{"softmax" if units > 1 else "sigmoid"}", or give the loss from_logits=True.'
-                )
         elif units != len(self.response_names):
             raise ShapeError(
                 f"The response {title!r} is {len(self.response_names)} numbers per row, "
@@ -198,14 +199,22 @@ class Table:
             )
         elif not isinstance(loss, losses._Crossentropy):
             values = encoding.targets(frame)
-            if not limits_its_output(self.model):
+            if not (is_limited := limits_its_output(self.model)) and self._allows_scaling(values):
                 # Zeros and ones stay as they are, for metrics that compare them.
                 encoding.response_scaling = None if np.isin(values, (0, 1)).all() else Scaling.of(values)
-            elif np.abs(values).max() > _LARGE_RESPONSE:
+            elif (np.abs(values).max() if is_limited else np.median(np.abs(values))) > _LARGE_RESPONSE:
+                why = "the last layer has an activation" if is_limited else f"that would change the loss {loss.name!r}"
                 warn(
                     f"The response {title!r} runs from {values.min():g} to {values.max():g}, and is not standardised "
-                    "because the last layer has an activation. Remove that, or scale the response."
+                    f"because {why}. If it trains slowly, scale the response yourself."
                 )
+
+    def _allows_scaling(self, values: Array) -> bool:
+        """Found once for each `compile`."""
+        objective = objective_of(self.model)
+        if objective._allows_scaling is None:
+            objective._allows_scaling = allows_scaling(self._loss(), values)
+        return objective._allows_scaling
 
     # Rows
 
@@ -255,13 +264,16 @@ class Table:
                 "cross-entropy do not apply. If it is a class, write C(...) around it, for a new model."
             )
         y = encoding.targets(self.responses.iloc[rows]) if self._has_responses else self.responses
+        if encoding.response_scaling and self._has_responses:
+            self._allows_scaling(encoding.response_scaling.undo(y))
         if not self._has_responses and y is not None:
             y = np.asarray(y)[rows]
         if encoding.classes is not None and y is not None:
             if self.model.outputs[0].shape[1:] > (1,) and not isinstance(
                 self._loss(), losses.SparseCategoricalCrossentropy
             ):
-                y = np.eye(len(encoding.classes))[y]
+                require_memory(len(y) * len(encoding.classes) * 5, "The one-hot labels")
+                y = np.equal.outer(y, np.arange(len(encoding.classes)))
             if isinstance(class_weight, Mapping):
                 for key in class_weight:
                     if key not in encoding.labels:
@@ -274,14 +286,3 @@ class Table:
         if self._weight_column is not None:
             weights = columns.numbers_of(self.frame.iloc[rows], Factor(self._weight_column))
         return encoding.inputs(self.frame.iloc[rows]), y, weights, class_weight
-
-
-def limits_its_output(model: Model) -> bool:
-    """An activation at the end sets the output's range on purpose, which a scaled response would leave."""
-    for layer in reversed(model.layers):
-        if isinstance(layer, Model):
-            return limits_its_output(layer)
-        if not isinstance(layer, Dropout | Flatten | Identity | Reshape):
-            has_activation = getattr(layer, "activation", None) not in (None, "linear")
-            return has_activation or isinstance(layer, ELU | LeakyReLU | ReLU | Softmax)
-    return False

@@ -11,8 +11,8 @@ import numpy as np
 
 from ggnet.backend.process import LOCK, Process
 from ggnet.base import checks
-from ggnet.base.configurable import Edits
 from ggnet.base.progress import Progress, verbosity
+from ggnet.base.watching import Edits
 from ggnet.data.dataset import Batch, Dataset, Rows
 from ggnet.data.feeds import Feed, Turn
 from ggnet.data.sources import is_source, refuse_beside_source
@@ -25,7 +25,8 @@ from ggnet.models.prediction import batch_size_of, limit_of, optional_count, und
 from ggnet.training import examples
 from ggnet.training.examples import Given
 from ggnet.training.objective import objective_of
-from ggnet.training.programs import LOSS, SQUARED_NORM, Blend, Measurement, Tally, Update
+from ggnet.training.programs import LOSS, SQUARED_NORM, Blend, Measurement, Update
+from ggnet.training.tally import Tally
 from ggnet.training.teams import team_for
 
 #: An update this large could overflow float32.
@@ -237,12 +238,11 @@ class Trainer:
 
     def _prepare(self, data: Dataset, count: int, training: bool) -> Measurement:
         """The program for batches of `count` rows. It checks all of `data` the first time."""
+        model, runtime = self.model, self.model._runtime
+        runtime.notice_changes(model)
         key = data.layout, count, training, Edits.total, Process.revision
         if key != self._key:
-            model, runtime = self.model, self.model._runtime
-            heads = objective_of(model).heads(model)
-            edits = tuple(x._edits for head in heads for x in (head.loss, *(one.metric for one in head.tracked)) if x)
-            name = "measure", runtime.device(model), runtime.variant(model), edits, _units(model), *key[:3]
+            name = "measure", runtime.device(model), runtime.variant(model), _units(model), *key[:3]
             self._measurement = runtime.programs.get(
                 (*name, self._team.is_shared), lambda: self._team.measurement(model, data, count, training)
             )
@@ -302,9 +302,11 @@ class Trainer:
                 # No call stands between the counters and the launch, so Ctrl-C cannot part them.
                 state["_steps"] = done + 1
                 random.steps += 1
+                tally.pending += ((measurement, report),)
                 if status := update.launch():
                     update.check(status)
-                tally.add(measurement, report)
+                if len(tally.pending) >= tally.MOST_PENDING:
+                    tally.settle()
 
     def _loss_and_gradients(self, x: Any, y: Any, sample_weight: Any = None) -> tuple[float, dict[str, Array]]:
         with self._team.guard(), LOCK:
@@ -335,7 +337,9 @@ class Trainer:
                     with LOCK:
                         measurement = self._measure(data, rows, count, False)
                         measurement.computation.run(rows)
-                        tally.add(measurement, measurement.report.tolist())
+                        tally.pending.append((measurement, measurement.report.tolist()))
+                    if len(tally.pending) >= tally.MOST_PENDING:
+                        tally.settle()
                     for listener in after:
                         listener(done, tally.logs())
                     done += 1

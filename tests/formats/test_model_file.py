@@ -264,7 +264,8 @@ def test_a_full_disk_leaves_the_earlier_file(path, monkeypatch):
     def full(_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(gguf.GGUFWriter, "write_tensors_to_file", full)
+    # A network's file system may say so only when it is synced.
+    monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(errors.FileAccessError, match="No space"):
         mlp().save(path)
     assert list(path.parent.iterdir()) == [path]

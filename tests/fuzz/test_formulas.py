@@ -56,7 +56,7 @@ def formula(d):
     return text
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:In a formula", "ignore:The formula has no term")
 def test_a_formula_fits_or_is_refused_and_never_runs(monkeypatch):
     tripped, outcomes = [], Counter()
     monkeypatch.setattr("builtins.tripwire", lambda: tripped.append(True), raising=False)
@@ -76,6 +76,7 @@ def test_a_formula_fits_or_is_refused_and_never_runs(monkeypatch):
     assert min(outcomes["fitted"], outcomes["refused"]) > ROUNDS / 4
 
 
+@pytest.mark.filterwarnings("ignore:In a formula", "ignore:The formula has no term")
 def test_the_terms_and_their_order_are_formulaics():
     compared = 0
     for seed in range(ROUNDS):

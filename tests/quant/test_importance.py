@@ -197,7 +197,7 @@ def test_a_foreign_gguf_with_experts(tmp_path):
     writer.add_tensor("blk.0.ffn_up_exps.weight.in_sum2", np.array([[2, 4], [8, 16], [0, 0]], np.float32))
     writer.add_tensor("blk.0.ffn_up_exps.weight.counts", np.array([[2], [4], [0]], np.float32))
     writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.write_tensors_to_file(), writer.close()
-    assert gg.Importance.load(tmp_path / "i.gguf")["blk.0.ffn_up_exps.weight"].tolist() == [1, 2, 2, 4, 0, 0]
+    assert gg.Importance.load(tmp_path / "i.gguf")["blk.0.ffn_up_exps.weight"].tolist() == [1, 2, 2, 4, 1, 1]
 
 
 @pytest.mark.parametrize(

@@ -171,7 +171,8 @@ def test_several_outputs_and_masked_losses(backend):
             K.optimizers.SGD(0.1), losses, [0.5, 2.0], {"tags": ["accuracy"], "size": ["mae", "mse"]}, **where
         )
         history = model.fit([x["ids"], x["extra"]], y, 8, 2, 0, shuffle=False, sample_weight=weights)
-        return history, model.evaluate(x, y, 8, 0, return_dict=True), model.get_weights()
+        # Keras's masked loss depends on the batch size, and is right for a single batch.
+        return history, model.evaluate(x, y, 8 if K is gg else 21, 0, return_dict=True), model.get_weights()
 
     ours, theirs = twins(build)
     ours, theirs = run(gg, ours, backend=backend), run(keras, theirs)

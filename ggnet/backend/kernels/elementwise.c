@@ -24,11 +24,16 @@ INLINE void map_row(const map_args *k, float *out, const float *a, const float *
         case F_SQRT: MAP(sqrtf(x));
         case F_ABS: MAP(fabsf(x));
         case F_STEP: MAP(x > 0 ? 1.0f : 0.0f);
-        case F_IS_ZERO: MAP(fabsf(x) > 0 ? 0.0f : 1.0f);
+        case F_IS_ZERO: MAP(x == 0 ? 1.0f : 0.0f);
+        case F_FINITE: MAP(x > FLT_MAX ? FLT_MAX : x < -FLT_MAX ? -FLT_MAX : x);
         case F_ADD: MAP(x + y);
         case F_SUBTRACT: MAP(x - y);
         case F_MULTIPLY: MAP(x * y);
         case F_DIVIDE: MAP(x / y);
+        case F_POWER: MAP(powf(x, y));
+        /* Adding -0 changes nothing, not even the sign of a zero. */
+        case F_IF: MAP(x != 0 ? y : -0.0f);
+        case F_UNLESS: MAP(x != 0 ? -0.0f : y);
         case F_RELU_GRADIENT: MAP(x > 0 ? y : 0);
         case F_TANH_GRADIENT: MAP(y * (1 - x * x));
         case F_SIGMOID_GRADIENT: MAP(y * x * (1 - x));
@@ -59,12 +64,6 @@ KERNEL(map) {
 }
 
 enum { REDUCE_WIDTH = 512 };
-
-INLINE int has_nan(const float *x, int64_t count) {
-    int found = 0;
-    FOR(i, count) found |= x[i] != x[i];
-    return found;
-}
 
 KERNEL(reduce) {
     int64_t chunks = groups_of(k.length, k.chunk), blocks = groups_of(k.inner, REDUCE_WIDTH);

@@ -43,9 +43,9 @@ KERNEL(softmax_gradient) {
 KERNEL(first_maximum) {
     FOR_SHARE(row, k.rows) {
         const float *x = k.x + row * k.width;
-        float peak = row_max(x, k.width);
+        float peak = has_nan(x, k.width) ? NAN : row_max(x, k.width);
         int64_t j = 0;
-        while (j < k.width - 1 && x[j] != peak) j++;
+        while (j < k.width - 1 && x[j] != peak && x[j] == x[j]) j++;
         k.index[row] = (float)j;
     }
 }

@@ -3,6 +3,7 @@
 #ifndef GGNET_VECTOR_H
 #define GGNET_VECTOR_H
 
+#include <float.h>
 #include <math.h>
 #include <stddef.h>
 #include <string.h>
@@ -126,6 +127,12 @@ INLINE float row_dot(const float *a, const float *b, int64_t count) {
     for (; i + LANES <= count; i += LANES) even += load(a + i) * load(b + i);
     for (; i < count; i++) tail += a[i] * b[i];
     return lane_sum(even + odd) + tail;
+}
+
+INLINE int has_nan(const float *x, int64_t count) {
+    int found = 0;
+    FOR(i, count) found |= x[i] != x[i];
+    return found;
 }
 
 /* It may miss a NaN. */

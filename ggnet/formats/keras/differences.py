@@ -29,6 +29,10 @@ def _is_masked(wiring: Topology, step: Step) -> bool:
     return any(wiring.specs[slot].mask_shape for slot in slots_in(step))
 
 
+def _first_output(wiring: Topology, index: int) -> int:
+    return len(wiring.input_layers) + sum(step.output_count for step in wiring.steps[:index])
+
+
 def _padding_shows(wiring: Topology, start: int) -> bool:
     """Whether the values at padded steps of the output of step `start` can reach an output of the model."""
     touched: set[int] = set()
@@ -54,6 +58,9 @@ def _of_step(wiring: Topology, index: int, is_masked: bool, is_nested: bool) -> 
             return f"{_EMPTY_QUERY} Predictions differ if `attention_mask` hides every key from a query."
         if is_masked and (is_nested or _padding_shows(wiring, index)):
             return f"{_EMPTY_QUERY} Its outputs at padded steps differ."
+    reads_backwards = getattr(getattr(layer, "forward_layer", layer), "go_backwards", False)
+    if reads_backwards and wiring.specs[_first_output(wiring, index)].mask_shape:
+        return "reverses the padding mask with its outputs, which Keras does not. Padded rows differ."
     if not is_masked or given.get("mask") is not None:
         return None
     if isinstance(layer, L.RMSNormalization):

@@ -6,8 +6,8 @@ from typing import Any
 
 from ggnet.backend import devices
 from ggnet.base import seeds
-from ggnet.base.configurable import Edits
 from ggnet.base.warning import warn
+from ggnet.base.watching import Edits
 from ggnet.errors import FileFormatError, GgnetError, OutOfMemoryError, ShapeError
 from ggnet.formats.keras import archive, differences, networks, training, weights
 from ggnet.formats.keras.objects import MALFORMED, explain

@@ -1,0 +1,62 @@
+"""Adding up the reports of batches, to give the logs of an epoch or an evaluation."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ggnet.graph.tensor import Array
+from ggnet.metrics import Metric
+from ggnet.training.programs import Measurement
+
+
+class Tally:
+    """In float64, and many reports at a time, which costs a step less.
+
+    Each change is one statement with no call in it, so the tally is right wherever Ctrl-C lands.
+    """
+
+    MOST_PENDING = 256
+
+    def __init__(self) -> None:
+        self.pending: list[tuple[Measurement, list[float]]] = []
+        #: The batches, rows and sums so far, and the measurement that says what the sums are.
+        self._settled: tuple[int, int, Array | None, Measurement | None] = 0, 0, None, None
+
+    @property
+    def batches(self) -> int:
+        return self._settled[0] + len(self.pending)
+
+    def resume(self, measurement: Measurement, batches: int, state: Sequence[float]) -> None:
+        self._settled = batches, int(state[0]), np.array(state[1:]), measurement
+
+    def state(self) -> list[float]:
+        """For `resume`."""
+        _, rows, totals, _ = self._summed()
+        return [rows, *totals.tolist()]
+
+    def _summed(self) -> tuple[int, int, Any, Any]:
+        (batches, rows, totals, measurement), pending = self._settled, self.pending
+        if not pending:
+            return batches, rows, totals, measurement
+        reports = np.array([*([] if totals is None else [totals]), *(report for _, report in pending)])
+        totals, measurement = reports.sum(0), pending[-1][0]
+        for _, place, metric in measurement.entries:
+            if metric and not metric._is_additive:
+                totals[place] = functools.reduce(metric._merge, reports[:, place])
+        return batches + len(pending), rows + sum(one.rows for one, _ in pending), totals, measurement
+
+    def settle(self) -> tuple[int, int, Any, Any]:
+        summed = self._summed()
+        self._settled, self.pending = summed, []
+        return summed
+
+    def logs(self) -> dict[str, Any]:
+        """As in Keras, each metric's `result` then gives the same."""
+        (_, rows, totals, measurement), logs = self.settle(), {}
+        for name, place, metric in measurement.entries:
+            logs[name] = metric._result(totals[place]) if metric else float(totals[place][0] / rows)
+            if isinstance(metric, Metric):
+                metric.__dict__["_total"] = totals[place]
+        return logs
