@@ -14,6 +14,7 @@ from ggnet.graph.shaping import axes_of
 from ggnet.graph.tensor import Tensor
 from ggnet.layers.layer import Layer
 from ggnet.layers.operation import GRAPH_FUNCTIONS
+from ggnet.layers.symbolic import Spec
 
 _PLAIN = "elu leaky_relu log_softmax relu selu sigmoid silu softmax softplus tanh"
 _BY_NAME: dict[str, Callable[[Tensor], Tensor]] = {
@@ -107,6 +108,9 @@ class Softmax(Layer):
         axes = axes_of(self.axis, x.ndim)
         y = f.softmax(x, axes[0]) if len(axes) == 1 else f.exp(x - f.logsumexp(x, axes, True))
         return y if allowed is None else f.multiply(y, allowed)
+
+    def _counts_padding(self, x: Spec) -> bool:
+        return x.is_masked_along(self.axis)
 
     def compute_mask(self, inputs: Tensor, mask: Any) -> Any:
         return inputs.mask

@@ -193,8 +193,11 @@ class Layer(Configurable):
         args, kwargs = tree.transform(lambda leaf: leaf, (args, kwargs))
         call = Call(self, args, kwargs, infer(self._call_on_tensors, args, kwargs))
         self._remember(call)
-        if not (self._handles_masks or seeds.is_restoring()) and any(x.spec.mask_shape for x in call.inputs):
-            warn(f"{self._title} drops the padding mask: later layers will see padding as data.")
+        if not seeds.is_restoring() and (masked := [x.spec for x in call.inputs if x.spec.mask_shape]):
+            if not self._handles_masks:
+                warn(f"{self._title} drops the padding mask: later layers will see padding as data.")
+            elif len(call.inputs) == 1 and self._counts_padding(masked[0]):
+                warn(f"{self._title} counts padding as data, as in Keras, so the outputs at real steps depend on it.")
         return call.outputs
 
     def _remember(self, call: Call) -> None:
@@ -205,6 +208,10 @@ class Layer(Configurable):
     def _handles_masks(self) -> bool:
         own_rule = type(self).compute_mask is not Layer.compute_mask
         return self.supports_masking or own_rule or "mask" in _parameters(type(self).call)
+
+    def _counts_padding(self, x: Spec) -> bool:
+        """Whether it passes the mask on, and yet takes statistics over padded steps."""
+        return False
 
     @property
     def _takes_stream(self) -> bool:

@@ -14,7 +14,7 @@ from ggnet.graph.tensor import Shape, Tensor, as_tensor
 from ggnet.initializers import InitializerLike
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import feature_count, require_features
-from ggnet.layers.symbolic import OpenShape
+from ggnet.layers.symbolic import OpenShape, Spec
 from ggnet.regularizers import RegularizerLike
 
 
@@ -107,6 +107,9 @@ class LayerNormalization(_Scaled):
     def build(self, input_shape: OpenShape) -> None:
         self._add_gamma_and_beta(self._measure(input_shape, self.axis))
 
+    def _counts_padding(self, x: Spec) -> bool:
+        return x.is_masked_along(self.axis)
+
     def call(self, inputs: Tensor) -> Tensor:
         return self._normalize_rows(inputs, self.axis, [self.gamma, self.beta], self.epsilon, centre=True)
 
@@ -119,6 +122,9 @@ class RMSNormalization(AlongAxes):
 
     def build(self, input_shape: OpenShape) -> None:
         self.scale = self.add_weight(self._measure(input_shape, self.axis), "ones", name="scale")
+
+    def _counts_padding(self, x: Spec) -> bool:
+        return x.is_masked_along(self.axis)
 
     def call(self, inputs: Tensor) -> Tensor:
         return self._normalize_rows(inputs, self.axis, [self.scale, None], self.epsilon, centre=False)
@@ -136,6 +142,9 @@ class GroupNormalization(_Scaled):
         if not self.groups or channels % self.groups:
             raise ShapeError(f"groups={self.groups} must divide its {channels} channels.")
         self._add_gamma_and_beta((channels,))
+
+    def _counts_padding(self, x: Spec) -> bool:
+        return len(x.mask_shape or ()) > 1
 
     def call(self, inputs: Tensor) -> Tensor:
         (axis,) = self._axes(inputs, self.axis)

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from ggnet.base import tree
 from ggnet.errors import ArgumentTypeError, ShapeError
 from ggnet.graph.operators import Operators
-from ggnet.graph.shaping import require_room
+from ggnet.graph.shaping import axes_of, require_room
 from ggnet.graph.tensor import Tensor, placeholder
 from ggnet.graph.trace import Trace
 
@@ -27,6 +27,9 @@ class Spec:
 
     def __post_init__(self) -> None:
         require_room([max(filter(None, self.shape), default=1)], f"A tensor of shape {self.shape}")
+
+    def is_masked_along(self, axis: int | Sequence[int]) -> bool:
+        return any(one < len(self.mask_shape or ()) for one in axes_of(axis, len(self.shape)))
 
 
 @dataclass(eq=False)

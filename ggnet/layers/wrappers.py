@@ -12,8 +12,9 @@ from ggnet.graph.matrices import padded_batch
 from ggnet.graph.primitives import with_mask
 from ggnet.graph.tensor import Tensor, as_tensor
 from ggnet.layers.layer import Layer
+from ggnet.layers.normalization import BatchNormalization
 from ggnet.layers.recurrent import Recurrent
-from ggnet.layers.symbolic import OpenShape
+from ggnet.layers.symbolic import OpenShape, Spec
 
 _recurrent = checks.instance_of(Recurrent, "a SimpleRNN, LSTM or GRU")
 _MERGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -95,6 +96,9 @@ class TimeDistributed(Layer):
     def build(self, input_shape: OpenShape) -> None:
         self._require_steps(input_shape)
         self.layer.compute_output_shape((None, *input_shape[2:]))
+
+    def _counts_padding(self, x: Spec) -> bool:
+        return len(x.mask_shape or ()) == 2 and any(isinstance(one, BatchNormalization) for one in self._walk())
 
     @staticmethod
     def _require_steps(shape: OpenShape) -> None:

@@ -18,11 +18,12 @@ from ggnet.quant import files
 from tests.helpers import mlp, normal, python
 
 resource = pytest.importorskip("resource")
-X, Y = normal(4, 32), normal(4, 2)
+X, Y = normal(4, 32), normal(4, 8)
 
 
 def network():
-    model = gg.Sequential([gg.Input((32,)), L.Dense(2, name="head")], name="net")
+    # Its last tensor ends the file, with no padding whose write could fail in its place.
+    model = gg.Sequential([gg.Input((32,)), L.Dense(8, name="head")], name="net")
     model.compile("adam", "mse")
     model.fit(X, Y, verbose=0)
     return model

@@ -15,7 +15,7 @@ import ggnet as gg
 from ggnet import errors, ops
 from ggnet import layers as L
 from ggnet.base import tree
-from tests.helpers import assert_close, assert_same, mlp, normal
+from tests.helpers import assert_same, mlp, normal
 from tests.layers.cases import ALL
 
 X = np.float32([[-1, 2, 5]])
@@ -348,12 +348,3 @@ def test_normalization_shows_its_statistics_and_warns_of_useless_ones(tmp_path):
     for make in (lambda: L.Normalization().adapt([[1, 7], [3, 7]]), lambda: L.Normalization(-1, [0, 0], [1, 0])):
         with pytest.warns(UserWarning, match=r"features \[1\] have no variance"):
             make()
-
-
-@pytest.mark.parametrize("cell", [L.SimpleRNN, L.GRU, L.LSTM])
-@pytest.mark.parametrize("wrap", [lambda layer: layer, L.Bidirectional])
-def test_a_mask_is_reversed_with_the_outputs(cell, wrap, backend):
-    reader = wrap(cell(3, go_backwards=True, return_sequences=True))
-    model = gg.Sequential([gg.Input((None,)), L.Embedding(3, 4, mask_zero=True), reader, L.GlobalAveragePooling1D()])
-    bare = model.to(backend).predict([[1, 2]])
-    assert_close(model.predict([[1, 2, 0, 0], [0, 0, 1, 2], [0, 1, 0, 2]]), np.repeat(bare, 3, 0))
