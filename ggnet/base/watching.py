@@ -5,9 +5,8 @@ An assignment announces itself. A list, a dict, an array or a class that changes
 
 import operator
 import types
-import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -52,11 +51,11 @@ class Watched:
 
     def _notice_changes(self) -> bool:
         """Count an edit if something differs from the last look. False if only an assignment can change anything."""
-        if (snapshot := self.__dict__.get("_snapshot")) is None or snapshot.is_outdated():
+        if (snapshot := self.__dict__.get("_snapshot")) is None or snapshot.is_outdated(self):
             if snapshot is not None:
                 self._count_edit()
             self._accept_changes()
-        return self._is_traced or bool(self.__dict__["_snapshot"].inner)
+        return bool(self.__dict__["_snapshot"].needs_looks)
 
     def _accept_changes(self) -> None:
         self.__dict__["_snapshot"] = _Snapshot(self)
@@ -65,10 +64,14 @@ class Watched:
         return {name: value for name, value in vars(self).items() if name != "_snapshot"}
 
 
+def _own_classes(value: Any) -> list[Mapping[str, Any]]:
+    return [vars(cls) for cls in type(value).__mro__ if getattr(cls, "_is_traced", False)]
+
+
 def _parts(value: Any) -> Sequence[Any]:
     if isinstance(value, Watched):
-        own = [vars(cls) for cls in type(value).__mro__ if getattr(cls, "_is_traced", False)]
-        return [*_parts(value._attributes()), *(x for items in own for key, x in items.items() if key[:2] != "__")]
+        shared = [x for items in _own_classes(value) for name, x in items.items() if name[:2] != "__"]
+        return [*_parts(value._attributes()), *shared]
     if isinstance(value, dict):
         return [*value, *value.values()]
     return list(value) if isinstance(value, _CONTAINERS) else _parts(public_attributes(value))
@@ -82,9 +85,11 @@ class _Snapshot:
     """It holds no reference to its owner, so that dropping a model frees its memory at once."""
 
     def __init__(self, owner: Watched) -> None:
-        self._owner, self._own = weakref.ref(owner), _parts(owner)
+        self._own, self._classes, self._ids = _parts(owner), _own_classes(owner), list[int]()
         #: For each thing inside that can change in place, a function that says whether it has.
-        self.inner: list[Callable[[], bool]] = []
+        self._inner: list[Callable[[], bool]] = []
+        #: False where every change is an assignment to one of ggnet's own objects, which announces it.
+        self.needs_looks = owner._is_traced
         seen, pending = {id(owner)}, [(part, 0) for part in self._own]
         while pending:
             value, hops = pending.pop()
@@ -92,18 +97,21 @@ class _Snapshot:
                 seen.add(id(value))
                 pending += self._watch(value, hops, owner._family)
 
+    def _add(self, value: Any, has_changed: Callable[[], bool]) -> None:
+        self._inner.append(has_changed)
+        self.needs_looks |= not isinstance(value, Watched) or value._is_traced
+
     def _watch(self, value: Any, hops: int, family: str) -> list[tuple[Any, int]]:
         """Returns what lies inside `value`."""
         if isinstance(value, np.ndarray):
             if value.nbytes <= _LARGEST_WATCHED_ARRAY:
                 before = value.tobytes()
-                self.inner.append(lambda: value.tobytes() != before)
+                self._add(value, lambda: value.tobytes() != before)
             return []
+        # A model watches its own layers, but not those of a network inside a loss.
+        inside = list(value._walk()) if getattr(type(value), "_family", "") == "layer" != family else []
         if isinstance(value, Watched):
-            if value._family == "layer" != family:
-                # A network inside a loss. A model watches its own layers.
-                return [(layer._attributes(), hops) for layer in self._layers_in(value)]
-            if value._family not in ("loss", "metric", "regularizer"):
+            if not inside and value._family not in ("loss", "metric", "regularizer"):
                 return []
         elif not isinstance(value, (dict, *_CONTAINERS)):
             hops += 1
@@ -111,14 +119,16 @@ class _Snapshot:
                 return []
         parts = _parts(value)
         if not isinstance(value, tuple):
-            self.inner.append(lambda: _differ(parts, _parts(value)))
-        return [(part, hops) for part in parts]
+            self._add(value, lambda: _differ(parts, _parts(value)))
+        return [(part, hops) for part in (*parts, *inside)]
 
-    def _layers_in(self, network: Any) -> list[Watched]:
-        layers = list(network._walk())
-        edits = [layer._edits for layer in layers]
-        self.inner.append(lambda: edits != [layer._edits for layer in layers])
-        return layers
-
-    def is_outdated(self) -> bool:
-        return _differ(self._own, _parts(self._owner())) or any(has_changed() for has_changed in self.inner)
+    def is_outdated(self, owner: Watched) -> bool:
+        # A prediction takes microseconds, so the quick look comes first. `_own` keeps these ids from being reused.
+        ids = [*map(id, vars(owner).values())]
+        for items in self._classes:
+            ids += map(id, items.values())
+        if ids != self._ids:
+            if _differ(self._own, _parts(owner)):
+                return True
+            self._ids = ids
+        return bool(self._inner) and any(has_changed() for has_changed in self._inner)

@@ -55,7 +55,7 @@ class Runtime:
 
     def notice_changes(self, model: "Model") -> None:
         """Call it wherever a user's code may have run. `Edits.total` then counts all that it changed."""
-        if Edits.are_ignored():
+        if (not self._watched and self._seen == Edits.total) or Edits.are_ignored():
             return
         for owner in self._watched:
             owner._notice_changes()

@@ -54,12 +54,17 @@ class Objective(Watched):
             for leaf in tree.leaves(settings[name]):
                 if leaf is not None:
                     get(leaf)
+        self._leaves = tuple(tree.leaves(self.settings))
         self._heads: list[Head] = []
         self._wiring: Topology | None = None
         self._cutoffs: tuple[Any, list[float]] = None, []
         self._warnings: set[str] = set()
         #: Whether the loss may train on a table's standardised response; None until one is seen.
         self._allows_scaling: bool | None = None
+
+    def _attributes(self) -> dict[str, Any]:
+        """The lists and dicts are its own copies, so only the objects in them can change."""
+        return {"settings": self._leaves}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Objective, (self.settings,)

@@ -197,6 +197,20 @@ def test_losses_regularizers_and_the_optimizer(tmp_path):
     assert other.iterations == 2
 
 
+def test_a_network_inside_a_loss():
+    class Through(gg.losses.Loss):
+        def call(self, y_true, y_pred):
+            return highest(y_true, self.network(y_pred))
+
+    loss, layer = Through(), L.Rescaling(1)
+    loss.network = gg.Sequential([gg.Input((3,)), layer])
+    model = around(L.Identity())
+    model.compile("sgd", loss)
+    assert model.evaluate(X, X, verbose=0) == 5
+    layer.scale = 2
+    assert model.evaluate(X, X, verbose=0) == 10
+
+
 def other_values(name, value):
     if isinstance(value, bool):
         return [not value]
