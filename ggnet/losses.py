@@ -12,7 +12,7 @@ from ggnet.base.configurable import Configurable, look_up
 from ggnet.base.warning import warn
 from ggnet.errors import ArgumentTypeError, ShapeError, StateError
 from ggnet.graph import functions as f
-from ggnet.graph import nn, targets
+from ggnet.graph import nn, targets, trace
 from ggnet.graph.activations import logits_behind
 from ggnet.graph.tensor import Tensor, as_tensor
 
@@ -156,6 +156,8 @@ class _Crossentropy(Loss):
         logits = logits_behind(y_pred, activation)
         if self.from_logits and logits is not None:
             warn(f"{self._kind} has from_logits=True, but the output comes from a {activation}.")
+        elif self.from_logits:
+            trace.current().logits[y_pred] = activation
         return y_pred if self.from_logits else logits
 
 

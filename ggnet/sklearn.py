@@ -13,7 +13,7 @@ from ggnet.data.encoding import Scaling, probabilities
 from ggnet.errors import ArgumentError, DataError, MissingExtraError, ShapeError
 from ggnet.graph.tensor import Array
 from ggnet.models import Model, Sequential
-from ggnet.training.responses import allows_scaling, limits_its_output
+from ggnet.training.responses import is_indifferent, limits_its_output
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -180,7 +180,8 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         x, y = validate_data(self, X, y, reset=not self._continues, multi_output=True, y_numeric=True)
         table, weights = np.asarray(y, float).reshape(len(x), -1), self._weights(sample_weight, x)
         model = self.model_ if self._continues else self._new_model(x.shape[1], table.shape[1], None, "mse")
-        scales = bool(self.standardize) and not limits_its_output(model) and allows_scaling(_loss_of(model), table)
+        may_scale = bool(self.standardize) and not limits_its_output(model)
+        scales = may_scale and is_indifferent(_loss_of(model), table, scales=False)
         scaling = self._y_scaling if self._continues else Scaling.of(table, scales, weights)
         if table.shape[1] != len(scaling.centre):
             raise ShapeError(f"With warm_start, `y` must keep its {len(scaling.centre)} columns, got {table.shape[1]}.")

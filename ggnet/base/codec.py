@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ggnet.base import names, tree
+from ggnet.base import checks, names, tree
 from ggnet.base.configurable import BUILT_IN, Configurable
 from ggnet.base.tree import Slot
 from ggnet.base.watching import BOOKKEEPING
@@ -54,7 +54,8 @@ class Encoder:
         if isinstance(value, dict):
             return {"dict": [[self(key), self(item)] for key, item in value.items()]}
         if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-            return {"array": self(value.tolist())}
+            is_usual = value.dtype in (bool, np.int64, np.float64)
+            return {"array": self(value.tolist())} | ({} if is_usual else {"dtype": value.dtype.name})
         if isinstance(value, slice):
             return {"slice": self([value.start, value.stop, value.step])}
         if value is ...:
@@ -106,7 +107,8 @@ class Decoder:
             case {"dict": list(pairs)}:
                 return {self(key): self(item) for key, item in pairs}
             case {"array": items}:
-                return np.array(self(items))
+                kind = checks.checked("load", "dtype", data.get("dtype"), checks.optional(checks.numeric_type))
+                return np.array(self(items), kind)
             case {"slice": list(parts)}:
                 return slice(*self(parts))
             case {"ellipsis": None}:

@@ -12,11 +12,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from ggnet.base import names
 from ggnet.base.checks import Check, Expected, checked
-from ggnet.base.watching import BOOKKEEPING, Edits, Watched
+from ggnet.base.watching import BOOKKEEPING, TRACED_FAMILIES, Edits, Watched, noting_reads
 from ggnet.errors import ArgumentError, ArgumentTypeError
 
 _REQUIRED = inspect.Parameter.empty
-_TRACED = "layer", "loss", "regularizer"
 
 #: ggnet's own classes by "family.Name": all that a file can name without `custom_objects`.
 BUILT_IN: dict[str, type["Configurable"]] = {}
@@ -74,8 +73,10 @@ class Configurable(Watched):
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("ggnet."):
             BUILT_IN[f"{cls._family}.{cls.__name__}"] = cls
-        else:
-            cls._is_traced = cls._family in _TRACED
+        elif cls._family in TRACED_FAMILIES:
+            cls._is_traced = True
+            if cls.__getattribute__ is object.__getattribute__:
+                cls.__getattribute__ = noting_reads  # type: ignore[assignment, method-assign]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
@@ -113,9 +114,13 @@ class Configurable(Watched):
         if (field := _fields(type(self)).get(name)) and field.check:
             value = checked(type(self).__name__, name, value, field.check)
             self._changed(name, value)
-        elif self._family in _TRACED and name[0] != "_" and name not in BOOKKEEPING:
-            is_new = self.__dict__.get(name, _REQUIRED) is not value
-            if is_new and not Edits.are_ignored():
+        elif self._family in TRACED_FAMILIES and name not in BOOKKEEPING:
+            is_new, is_tracing = self.__dict__.get(name, _REQUIRED) is not value, Edits.traced() is not None
+            if is_new and self._is_traced and (is_tracing or name in self._caches):
+                self._mark_cache(name, is_tracing)
+                if not is_tracing:
+                    self._count_edit()
+            if is_new and not is_tracing and name[0] != "_":
                 self._assigned(name, value)
         super().__setattr__(name, value)
 

@@ -8,6 +8,7 @@ import errno
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -84,6 +85,14 @@ def require_writable(path: str) -> None:
     """Raise now what `write` would raise later, short of a full disk. An earlier file stays as it is."""
     with explained(path, "write"), _staged(_target(path), []):
         pass
+
+
+def is_device(path: str) -> bool:
+    """Whether it can only be added to. That holds for /dev/stdout even where it leads to a file."""
+    with contextlib.suppress(OSError):
+        found = os.stat(path)
+        return not stat.S_ISREG(found.st_mode) or any(os.path.samestat(found, os.fstat(stream)) for stream in (1, 2))
+    return False
 
 
 def append(path: str, data: bytes) -> None:

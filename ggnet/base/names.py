@@ -3,10 +3,17 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+
+from ggnet.base import seeds
 
 _taken: Counter[str] = Counter()
+_rehearsed: Counter[str] = Counter()
+
+
+def _counts() -> Counter[str]:
+    """A save builds its model once more, and that must not change the names that come after."""
+    return _rehearsed if seeds.is_rehearsing() else _taken
 
 
 def snake_case(name: str) -> str:
@@ -16,8 +23,9 @@ def snake_case(name: str) -> str:
 
 def automatic(stem: str) -> str:
     """The next of `stem`, `stem_1`, `stem_2`, ..."""
-    number = _taken[stem]
-    _taken[stem] += 1
+    taken = _counts()
+    number = taken[stem]
+    taken[stem] += 1
     return f"{stem}_{number}" if number else stem
 
 
@@ -25,22 +33,11 @@ def reserve(name: str) -> None:
     """Keep automatic names clear of `name`, so that new layers can join loaded ones."""
     match = re.fullmatch(r"(.*)_([0-9]{1,9})", name)
     stem, number = (match[1], int(match[2])) if match else (name, 0)
-    _taken[stem] = max(_taken[stem], number + 1)
+    _counts()[stem] = max(_counts()[stem], number + 1)
 
 
 def reset() -> None:
     _taken.clear()
-
-
-@contextmanager
-def kept() -> Iterator[None]:
-    """The names that are made inside do not count."""
-    before = _taken.copy()
-    try:
-        yield
-    finally:
-        _taken.clear()
-        _taken.update(before)
 
 
 def distinct(names: Iterable[str]) -> list[str]:

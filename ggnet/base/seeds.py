@@ -7,7 +7,8 @@ from contextvars import ContextVar
 
 _source = random.Random()
 _own_source: ContextVar[random.Random | None] = ContextVar("own_source", default=None)
-_restoring = ContextVar("restoring", default=False)
+#: None, or whether the objects that are being restored will be thrown away.
+_restoring: ContextVar[bool | None] = ContextVar("restoring", default=None)
 
 
 def reseed(seed: int) -> None:
@@ -29,13 +30,18 @@ def using(seed: int | None) -> Iterator[None]:
 
 
 def is_restoring() -> bool:
-    return _restoring.get()
+    return _restoring.get() is not None
+
+
+def is_rehearsing() -> bool:
+    """No weight takes a value then: a user's `__init__` may load some into a layer that the real model shares."""
+    return bool(_restoring.get())
 
 
 @contextmanager
-def restoring() -> Iterator[None]:
-    """Build objects whose values are about to be overwritten, without drawing any."""
-    token = _restoring.set(True)
+def restoring(rehearsal: bool = False) -> Iterator[None]:
+    """Build objects whose values are about to be overwritten, or never used, without drawing any."""
+    token = _restoring.set(rehearsal or is_rehearsing())
     try:
         yield
     finally:

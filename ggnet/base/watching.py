@@ -3,19 +3,24 @@
 An assignment announces itself. A list, a dict, an array or a class that changes in place must be looked at.
 """
 
+import functools
 import operator
 import types
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
+from ggnet.base.warning import warn
+
 #: What ggnet keeps on an object for its own purposes, or follows in other ways.
-BOOKKEEPING = frozenset("_calls _edits _own_arguments _snapshot _weights built name trainable".split())
-_LARGEST_WATCHED_ARRAY = 16 << 20
+BOOKKEEPING = frozenset("_caches _calls _edits _looks _own_arguments _weights built name trainable".split())
+TRACED_FAMILIES = "layer", "loss", "regularizer"
 #: Through other libraries' objects, which may lead anywhere.
-_MOST_HOPS = 2
+MOST_HOPS = 2
+_LARGEST_WATCHED_ARRAY = 16 << 20
+_CHANGES_BEFORE_WARNING = 20
 _PLAIN = bool, int, float, str, bytes, type(None)
 _CONTAINERS = list, tuple, set, deque
 _CODE = type, types.ModuleType, types.FunctionType, types.MethodType
@@ -25,12 +30,81 @@ class Edits:
     """Counts changes to any object, so that a training step can skip looking for them."""
 
     total = 0
-    #: Set by `graph.trace`: what a layer does to itself while it is traced is no edit.
-    are_ignored: ClassVar[Callable[[], bool]] = bool
+    #: Set by `graph.trace`: the objects that the active trace has met, by id. None outside a trace.
+    traced: ClassVar[Callable[[], "dict[int, Watched] | None"]] = type(None)
 
 
-def public_attributes(value: Any) -> dict[str, Any]:
-    return {name: item for name, item in vars(value).items() if name[0] != "_" and name not in BOOKKEEPING}
+def state_of(value: Any) -> dict[str, Any]:
+    """The attributes of an object that is neither code nor ggnet's, whether it has a dict or slots."""
+    if isinstance(value, _CODE) or type(value).__module__.startswith("ggnet."):
+        return {}
+    state: Any = object.__getstate__(value)
+    return {key: x for part in (state if isinstance(state, tuple) else [state]) for key, x in (part or {}).items()}
+
+
+def _parts(value: Any) -> list[Any]:
+    value = value if isinstance(value, (dict, *_CONTAINERS)) else state_of(value)
+    return [*value, *value.values()] if isinstance(value, dict) else list(value)
+
+
+class _Look:
+    """What one attribute held. `places` are where Python looks for it: the object's dict and its classes'."""
+
+    def __init__(self, name: str, places: list[Mapping[str, Any]], changes: int = 0) -> None:
+        self.changes, self._name = changes, name
+        values = [place.get(name) for place in places]
+        self._own, self._inherited = values[0], list(zip(places, values, strict=True))[1:]
+        #: For each thing inside that can change in place, a function that says whether it has.
+        self.inner: list[Callable[[], bool]] = []
+        #: Objects inside that keep their own watch.
+        self.others: list[Watched] = []
+        seen, pending = set(), [(value, 0) for value in values]
+        while pending:
+            value, hops = pending.pop()
+            if type(value) not in _PLAIN and id(value) not in seen:
+                seen.add(id(value))
+                pending += self._enter(value, hops + (not isinstance(value, (dict, *_CONTAINERS))))
+
+    def _enter(self, value: Any, hops: int) -> list[tuple[Any, int]]:
+        """Returns what lies inside `value`."""
+        if isinstance(value, Watched):
+            self.others += [value] * (value._family in (*TRACED_FAMILIES, "metric"))
+        elif isinstance(value, np.ndarray):
+            if value.nbytes <= _LARGEST_WATCHED_ARRAY and value.dtype.kind in "biuf":
+                before = value.tobytes()
+                # `startswith` compares without a copy.
+                self.inner.append(lambda: not before.startswith(np.ravel(value).data))
+        elif hops <= MOST_HOPS and ((parts := _parts(value)) or isinstance(value, dict | list | set | deque)):
+            if not isinstance(value, tuple):
+                self.inner.append(lambda: _differ(parts, _parts(value)))
+            return [(part, hops) for part in parts]
+        return []
+
+    def is_outdated(self, own: dict[str, Any]) -> bool:
+        if own.get(self._name) is not self._own:
+            return True
+        for place, value in self._inherited:
+            if place.get(self._name) is not value:
+                return True
+        return bool(self.inner) and any(has_changed() for has_changed in self.inner)
+
+
+class _Looks(dict[str, _Look]):
+    """By attribute. A copy starts empty, even if a user's own `__getstate__` takes it along."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Looks, ()
+
+
+def _differ(old: list[Any], new: list[Any]) -> bool:
+    return len(old) != len(new) or any(map(operator.is_not, old, new))
+
+
+def noting_reads(self: "Watched", name: str) -> Any:
+    """The `__getattribute__` of users' classes. Only the attributes that a trace has read need watching."""
+    if (traced := Edits.traced()) is not None and name not in _OWN_NAMES:
+        self._note_read(name, traced)
+    return object.__getattribute__(self, name)
 
 
 class Watched:
@@ -38,97 +112,82 @@ class Watched:
     #: True for users' own layers, losses and regularizers, whose code may read any attribute.
     _is_traced: ClassVar[bool] = False
     _family: ClassVar[str] = ""
+    #: The attributes that its own code has changed while it was traced. They are no settings, and are left alone.
+    _caches: frozenset[str] = frozenset()
 
     def _attributes(self) -> dict[str, Any]:
         """Those that a graph may depend on."""
-        if not self._is_traced:
-            return public_attributes(self)
-        return {name: value for name, value in vars(self).items() if name not in BOOKKEEPING}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in BOOKKEEPING and name not in self._caches and (self._is_traced or name[0] != "_")
+        }
+
+    def _is_read(self, name: str) -> bool:
+        return not self._is_traced or name in vars(self).get("_looks", ())
+
+    def _places(self) -> list[Mapping[str, Any]]:
+        return [vars(self), *(vars(cls) for cls in _own_classes(cast(Any, type(self))))]
 
     def _count_edit(self) -> None:
-        self.__dict__["_edits"] = self._edits + 1
+        vars(self)["_edits"] = self._edits + 1
         Edits.total += 1
 
-    def _notice_changes(self) -> bool:
-        """Count an edit if something differs from the last look. False if only an assignment can change anything."""
-        if (snapshot := self.__dict__.get("_snapshot")) is None or snapshot.is_outdated(self):
-            if snapshot is not None:
-                self._count_edit()
-            self._accept_changes()
-        return bool(self.__dict__["_snapshot"].needs_looks)
+    def _note_read(self, name: str, traced: dict[int, "Watched"]) -> None:
+        if id(self) not in traced:
+            traced[id(self)] = self
+            self._notice_changes()
+        looks, places = vars(self).setdefault("_looks", _Looks()), self._places()
+        is_ours = hasattr(type(self), name) and not any(name in place for place in places)
+        if not (is_ours or name in looks or name in self._caches):
+            looks[name] = _Look(name, places)
+            # It may lead to objects that a model does not watch yet.
+            Edits.total += bool(looks[name].others)
+
+    def _outdated(self) -> list[str]:
+        own = vars(self)
+        return [name for name, look in [*own.get("_looks", {}).items()] if look.is_outdated(own)]
+
+    def _notice_changes(self) -> None:
+        """Count an edit if something differs from the last look."""
+        for name in self._outdated():
+            looks = vars(self)["_looks"]
+            changes = looks[name].changes + bool(looks[name].inner)
+            looks[name] = _Look(name, self._places(), changes)
+            self._count_edit()
+            if changes == _CHANGES_BEFORE_WARNING:
+                warn(
+                    f"`{name}` of a {type(self).__name__} keeps changing, and each change rebuilds the graph. "
+                    "Keep what changes in a weight made with trainable=False, or where `call` never reads it."
+                )
 
     def _accept_changes(self) -> None:
-        self.__dict__["_snapshot"] = _Snapshot(self)
+        """After a trace."""
+        for name in self._outdated():
+            self._mark_cache(name, True)
+
+    def _mark_cache(self, name: str, is_cache: bool) -> None:
+        vars(self)["_caches"] = self._caches | {name} if is_cache else self._caches - {name}
+        if is_cache:
+            vars(self).get("_looks", {}).pop(name, None)
+
+    def _survey(self) -> tuple[bool, list["Watched"]]:
+        """Whether it can change with no assignment to say so, and the objects inside that keep their own watch."""
+        self._notice_changes()
+        looks = vars(self).setdefault("_looks", _Looks())
+        if not self._is_traced:
+            for name in self._attributes().keys() - looks.keys():
+                looks[name] = _Look(name, self._places())
+        needs_looks = self._is_traced or any(look.inner for look in looks.values())
+        return needs_looks, [other for look in looks.values() for other in look.others]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_snapshot"}
+        return {name: value for name, value in vars(self).items() if name != "_looks"}
 
 
-def _own_classes(value: Any) -> list[Mapping[str, Any]]:
-    return [vars(cls) for cls in type(value).__mro__ if getattr(cls, "_is_traced", False)]
+_OWN_NAMES = BOOKKEEPING | {*dir(Watched)} - {"__call__"}
 
 
-def _parts(value: Any) -> Sequence[Any]:
-    if isinstance(value, Watched):
-        shared = [x for items in _own_classes(value) for name, x in items.items() if name[:2] != "__"]
-        return [*_parts(value._attributes()), *shared]
-    if isinstance(value, dict):
-        return [*value, *value.values()]
-    return list(value) if isinstance(value, _CONTAINERS) else _parts(public_attributes(value))
-
-
-def _differ(old: Sequence[Any], new: Sequence[Any]) -> bool:
-    return len(old) != len(new) or any(map(operator.is_not, old, new))
-
-
-class _Snapshot:
-    """It holds no reference to its owner, so that dropping a model frees its memory at once."""
-
-    def __init__(self, owner: Watched) -> None:
-        self._own, self._classes, self._ids = _parts(owner), _own_classes(owner), list[int]()
-        #: For each thing inside that can change in place, a function that says whether it has.
-        self._inner: list[Callable[[], bool]] = []
-        #: False where every change is an assignment to one of ggnet's own objects, which announces it.
-        self.needs_looks = owner._is_traced
-        seen, pending = {id(owner)}, [(part, 0) for part in self._own]
-        while pending:
-            value, hops = pending.pop()
-            if type(value) not in _PLAIN and id(value) not in seen:
-                seen.add(id(value))
-                pending += self._watch(value, hops, owner._family)
-
-    def _add(self, value: Any, has_changed: Callable[[], bool]) -> None:
-        self._inner.append(has_changed)
-        self.needs_looks |= not isinstance(value, Watched) or value._is_traced
-
-    def _watch(self, value: Any, hops: int, family: str) -> list[tuple[Any, int]]:
-        """Returns what lies inside `value`."""
-        if isinstance(value, np.ndarray):
-            if value.nbytes <= _LARGEST_WATCHED_ARRAY:
-                before = value.tobytes()
-                self._add(value, lambda: value.tobytes() != before)
-            return []
-        # A model watches its own layers, but not those of a network inside a loss.
-        inside = list(value._walk()) if getattr(type(value), "_family", "") == "layer" != family else []
-        if isinstance(value, Watched):
-            if not inside and value._family not in ("loss", "metric", "regularizer"):
-                return []
-        elif not isinstance(value, (dict, *_CONTAINERS)):
-            hops += 1
-            if hops > _MOST_HOPS or not getattr(value, "__dict__", None) or isinstance(value, _CODE):
-                return []
-        parts = _parts(value)
-        if not isinstance(value, tuple):
-            self._add(value, lambda: _differ(parts, _parts(value)))
-        return [(part, hops) for part in (*parts, *inside)]
-
-    def is_outdated(self, owner: Watched) -> bool:
-        # A prediction takes microseconds, so the quick look comes first. `_own` keeps these ids from being reused.
-        ids = [*map(id, vars(owner).values())]
-        for items in self._classes:
-            ids += map(id, items.values())
-        if ids != self._ids:
-            if _differ(self._own, _parts(owner)):
-                return True
-            self._ids = ids
-        return bool(self._inner) and any(has_changed() for has_changed in self._inner)
+@functools.cache
+def _own_classes(cls: type) -> list[type]:
+    return [base for base in cls.__mro__[:-1] if not base.__module__.startswith("ggnet.")]

@@ -131,9 +131,8 @@ class CSVLogger(Callback):
     def on_train_begin(self, logs: Any = None) -> None:
         if not self._is_first_rank:
             return
-        #: A device, such as /dev/stdout, can only be added to.
-        self._is_device = os.path.exists(self.filename) and not os.path.isfile(self.filename)
-        text = self._old_log() if self.append and os.path.isfile(self.filename) else ""
+        self._is_device = files.is_device(self.filename)
+        text = self._old_log() if self.append and os.path.exists(self.filename) and not self._is_device else ""
         self._columns = next(csv.reader(text.splitlines()[:1], delimiter=self.separator), [])
         if missing := [name for name in ("epoch", *self.params["metrics"]) if text and name not in self._columns]:
             raise ArgumentError(f"CSVLogger cannot append to {self.filename}: it has no column {missing[0]!r}.")

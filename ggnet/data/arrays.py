@@ -5,7 +5,7 @@ import mmap
 import numbers
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -39,18 +39,39 @@ def is_frame(value: Any) -> bool:
     return bool(narwhals.dependencies.is_into_dataframe(value))
 
 
+def column_names(frame: Any) -> list[str]:
+    return [str(name) for name in (frame.column_names if hasattr(type(frame), "column_names") else frame.columns)]
+
+
+def select(frame: Any, wanted: Sequence[str]) -> Any:
+    """These columns, as a frame of the same library."""
+    if (known := column_names(frame)) == list(wanted):
+        return frame
+    for name in wanted:
+        if name not in known:
+            raise DataError(f"The data has no column named {name!r}. The model needs it. {names.suggest(name, known)}")
+    if is_pandas(frame):
+        return frame.iloc[:, [known.index(name) for name in wanted]]
+    import narwhals
+
+    return narwhals.from_native(frame).select(narwhals.nth([known.index(name) for name in wanted])).to_native()
+
+
 def as_pandas(frame: Any) -> "pd.DataFrame":
-    """Column by column, because a library's own conversion may need pyarrow."""
     import pandas as pd
 
     if isinstance(frame, pd.DataFrame):
         return frame
     import narwhals as nw
 
+    if not nw.dependencies.is_polars_dataframe(frame):
+        return cast(pd.DataFrame, nw.from_native(frame, eager_only=True).to_pandas())
+
+    # Column by column, because polars' own conversion needs pyarrow.
     def values(column: Any) -> Any:
-        if column.dtype not in (nw.Enum, nw.Categorical):
-            return column.to_numpy()
-        return pd.Categorical(column.cast(nw.String).to_numpy(), getattr(column.dtype, "categories", None))
+        if column.dtype in (nw.Enum, nw.Categorical):
+            return pd.Categorical(column.cast(nw.String).to_numpy(), getattr(column.dtype, "categories", None))
+        return column.to_list() if column.dtype.is_nested() else column.to_numpy()
 
     return pd.DataFrame({x.name: values(x) for x in nw.from_native(frame, eager_only=True).iter_columns()})
 

@@ -31,6 +31,10 @@ class Scaling(NamedTuple):
         varies = deviation > 1e-12 * np.abs(centre)
         return cls(np.where(chosen, centre, 0), np.where(varies & chosen, deviation, 1))
 
+    @property
+    def key(self) -> bytes:
+        return self.centre.tobytes() + self.scale.tobytes()
+
     def apply(self, values: Array) -> Array:
         return np.asarray((values - self.centre) / self.scale)
 
@@ -60,7 +64,7 @@ class Encoding:
     response_scaling: Scaling | None = None
     #: False from a change to the model's last layers until the next fit.
     describes_output: bool = True
-    #: True if it came from another model. Arrays then count as encoded already.
+    #: True if it came from another model, or only names the columns. Arrays then count as encoded already.
     takes_arrays: bool = False
 
     @classmethod

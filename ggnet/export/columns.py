@@ -15,7 +15,7 @@ from ggnet.models import Model
 
 
 def encoded(network: Network, model: Model) -> Network:
-    if (encoding := model._encoding) is None:
+    if (encoding := model._encoding) is None or encoding.takes_arrays:
         return network
     first, last, width = network.inputs[0], network.outputs[0], model.outputs[0].shape[1:]
     takes_row = None not in first.shape + width and math.prod(first.shape) == encoding.width  # type: ignore[arg-type]

@@ -112,7 +112,8 @@ def _description(model: Model) -> dict[str, Any]:
             "undecayed": spared,
             "settings": encode(objective.settings),
         }
-    if runtime.rehearsed[0] != (key := (runtime.variant(model), objective, optimizer, optimizer and optimizer._edits)):
+    key = runtime.variant(model), objective, optimizer, optimizer and optimizer._edits
+    if runtime.rehearsed[0] != key:
         runtime.rehearsed = key, rehearsal.changes_in(model, document, encode)
     layers, others = runtime.rehearsed[1]
     entries = [*document["layers"], *(encode.entries[number] for number in others)]
@@ -160,7 +161,8 @@ def require_saveable(model: Model, path: str, weights_only: bool) -> None:
     _refuse_keras_file(path)
     files.require_writable(path)
     if not weights_only:
-        archive.sealed(_description(model), path)
+        with LOCK:
+            archive.sealed(_description(model), path)
 
 
 def _plain_history(history: History) -> dict[str, Any] | None:

@@ -43,18 +43,15 @@ class Trace:
     updates: dict[Any, Tensor] = field(default_factory=dict)
     penalties: list[Tensor] = field(default_factory=list)
     checks: list[RangeCheck] = field(default_factory=list)
+    #: What a cross-entropy has taken for logits, and the activation that would make probabilities of it.
+    logits: dict[Tensor, str] = field(default_factory=dict)
     noise: list[Noise] = field(default_factory=list)
     #: None unless an importance matrix is being collected.
     matrix_inputs: list[Inputs] | None = None
     #: Set by a stream: takes a layer, args and kwargs, and stands in for `layer.call`.
     call_layer: Callable[..., Any] | None = None
-    _watched: dict[int, Watched] = field(default_factory=dict)
-
-    def watch(self, owner: Watched) -> None:
-        """Before a user's code runs: what it does to `owner` from here on is no edit."""
-        if id(owner) not in self._watched:
-            self._watched[id(owner)] = owner
-            owner._notice_changes()
+    #: Users' objects whose attributes were read, by id. What they do to themselves here is no edit.
+    watched: dict[int, Watched] = field(default_factory=dict)
 
     @contextmanager
     def active(self) -> Iterator[Trace]:
@@ -63,7 +60,7 @@ class Trace:
             yield self
         finally:
             _trace.reset(token)
-            for owner in self._watched.values():
+            for owner in self.watched.values():
                 owner._accept_changes()
 
 
@@ -76,7 +73,7 @@ def is_active() -> bool:
     return _trace.get() is not None
 
 
-Edits.are_ignored = is_active
+Edits.traced = lambda: getattr(_trace.get(), "watched", None)
 
 
 def current() -> Trace:

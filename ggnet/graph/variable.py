@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
+from ggnet.base import seeds
 from ggnet.base.machine import require_memory
 from ggnet.base.watching import Edits
 from ggnet.errors import DataError, ShapeError
@@ -58,7 +59,7 @@ class Variable(Tensor):
         self.regularizer = regularizer
         #: False for running statistics, which no unfreezing makes trainable.
         self.learned = self._trainable = trainable
-        self.storage: Storage = HostStorage(np.asarray(value, np.float32, order="C"))
+        self.storage: Storage = HostStorage(np.asarray(value, np.float32))
 
     @classmethod
     def zeros(cls, shape: Shape, name: str = "") -> "Variable":
@@ -101,7 +102,11 @@ class Variable(Tensor):
                 raise self.packed.refusal(repr(self.name))
             trace.current().updates[self] = value
         else:
-            self.storage.write(self.convert(value))
+            self._write(self.convert(value))
+
+    def _write(self, array: Array) -> None:
+        if not seeds.is_rehearsing():
+            self.storage.write(array)
 
     def assign_add(self, value: Any) -> None:
         """`assign` the sum of the current value and `value`."""

@@ -132,7 +132,8 @@ class Layer(Configurable):
         if not seeds.is_restoring():
             require_memory(8 * math.prod(sizes), f"A weight of shape {sizes} in {self._title}")
         name = names.distinct([*(weight.name for weight in self._weights), name or "variable"])[-1]
-        weight = Variable(np.zeros(sizes, np.float32), name, trainable, regularizers.get(regularizer))
+        # It takes no memory until it gets its values.
+        weight = Variable(np.broadcast_to(np.float32(0), sizes), name, trainable, regularizers.get(regularizer))
         if not seeds.is_restoring():
             values = initializers.get(initializer or "glorot_uniform")(sizes, dtype="float32")
             weight.assign(evaluate(lambda: values) if isinstance(values, Tensor) else values)
@@ -219,8 +220,6 @@ class Layer(Configurable):
 
     def _call_on_tensors(self, *args: Any, **kwargs: Any) -> Any:
         current, parameters = trace.current(), _parameters(type(self).call)
-        if self._is_traced:
-            current.watch(self)
         outer_training = current.training
         if (training := kwargs.pop("training", None)) is not None:
             current.training = checks.checked(self._title, "training", training, checks.flag)
@@ -414,7 +413,7 @@ class Layer(Configurable):
             raise ShapeError(f"{self._title} has {len(own)} weights, got {len(values)}.{hint}")
         arrays = [weight.convert(value, name) for (name, weight), value in zip(own.items(), values, strict=True)]
         for weight, array in zip(own.values(), arrays, strict=True):
-            weight.storage.write(array)
+            weight._write(array)
 
     def count_params(self) -> int:
         """The number of values in all weights."""

@@ -34,6 +34,8 @@ class Metric(Configurable):
     _direction: ClassVar[str | None] = None
     #: Whether the statistics of batches simply add up. If not, `_merge` joins them.
     _is_additive: ClassVar[bool] = True
+    #: The counts behind what `fit` or `evaluate` reported last, until `update_state` goes on with its own.
+    _reported: Array | None = None
 
     def __post_init__(self) -> None:
         if self._overridden("update_state", "result") or type(self)._statistics is Metric._statistics:
@@ -69,19 +71,20 @@ class Metric(Configurable):
         return targets.combined(spread, targets.mask_for(values, y_pred))
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        """Count these arrays too. `fit` and `evaluate` start afresh, and leave their counts behind."""
+        """Count these arrays too. `fit` and `evaluate` keep their own counts."""
         weight = None if sample_weight is None else as_tensor(sample_weight)
         parts = evaluate(lambda: self._statistics(as_tensor(y_true), as_tensor(y_pred), weight))
         batch = np.concatenate([np.ravel(part) for part in parts], dtype=float)
-        self._total = batch if self._total is None else self._merge(self._total, batch)
+        self._total, self._reported = batch if self._total is None else self._merge(self._total, batch), None
 
     def result(self) -> Any:
-        """The value over all that was counted."""
-        return 0.0 if self._total is None else self._result(self._total)
+        """What `fit` or `evaluate` reported last or, if it came later, the value over all that `update_state` saw."""
+        total = self._total if self._reported is None else self._reported
+        return 0.0 if total is None else self._result(total)
 
     def reset_state(self) -> None:
         """Forget what was counted."""
-        self._total = None
+        self._total = self._reported = None
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         self.update_state(y_true, y_pred, sample_weight)

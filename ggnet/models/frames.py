@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ggnet.data import columns
+from ggnet.data.arrays import as_pandas
 from ggnet.data.feeds import batch_size_for
 from ggnet.graph.tensor import Array
 from ggnet.models import prediction
@@ -15,8 +16,9 @@ if TYPE_CHECKING:
     from ggnet.models.model import Model
 
 
-def complete_inputs(model: "Model", frame: pd.DataFrame) -> tuple[Array, Array]:
+def complete_inputs(model: "Model", frame: Any) -> tuple[Array, Array]:
     """The places of the rows with no missing predictor, and those rows encoded."""
+    frame = as_pandas(frame)
     places = np.flatnonzero(~columns.is_missing(frame, model._encoding.predictors).any(1))
     return places, model._encoding.inputs(frame.iloc[places]) if places.size else np.zeros(0)
 

@@ -31,13 +31,6 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
-class _Default(int):
-    """Tells an argument that was left out from the same number, given."""
-
-
-FROM_THE_START = _Default(0)
-
-
 class Model(Layer):
     """The layers between `inputs` and `outputs`: symbolic tensors, alone or in a list or dict."""
 
@@ -115,6 +108,11 @@ class Model(Layer):
         settings.check_attribute(self, name, value)
         Edits.total += name == "optimizer"
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "_encoding":
+            encodings.mark_layers(self)
+
     def _symbolic_ends(self) -> tuple[Any, Any]:
         self._require_built()
         return self._symbols
@@ -165,9 +163,9 @@ class Model(Layer):
         return wiring.run(values)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._encoding is None or trace.is_active() or symbols_in((args, kwargs)):
+        if trace.is_active() or symbols_in((args, kwargs)) or not (args or "inputs" in kwargs):
             return super().__call__(*args, **kwargs)
-        x, *rest = args or [kwargs.pop("inputs", None)]
+        x, *rest = args or [kwargs.pop("inputs")]
         return prediction.call(self, x, lambda encoded: Layer.__call__(self, encoded, *rest, **kwargs))
 
     def __rshift__(self, layer: Any) -> Any:
@@ -278,7 +276,7 @@ class Model(Layer):
         shuffle: bool = True,
         class_weight: Mapping[int, float] | None = None,
         sample_weight: Any = None,
-        initial_epoch: int = FROM_THE_START,
+        initial_epoch: int = 0,
         steps_per_epoch: int | None = None,
         validation_steps: int | None = None,
         *,

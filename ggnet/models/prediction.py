@@ -14,7 +14,7 @@ from ggnet.base import checks, tree
 from ggnet.base.machine import require_memory
 from ggnet.base.progress import Progress, verbosity
 from ggnet.base.warning import warn
-from ggnet.data.arrays import as_array, fit_to_shape, is_pandas, match, unwrap
+from ggnet.data.arrays import as_array, as_pandas, fit_to_shape, is_pandas, match, unwrap
 from ggnet.data.dataset import Dataset
 from ggnet.data.feeds import DEFAULT_BATCH_SIZE, ArrayFeed, Limit, SourceFeed, Turn
 from ggnet.data.mapped import dataset_of
@@ -22,7 +22,7 @@ from ggnet.data.sources import Source, is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, GgnetError, ShapeError
 from ggnet.graph.tensor import Array, Tensor, placeholder
 from ggnet.graph.trace import current
-from ggnet.models.encodings import frame_to_encode
+from ggnet.models.encodings import frame_to_encode, inputs_from
 
 if TYPE_CHECKING:
     from ggnet.models.model import Model
@@ -108,11 +108,9 @@ def takes_rows(model: "Model") -> bool:
 
 
 def _answers_with_frames(model: "Model", x: Any) -> bool:
-    """Otherwise the frame's columns are only put in order and encoded, and the outputs are arrays."""
+    """Otherwise the frame's columns are only put in order or encoded, and the outputs are arrays."""
     encoding = model._encoding
-    if encoding.takes_arrays and not (encoding.describes_output and encoding.scaling is not None):
-        return False
-    return encoding.scaling is not None or is_pandas(x)
+    return (encoding.describes_output or not encoding.takes_arrays) and (encoding.scaling is not None or is_pandas(x))
 
 
 def predict(model: "Model", x: Any, batch_size: Any, verbose: Any, steps: Any = None) -> Any:
@@ -122,23 +120,25 @@ def predict(model: "Model", x: Any, batch_size: Any, verbose: Any, steps: Any = 
     if (frame := frame_to_encode(model, x)) is None:
         return predict_arrays(model, x, batch_size, verbose, steps)
     if not _answers_with_frames(model, x):
-        return predict_arrays(model, model._encoding.inputs(frame), batch_size, verbose, steps)
+        return predict_arrays(model, inputs_from(model._encoding, frame), batch_size, verbose, steps)
     from ggnet.models import frames
 
     return frames.predict(
-        model, frames.head(frame, batch_size, steps), lambda rows: predict_arrays(model, rows, batch_size, verbose)
+        model,
+        frames.head(as_pandas(frame), batch_size, steps),
+        lambda rows: predict_arrays(model, rows, batch_size, verbose),
     )
 
 
 def call(model: "Model", x: Any, run: Callable[[Any], Any]) -> Any:
-    """`model(x)` for a model with an encoding: the numbers that `predict` gives, as an array."""
+    """`model(x)`: the numbers that `predict` gives, as an array."""
     if (frame := frame_to_encode(model, x, only_warns=True)) is None:
         return run(x)
     if not _answers_with_frames(model, None):
-        return run(model._encoding.inputs(frame))
+        return run(inputs_from(model._encoding, frame))
     from ggnet.models import frames
 
-    return frames.predict(model, frame, run).to_numpy()
+    return frames.predict(model, as_pandas(frame), run).to_numpy()
 
 
 def predict_classes(model: "Model", x: Any, batch_size: Any, verbose: Any) -> Any:

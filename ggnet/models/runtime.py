@@ -12,6 +12,7 @@ from ggnet.base.watching import Edits, Watched
 from ggnet.errors import BackendError
 from ggnet.graph.noise import Position
 from ggnet.graph.variable import Variable
+from ggnet.layers.layer import Layer
 
 if TYPE_CHECKING:
     from ggnet.models.model import Model
@@ -55,7 +56,7 @@ class Runtime:
 
     def notice_changes(self, model: "Model") -> None:
         """Call it wherever a user's code may have run. `Edits.total` then counts all that it changed."""
-        if (not self._watched and self._seen == Edits.total) or Edits.are_ignored():
+        if (not self._watched and self._seen == Edits.total) or Edits.traced() is not None:
             return
         for owner in self._watched:
             owner._notice_changes()
@@ -66,12 +67,19 @@ class Runtime:
         layers, self._weights = model._walk(), model.weights
         penalties = [x.regularizer for x in self._weights if x.regularizer is not None]
         if list(map(id, penalties)) != list(map(id, self._penalties)):
-            self._penalties = penalties
+            self._penalties, self.rehearsed = penalties, (None, None)
             self.programs.clear()
-        owners = [x for x in (*layers, *penalties, model._objective) if isinstance(x, Watched)]
-        self._watched = [owner for owner in owners if owner._notice_changes() and owner is not model]
+        pending, owners = [model._objective, *penalties, *layers], dict[int, Watched]()
+        watched = []
+        while pending:
+            if isinstance(owner := pending.pop(), Watched) and id(owner) not in owners:
+                owners[id(owner)], (needs_looks, others) = owner, owner._survey()
+                watched += [owner] * (needs_looks and owner is not model)
+                # A network inside a loss is none of the model's own layers.
+                pending += [x for other in others for x in (other._walk() if isinstance(other, Layer) else [other])]
+        self._watched = watched
         marks = [x.trainable for x in layers], [x.trainable for x in self._weights]
-        self._variant = repr(([owner._edits for owner in owners], marks))
+        self._variant = repr(([(key, owner._edits) for key, owner in owners.items() if owner._edits], marks))
         self._seen = Edits.total
 
     def variant(self, model: "Model") -> str:

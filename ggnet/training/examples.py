@@ -10,14 +10,14 @@ from ggnet import losses
 from ggnet.base import checks
 from ggnet.base.warning import warn
 from ggnet.base.watching import Edits
-from ggnet.data.arrays import as_array, chunks, is_pandas, match, unwrap
+from ggnet.data.arrays import as_array, chunks, column_names, is_frame, is_pandas, match, to_numpy, unwrap
 from ggnet.data.dataset import Dataset, training_count
 from ggnet.data.feeds import ArrayFeed, Feed, Limit, SourceFeed
 from ggnet.data.mapped import dataset_of
 from ggnet.data.sources import Source, is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, ArgumentTypeError, StateError
 from ggnet.graph.tensor import Array
-from ggnet.models.encodings import frame_in, frame_to_encode
+from ggnet.models.encodings import frame_in, frame_to_encode, inputs_from, lone
 from ggnet.models.model import Model
 from ggnet.models.prediction import input_arrays, takes_rows
 from ggnet.training.objective import Head, objective_of
@@ -45,21 +45,40 @@ def _knows_encoding(model: Model) -> bool:
     return model._encoding is not None and model._encoding.describes_output
 
 
-def _only_lends_inputs(model: Model, given: Given, may_learn: bool) -> bool:
-    """An inherited encoding serves for `x` where it cannot learn a response. `y` then goes to the model as it is."""
-    if model._encoding is None or not model._encoding.takes_arrays or _knows_encoding(model):
-        return False
-    return not (may_learn and takes_rows(model)) and frame_in(model, given.x) is not None
+def _holds_text(value: Any) -> bool:
+    return value is not None and to_numpy(value, "x").dtype.kind in "OSU"
 
 
-def _table(model: Model, given: Given, may_learn: bool) -> "Table | None":
-    """None for data that is plain arrays."""
+def _name_columns(model: Model, frame: Any) -> None:
+    """Its numbers go to the model as they are, so all there is to learn is their order."""
+    from ggnet.data.encoding import Encoding
+    from ggnet.data.formulas import Factor
+
+    if len(set(known := column_names(frame))) == len(known):
+        terms = [(Factor(name),) for name in known]
+        model._encoding = Encoding(None, list(terms), {}, describes_output=False, takes_arrays=True)
+
+
+def _routed(model: Model, given: Given, may_learn: bool) -> "Table | Given":
+    """A table, or data that goes to the model as arrays."""
     checks.checked("fit", "na_action", given.na_action, checks.one_of("drop", "raise"))
     if not (isinstance(given.x, str) or given.data is not None):
-        is_first = may_learn and model._encoding is None and takes_rows(model)
-        if (frame := (frame_in if is_first else frame_to_encode)(model, given.x)) is None:
-            return None
-        given = given._replace(x=frame)
+        encoding, may_be_table = model._encoding, may_learn and takes_rows(model)
+        frame = frame_in(model, given.x) if may_learn and encoding is None else frame_to_encode(model, given.x)
+        if frame is None:
+            if may_learn and encoding and encoding.scaling is not None:
+                model._encoding = None
+                warn(f"{model._title} trains on arrays, so it gives up the encoding that came with its layers.")
+            return given
+        outputs = model._wiring.output_names if model.built else ()
+        y, weights = lone(given.y, outputs), lone(given.sample_weight, outputs)
+        if encoding is None and not (may_be_table and (is_pandas(given.x) or _holds_text(frame) or _holds_text(y))):
+            _name_columns(model, frame)
+            return given._replace(x=frame)
+        has_no_response = encoding and encoding.takes_arrays and not encoding.describes_output
+        if has_no_response and not (may_be_table and encoding.scaling is not None):
+            return given._replace(x=inputs_from(encoding, frame))
+        given = given._replace(x=frame, y=y, sample_weight=weights)
     if not (_knows_encoding(model) or may_learn):
         raise StateError(
             f"{model._title} has not been fitted on a data frame in its present form, so it cannot score one."
@@ -86,6 +105,8 @@ def source_feed(
                 f"It is a data frame, but {model._title} has no encoding yet. Yield arrays, or first let the model "
                 "learn one from a frame that has every category: fit(formula, data=sample, epochs=0)."
             )
+        if is_frame(parts[0]) and model._encoding is None and owner == "fit":
+            _name_columns(model, parts[0])
         return gather_split(model, Given(*parts)._replace(na_action=given.na_action), 0, class_weight, False)[0]
 
     return SourceFeed(Source(given.x, what), convert, limit)
@@ -102,15 +123,14 @@ def gather_split(
 ) -> tuple[Dataset, Dataset | None]:
     """The training rows, and the `fraction` that is held out. Class weights apply to training only."""
     objective_of(model)
-    if _only_lends_inputs(model, given, may_learn):
-        given = given._replace(x=model._encoding.inputs(frame_in(model, given.x)))
-    if table := _table(model, given, may_learn):
+    if not isinstance(table := _routed(model, given, may_learn), Given):
         rows, held = table.split(fraction) if fraction else (table.rows, None)
         if not _knows_encoding(model):
             table.learn(rows)
             Edits.total += 1
         training = _from_arrays(model, *table.arrays(rows, class_weight))
         return training, None if held is None else _from_arrays(model, *table.arrays(held))
+    given = table
     training = _from_arrays(model, *given[:3], class_weight)
     if not fraction:
         return training, None

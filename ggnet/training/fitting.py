@@ -10,17 +10,17 @@ from ggnet.base import checks, tree
 from ggnet.base.progress import SILENT, Progress, verbosity
 from ggnet.base.warning import warn
 from ggnet.callbacks import Callback
-from ggnet.data.arrays import is_frame
+from ggnet.data.arrays import column_names, is_frame
 from ggnet.data.dataset import Batch
 from ggnet.data.feeds import ArrayFeed, Feed, Turn
 from ggnet.data.sources import is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
 from ggnet.models.encodings import frame_in
-from ggnet.models.model import FROM_THE_START, Model
+from ggnet.models.model import Model
 from ggnet.models.prediction import limit_of, optional_count, undoing_build
 from ggnet.training import examples
 from ggnet.training.examples import Given
-from ggnet.training.history import History
+from ggnet.training.history import History, Unfinished
 from ggnet.training.programs import Measurement
 from ggnet.training.tally import Tally
 from ggnet.training.trainer import Trainer
@@ -45,8 +45,7 @@ class Schedule:
         self.batch_size = optional_count("fit", "batch_size", batch_size)
         self.epochs: int = checks.checked("fit", "epochs", epochs, checks.natural)
         self.initial_epoch: int = checks.checked("fit", "initial_epoch", initial_epoch, checks.natural)
-        #: Without it, a new `fit` after a stop in epoch 0 could not be told from one that resumes.
-        self.names_its_start = initial_epoch is not FROM_THE_START
+        self.may_resume = self.initial_epoch > 0 or isinstance(initial_epoch, Unfinished)
         self.level = verbosity("fit", verbose)
         self.shuffle: bool = checks.checked("fit", "shuffle", shuffle, checks.flag)
         self.split = checks.checked("fit", "validation_split", validation_split, checks.optional(checks.rate))
@@ -96,7 +95,7 @@ def _validation_feed(model: Model, plan: Schedule, validation_data: Any, trainin
         )
     given = Given(*parts)._replace(na_action=na_action)
     if isinstance(column := training.sample_weight, str) and given.sample_weight is None:
-        if (frame := frame_in(model, given.x)) is not None and column in map(str, frame.columns):
+        if (frame := frame_in(model, given.x)) is not None and column in column_names(frame):
             given = given._replace(sample_weight=column)
         else:
             warn(f"`validation_data` has no column {column!r}, so `val_loss` is not weighted as `loss` is. Add it.")
@@ -185,7 +184,8 @@ class _Run:
     def _resumed(self, earlier: History) -> History:
         """`earlier` if this run goes on with it, and otherwise an empty history."""
         midway, was_loaded = earlier._where(), self.model._was_loaded
-        is_asked = self.plan.names_its_start or (was_loaded and midway and "shuffles" not in midway)
+        # A checkpoint from a running epoch 0 goes on unasked.
+        is_asked = self.plan.may_resume or (was_loaded and midway and "shuffles" not in midway)
         if not (is_asked and self.plan.initial_epoch == earlier.next_epoch):
             return History()
         epoch, tally, shuffles = self.open
@@ -205,13 +205,13 @@ class _Run:
         logs = [name for name, _, _ in measurement.entries]
         return [epoch, random.steps, self.plan.shuffle, *self.training.extent, measurement.report.size, *logs]
 
-    def _midway(self) -> dict[str, Any] | None:
+    def _midway(self, has_ended: bool = False) -> dict[str, Any] | None:
         epoch, tally, shuffles = self.open
         if not tally.batches:
             return None
         midway = {"place": self._place(epoch), "done": tally.batches, "tally": tally.state()}
         # A stop moves on to the next shuffle, for a `fit` that does not resume.
-        return midway if shuffles == self.model._random.epochs else midway | {"shuffles": shuffles}
+        return midway | {"shuffles": shuffles} if has_ended or shuffles != self.model._random.epochs else midway
 
     def _train_epoch(self, progress: Progress) -> bool:
         """Whether a callback has stopped the run."""
@@ -248,8 +248,7 @@ class _Run:
                 break
         return stops
 
-    def _epoch(self, may_drift: bool) -> tuple[dict[str, Any], bool]:
-        """The logs, and whether a callback has stopped the run after one of the steps."""
+    def _epoch(self, may_drift: bool) -> dict[str, Any]:
         (epoch, tally, _), model, history = self.open, self.model, self.history
         self.hooks.fire("on_epoch_begin", epoch, {})
         if may_drift:
@@ -268,7 +267,7 @@ class _Run:
         self.open, model._random.epochs = following, model._random.epochs + 1
         self.hooks.fire("on_epoch_end", epoch, logs)
         history._record(epoch, logs)
-        return logs, stops
+        return logs
 
     def _validate(self, feed: Feed) -> dict[str, Any]:
         self.hooks.fire("on_test_begin", {})
@@ -293,16 +292,17 @@ class _Run:
             model.history, model._random.epochs = history, self.open[2]
             for callback in hooks.all:
                 callback._resume(self.earlier)
-            logs, stops = dict[str, Any](), False
+            logs: dict[str, Any] = {}
             for _ in range(plan.initial_epoch, plan.epochs):
-                logs, stops = self._epoch(may_drift)
+                logs = self._epoch(may_drift)
                 if team.meet("ends an epoch", bool(model.stop_training)):
                     model.stop_training = True
                     break
-            history._was_interrupted = stops
+            has_converged = any(getattr(callback, "stopped_epoch", 0) for callback in hooks.all)
+            history._was_interrupted = model.stop_training and not has_converged
             hooks.fire("on_train_end", logs)
         finally:
-            history._midway, history._follow = self._midway(), None
+            history._midway, history._follow = self._midway(has_ended=True), None
         if may_drift:
             team.align(model)
         return history

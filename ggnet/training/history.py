@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+class Unfinished(int):
+    """An epoch to go on with. A plain `initial_epoch=0` asks for a new run, and could not be told from epoch 0."""
+
+
 @dataclass(repr=False)
 class History:
     """`history` maps each log's name to its values, and `epoch` lists the epochs, counting from 0."""
@@ -24,7 +28,7 @@ class History:
     #: Callbacks' counts of patience, for a run that resumes this one.
     _counters: dict[str, dict[str, Any]] = field(default_factory=dict)
 
-    #: Whether the run was cut short, by an error or by a stop between two steps.
+    #: Whether the run was cut short, by an error or by any stop but that of `EarlyStopping`.
     _was_interrupted = False
     #: While `fit` runs, it gives `_midway`, so that a save at any moment is right.
     _follow = cast(Any, None)
@@ -39,9 +43,8 @@ class History:
     @property
     def next_epoch(self) -> int:
         """The first epoch that has not finished: the `initial_epoch` that resumes the run."""
-        if midway := self._where():
-            return int(midway["place"][0])
-        return self.epoch[-1] + 1 if self.epoch else int(self.params.get("initial_epoch", 0))
+        following = self.epoch[-1] + 1 if self.epoch else self.params.get("initial_epoch", 0)
+        return int(midway["place"][0] if (midway := self._where()) else following) or Unfinished(0)
 
     def _record(self, epoch: int, logs: Mapping[str, Any]) -> None:
         """Recording an epoch again adds the logs that are new, and replaces the others."""

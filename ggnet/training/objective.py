@@ -1,5 +1,6 @@
 """What `compile` chose, sorted out by output."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,10 +8,11 @@ from ggnet import losses, metrics, optimizers
 from ggnet.base import checks, names, tree
 from ggnet.base.watching import Edits, Watched
 from ggnet.data.arrays import match
-from ggnet.errors import ArgumentError, StateError
+from ggnet.errors import ArgumentError, GgnetError, StateError
 from ggnet.graph import primitives as p
 from ggnet.graph.activations import logits_behind
-from ggnet.graph.tensor import Tensor
+from ggnet.graph.tensor import Tensor, placeholder
+from ggnet.graph.trace import Trace
 from ggnet.graph.variable import Variable
 from ggnet.layers.symbolic import infer
 from ggnet.losses import Loss
@@ -36,10 +38,6 @@ class Head(NamedTuple):
     weight: float
     tracked: list[Tracked]
 
-    def gives_logits(self, ending: str | None) -> bool:
-        is_asked = isinstance(self.loss, losses._Crossentropy) and self.loss.from_logits
-        return is_asked and ending not in ("sigmoid", "softmax")
-
     @property
     def needs_targets(self) -> bool:
         return self.loss is not None or bool(self.tracked)
@@ -59,12 +57,12 @@ class Objective(Watched):
         self._wiring: Topology | None = None
         self._cutoffs: tuple[Any, list[float]] = None, []
         self._warnings: set[str] = set()
-        #: Whether the loss may train on a table's standardised response; None until one is seen.
-        self._allows_scaling: bool | None = None
+        #: For a table's standardised response: what `responses.divisor_of` found, once it has been asked.
+        self._divisors: dict[Any, float | None] = {}
 
     def _attributes(self) -> dict[str, Any]:
         """The lists and dicts are its own copies, so only the objects in them can change."""
-        return {"settings": self._leaves}
+        return {"_leaves": self._leaves}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Objective, (self.settings,)
@@ -79,8 +77,9 @@ class Objective(Watched):
     def cutoffs(self, model: Model) -> list[float]:
         """For each output, the value at which a single unit stands for a probability of a half."""
         if self._cutoffs[0] != (variant := model._runtime.variant(model)):
-            pairs = zip(self.heads(model), endings_of(model), strict=True)
-            self._cutoffs = variant, [0 if head.gives_logits(ending) else 0.5 for head, ending in pairs]
+            pairs = zip(self.heads(model), model.outputs, endings_of(model), strict=True)
+            are_logits = (end != "sigmoid" and _takes_logits(head.loss, y.ndim) for head, y, end in pairs)
+            self._cutoffs = variant, [0 if is_logit else 0.5 for is_logit in are_logits]
         return self._cutoffs[1]
 
     def log_names(self, model: Model) -> list[str]:
@@ -131,15 +130,25 @@ class MissingObjective(NamedTuple):
     slots: Mapping[str, Any] = {}
 
 
+def _takes_logits(loss: Loss | None, rank: int) -> bool:
+    """For a single unit. The loss is traced, because a user's own may call a cross-entropy inside."""
+    with Trace(is_dry=True).active() as trace, contextlib.suppress(GgnetError):
+        y_true, y_pred = placeholder((1,) * rank), placeholder((1,) * rank)
+        if loss is not None:
+            loss.call(y_true, y_pred)
+    return y_pred in trace.logits
+
+
 def ending_of(y: Tensor) -> str | None:
-    """The activation that `y` comes from, "linear" for a product with none, or None for anything else."""
+    """The activation that `y` comes from, "linear" for a kernel's product with none, or None for anything else."""
     while y.op in (p.RESHAPE, p.TRANSPOSE):
         y = y.inputs[0]
     if y.op in (p.UNARY, p.SOFTMAX):
         return str(y.attrs.get("function", "softmax"))
     if y.attrs.get("function") == "add" and isinstance(y.inputs[1], Variable):
         y = p.unreshaped(y.inputs[0])
-    return y.attrs.get("activation") or "linear" if y.op.name == "matmul" else None
+    has_kernel = y.op.name == "matmul" and isinstance(p.unreshaped(y.inputs[1]), Variable)
+    return y.attrs.get("activation") or "linear" if has_kernel else None
 
 
 def endings_of(model: Model) -> list[str | None]:

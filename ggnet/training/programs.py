@@ -134,7 +134,7 @@ class Measurement:
         penalties = [self._term(x, f"The loss that {x.scope!r} adds") for x in trace.current().penalties]
         objective, scored = objective_of(model), []
         heads, scaling = objective.heads(model), model._encoding and model._encoding.response_scaling
-        trace.current().watch(objective)
+        trace.current().watched[id(objective)] = objective
         for head, y_pred in zip(heads, outputs, strict=True):
             if head.needs_targets:
                 y_true, weight = (feeds.get(label_of(kind, head, heads)) for kind in ("y", "sample_weight"))
@@ -142,10 +142,12 @@ class Measurement:
         with once(objective._warnings):
             with trace.scoped("(loss)"):
                 loss, logs = self._losses(model, [x for x in scored if x.head.loss is not None], penalties, rows)
-            with trace.scoped("(metrics)"):
-                logs += [log for one in scored for log in self._metrics(one)]
-            for head, _, y_pred, _, _ in scored:
-                scoring.warn_of_mistakes(head, y_pred, data.arrays[data.names.index(label_of("y", head, heads))])
+            readings = [scoring.Reading.of(one.y_true, one.y_pred) for one in scored]
+            for one, reading in zip(scored, readings, strict=True):
+                with trace.scoped("(metrics)"):
+                    logs += self._metrics(one, reading)
+                y = data.arrays[data.names.index(label_of("y", one.head, heads))]
+                scoring.warn_of_mistakes(one.head, reading.link, one.y_pred, y)
         start = LOSS
         for name, owner, parts in logs:
             stop = start + sum(part.size for part in parts)
@@ -183,8 +185,9 @@ class Measurement:
 
         shown = values(True)
         loss = reported = total(shown)
-        if scored and scored[0].scaling and objective_of(model)._allows_scaling is not False:
-            loss = total(values(False))
+        if scored and (scaling := scored[0].scaling):
+            unit = objective_of(model)._divisors.get(scaling.key)
+            loss = total(values(False) if unit is None else [shown[0] * (1 / unit)])
         by_name = zip(["loss", *names], [[reported], *([x] for x in shown)], strict=False)
         return loss, [(name, None, [value * self.rows]) for name, (value,) in by_name]
 
@@ -198,10 +201,10 @@ class Measurement:
             return [self._term(value, owner), f.zeros(())]
         return [self._term(value * (1 / divisor), owner) * self.rows, f.full((), rows)]
 
-    def _metrics(self, one: _Scored) -> Iterator[_Log]:
+    def _metrics(self, one: _Scored, reading: scoring.Reading) -> Iterator[_Log]:
         for tracked in one.head.tracked:
             y_true, y_pred = one.in_own_units(metric := tracked.metric)
-            y_pred = scoring.as_seen_by(tracked, one.head, y_true, y_pred)
+            y_pred = reading.for_metric(tracked, y_true, y_pred)
             parts = metric._statistics(y_true, y_pred, one.weight if tracked.is_weighted else None)
             if isinstance(metric, metrics.MeanMetricWrapper):
                 # A user's function may mix the rows.

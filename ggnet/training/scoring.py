@@ -1,10 +1,13 @@
 """How a metric follows its output's loss, and the combinations of the two that are almost surely mistakes."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ggnet import losses, metrics
 from ggnet.base.warning import warn
 from ggnet.graph import functions as f
+from ggnet.graph import targets, trace
 from ggnet.graph.primitives import with_mask
 from ggnet.graph.tensor import Array, Tensor
 from ggnet.metrics.means import AccuracyByShape
@@ -13,23 +16,37 @@ from ggnet.training.objective import Head, Tracked, ending_of
 _SAMPLED_ROWS = 256
 
 
-def as_seen_by(tracked: Tracked, head: Head, y_true: Tensor, y_pred: Tensor) -> Tensor:
-    """The output for one metric: as probabilities if it was named by a string, and without the ignored labels."""
-    metric, mask = tracked.metric, y_pred.mask
-    is_own_function = isinstance(metric, metrics.MeanMetricWrapper) and metric._built_in_loss is None
-    if head.loss is not None and getattr(head.loss, "ignore_class", None) is not None and not is_own_function:
-        mask = head.loss._counted(y_true, y_pred, y_pred[..., 0])
-    if tracked.is_named and head.gives_logits(ending_of(y_pred)) and metric._expects(y_pred) == "probabilities":
-        y_pred = f.sigmoid(y_pred) if isinstance(head.loss, losses.BinaryCrossentropy) else f.softmax(y_pred)
-    return with_mask(y_pred, mask)
+class Reading(NamedTuple):
+    """How an output's loss has taken it. The trace tells, so a loss inside a user's function counts too."""
+
+    #: For logits, the activation that makes probabilities of them.
+    link: str | None
+    ignored: int | None
+
+    @classmethod
+    def of(cls, y_true: Tensor, y_pred: Tensor) -> "Reading":
+        """After the losses are traced, and before the metrics are."""
+        ignored = (check.ignore for check in trace.current().checks if check.values is y_true)
+        return cls(trace.current().logits.get(y_pred), next(ignored, None))
+
+    def for_metric(self, tracked: Tracked, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        """The output without the ignored labels and, if a string named the metric, as probabilities."""
+        metric, mask = tracked.metric, y_pred.mask
+        is_own_function = isinstance(metric, metrics.MeanMetricWrapper) and metric._built_in_loss is None
+        if self.ignored is not None and not is_own_function and y_true.size * y_pred.shape[-1] == y_pred.size:
+            kept = f.not_equal(f.reshape(y_true, y_pred.shape[:-1]), self.ignored)
+            mask = targets.combined(targets.mask_for(kept, y_pred), kept)
+        if tracked.is_named and self.link and metric._expects(y_pred) == "probabilities":
+            y_pred = f.sigmoid(y_pred) if self.link == "sigmoid" else f.softmax(y_pred)
+        return with_mask(y_pred, mask)
 
 
-def _mistake(tracked: Tracked, head: Head, y_pred: Tensor, targets: Array) -> str | None:
+def _mistake(tracked: Tracked, head: Head, link: str | None, y_pred: Tensor, y: Array) -> str | None:
     metric, units = tracked.metric, y_pred.shape[-1] if y_pred.ndim > 1 else 1
-    expected, is_binary = metric._expects(y_pred), isinstance(head.loss, losses.BinaryCrossentropy)
-    gives_logits = head.gives_logits(ending := ending_of(y_pred))
-    is_softmax = ending == "softmax" or (gives_logits and not is_binary)
-    if gives_logits and expected == "probabilities" and not tracked.is_named:
+    expected, ending = metric._expects(y_pred), ending_of(y_pred)
+    is_binary = link == "sigmoid" or isinstance(head.loss, losses.BinaryCrossentropy)
+    is_softmax = "softmax" in (ending, link)
+    if link and expected == "probabilities" and not tracked.is_named:
         return (
             "takes probabilities, but the loss has from_logits=True, so it gets logits. Name it by a string, "
             "which follows the loss, or give it from_logits=True or a threshold of 0."
@@ -49,12 +66,12 @@ def _mistake(tracked: Tracked, head: Head, y_pred: Tensor, targets: Array) -> st
         if isinstance(metric, metrics.AUC):
             return "counts both classes of the softmax as positive. End the model with one unit and a sigmoid."
     compares_bits = isinstance(metric, metrics.BinaryAccuracy) or (isinstance(metric, AccuracyByShape) and units == 1)
-    if compares_bits and y_pred.mask is None and not np.isin(targets[:_SAMPLED_ROWS], (0, 1)).all():
-        return 'counts a target as right only if it is 0 or 1, and some are neither. For numbers, use "mae".'
+    if compares_bits and y_pred.mask is None and not np.isin(y[:_SAMPLED_ROWS], (0, 1)).all():
+        return 'counts a target as right only if it is 0 or 1, and some are neither. For others, use "mae".'
     return None
 
 
-def warn_of_mistakes(head: Head, y_pred: Tensor, targets: Array) -> None:
+def warn_of_mistakes(head: Head, link: str | None, y_pred: Tensor, y: Array) -> None:
     if isinstance(head.loss, losses._Crossentropy) and not head.loss.from_logits and ending_of(y_pred) == "linear":
         squash = "sigmoid" if isinstance(head.loss, losses.BinaryCrossentropy) else "softmax"
         warn(
@@ -62,5 +79,5 @@ def warn_of_mistakes(head: Head, y_pred: Tensor, targets: Array) -> None:
             f'End it with "{squash}", or give the loss from_logits=True.'
         )
     for tracked in head.tracked:
-        if mistake := _mistake(tracked, head, y_pred, targets):
+        if mistake := _mistake(tracked, head, link, y_pred, y):
             warn(f"The metric {tracked.name!r} {mistake}")

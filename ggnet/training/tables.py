@@ -22,7 +22,7 @@ from ggnet.graph.tensor import Array
 from ggnet.models.model import Model
 from ggnet.models.prediction import takes_rows
 from ggnet.training.objective import objective_of
-from ggnet.training.responses import allows_scaling, limits_its_output
+from ggnet.training.responses import divisor_of, limits_its_output, predicts_the_response
 
 #: A new network gives values near 1, and takes many steps to reach one of this size.
 _LARGE_RESPONSE = 100
@@ -33,14 +33,17 @@ class Table:
 
     def __init__(self, model: Model, x: Any, y: Any, sample_weight: Any, data: Any, na_action: str) -> None:
         self.formula = x if isinstance(x, str) else None
-        if (known := model._encoding) and known.takes_arrays and self.formula not in (None, known.formula):
-            # An inherited encoding is for the formula that it was learnt under.
-            model._encoding = known = None if not known.describes_output else known
+        known = model._encoding
+        if known and known.takes_arrays and not known.describes_output and self.formula not in (None, known.formula):
+            # It was not this model's own formula, so it binds nobody.
+            model._encoding = known = None
         self.model = model
         frame = data if x is None or isinstance(x, str) else x
         if not is_frame(frame) or (data is not None and frame is not data):
             raise ArgumentTypeError('Pass a formula with `data`, a DataFrame: fit("y ~ .", data=frame).')
         frame, y = as_pandas(frame), as_pandas(y) if is_frame(y) else y
+        if isinstance(name := getattr(y, "name", None), str) and not isinstance(y, pd.Series | pd.DataFrame):
+            y = pd.Series(np.asarray(y), name=name or None)
         if self.formula is not None and y is not None:
             raise ArgumentTypeError("A formula names the response, so there is no `y`. Pass the frame as data=frame.")
         if not takes_rows(model):
@@ -199,22 +202,14 @@ class Table:
             )
         elif not isinstance(loss, losses._Crossentropy):
             values = encoding.targets(frame)
-            if not (is_limited := limits_its_output(self.model)) and self._allows_scaling(values):
+            if not (is_limited := limits_its_output(self.model)) and predicts_the_response(loss, values):
                 # Zeros and ones stay as they are, for metrics that compare them.
                 encoding.response_scaling = None if np.isin(values, (0, 1)).all() else Scaling.of(values)
-            elif (np.abs(values).max() if is_limited else np.median(np.abs(values))) > _LARGE_RESPONSE:
-                why = "the last layer has an activation" if is_limited else f"that would change the loss {loss.name!r}"
+            elif is_limited and np.abs(values).max() > _LARGE_RESPONSE:
                 warn(
                     f"The response {title!r} runs from {values.min():g} to {values.max():g}, and is not standardised "
-                    f"because {why}. If it trains slowly, scale the response yourself."
+                    "because the last layer has an activation. Remove that, or scale the response."
                 )
-
-    def _allows_scaling(self, values: Array) -> bool:
-        """Found once for each `compile`."""
-        objective = objective_of(self.model)
-        if objective._allows_scaling is None:
-            objective._allows_scaling = allows_scaling(self._loss(), values)
-        return objective._allows_scaling
 
     # Rows
 
@@ -264,8 +259,9 @@ class Table:
                 "cross-entropy do not apply. If it is a class, write C(...) around it, for a new model."
             )
         y = encoding.targets(self.responses.iloc[rows]) if self._has_responses else self.responses
-        if encoding.response_scaling and self._has_responses:
-            self._allows_scaling(encoding.response_scaling.undo(y))
+        divisors = objective_of(self.model)._divisors
+        if self._has_responses and (scaling := encoding.response_scaling) and scaling.key not in divisors:
+            divisors[scaling.key] = divisor_of(self._loss(), scaling.undo(y), scaling)
         if not self._has_responses and y is not None:
             y = np.asarray(y)[rows]
         if encoding.classes is not None and y is not None:

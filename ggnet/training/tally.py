@@ -58,5 +58,5 @@ class Tally:
         for name, place, metric in measurement.entries:
             logs[name] = metric._result(totals[place]) if metric else float(totals[place][0] / rows)
             if isinstance(metric, Metric):
-                metric.__dict__["_total"] = totals[place]
+                metric.__dict__["_reported"] = totals[place]
         return logs

@@ -37,7 +37,7 @@ _LARGEST_DECAY = 2
 
 def _units(model: Model) -> Any:
     scaling = model._encoding and model._encoding.response_scaling
-    return scaling and tuple(part.tobytes() for part in scaling)
+    return scaling and scaling.key
 
 
 def _divergence(what: str, where: str, step: int, rate: float) -> NonFiniteError:

@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import statsmodels.api as sm
+from scipy import optimize
 
 import ggnet as gg
 from ggnet import errors, ops
@@ -97,6 +98,38 @@ def test_polars_keeps_its_order_of_levels_and_its_arrays():
     assert type(plain.predict(frame)) is type(plain.predict_classes(frame)) is np.ndarray
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_columns_go_by_name_with_wrapped_data_and_several_outputs(kind):
+    x, swapped, y = as_kind(kind, FRAME[["a", "b"]]), as_kind(kind, FRAME[["b", "a"]]), FRAME[["y"]].to_numpy()
+    for names, data in [("p", ({"x": x}, {"p": y})), ("p", ([x], [y])), ("p", (x, {"p": y})), ("pq", (x, [y, y]))]:
+        start = gg.Input((2,), name="x")
+        model = gg.Model(start, [L.Dense(1, name=name)(start) for name in names])
+        model.compile(gg.optimizers.SGD(0.0), "mse")
+        logs = model.fit(*data, validation_data=(swapped, data[1]), verbose=0).history
+        assert logs["val_loss"] == pytest.approx(logs["loss"])
+        assert_same(np.asarray(model.predict(swapped)), np.asarray(model.predict(FRAME[["a", "b"]].to_numpy())))
+
+
+def test_arrows_index_and_categories_are_those_of_pandas():
+    frame = FRAME[["a", "y"]].assign(size=pd.Categorical([10, 2] * 30)).sort_values("y")
+    assert_same(*(fitted("y ~ .", data).predict(frame).to_numpy() for data in (pa.Table.from_pandas(frame), frame)))
+
+
+def test_an_encoding_follows_the_weights_and_not_the_input():
+    model, x = fitted(), FRAME[["a", "b"]]
+    stranger = gg.Model(model.input, L.Dense(1)(model.input))
+    assert_same(stranger.predict(x), stranger.predict(x.to_numpy()))
+    with pytest.warns(UserWarning, match="passes them on raw"):
+        gg.Sequential(model.layers).predict(x)
+
+    longer = gg.Model(model.input, L.Dense(1)(model.output))
+    longer.compile(gg.optimizers.SGD(0.0), "mse")
+    with pytest.warns(UserWarning, match="gives up the encoding"):
+        longer.fit(x.to_numpy(), FRAME.y, verbose=0)
+    with pytest.warns(UserWarning, match="passes them on raw"):
+        assert_same(longer.predict(x), longer.predict(x.to_numpy()))
+
+
 def test_a_call_on_an_array_says_that_it_skips_the_encoding():
     with pytest.warns(UserWarning, match="taken as encoded already"):
         fitted()(FRAME[["a", "b"]].to_numpy())
@@ -169,23 +202,39 @@ def test_a_loss_with_a_link_gets_the_response_as_it_is():
     # Once the response is standardised, such a loss sees it in its own units.
     model = fitted("n ~ x", COUNTS)
     model.compile("sgd", poisson)
-    slope = (np.exp(model.predict(COUNTS).n) - COUNTS.n).mean() * COUNTS.n.std(ddof=0)
-    assert gg.Trainer(model).gradients(COUNTS)["line/bias"] == pytest.approx([slope], 1e-4)
+    slopes, x = np.exp(model.predict(COUNTS).n) - COUNTS.n, (X - X.mean()) / X.std()
+    found = gg.Trainer(model).gradients(COUNTS)
+    assert found["line/kernel"] / found["line/bias"] == pytest.approx((slopes * x).mean() / slopes.mean(), 1e-4)
 
 
 @pytest.mark.parametrize(
-    ("loss", "layers", "is_scaled"),
+    "loss",
     [
-        *[(loss, [], True) for loss in ("mse", "huber", pinball, lambda y, p: (y - p) ** 4)],
-        (lambda y, p: ops.abs(y - p) / y, [], False),
-        (lambda y, p: ops.square(y - p) * (1 + (y > 60)), [], False),
-        ("mse", [type("Positive", (L.Layer,), {"call": lambda self, x: ops.softplus(x)})()], False),
+        pinball,
+        lambda y, p: ops.square((y - p) / y),
+        lambda y, p: ops.square(y - p) * (1 + 9 * (y > 4500)),
+        lambda y, p: ops.square(ops.relu(ops.abs(y - p) - 900)),
+        lambda y, p: gg.losses.huber(y, p, 300),
     ],
 )
-def test_a_response_is_standardised_only_where_that_fits_the_same_thing(loss, layers, is_scaled):
-    model = line(loss, *layers)
+def test_a_loss_of_the_users_is_minimised_in_the_responses_own_units(loss):
+    y = np.random.default_rng(0).gamma(4, 1000, (300, 1))
+    best = optimize.minimize_scalar(lambda p: gg.losses.get(loss)(y, 0 * y + p), bounds=(1, 9000)).x
+    model, frame = line(loss, rate=0.03), pd.DataFrame({"y": y[:, 0], "x": 1.0})
+    model.compile(gg.optimizers.Adam(gg.optimizers.schedules.CosineDecay(0.05, 400)), loss)
+    model.fit("y ~ x", data=frame, batch_size=300, epochs=400, verbose=0)
+    assert model.predict(frame).y[0] == pytest.approx(best, 0.01)
+
+
+def test_an_estimator_standardises_for_a_loss_on_differences():
+    estimator = Regressor(lambda *_: line(lambda y, p: gg.losses.huber(y, p)))
+    assert estimator.fit(FRAME[["a", "b"]], 1000 * FRAME.y).score(FRAME[["a", "b"]], 1000 * FRAME.y) > 0.99
+
+
+def test_an_activation_in_a_layer_of_the_users_keeps_the_response_as_it_is():
+    model = line("mse", type("Positive", (L.Layer,), {"call": lambda self, x: ops.softplus(x)})())
     model.fit("y ~ a + b", data=FRAME, epochs=0)
-    assert (abs(model.predict(FRAME).y.mean() - 60) < 1) == is_scaled
+    assert model.predict(FRAME).y.max() < 10
 
 
 def test_a_column_of_weights_weighs_the_validation_too():

@@ -135,6 +135,20 @@ def test_a_log_can_go_to_a_device():
     assert [line.split(",")[0] for line in python(code).stdout.split()] == ["epoch", "0", "1"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/stdout")
+def test_a_file_behind_the_standard_output_is_not_replaced(tmp_path):
+    code = """
+        import os
+        os.dup2(os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT | os.O_APPEND), 1)
+        print("before", flush=True)
+        mlp().fit(normal(4, 6), normal(4, 3), 4, 2, 0, [gg.callbacks.CSVLogger("/dev/stdout")])
+        print("after")
+    """
+    python(code, tmp_path / "job.log")
+    lines = (tmp_path / "job.log").read_text().split()
+    assert [line.split(",")[0] for line in lines] == ["before", "epoch", "0", "1", "after"]
+
+
 def written(path, metadata, **tensors):
     writer = gguf.GGUFWriter(path, "llama")
     for add in metadata:

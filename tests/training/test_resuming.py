@@ -102,15 +102,9 @@ CARRIERS = {
 EVENTS = "on_epoch_begin on_train_batch_begin on_train_batch_end on_test_begin on_test_batch_end on_epoch_end".split()
 
 
-@pytest.mark.parametrize(
-    ("event", "means", "carrier"),
-    [
-        (event, means, carrier)
-        for event, means, carrier in itertools.product(EVENTS, STOPS, CARRIERS)
-        # A flag after an epoch's steps ends the run in good order. As in Keras, the same model's next fit counts anew.
-        if means != "flag" or event in EVENTS[:3] or carrier == "file"
-    ],
-)
+@pytest.mark.parametrize("carrier", CARRIERS)
+@pytest.mark.parametrize("means", STOPS)
+@pytest.mark.parametrize("event", EVENTS)
 def test_a_stop_at_every_step(event, means, carrier, tmp_path):
     for step in range(STEPS * EPOCHS):
         model = new_model()
@@ -180,13 +174,18 @@ def test_a_step_that_fails_is_the_first_of_the_resumed_run():
     assert_same(state_of(model), state_of(twin))
 
 
-def test_a_fit_that_names_no_epoch_starts_a_whole_one_with_a_new_shuffle(tmp_path):
+@pytest.mark.parametrize("options", [{}, {"initial_epoch": 0}])
+@pytest.mark.parametrize("means", ["flag", "error"])
+def test_a_fit_from_the_start_trains_a_whole_epoch(means, options, tmp_path):
     model = mlp()
-    for count in (1, 2):
-        model.fit(X, Y, 4, verbose=0, callbacks=[at("on_train_batch_end", 0, STOPS["flag"])])
-        assert (model.history.next_epoch, model._random.epochs) == (0, count)
+    for _ in range(2):
+        with contextlib.suppress(RuntimeError):
+            model.fit(X, Y, 4, verbose=0, callbacks=[at("on_train_batch_end", 0, STOPS[means])], **options)
+        assert model.history.next_epoch == 0
+    # A loop of short fits must not see the same first batches for ever.
+    assert model._random.epochs == 2 * (means == "flag")
     for one in (through_a_file(model, tmp_path), model):
-        one.fit(X, Y, 4, verbose=0)
+        one.fit(X, Y, 4, verbose=0, **options)
         assert (one.optimizer.iterations, one.history.next_epoch) == (2 + STEPS, 1)
 
 

@@ -135,6 +135,13 @@ def test_accuracy_and_classes_from_logits(backend, tmp_path):
         gg.load_model(tmp_path / "m.gguf", compile=False).predict_classes(x)
 
 
+def test_a_cross_entropy_inside_a_function_is_followed_too():
+    model = echo((1,), lambda y, p: 2 * losses.binary_crossentropy(y, p, True), metrics=["accuracy"])
+    assert (model.evaluate([-1, 0.2], [0, 1], verbose=0)[1], model.predict_classes([-1, 0.2]).tolist()) == (1, [0, 1])
+    model = echo((2,), lambda y, p: losses.sparse_categorical_crossentropy(y, p, True, -1), metrics=["accuracy"])
+    assert model.evaluate([[1, 0], [1, 0]], [0, -1], verbose=0)[1] == 1
+
+
 def test_a_sigmoid_is_not_applied_twice():
     model = echo((1,), losses.BinaryCrossentropy(from_logits=True), L.Activation("sigmoid"), metrics=["accuracy"])
     with pytest.warns(UserWarning, match="comes from a sigmoid"):
@@ -185,6 +192,7 @@ def test_a_metric_object_holds_what_was_reported():
     assert model.evaluate(x, 0 * x, 4, 0)[1] == metric.result() == pytest.approx(np.abs(x).mean())
     history = model.fit(x, 0 * x, verbose=0, validation_data=(x, x + 2))
     assert metric.result() == history.history["val_mean_absolute_error"][0] == pytest.approx(2)
+    assert metric([[0]], [[100]]) == 100
     assert gg.Sequential().metrics_names == []
 
 
