@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-KERNELS := ggnet/backend/kernels
+KERNELS := ggnet/backend/cpu/kernels
 SOURCES := pyproject.toml setup.py $(wildcard $(KERNELS)/*.c $(KERNELS)/*.h)
 
 .PHONY: demo test lint vulkan sanitize fuzz dist bench clean

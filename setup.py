@@ -7,7 +7,7 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-KERNELS = Path("ggnet/backend/kernels")
+KERNELS = Path("ggnet/backend/cpu/kernels")
 FLAGS = "-O3 -g0 -std=gnu11 -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trapping-math -fvisibility=hidden"
 TARGETS = {"baseline": ""}
 if platform.machine().lower() in ("x86_64", "amd64"):
@@ -28,7 +28,7 @@ class BuildKernels(build_ext):
 setup(
     ext_modules=[
         Extension(
-            f"ggnet.backend.kernels._{name}",
+            f"ggnet.backend.cpu.kernels._{name}",
             sources=sorted(map(str, KERNELS.glob("*.c"))),
             depends=sorted(map(str, KERNELS.glob("*.h"))),
             extra_compile_args=f"{FLAGS} {flags}".split(),

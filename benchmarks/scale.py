@@ -98,7 +98,7 @@ def large_data(options):
 
 def steps_on_ranks(names, threads, rounds, factors):
     """Seconds per step of rank 0 alone, and then of all ranks with each of the `factors` times the batch."""
-    from ggnet.training import group
+    from ggnet.distributed import group
 
     ranks, results = group.join(), {}
     for name in names:

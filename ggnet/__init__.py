@@ -1,6 +1,7 @@
 """ggnet: Keras-like neural networks, trained by ggml on the CPU or on any Vulkan GPU."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from ggnet import (
@@ -21,6 +22,7 @@ from ggnet import (
 )
 from ggnet.backend.devices import describe as _describe_devices
 from ggnet.backend.process import configure
+from ggnet.base import moved
 from ggnet.diagnostics import diagnose
 from ggnet.errors import GgnetError
 from ggnet.export import export_c
@@ -42,6 +44,9 @@ __all__ = [
     "initializers", "layers", "load_model", "losses", "metrics", "mix", "models", "ops", "optimizers",
     "quantization_report", "quantize", "random", "regularizers", "sensitivity", "utils",
 ]  # fmt: skip
+
+
+sys.meta_path.append(moved.Finder())
 
 
 def __getattr__(name: str) -> Any:

@@ -18,7 +18,7 @@ from ggnet.diagnostics import runner
 from ggnet.errors import GgnetError
 from ggnet.export import export_c
 from ggnet.models import load_model
-from ggnet.quant import files
+from ggnet.quant import on_disk
 from ggnet.quant.quantizing import quantization_report, quantize
 from ggnet.version import __version__
 
@@ -78,7 +78,7 @@ def _report(options: argparse.Namespace, rows: Sequence[Mapping[Any, Any]], last
 
 
 def _inspect(options: argparse.Namespace) -> int:
-    metadata, tensors = files.inspect(options.file)
+    metadata, tensors = on_disk.inspect(options.file)
     rows = [tensor._asdict() for tensor in tensors]
     if options.json:
         _print_json({"metadata": metadata, "tensors": rows})
@@ -90,7 +90,7 @@ def _inspect(options: argparse.Namespace) -> int:
 
 
 def _quantize(options: argparse.Namespace) -> int:
-    files.require_new_output(options.output, options.model, options.importance)
+    on_disk.require_new_output(options.output, options.model, options.importance)
     model = load_model(options.model, backend="cpu")
     # Reversed, so that the first of two equal patterns counts.
     overrides = dict(options.override) | dict(reversed(options.override))
@@ -101,7 +101,9 @@ def _quantize(options: argparse.Namespace) -> int:
 
 
 def _mix(options: argparse.Namespace) -> int:
-    return _report(options, [swap._asdict() for swap in files.mix(options.a, options.b, options.output, options.regex)])
+    return _report(
+        options, [swap._asdict() for swap in on_disk.mix(options.a, options.b, options.output, options.regex)]
+    )
 
 
 def _export_c(options: argparse.Namespace) -> int:

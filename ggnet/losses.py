@@ -4,16 +4,16 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
-from ggnet.backend.computation import run_or_trace
 from ggnet.base import checks, names
 from ggnet.base.checks import Flag, Float32, Fraction, Function, OptionalText, Positive
 from ggnet.base.codec import FUNCTIONS
 from ggnet.base.configurable import Configurable, look_up
 from ggnet.base.warning import warn
 from ggnet.errors import ArgumentTypeError, ShapeError, StateError
+from ggnet.function import run_or_trace
 from ggnet.graph import functions as f
 from ggnet.graph import nn, targets, trace
-from ggnet.graph.activations import logits_behind
+from ggnet.graph.nonlinear import logits_behind
 from ggnet.graph.tensor import Tensor, as_tensor
 
 __all__ = [

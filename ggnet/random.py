@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ggnet.backend.computation import run_or_trace
 from ggnet.base import checks
+from ggnet.function import run_or_trace
 from ggnet.graph import functions as f
 from ggnet.graph import noise
 from ggnet.graph.tensor import Tensor

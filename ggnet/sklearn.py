@@ -9,11 +9,11 @@ from ggnet import layers, losses, optimizers
 from ggnet.base import checks, seeds
 from ggnet.callbacks import EarlyStopping
 from ggnet.data.arrays import as_array
-from ggnet.data.encoding import Scaling, probabilities
 from ggnet.errors import ArgumentError, DataError, MissingExtraError, ShapeError
 from ggnet.graph.tensor import Array
 from ggnet.models import Model, Sequential
-from ggnet.training.responses import is_indifferent, limits_its_output
+from ggnet.tabular.encoding import Scaling, probabilities
+from ggnet.tabular.responses import is_indifferent, limits_its_output
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin

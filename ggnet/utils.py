@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ggnet.backend.computation import require_in_range
 from ggnet.base import checks, names, seeds
 from ggnet.base.machine import require_memory
 from ggnet.data.arrays import as_array
+from ggnet.function import require_in_range
 from ggnet.graph.tensor import Array
 from ggnet.graph.trace import RangeCheck
 

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import ggnet as gg
-from ggnet.backend import kernels, vulkan
+from ggnet.backend.cpu import kernels
+from ggnet.backend.gpu import vulkan
 
 os.environ["KERAS_BACKEND"] = "jax"
 

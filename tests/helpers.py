@@ -9,9 +9,9 @@ import numpy as np
 import ggnet as gg
 from ggnet import layers as L
 from ggnet.backend import devices
-from ggnet.backend.computation import Computation
 from ggnet.backend.program import new_trace
 from ggnet.base import tree
+from ggnet.function import Computation
 from ggnet.graph import autodiff
 from ggnet.graph import functions as f
 from ggnet.graph.noise import Position

@@ -16,7 +16,7 @@ import ggnet as gg
 import ggnet.sklearn
 from ggnet import cli
 from ggnet.graph.variable import Variable
-from ggnet.layers.streaming import StreamState
+from ggnet.layers.stream_state import StreamState
 
 PINNED = Path(__file__).with_name("public_api.txt")
 RELEASED = sorted(PINNED.parent.glob("formats/released/*/public_api.txt"))

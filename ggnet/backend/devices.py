@@ -9,7 +9,9 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from ggnet.backend import ggml, kernels, vulkan
+from ggnet.backend import ggml
+from ggnet.backend.cpu import kernels
+from ggnet.backend.gpu import vulkan
 from ggnet.backend.process import LOCK, Process, thread_count
 from ggnet.base import machine
 from ggnet.errors import ArgumentError, BackendError, OutOfMemoryError

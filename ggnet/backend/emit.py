@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ggnet.backend import ggml, kernels
+from ggnet.backend import ggml
+from ggnet.backend.cpu import kernels
 from ggnet.backend.devices import Device
 from ggnet.backend.instructions import Instruction, Operand
 from ggnet.backend.memory import Buffer, Context, free_with

@@ -7,14 +7,15 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from ggnet.backend import kernels, planner
+from ggnet.backend import planner
+from ggnet.backend.cpu import kernels
+from ggnet.backend.cpu.tuned import TunedLowering
 from ggnet.backend.devices import Device
 from ggnet.backend.emit import Graph
 from ggnet.backend.memory import Buffer, Resident, allocate, place
 from ggnet.backend.planner import Arenas, Place, aligned
 from ggnet.backend.portable import PortableLowering
 from ggnet.backend.process import Process, thread_count
-from ggnet.backend.tuned import TunedLowering
 from ggnet.backend.views import Block
 from ggnet.errors import BackendError
 from ggnet.graph.tensor import Array, Tensor

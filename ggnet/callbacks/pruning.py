@@ -14,7 +14,7 @@ from ggnet.callbacks.callback import Callback
 from ggnet.errors import ArgumentError
 from ggnet.graph.tensor import Array, Shape
 from ggnet.graph.variable import Variable
-from ggnet.models import selection
+from ggnet.networks import selection
 
 BLOCK_INPUTS, BLOCK_OUTPUTS = 4, 8
 #: How many times the density falls on its way down.

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ggnet.backend.computation import Computation, require_in_range
 from ggnet.data.arrays import FLOAT32, chunks
 from ggnet.data.order import Order
 from ggnet.data.reader import Reader
 from ggnet.errors import ArgumentError, DataError, ShapeError
+from ggnet.function import Computation, require_in_range
 from ggnet.graph.tensor import Array
 from ggnet.graph.trace import RangeCheck
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ggnet.backend.computation import Computation, require_in_range
 from ggnet.data.arrays import FLOAT32, is_mapped, require_finite
 from ggnet.data.dataset import Batch, Dataset, Rows
 from ggnet.data.reader import Reader
+from ggnet.function import Computation, require_in_range
 from ggnet.graph.tensor import Array
 
 #: Small batches are read many at a time: a hand-over between threads costs more than a tiny model's step.

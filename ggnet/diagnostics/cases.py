@@ -10,9 +10,10 @@ from ggnet.backend.process import LOCK
 from ggnet.base import tree
 from ggnet.errors import ArgumentError
 from ggnet.graph.tensor import Array, Shape
-from ggnet.models import Model, prediction
+from ggnet.models import Model
+from ggnet.networks import prediction
+from ggnet.networks.objective import Objective, objective_of
 from ggnet.training import examples
-from ggnet.training.objective import Objective, objective_of
 
 ROWS, BATCH_SIZE = 32, 16
 _FREE_LENGTH = 32

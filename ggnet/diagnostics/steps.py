@@ -14,10 +14,11 @@ from ggnet.base import tree
 from ggnet.base.codec import Encoder
 from ggnet.diagnostics.cases import BATCH_SIZE, Case
 from ggnet.graph.tensor import Array
-from ggnet.models import Model, load_model, packing
+from ggnet.models import Model, load_model
+from ggnet.networks import packing
+from ggnet.networks.objective import objective_of
 from ggnet.quant.importance import importance
 from ggnet.quant.quantizing import pack
-from ggnet.training.objective import objective_of
 from ggnet.training.trainer import Trainer
 
 LOAD_TOLERANCE, VULKAN_TOLERANCE, GRADIENT_TOLERANCE = 1e-5, 1e-4, 1e-2

@@ -25,6 +25,6 @@ def export_c(
     and density, and the reason where it stays float or dense. A layer that has no C form is refused by name
     before a file is written.
     """
-    from ggnet.export.exporting import export
+    from ggnet.export.c.exporting import export
 
     return export(model, folder, name, quantize, sparse)

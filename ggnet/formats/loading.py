@@ -3,8 +3,8 @@
 from typing import Any
 
 from ggnet.base import checks
-from ggnet.formats import model_file
-from ggnet.formats.container import is_keras_file
+from ggnet.formats.gguf import model_file
+from ggnet.formats.gguf.container import is_keras_file
 from ggnet.formats.keras import reading
 from ggnet.models.model import Model
 

@@ -23,7 +23,7 @@ from ggnet.layers.core import Affine, Dense, Dropout
 from ggnet.layers.layer import Layer
 from ggnet.layers.normalization import LayerNormalization, RMSNormalization
 from ggnet.layers.shapes import feature_count, require_features
-from ggnet.layers.streaming import StreamState
+from ggnet.layers.stream_state import StreamState
 from ggnet.layers.symbolic import OpenShape
 
 _sizes = checks.sequence(checks.count)

@@ -29,7 +29,7 @@ from ggnet.layers.spatial import (
     on_image,
     window_of,
 )
-from ggnet.layers.streaming import StreamState
+from ggnet.layers.stream_state import StreamState
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
 

@@ -16,7 +16,7 @@ from ggnet.graph.variable import Variable
 from ggnet.initializers import InitializerLike
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import feature_count, require_features
-from ggnet.layers.streaming import StreamState
+from ggnet.layers.stream_state import StreamState
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
 

@@ -12,7 +12,6 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 
 from ggnet import initializers, regularizers
-from ggnet.backend.computation import evaluate
 from ggnet.base import checks, names, seeds, tree
 from ggnet.base.checks import Flag, Float32
 from ggnet.base.configurable import Configurable
@@ -20,6 +19,7 @@ from ggnet.base.machine import require_memory
 from ggnet.base.warning import warn
 from ggnet.base.watching import Edits
 from ggnet.errors import ArgumentTypeError, ShapeError, StateError
+from ggnet.function import evaluate
 from ggnet.graph import functions as f
 from ggnet.graph import trace
 from ggnet.graph.matrices import Matrix

@@ -19,7 +19,7 @@ from ggnet.initializers import InitializerLike
 from ggnet.layers.activation import ActivationLike, activation_function
 from ggnet.layers.core import Affine
 from ggnet.layers.shapes import feature_count, require_features
-from ggnet.layers.streaming import StreamState
+from ggnet.layers.stream_state import StreamState
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
 

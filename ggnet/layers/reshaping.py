@@ -13,7 +13,7 @@ from ggnet.graph.tensor import Shape, Tensor
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import require_rank
 from ggnet.layers.spatial import Sizes2D
-from ggnet.layers.streaming import StreamState
+from ggnet.layers.stream_state import StreamState
 
 
 class Flatten(Layer):

@@ -8,7 +8,7 @@ from ggnet.graph import functions as f
 from ggnet.graph.nn import Padding
 from ggnet.graph.primitives import Window
 from ggnet.graph.tensor import Shape, Tensor
-from ggnet.layers.streaming import StreamState
+from ggnet.layers.stream_state import StreamState
 
 Sizes1D = Annotated[Shape, checks.per_axis(1, checks.count)]
 Sizes2D = Annotated[Shape, checks.per_axis(2, checks.count)]

@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ggnet.backend.computation import evaluate
 from ggnet.base import names
 from ggnet.base.checks import Float32, OptionalText
 from ggnet.base.configurable import Configurable
 from ggnet.errors import ArgumentTypeError
+from ggnet.function import evaluate
 from ggnet.graph import functions as f
 from ggnet.graph import targets
 from ggnet.graph.tensor import Array, Tensor, as_tensor

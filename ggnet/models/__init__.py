@@ -2,6 +2,6 @@
 
 from ggnet.models.model import Model, clone_model, load_model
 from ggnet.models.sequential import Sequential
-from ggnet.models.stream import Stream, StreamSnapshot
+from ggnet.streaming.stream import Stream, StreamSnapshot
 
 __all__ = ["Model", "Sequential", "Stream", "StreamSnapshot", "clone_model", "load_model"]

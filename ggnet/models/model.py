@@ -18,14 +18,15 @@ from ggnet.layers import settings
 from ggnet.layers.input import InputLayer
 from ggnet.layers.layer import Layer
 from ggnet.layers.symbolic import OpenShape, Symbol, symbols_in
-from ggnet.models import encodings, prediction, selection, summary
-from ggnet.models.runtime import RandomState, Runtime
-from ggnet.models.topology import Step, Topology, normal_form, run_steps
+from ggnet.models import summary
+from ggnet.networks import prediction, preprocessor, selection
+from ggnet.networks.runtime import RandomState, Runtime
+from ggnet.networks.topology import Step, Topology, normal_form, run_steps
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ggnet.models.stream import Stream
+    from ggnet.streaming.stream import Stream
     from ggnet.training.history import History
 
 PathLike = str | os.PathLike[str]
@@ -43,7 +44,7 @@ class Model(Layer):
         self._start(kwargs)
         inputs, outputs = normal_form(inputs, "inputs"), normal_form(outputs, "outputs")
         self._connect(inputs, outputs)
-        self._encoding = encodings.inherited_by(self)
+        self._encoding = preprocessor.inherited_by(self)
         if not self.trainable:
             self.trainable = False
 
@@ -111,7 +112,7 @@ class Model(Layer):
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if name == "_encoding":
-            encodings.mark_layers(self)
+            preprocessor.mark_layers(self)
 
     def _symbolic_ends(self) -> tuple[Any, Any]:
         self._require_built()
@@ -248,7 +249,7 @@ class Model(Layer):
 
         `backend` is as in `to`. By default the model stays where it was put, and otherwise "auto" decides.
         """
-        from ggnet.training.objective import compile_model
+        from ggnet.networks.objective import compile_model
 
         checks.reject_unknown(self.compile, unknown)
         compile_model(self, optimizer, loss, loss_weights, metrics, weighted_metrics, backend)
@@ -358,13 +359,13 @@ class Model(Layer):
 
     def stream(self, batch_size: int = 1) -> "Stream":
         """Run a sequence model chunk by chunk, carrying its state from one chunk to the next."""
-        from ggnet.models.stream import Stream
+        from ggnet.streaming.stream import Stream
 
         return Stream(self, batch_size)
 
     def dequantize(self) -> Self:
         """Hold the quantized weights as float32 again, and unfreeze their layers."""
-        from ggnet.models.packing import dequantize
+        from ggnet.networks.packing import dequantize
 
         dequantize(self)
         return self
@@ -379,13 +380,13 @@ class Model(Layer):
 
     def save(self, filepath: PathLike, overwrite: bool = True, *, include_optimizer: bool = True) -> None:
         """Write one GGUF file that resumes training exactly. A failed save leaves an earlier file whole."""
-        from ggnet.formats.model_file import save_model
+        from ggnet.formats.gguf.model_file import save_model
 
         save_model(self, filepath, overwrite, include_optimizer)
 
     def save_weights(self, filepath: PathLike, overwrite: bool = True) -> None:
         """Write the weights, the running statistics and any data frame's encoding."""
-        from ggnet.formats.model_file import save_weights
+        from ggnet.formats.gguf.model_file import save_weights
 
         save_weights(self, filepath, overwrite)
 

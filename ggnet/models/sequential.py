@@ -12,7 +12,7 @@ from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import open_shape
 from ggnet.layers.symbolic import Symbol
 from ggnet.models.model import Model
-from ggnet.models.topology import require_distinct_names
+from ggnet.networks.topology import require_distinct_names
 
 
 class Sequential(Model):

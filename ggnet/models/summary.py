@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ggnet.base.machine import format_bytes
 from ggnet.layers.layer import Layer
-from ggnet.models.topology import slots_in
+from ggnet.networks.topology import slots_in
 
 if TYPE_CHECKING:
     from ggnet.models.model import Model

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ggnet.backend.computation import Computation
 from ggnet.backend.process import LOCK
 from ggnet.backend.program import new_trace
 from ggnet.base import checks, names
@@ -17,16 +16,17 @@ from ggnet.data.feeds import ArrayFeed, Feed, Limit, SourceFeed, Turn
 from ggnet.data.mapped import dataset_of
 from ggnet.data.sources import Source, is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, DataError
-from ggnet.formats import imatrix
-from ggnet.formats.imatrix import Entry
+from ggnet.formats.gguf import imatrix
+from ggnet.formats.gguf.imatrix import Entry
+from ggnet.function import Computation
 from ggnet.graph import functions as f
 from ggnet.graph.noise import Position
 from ggnet.graph.tensor import Array, Shape, Tensor, placeholder
 from ggnet.graph.variable import Variable
-from ggnet.models import prediction
-from ggnet.models.encodings import frame_to_encode
 from ggnet.models.model import Model, PathLike, a_model
-from ggnet.models.packing import matrices_of
+from ggnet.networks import prediction
+from ggnet.networks.packing import matrices_of
+from ggnet.networks.preprocessor import frame_to_encode
 
 
 class Importance(Mapping[str, Array]):
@@ -134,9 +134,9 @@ def encoded(model: Model, x: Any) -> Any:
     """A data frame's complete rows as the model's inputs. Other data stays as it is."""
     if (frame := frame_to_encode(model, x)) is None:
         return x
-    from ggnet.models import frames
+    from ggnet.tabular import answers
 
-    places, inputs = frames.complete_inputs(model, frame)
+    places, inputs = answers.complete_inputs(model, frame)
     if not places.size:
         raise DataError(f"`x` has no row with a value in all of {', '.join(model._encoding.predictors)}.")
     return inputs

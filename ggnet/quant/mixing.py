@@ -12,8 +12,8 @@ from ggnet.base.progress import Progress, verbosity
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph.tensor import Array, Shape
 from ggnet.graph.variable import Variable
-from ggnet.models import packing, prediction
 from ggnet.models.model import Model, a_model
+from ggnet.networks import packing, prediction
 from ggnet.quant.comparing import distance, matches
 from ggnet.quant.importance import encoded
 from ggnet.quant.quantizing import detached_copy

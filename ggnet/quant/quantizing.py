@@ -14,11 +14,11 @@ from ggnet.base import checks
 from ggnet.errors import ArgumentError, DataError
 from ggnet.graph.matrices import Matrix
 from ggnet.graph.tensor import Array
-from ggnet.models import packing
 from ggnet.models.model import Model, PathLike, a_model
+from ggnet.networks import packing
+from ggnet.networks.objective import MissingObjective
 from ggnet.quant.comparing import distance, matches
 from ggnet.quant.importance import Importance
-from ggnet.training.objective import MissingObjective
 
 if TYPE_CHECKING:
     import pandas as pd

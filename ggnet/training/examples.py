@@ -17,13 +17,13 @@ from ggnet.data.mapped import dataset_of
 from ggnet.data.sources import Source, is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, ArgumentTypeError, StateError
 from ggnet.graph.tensor import Array
-from ggnet.models.encodings import frame_in, frame_to_encode, inputs_from, lone
 from ggnet.models.model import Model
-from ggnet.models.prediction import input_arrays, takes_rows
-from ggnet.training.objective import Head, objective_of
+from ggnet.networks.objective import Head, objective_of
+from ggnet.networks.prediction import input_arrays, takes_rows
+from ggnet.networks.preprocessor import frame_in, frame_to_encode, inputs_from, lone
 
 if TYPE_CHECKING:
-    from ggnet.training.tables import Table
+    from ggnet.tabular.tables import Table
 
 
 def label_of(kind: str, head: Head, heads: list[Head]) -> str:
@@ -51,8 +51,8 @@ def _holds_text(value: Any) -> bool:
 
 def _name_columns(model: Model, frame: Any) -> None:
     """Its numbers go to the model as they are, so all there is to learn is their order."""
-    from ggnet.data.encoding import Encoding
-    from ggnet.data.formulas import Factor
+    from ggnet.tabular.encoding import Encoding
+    from ggnet.tabular.formulas import Factor
 
     if len(set(known := column_names(frame))) == len(known):
         terms = [(Factor(name),) for name in known]
@@ -83,7 +83,7 @@ def _routed(model: Model, given: Given, may_learn: bool) -> "Table | Given":
         raise StateError(
             f"{model._title} has not been fitted on a data frame in its present form, so it cannot score one."
         )
-    from ggnet.training.tables import Table
+    from ggnet.tabular.tables import Table
 
     return Table(model, *given)
 

@@ -15,13 +15,13 @@ from ggnet.data.dataset import Batch
 from ggnet.data.feeds import ArrayFeed, Feed, Turn
 from ggnet.data.sources import is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
-from ggnet.models.encodings import frame_in
 from ggnet.models.model import Model
-from ggnet.models.prediction import limit_of, optional_count, undoing_build
+from ggnet.networks.prediction import limit_of, optional_count, undoing_build
+from ggnet.networks.preprocessor import frame_in
 from ggnet.training import examples
 from ggnet.training.examples import Given
 from ggnet.training.history import History, Unfinished
-from ggnet.training.programs import Measurement
+from ggnet.training.measurement import Measurement
 from ggnet.training.tally import Tally
 from ggnet.training.trainer import Trainer
 

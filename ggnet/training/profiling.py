@@ -8,9 +8,10 @@ import pandas as pd
 from ggnet.backend.process import LOCK
 from ggnet.base import checks
 from ggnet.data.dataset import Dataset
-from ggnet.models import frames, prediction
-from ggnet.models.encodings import frame_to_encode
 from ggnet.models.model import Model
+from ggnet.networks import prediction
+from ggnet.networks.preprocessor import frame_to_encode
+from ggnet.tabular import answers
 from ggnet.training import examples
 from ggnet.training.trainer import Trainer
 
@@ -21,7 +22,7 @@ def profile(model: Model, x: Any, y: Any, batch_size: Any, repeats: Any) -> pd.D
     with LOCK:
         model = copy.deepcopy(model)
         if y is None and (frame := frame_to_encode(model, x)) is not None:
-            x = frames.complete_inputs(model, frame)[1]
+            x = answers.complete_inputs(model, frame)[1]
         data = Dataset(prediction.input_arrays(model, x)) if y is None else examples.gather(model, examples.Given(x, y))
         rows, count = next(data.batches(size))
         if y is None:

@@ -11,7 +11,7 @@ from ggnet.graph import targets, trace
 from ggnet.graph.primitives import with_mask
 from ggnet.graph.tensor import Array, Tensor
 from ggnet.metrics.means import AccuracyByShape
-from ggnet.training.objective import Head, Tracked, ending_of
+from ggnet.networks.objective import Head, Tracked, ending_of
 
 _SAMPLED_ROWS = 256
 

@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ggnet.backend.computation import Computation
 from ggnet.backend.devices import Device
 from ggnet.backend.memory import Buffer, place
 from ggnet.backend.planner import aligned
 from ggnet.base.warning import warn
 from ggnet.data.dataset import Dataset
+from ggnet.distributed import growth
+from ggnet.distributed.group import Group
 from ggnet.errors import ShapeError
+from ggnet.function import Computation
 from ggnet.graph import functions as f
 from ggnet.graph import noise
 from ggnet.graph.noise import Position
@@ -26,9 +28,7 @@ from ggnet.graph.trace import Trace
 from ggnet.graph.variable import Variable
 from ggnet.losses import Loss
 from ggnet.models.model import Model
-from ggnet.training import growth
-from ggnet.training.group import Group
-from ggnet.training.programs import SQUARED_NORM, Measurement
+from ggnet.training.measurement import SQUARED_NORM, Measurement
 
 _STAND_INS = 17, 19, 23, 29, 31, 37, 41, 43, 47, 53
 

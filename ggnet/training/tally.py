@@ -8,7 +8,7 @@ import numpy as np
 
 from ggnet.graph.tensor import Array
 from ggnet.metrics import Metric
-from ggnet.training.programs import Measurement
+from ggnet.training.measurement import Measurement
 
 
 class Tally:

@@ -8,9 +8,10 @@ from ggnet.backend import devices
 from ggnet.backend.process import LOCK
 from ggnet.base import checks
 from ggnet.data.dataset import Batch, Dataset
+from ggnet.distributed import agreement, group
 from ggnet.models.model import Model
-from ggnet.training import agreement, group, shards
-from ggnet.training.programs import Measurement
+from ggnet.training import shards
+from ggnet.training.measurement import Measurement
 
 
 class Team:

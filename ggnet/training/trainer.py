@@ -21,11 +21,11 @@ from ggnet.graph.noise import Position
 from ggnet.graph.tensor import Array
 from ggnet.graph.variable import Variable
 from ggnet.models.model import Model, a_model
-from ggnet.models.prediction import batch_size_of, limit_of, optional_count, undoing_build
+from ggnet.networks.objective import objective_of
+from ggnet.networks.prediction import batch_size_of, limit_of, optional_count, undoing_build
 from ggnet.training import examples
 from ggnet.training.examples import Given
-from ggnet.training.objective import objective_of
-from ggnet.training.programs import LOSS, SQUARED_NORM, Blend, Measurement, Update
+from ggnet.training.measurement import LOSS, SQUARED_NORM, Blend, Measurement, Update
 from ggnet.training.tally import Tally
 from ggnet.training.teams import team_for
 

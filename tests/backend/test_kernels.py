@@ -12,8 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ggnet as gg
-from ggnet.backend import kernels, planner, program
-from ggnet.backend.tuned import TunedLowering
+from ggnet.backend import planner, program
+from ggnet.backend.cpu import kernels
+from ggnet.backend.cpu.tuned import TunedLowering
 from ggnet.graph import functions as f
 from ggnet.graph import nn, noise
 from ggnet.graph.primitives import Window
@@ -210,7 +211,7 @@ def test_these_tests_reach_every_kernel(monkeypatch):
     test_adam.hypothesis.inner_test(3, 1)
     test_dropout.hypothesis.inner_test(3, 3, 0.5, 1)
     test_recurrence.hypothesis.inner_test("lstm", 2, 2, 2, False, slice(None), 1)
-    assert seen == set(re.findall(r"\} ([a-z_]+)_args;", (ROOT / "ggnet/backend/kernels/kernels.h").read_text()))
+    assert seen == set(re.findall(r"\} ([a-z_]+)_args;", (ROOT / "ggnet/backend/cpu/kernels/kernels.h").read_text()))
 
 
 def test_the_build_suits_the_cpu():

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 import ggnet as gg
 from ggnet import layers as L
-from ggnet.backend import devices, kernels
+from ggnet.backend import devices
+from ggnet.backend.cpu import kernels
 from ggnet.backend.planner import Arenas
 from ggnet.backend.program import Program, ProgramCache, new_trace
 from ggnet.base import machine
@@ -171,7 +172,7 @@ def test_the_thread_count_follows_affinity_quota_and_worker_pools(files, variabl
 
 def test_without_the_kernels_ggnet_warns_once_and_trains():
     code = """
-        from ggnet.backend import kernels
+        from ggnet.backend.cpu import kernels
         kernels._open = lambda *_: None
         print(*(mlp().fit(normal(9, 6), normal(9, 3), verbose=0).history["loss"][0] for _ in range(2)))
     """

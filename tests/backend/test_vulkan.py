@@ -7,9 +7,10 @@ import pytest
 import ggnet as gg
 from ggnet import errors
 from ggnet import layers as L
-from ggnet.backend import devices, ggml, vulkan
+from ggnet.backend import devices, ggml
+from ggnet.backend.gpu import vulkan
+from ggnet.backend.gpu.vulkan import Adapter, Survey
 from ggnet.backend.memory import Buffer, device_of
-from ggnet.backend.vulkan import Adapter, Survey
 from tests.helpers import assert_close, assert_same, mlp, normal, python, state_of
 
 X, Y = normal(20, 6), normal(20, 3, seed=1)

@@ -9,7 +9,7 @@ import pytest
 import ggnet as gg
 from ggnet import errors
 from ggnet import layers as L
-from ggnet.data import formulas
+from ggnet.tabular import formulas
 from tests.helpers import assert_close, assert_same, python
 
 PENGUINS = gg.datasets.penguins()

@@ -11,7 +11,7 @@ import ggnet as gg
 from ggnet import layers as L
 from ggnet.backend import portable
 from ggnet.diagnostics import architectures, steps
-from ggnet.formats import model_file
+from ggnet.formats.gguf import model_file
 from ggnet.graph import nn, primitives
 from ggnet.graph.variable import Variable
 from ggnet.optimizers import rules

@@ -218,7 +218,7 @@ def test_a_model_fitted_on_a_frame_takes_its_columns_and_gives_its_predictions(t
 
 
 def test_importing_the_package_loads_nothing_heavy():
-    python("import ggnet.export; assert not {'pandas', 'ggnet.export.exporting'} & set(sys.modules)")
+    python("import ggnet.export; assert not {'pandas', 'ggnet.export.c.exporting'} & set(sys.modules)")
 
 
 def test_the_example():

@@ -14,7 +14,7 @@ import ggnet as gg
 from ggnet import callbacks as C
 from ggnet import errors
 from ggnet import layers as L
-from ggnet.quant import files
+from ggnet.quant import on_disk
 from tests.helpers import mlp, normal, python
 
 resource = pytest.importorskip("resource")
@@ -33,7 +33,7 @@ def mixing(model, folder):
     a, b = (str(folder.with_name(name)) for name in "ab")
     model.save(a)
     gg.quantize(model, "q8_0").save(b)
-    return lambda: files.mix(a, b, str(folder / "file"), "kernel")
+    return lambda: on_disk.mix(a, b, str(folder / "file"), "kernel")
 
 
 def fitting(callback):
@@ -167,7 +167,7 @@ def test_a_part_of_a_split_file_is_not_mixed(tmp_path):
     whole = written(tmp_path / "whole.gguf", [], w=[2])
     for pair in ((part, whole), (whole, part)):
         with pytest.raises(errors.FileFormatError, match=r"one of 2 parts.*--merge"):
-            files.mix(*pair, str(tmp_path / "out.gguf"), "w")
+            on_disk.mix(*pair, str(tmp_path / "out.gguf"), "w")
 
 
 def test_a_file_with_quantized_tensors_gives_their_version(tmp_path):

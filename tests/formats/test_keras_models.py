@@ -11,7 +11,7 @@ import ggnet as gg
 from ggnet import errors
 from ggnet.base import tree
 from ggnet.cli import main
-from ggnet.formats.keras import order
+from ggnet.formats.keras import layer_order
 from tests.formats.keras_files import CONFIG, members_of, randomized, saved, with_config, zipped
 from tests.helpers import assert_close, assert_same, integers, normal, python, relative, state_of
 from tests.layers.cases import WITH_KERAS
@@ -290,8 +290,8 @@ def test_mask_ops_reorder_layers_as_in_keras():
     reordered = 0
     for seed in range(12):
         ours, theirs = draw(gg, seed), randomized(functools.partial(draw, seed=seed))
-        assert [x.name for x in order.layers_of(ours)] == [x.name for x in theirs.layers]
-        reordered += order.layers_of(ours) != ours.layers
+        assert [x.name for x in layer_order.layers_of(ours)] == [x.name for x in theirs.layers]
+        reordered += layer_order.layers_of(ours) != ours.layers
     assert reordered > 2
 
 

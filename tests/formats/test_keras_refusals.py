@@ -13,8 +13,8 @@ import pytest
 
 import ggnet as gg
 from ggnet import cli, errors
-from ggnet.formats.container import is_keras_file
-from ggnet.formats.keras import limits
+from ggnet.formats.gguf.container import is_keras_file
+from ggnet.formats.keras import budget
 from tests.formats.keras_files import CONFIG, WEIGHTS, members_of, randomized, saved, with_config, with_weights, zipped
 from tests.helpers import assert_same, python
 
@@ -314,14 +314,14 @@ def test_past_a_limit_the_refusal_is_quick_and_needs_little_memory(members, tmp_
 
 
 def test_the_limit_on_hdf5_objects(members, load, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_HDF5_OBJECTS", 5)
+    monkeypatch.setattr(budget, "MOST_HDF5_OBJECTS", 5)
     with pytest.raises(errors.FileFormatError, match="more HDF5 objects than the limit of 5"):
         load(members)
 
 
 def test_calls_count_again_at_each_level_of_nesting(members, load, monkeypatch):
     wrapped = with_config(members, lambda config: nested(config, 3, 1))
-    monkeypatch.setattr(limits, "MOST_CALLS", 10)
+    monkeypatch.setattr(budget, "MOST_CALLS", 10)
     with pytest.raises(errors.FileFormatError, match="'outer2': It has more calls of layers than the limit of 10"):
         load(wrapped)
 

@@ -13,7 +13,7 @@ import ggnet as gg
 from ggnet import errors, ops
 from ggnet import layers as L
 from ggnet.backend import ggml
-from ggnet.formats import archive
+from ggnet.formats.gguf import archive
 from tests.helpers import assert_same, classifier, integers, mlp, normal, python, state_of
 
 X, Y, LABELS = normal(20, 6), normal(20, 3, seed=1), integers(3, 20)

@@ -8,7 +8,7 @@ import pytest
 
 import ggnet as gg
 from ggnet import layers as L
-from ggnet.formats.archive import FORMAT_VERSION
+from ggnet.formats.gguf.archive import FORMAT_VERSION
 from tests.helpers import assert_close, assert_same
 
 

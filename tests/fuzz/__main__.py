@@ -5,7 +5,7 @@ import sys
 import time
 from collections import Counter
 
-from ggnet.backend import vulkan
+from ggnet.backend.gpu import vulkan
 from tests.fuzz import scripts, trial, worker
 
 

@@ -25,7 +25,7 @@ import ggnet as gg
 from ggnet import layers as L
 from ggnet.base.configurable import BUILT_IN
 from ggnet.cli import main as command
-from ggnet.formats import container
+from ggnet.formats.gguf import container
 from tests.helpers import integers, normal
 
 MOST_BYTES, MOST_SECONDS = 2 << 30, 10

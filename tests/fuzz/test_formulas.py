@@ -12,7 +12,7 @@ from formulaic.parser import DefaultFormulaParser
 
 import ggnet as gg
 from ggnet import layers as L
-from ggnet.data import formulas
+from ggnet.tabular import formulas
 from tests.fuzz.arguments import Dice
 from tests.helpers import integers, normal, python
 

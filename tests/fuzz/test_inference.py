@@ -12,8 +12,8 @@ import pytest
 import ggnet as gg
 from ggnet.backend.packed import types
 from ggnet.base import tree
-from ggnet.models import packing, prediction
-from ggnet.models.topology import run_steps
+from ggnet.networks import packing, prediction
+from ggnet.networks.topology import run_steps
 from ggnet.quant.quantizing import pack
 from tests.fuzz import scripts, trial
 from tests.fuzz.networks import new_scope

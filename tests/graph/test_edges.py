@@ -12,7 +12,7 @@ from scipy import special
 
 import ggnet as gg
 from ggnet.backend import devices
-from ggnet.backend.computation import evaluate
+from ggnet.function import evaluate
 from ggnet.graph import functions as f
 from ggnet.graph import nn, shaping
 from ggnet.graph.primitives import Window

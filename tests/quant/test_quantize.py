@@ -9,7 +9,7 @@ import ggnet as gg
 from ggnet import layers as L
 from ggnet.backend.packed import PACKED_TYPES, types
 from ggnet.errors import ArgumentError, DataError, StateError
-from ggnet.models import packing
+from ggnet.networks import packing
 from ggnet.quant.quantizing import pack
 from tests.helpers import assert_close, assert_same, integers, normal, python, relative
 from tests.layers.cases import ALL

@@ -12,10 +12,12 @@ from types import SimpleNamespace
 import pytest
 
 import ggnet as gg
-from ggnet.backend import devices, vulkan
+from ggnet.backend import devices
+from ggnet.backend.gpu import vulkan
 from ggnet.backend.process import Process
 from ggnet.base import machine
-from ggnet.training import agreement, examples, growth, shards
+from ggnet.distributed import agreement, growth
+from ggnet.training import examples, shards
 from tests.helpers import ROOT, assert_close, assert_same, mlp, normal, python, state_of
 from tests.layers import cases
 from tests.training import scenarios
@@ -237,7 +239,7 @@ ENDINGS = {
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_one_rank_ends_the_job_with_the_cause(ending, tmp_path):
     code = f"""
-        from ggnet.training import group
+        from ggnet.distributed import group
         odd = os.environ["PMI_RANK"] == "1"
 
         def fail(*arguments):

@@ -11,7 +11,7 @@ from ggnet.base.tree import Slot
 from ggnet.layers.operation import Operation
 from ggnet.layers.recurrent import Recurrent
 from ggnet.models import Model
-from ggnet.models.topology import Step, Topology, slots_in
+from ggnet.networks.topology import Step, Topology, slots_in
 
 _RECURRENT = Recurrent, L.Bidirectional
 #: What holds at padded steps cannot reach other steps through the first, and ends at the second.

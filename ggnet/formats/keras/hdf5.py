@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ggnet.errors import FileAccessError, FileFormatError, MissingExtraError
-from ggnet.formats.keras import limits
+from ggnet.formats.keras import budget
 from ggnet.graph.tensor import Array
 
 HOW_TO_CONVERT = (
@@ -36,7 +36,7 @@ class Contents(NamedTuple):
 
 def _run_worker(data: bytes, path: str) -> bytes:
     seconds = _SECONDS + len(data) // _BYTES_PER_SECOND
-    bounds = seconds, limits.MOST_HDF5_OBJECTS, limits.MOST_DEPTH
+    bounds = seconds, budget.MOST_HDF5_OBJECTS, budget.MOST_DEPTH
     command = [sys.executable, "-P", str(Path(__file__).with_name("hdf5_worker.py")), *map(str, bounds)]
     environment = {
         "PYTHONPATH": os.pathsep.join(entry for entry in sys.path if entry and isinstance(entry, str)),

@@ -8,7 +8,7 @@ from typing import Any
 
 from ggnet.base import names, tree
 from ggnet.errors import FileFormatError, GgnetError
-from ggnet.formats.keras import hdf5, limits, operations, weights
+from ggnet.formats.keras import budget, hdf5, operations, weights
 from ggnet.formats.keras.objects import MALFORMED, Objects, Unsupported, explain, is_from_keras
 from ggnet.layers import Bidirectional, InputLayer, Layer, UpSampling2D
 from ggnet.layers.symbolic import Symbol, symbols_in
@@ -74,10 +74,10 @@ class Builder(Objects):
     def model(self, config: Mapping[str, Any], stored: hdf5.Contents, path: str) -> Model:
         self._stored_names = Counter(stored.names.values())
         # With room to spare, so that a few missing weights get the message that names them.
-        self._values_left = limits.MOST_SIZE + sum(x.size for x in stored.arrays.values() if x is not None)
+        self._values_left = budget.MOST_SIZE + sum(x.size for x in stored.arrays.values() if x is not None)
         try:
             with self._reporting(config):
-                limits.check_calls(_calls_in(config))
+                budget.check_calls(_calls_in(config))
                 model = self._layer(config)
                 if not isinstance(model, Model):
                     raise Unsupported("Only Sequential and functional models can be loaded.")
@@ -166,13 +166,13 @@ class Builder(Objects):
         if isinstance(layer, Bidirectional):
             self._marks[layer.forward_layer] = layer.layer.trainable
         if isinstance(layer, InputLayer):
-            limits.check_shape(layer._shape)
+            budget.check_shape(layer._shape)
         self._costs[layer] = 1 + sum(self._costs.get(inner, 1) for inner in layer._sublayers())
         return layer
 
     def _steps(self, entries: list[Any]) -> list[Any]:
         """A layer or an op for each entry."""
-        limits.check_calls(len(entries))
+        budget.check_calls(len(entries))
         steps: list[Any] = []
         for entry in entries:
             with contextlib.suppress(Unsupported), self._reporting(entry):
@@ -186,7 +186,7 @@ class Builder(Objects):
         """Count calls before making them. Shared and wrapped models hide theirs from `_calls_in`."""
         cost = sum(self._costs.get(step, 1) for step in steps)
         self._calls += cost
-        limits.check_calls(self._calls)
+        budget.check_calls(self._calls)
         return cost
 
     def _call(self, step: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -195,10 +195,10 @@ class Builder(Objects):
         is_new = isinstance(step, Layer) and not step.built
         if isinstance(step, UpSampling2D):
             # Interpolation makes its tables as it is drawn.
-            limits.check_shape((None, *(n and n * k for n, k in zip(args[0].shape[1:], (*step.size, 1), strict=False))))
+            budget.check_shape((None, *(n and n * k for n, k in zip(args[0].shape[1:], (*step.size, 1), strict=False))))
         outputs = step(*args, **kwargs)
         for output in tree.leaves(outputs):
-            limits.check_shape(output.shape)
+            budget.check_shape(output.shape)
         self._spend(tree.leaves(outputs)[1:])
         self._values_left -= step.count_params() if is_new else 0
         if self._values_left < 0:

@@ -10,7 +10,7 @@ from ggnet import initializers, layers, losses, metrics, optimizers, regularizer
 from ggnet.base import checks
 from ggnet.base.configurable import Configurable, _fields
 from ggnet.errors import ArgumentError, ArgumentTypeError, FileFormatError, GgnetError
-from ggnet.formats.keras import arguments, limits
+from ggnet.formats.keras import arguments, budget
 from ggnet.layers.activation import activation_function
 
 #: What making sense of a malformed description can raise.
@@ -129,7 +129,7 @@ class Objects:
         fields = {name: field for name, field in _fields(cls).items() if takes_fields and name not in own}
         takes_others = bool(cls.from_config.__module__.partition(".")[0] != "ggnet" or (has_own_init and takes_fields))
         if not has_own_init:
-            limits.check_arguments(config)
+            budget.check_arguments(config)
 
         result, problems = {}, []
         for name, data in config.items():

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ggnet.base import tree
-from ggnet.formats.keras import arguments, limits
+from ggnet.formats.keras import arguments, budget
 from ggnet.formats.keras.objects import Objects, Unsupported
 from ggnet.graph.shaping import axis_of
 from ggnet.layers.operation import GRAPH_FUNCTIONS, Operation
@@ -46,7 +46,7 @@ class Function:
         self.layer = Operation(function, name=entry["name"])
         self._signature = inspect.signature(GRAPH_FUNCTIONS[function])
         self._options = {}
-        limits.check_arguments(entry["config"])
+        budget.check_arguments(entry["config"])
         for name, value in decode(dict(entry["config"])).items():
             if name == "name" or (function, name) == ("unstack", "num") or value in _NEUTRAL.get((function, name), []):
                 continue
@@ -69,5 +69,5 @@ class Function:
         if function in ("split", "unstack"):
             x = given["x"]
             parts = given.get("indices_or_sections", x.shape[axis_of(given.get("axis", 0), x.ndim)] or 1)
-            limits.check_calls(parts if isinstance(parts, int) else len(tree.leaves(parts)))
+            budget.check_calls(parts if isinstance(parts, int) else len(tree.leaves(parts)))
         return self.layer._call_on_symbols(bound.args, bound.kwargs)

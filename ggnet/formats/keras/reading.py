@@ -9,10 +9,10 @@ from ggnet.base import seeds
 from ggnet.base.warning import warn
 from ggnet.base.watching import Edits
 from ggnet.errors import FileFormatError, GgnetError, OutOfMemoryError, ShapeError
-from ggnet.formats.keras import archive, differences, networks, training, weights
+from ggnet.formats.keras import differences, networks, training, weights, zipped
 from ggnet.formats.keras.objects import MALFORMED, explain
 from ggnet.models.model import Model
-from ggnet.models.runtime import RandomState
+from ggnet.networks.runtime import RandomState
 
 
 @contextlib.contextmanager
@@ -31,7 +31,7 @@ def load_model(path: str, custom_objects: Any, compile: bool, backend: str) -> M
     devices.check_name(backend)
     builder = networks.Builder(custom_objects)
     with _explained(path):
-        with archive.opened(path) as file:
+        with zipped.opened(path) as file:
             config = file.config() if file.has_model else None
             stored = file.weights()
         if config is None:
@@ -54,7 +54,7 @@ def load_model(path: str, custom_objects: Any, compile: bool, backend: str) -> M
 
 def load_weights(model: Model, path: str) -> None:
     model._require_built()
-    with _explained(path), archive.opened(path) as file:
+    with _explained(path), zipped.opened(path) as file:
         stored = file.weights()
     layout = weights.Layout()
     values = weights.matched(model, layout, stored, path)

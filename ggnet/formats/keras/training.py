@@ -11,8 +11,8 @@ from ggnet.formats.keras.objects import MALFORMED, Objects, Unsupported, explain
 from ggnet.graph.tensor import Array
 from ggnet.graph.variable import Variable
 from ggnet.models import Model
+from ggnet.networks.objective import MissingObjective, Objective
 from ggnet.optimizers import Adam, AdamW, Optimizer
-from ggnet.training.objective import MissingObjective, Objective
 
 _ERRORS = GgnetError, *MALFORMED
 _SHORT_NAMES = {"bce": "binary_crossentropy", "cce": "categorical_crossentropy"}

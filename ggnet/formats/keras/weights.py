@@ -6,7 +6,7 @@ from typing import Any
 
 from ggnet.base import names
 from ggnet.errors import DataError, FileFormatError, ShapeError
-from ggnet.formats.keras import hdf5, order
+from ggnet.formats.keras import hdf5, layer_order
 from ggnet.graph.tensor import Array
 from ggnet.graph.variable import Variable
 from ggnet.layers import Layer
@@ -27,7 +27,7 @@ class Layout:
 
     def _inside(self, layer: Layer) -> list[Layer]:
         if isinstance(layer, Model) and layer not in self.orders:
-            self.orders[layer] = order.layers_of(layer) if layer.built else layer.layers
+            self.orders[layer] = layer_order.layers_of(layer) if layer.built else layer.layers
         return self.orders.get(layer) or layer._sublayers()
 
     def weights(self, model: Model) -> list[Variable]:

@@ -12,7 +12,7 @@ import ggnet as gg
 from ggnet import layers as L
 from ggnet.base import tree
 from ggnet.diagnostics import architectures
-from ggnet.formats.archive import FORMAT_VERSION
+from ggnet.formats.gguf.archive import FORMAT_VERSION
 from tests.helpers import integers, normal
 
 

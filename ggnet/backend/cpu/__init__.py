@@ -1,0 +1,1 @@
+"""The tuned path: ggnet's own kernels, and the forms that ops take for them."""

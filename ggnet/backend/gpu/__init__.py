@@ -1,0 +1,1 @@
+"""Vulkan's devices."""

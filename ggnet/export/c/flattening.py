@@ -1,0 +1,201 @@
+"""A model as one flat list of layer calls, and the reasons why some cannot be exported."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ggnet import layers as L
+from ggnet.base import tree
+from ggnet.base.tree import Slot
+from ggnet.data.arrays import match
+from ggnet.errors import ArgumentError
+from ggnet.export.c.axes import keeps_apart
+from ggnet.export.c.constants import WITH_MATRICES
+from ggnet.export.c.loops import can_lower
+from ggnet.graph.primitives import with_mask
+from ggnet.graph.tensor import Tensor, ancestors, as_tensor, placeholder
+from ggnet.layers.activation import activation_function
+from ggnet.layers.operation import Operation
+from ggnet.layers.recurrent import Recurrent
+from ggnet.layers.symbolic import Call, OpenShape, Spec, Symbol, infer
+from ggnet.models import Model
+
+WINDOW_POOLING = L.MaxPooling1D, L.MaxPooling2D, L.AveragePooling1D, L.AveragePooling2D
+GLOBAL_POOLING = (
+    L.GlobalMaxPooling1D, L.GlobalMaxPooling2D, L.GlobalAveragePooling1D, L.GlobalAveragePooling2D, L.SequencePooling,
+)  # fmt: skip
+_EXPORTED = (
+    *WITH_MATRICES, *WINDOW_POOLING, *GLOBAL_POOLING,
+    L.BatchNormalization, L.LayerNormalization, L.RMSNormalization, L.GroupNormalization, L.Normalization, L.Rescaling,
+    L.Activation, L.ReLU, L.LeakyReLU, L.ELU, L.Softmax,
+    L.Add, L.Subtract, L.Multiply, L.Average, L.Maximum, L.Minimum, L.Concatenate, L.Dot,
+    L.Flatten, L.Reshape, L.Permute, L.RepeatVector, L.ZeroPadding1D, L.ZeroPadding2D, L.UpSampling1D, L.UpSampling2D,
+    L.Dropout, L.Identity, L.Masking, Operation,
+)  # fmt: skip
+
+
+class Refusal(Exception):
+    """A sentence about a layer."""
+
+
+def refusal_error(model: Model, refusals: Sequence[str]) -> ArgumentError:
+    lines = "".join(f"\n- {refusal}" for refusal in dict.fromkeys(refusals))
+    return ArgumentError(f"{model._title} cannot be exported as C, so no file was written.{lines}")
+
+
+class End(NamedTuple):
+    """An input or an output."""
+
+    name: str
+    slot: Slot
+    #: An input's, without the batch.
+    shape: OpenShape = ()
+    #: What each number means, for a model that was fitted on a data frame.
+    columns: Sequence[str] = ()
+
+
+class Step(NamedTuple):
+    """A call of a layer, or of a function of graph tensors. Its tensors are slots."""
+
+    layer: Any
+    path: str
+    args: Any
+    kwargs: Any
+    outputs: list[Slot]
+
+    @property
+    def title(self) -> str:
+        return f"{type(self.layer).__name__} {self.path!r}" if isinstance(self.layer, L.Layer) else self.path
+
+    @property
+    def inputs(self) -> list[Slot]:
+        return list(dict.fromkeys(x for x in tree.leaves((self.args, self.kwargs)) if isinstance(x, Slot)))
+
+    def argument(self, name: str) -> Any:
+        """By its name in the layer's `call`."""
+        if not isinstance(self.layer, L.Layer):
+            return None
+        return (dict(zip(inspect.signature(self.layer.call).parameters, self.args, strict=False)) | self.kwargs).get(
+            name
+        )
+
+    def call(self, function: Callable[..., Any], tensors: dict[Slot, Tensor]) -> list[Tensor]:
+        args, kwargs = tree.transform(lambda x: tensors[x] if isinstance(x, Slot) else x, (self.args, self.kwargs))
+        return tree.leaves(function(*args, **kwargs))
+
+
+@dataclass
+class Network:
+    inputs: list[End] = field(default_factory=list)
+    outputs: list[End] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    #: Each layer once, with its path.
+    paths: dict[L.Layer, str] = field(default_factory=dict)
+    refusals: list[str] = field(default_factory=list)
+    _slots: int = 0
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        self, wiring = cls(), model._wiring
+        for name, spec in zip(wiring.input_names, wiring.specs, strict=False):
+            self.inputs.append(End(name, self.new_slot(), spec.shape[1:]))
+            if None in spec.shape[2:]:
+                self.refusals.append(f"Input {name!r} has the shape {spec.shape}, but only its length may be None.")
+        outputs = self._inline(model, "", [end.slot for end in self.inputs], False)
+        self.outputs = [End(name, slot) for name, slot in zip(wiring.output_names, outputs, strict=True)]
+        self._drop_unused_steps()
+        # The arrays and the report follow the order of the weights, and not that of the calls.
+        self.paths = {layer: self.paths[layer] for layer in model._walk() if layer in self.paths} | self.paths
+        for layer, path in self.paths.items():
+            for name, values in layer.named_weights().items():
+                if not np.isfinite(values).all():
+                    self.refusals.append(f"The weight {f'{path}/{name}'!r} holds NaN or infinity.")
+        return self
+
+    def new_slot(self) -> Slot:
+        self._slots += 1
+        return Slot(self._slots)
+
+    def _inline(self, model: Model, prefix: str, inputs: list[Slot], training: Any) -> list[Slot]:
+        wiring, slots = model._wiring, list(inputs)
+        specs: dict[Slot, Spec] = {}
+
+        def renamed(leaf: Any) -> Any:
+            if not isinstance(leaf, Slot):
+                return leaf
+            specs[slots[leaf.number]] = wiring.specs[leaf.number]
+            return slots[leaf.number]
+
+        for layer, args, kwargs, count in wiring.steps:
+            args, kwargs = tree.transform(renamed, (args, kwargs))
+            step = Step(layer, prefix + layer.name, args, kwargs, [self.new_slot() for _ in range(count)])
+            in_training = training if step.argument("training") is None else step.argument("training")
+            if isinstance(layer, Model):
+                slots += self._inline(layer, f"{step.path}/", self._nested_inputs(step), in_training)
+                continue
+            step = step._replace(path=self.paths.setdefault(layer, step.path))
+            if why := _why_refused(step, specs, in_training):
+                self.refusals.append(f"{step.title} {why}")
+            self.steps.append(step)
+            slots += step.outputs
+        return [slots[slot.number] for slot in tree.leaves(wiring.outputs)]
+
+    def _nested_inputs(self, step: Step) -> list[Slot]:
+        names, mask = step.layer._wiring.input_names, step.argument("mask")
+        inputs = tree.leaves(match(step.args[0], names, "inputs", "input"))
+        if mask is None:
+            return inputs
+        masks = tree.leaves(match(mask, names, "mask", "input"))
+        outputs = [self.new_slot() for _ in inputs]
+        self.steps.append(Step(_with_masks, f"the mask of {step.title}", (inputs, masks), {}, outputs))
+        return outputs
+
+    def _drop_unused_steps(self) -> None:
+        """Those behind an output of a nested model that nothing reads."""
+        needed, kept = {end.slot for end in self.outputs}, []
+        for step in reversed(self.steps):
+            if needed.intersection(step.outputs):
+                needed.update(step.inputs)
+                kept.append(step)
+        self.steps = kept[::-1]
+        self.paths = {step.layer: step.path for step in self.steps if isinstance(step.layer, L.Layer)}
+
+
+def _with_masks(inputs: Sequence[Tensor], masks: Sequence[Any]) -> list[Tensor]:
+    return [with_mask(x, None if mask is None else as_tensor(mask)) for x, mask in zip(inputs, masks, strict=True)]
+
+
+def _why_refused(step: Step, specs: dict[Slot, Spec], training: Any) -> str | None:
+    layer = step.layer
+    if type(layer) not in _EXPORTED:
+        return "is not among the layers that have a C form."
+    is_random = any(getattr(layer, rate, 0) for rate in ("rate", "dropout", "recurrent_dropout"))
+    if training and (is_random or (isinstance(layer, L.BatchNormalization) and layer.trainable)):
+        return "is called with training=True, and the C code only predicts."
+
+    # One for each of two batch sizes, since a real axis may happen to have one of them.
+    verdicts: list[bool] = []
+
+    def probe(*tensors: Tensor) -> list[Tensor]:
+        inputs = [*tensors, *(x.mask for x in tensors if x.mask is not None)]
+        outputs = step.call(layer, dict(zip(step.inputs, tensors, strict=True)))
+        if isinstance(layer, WITH_MATRICES):
+            # These have graphs of their own, in which only the activations can be a user's.
+            shape = outputs[0].shape
+            inputs = [placeholder((shape[0], shape[-1]) if isinstance(layer, Recurrent) else shape)]
+            activations = (getattr(layer, name, None) for name in ("activation", "recurrent_activation"))
+            outputs = [activation_function(one)(inputs[0]) for one in activations]
+        given = set(inputs)
+        if not all(can_lower(x.op) or x in given for x in ancestors(outputs)):
+            raise Refusal("uses random numbers or another op that has no C form.")
+        verdicts.append(inputs[0].ndim > 0 and keeps_apart(inputs, outputs, 0))
+        return outputs
+
+    try:
+        infer(probe, [Symbol(Call(layer, (), {}, None), 0, specs[slot]) for slot in step.inputs], {})
+    except Refusal as refusal:
+        return str(refusal)
+    return None if any(verdicts) else "works across the rows of a batch, and the C code runs one row."

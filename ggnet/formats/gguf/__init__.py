@@ -1,0 +1,1 @@
+"""ggnet's own files."""

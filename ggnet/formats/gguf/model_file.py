@@ -1,0 +1,282 @@
+"""Saving and loading models and weights. docs/files.md describes the format."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ggnet.backend import devices
+from ggnet.backend.process import LOCK
+from ggnet.base import checks, files, machine, names, seeds, tree
+from ggnet.base.codec import Decoder, Encoder, UnknownObjectError
+from ggnet.base.warning import warn
+from ggnet.base.watching import Edits
+from ggnet.errors import FileAccessError, FileFormatError, ShapeError
+from ggnet.formats.gguf import archive, container, rehearsal, schemas
+from ggnet.models.model import Model, a_model
+from ggnet.networks import packing
+from ggnet.networks.objective import MissingObjective, Objective
+from ggnet.networks.packing import Held
+from ggnet.networks.prediction import undoing_build
+from ggnet.networks.runtime import RandomState
+from ggnet.networks.topology import require_distinct_names
+from ggnet.optimizers import Optimizer
+from ggnet.training.history import History
+
+
+def _refuse_keras_file(path: str) -> None:
+    if container.is_keras_file(path):
+        raise FileAccessError(
+            f"{path} is a Keras file or another archive, and saving would replace it with GGUF. "
+            "Choose another name, ending in .gguf."
+        )
+
+
+def _target(filepath: Any, overwrite: bool) -> str:
+    path: str = checks.checked("save", "filepath", filepath, checks.file_path)
+    _refuse_keras_file(path)
+    if path.endswith((".keras", ".h5")):
+        warn(f"{path} will be a GGUF file, which Keras cannot open. Name it .gguf.")
+    if not overwrite and os.path.exists(path):
+        raise FileAccessError(f"{path} exists, and `overwrite` is False.")
+    return path
+
+
+def _common(model: Model, scores: Mapping[str, float]) -> dict[str, Any]:
+    """What both kinds of file hold. Weights mean nothing without the encoding that they were trained under."""
+    encode = Encoder()
+    return {"scores": encode(dict(scores)), "encoding": model._encoding and encode(model._encoding.to_plain())}
+
+
+def _history_in(file: archive.Archive) -> History | None:
+    if file.document.get("history") is None:
+        return None
+    history = History(**schemas.checked("history", Decoder()(file.document["history"]), schemas.HISTORY))
+    lengths = [{name: len(values) for name, values in part.items()} for part in (history.history, history._logged_at)]
+    if lengths[0] != lengths[1] or 0 in lengths[0].values():
+        raise file.reader.damaged("the logs of its history do not fit their epochs")
+    return history
+
+
+def _encoding_in(file: archive.Archive) -> Any:
+    if file.document["encoding"] is None:
+        return None
+    from ggnet.tabular.encoding import Encoding
+
+    return Encoding.from_plain(schemas.checked("encoding", Decoder()(file.document["encoding"]), schemas.ENCODING))
+
+
+_Tensors = dict[str, dict[str, Held]]
+
+
+def _held(model: Model) -> dict[str, Held]:
+    return {name: weight.packed or weight.storage.view() for name, weight in model._weights_by_name().items()}
+
+
+def _write(path: str, collect: Callable[[], tuple[dict[str, Any], _Tensors]]) -> None:
+    """Other threads wait while the values are copied or, if there is no room for a copy, while they are written."""
+    with LOCK:
+        document, tensors = collect()
+        views = [x for x in tree.leaves(tensors) if isinstance(x, np.ndarray) and x.base is not None]
+        if not machine.has_room_for(2 * sum(x.nbytes for x in views)):
+            return archive.write(path, document, tensors)
+        copies = {id(x): x.copy() for x in views}
+    archive.write(path, document, tree.transform(lambda x: copies.get(id(x), x), tensors))
+
+
+def save_weights(model: Model, filepath: Any, overwrite: bool = True, scores: Mapping[str, float] = {}) -> None:
+    path = _target(filepath, overwrite)
+    model._require_built()
+    _write(path, lambda: (_common(model, scores), {"weight": _held(model)}))
+
+
+def _description(model: Model) -> dict[str, Any]:
+    """The model and its compile settings. Raises if they would not load."""
+    encode, weights, runtime = Encoder(), model._weights_by_name(), model._runtime
+    document = {
+        "model": encode(model),
+        # Layers that other layers make are in no config, so their names and marks go here.
+        "layers": [{"name": layer.name, "trainable": layer.trainable} for layer in model._walk()],
+        "frozen": [name for name, weight in weights.items() if weight.learned and not weight.trainable],
+    }
+    optimizer, objective = model.optimizer, model._objective
+    if isinstance(objective, Objective):
+        spared = {
+            "weights": [name for name, weight in weights.items() if weight in optimizer._undecayed],
+            "patterns": optimizer._undecayed_names,
+        }
+        document["compile"] = {
+            "optimizer": encode(optimizer),
+            "undecayed": spared,
+            "settings": encode(objective.settings),
+        }
+    key = runtime.variant(model), objective, optimizer, optimizer and optimizer._edits
+    if runtime.rehearsed[0] != key:
+        runtime.rehearsed = key, rehearsal.changes_in(model, document, encode)
+    layers, others = runtime.rehearsed[1]
+    entries = [*document["layers"], *(encode.entries[number] for number in others)]
+    for entry, changed in zip(entries, [*layers, *others.values()], strict=True):
+        entry |= {"attributes": changed} if changed else {}
+    return document | ({"compile": objective.encoded} if isinstance(objective, MissingObjective) else {})
+
+
+def _training_state(model: Model) -> _Tensors:
+    optimizer, objective = model.optimizer, model._objective
+    state: dict[str, Held] = {"random": np.array(dataclasses.astuple(model._random), np.int64)}
+    if optimizer is not None:
+        steps = optimizer._steps
+        slots = {
+            f"{name}/{kind}": slot.storage.view()
+            for name, weight in model._weights_by_name().items()
+            for kind, slot in optimizer._slots.get(weight, {}).items()
+        }
+    elif isinstance(objective, MissingObjective):
+        steps, slots = objective.steps, dict(objective.slots)
+    else:
+        return {"state": state}
+    return {"state": state | {"steps": np.array(steps, np.int64)}, "optimizer": {**slots}}
+
+
+def save_model(
+    model: Model,
+    filepath: Any,
+    overwrite: bool = True,
+    include_optimizer: bool = True,
+    scores: Mapping[str, float] = {},
+) -> None:
+    def collect() -> tuple[dict[str, Any], _Tensors]:
+        history = None if model.history is None else Encoder()(_plain_history(model.history))
+        tensors = {"weight": _held(model), **(_training_state(model) if include_optimizer else {})}
+        return {**_description(model), "history": history, **_common(model, scores)}, tensors
+
+    path = _target(filepath, overwrite)
+    model._require_built()
+    _write(path, collect)
+
+
+def require_saveable(model: Model, path: str, weights_only: bool) -> None:
+    """Raise now what a save would raise later, short of a full disk."""
+    _refuse_keras_file(path)
+    files.require_writable(path)
+    if not weights_only:
+        with LOCK:
+            archive.sealed(_description(model), path)
+
+
+def _plain_history(history: History) -> dict[str, Any] | None:
+    """Callbacks may log anything, and users edit histories. Neither may stop a save, or the load after it."""
+
+    def plain(value: Any) -> Any:
+        is_numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
+        return value if is_numeric or isinstance(value, int | float | str | None) else repr(value)
+
+    try:
+        state = history.__getstate__()
+        fields = {field.name: state[field.name] for field in dataclasses.fields(History)}
+        logs = {str(name): list(map(plain, values)) for name, values in history.history.items() if len(values)}
+        epochs = {
+            name: known if len(known := history._logged_at.get(name, [])) == len(values) else list(range(len(values)))
+            for name, values in logs.items()
+        }
+        fields |= {"history": logs, "_logged_at": epochs, "params": {k: plain(x) for k, x in history.params.items()}}
+        return dict(schemas.checked("history", fields, schemas.HISTORY))
+    except (AttributeError, TypeError, ValueError):
+        warn("`model.history` is no longer what `fit` made, and is left out of the file.")
+        return None
+
+
+def scores_in(filepath: Any, model: Model) -> dict[str, Any]:
+    """The logs of the moment at which a file was saved; none if it holds a model of another structure."""
+    with archive.opened(filepath) as file:
+        shapes = [tuple(entry["shape"]) for entry in file.entries("weight").values()]
+        if shapes != [weight.shape for weight in model.weights]:
+            return {}
+        scores = schemas.checked("scores", Decoder()(file.document["scores"]), schemas.SCORES)
+        return scores or {name: values[-1] for name, values in (_history_in(file) or History()).history.items()}
+
+
+def _require_same_structure(model: Model, stored: Mapping[str, Held], path: str) -> None:
+    own = model._weights_by_name()
+    for (name, weight), (theirs, array) in zip(own.items(), stored.items(), strict=False):
+        if weight.shape != array.shape or name.rpartition("/")[2] != theirs.rpartition("/")[2]:
+            raise ShapeError(
+                f"The model's {name!r} has the shape {weight.shape}, "
+                f"but in its place {path} has {theirs!r} of shape {array.shape}."
+            )
+    if len(own) != len(stored):
+        extra = [*own][len(stored) :] or [*stored][len(own) :]
+        raise ShapeError(
+            f"The model has {len(own)} weights and {path} has {len(stored)}: {extra[0]!r} has no counterpart."
+        )
+
+
+def load_weights(model: Model, filepath: Any) -> None:
+    with archive.opened(filepath) as file:
+        stored, encoding = file.tensors("weight"), _encoding_in(file)
+    with undoing_build(model):
+        if encoding and not model.built:
+            model.build((None, encoding.width))
+        model._require_built()
+        _require_same_structure(model, stored, file.path)
+        model.set_weights(map(packing.values_of, stored.values()))
+    model._encoding = encoding
+    Edits.total += 1
+    model._was_loaded = True
+
+
+def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str) -> Model:
+    devices.check_name(backend)
+    decode = Decoder(custom_objects)
+    with archive.opened(filepath) as file:
+        document = file.document
+        if "model" not in document:
+            raise FileFormatError(f"{file.path} holds only weights. Build the model, then use model.load_weights.")
+        stored, state = file.tensors("weight"), file.tensors("state")
+        with seeds.restoring():
+            model: Model = decode(document["model"])
+        layers = checks.checked("load_model", "model", model, a_model)._walk()
+        for layer, saved in zip(layers, document["layers"], strict=True):
+            layer.name = saved["name"]
+            layer.__dict__["trainable"] = bool(saved["trainable"])
+            names.reserve(layer.name)
+            decode.restore_attributes(layer, saved)
+        for inner in layers:
+            require_distinct_names(inner.layers if isinstance(inner, Model) else [])
+        _require_same_structure(model, stored, file.path)
+        frozen, matrices = set(document["frozen"]), packing.matrices_of(model)
+        for weight, (name, held) in zip(model.weights, stored.items(), strict=True):
+            packing.hold(weight, held)
+            if weight.packed and weight.packed.matrix != matrices.get(weight):
+                raise file.reader.damaged(f"{name!r} is quantized in a layout that its layer does not have")
+            weight.trainable = name not in frozen
+        packing.freeze_quantized(model)
+        model._random = RandomState(*map(int, state["random"])) if "random" in state else RandomState(seeds.draw())
+        model.history = _history_in(file)
+        model._was_loaded, model._encoding = True, _encoding_in(file)
+        if model._encoding:
+            model._encoding.require_fit(model.outputs[0].shape[1:])
+        if compile and "compile" in document:
+            _restore_training(model, file, decode, int(state.get("steps", 0)))
+    return model.to(backend)
+
+
+def _restore_training(model: Model, file: archive.Archive, decode: Decoder, steps: int) -> None:
+    settings, weights = file.document["compile"], model._weights_by_name()
+    try:
+        optimizer = checks.checked(
+            "load_model", "optimizer", decode(settings["optimizer"]), checks.instance_of(Optimizer, "an optimizer")
+        )
+        optimizer._steps = checks.checked("load_model", "steps", steps, checks.natural)
+        spared = settings["undecayed"]
+        optimizer.exclude_from_weight_decay([weights[name] for name in spared["weights"]], spared["patterns"])
+        for path, entry in file.entries("optimizer").items():
+            name, _, kind = path.rpartition("/")
+            optimizer._slot(weights[name], kind).assign(file.read(entry))
+        model.optimizer = optimizer
+        model._objective = Objective(schemas.checked("settings", decode(settings["settings"]), schemas.SETTINGS))
+    except UnknownObjectError as error:
+        model._objective = MissingObjective(
+            str(error), settings, steps, {} if model.optimizer else file.tensors("optimizer")
+        )

@@ -1,0 +1,171 @@
+"""What saves, loads: a model is built from its description before that is written, and compared with the original.
+
+A description holds constructors' arguments. Attributes that were changed since are found here and saved beside it.
+"""
+
+import contextlib
+import functools
+import json
+import math
+import numbers
+import random
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ggnet.base import seeds, tree
+from ggnet.base.codec import Decoder, Encoder, set_attributes
+from ggnet.base.configurable import Configurable
+from ggnet.base.warning import warn
+from ggnet.base.watching import MOST_HOPS, state_of
+from ggnet.errors import ArgumentTypeError, StateError
+from ggnet.graph.variable import Variable
+from ggnet.layers.layer import Layer
+from ggnet.models.model import Model
+from ggnet.networks.topology import require_distinct_names
+
+_MISSING = object()
+#: In one attribute. They are written as text.
+_MOST_VALUES = 100_000
+_VALUES = numbers.Number | np.generic | np.ndarray | str | bytes | None
+_Twins = Mapping[Any, Any]
+
+
+class Changes(NamedTuple):
+    """Encoded attributes: for each layer in the order of a walk, and for other objects by their number."""
+
+    layers: list[dict[str, Any]]
+    others: dict[int, dict[str, Any]]
+
+
+def _is_same(ours: Any, theirs: Any, twins: _Twins, hops: int = 0) -> bool:
+    if ours is theirs:
+        return True
+    if isinstance(ours, Layer | Variable):
+        return twins.get(ours, theirs) is theirs and isinstance(ours, type(theirs))
+    if isinstance(ours, _VALUES) and isinstance(theirs, _VALUES):
+        return bool(np.array_equal(ours, theirs) or repr(ours) == repr(theirs) == "nan")  # type: ignore[arg-type]
+    if isinstance(ours, list | tuple) and isinstance(theirs, list | tuple):
+        pairs = zip(ours, theirs, strict=False)
+        return len(ours) == len(theirs) and all(_is_same(*pair, twins, hops) for pair in pairs)
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        return _is_same(list(ours.items()), list(theirs.items()), twins, hops)
+    if type(ours) is not type(theirs) or isinstance(ours, set):
+        return isinstance(ours, set) and ours == theirs
+    return hops == MOST_HOPS or _is_same(_makeup(ours), _makeup(theirs), twins, hops + 1)
+
+
+def _makeup(value: Any) -> Any:
+    if isinstance(value, Configurable):
+        return value._attributes()
+    if isinstance(value, functools.partial):
+        return value.func, value.args, value.keywords
+    return id(getattr(value, "__code__", None)), getattr(value, "__name__", None), state_of(value)
+
+
+def _encoded(value: Any, is_needed: bool) -> Any:
+    """Raises unless a file gives it back as it is. Loading must not ask for a function that nothing needs."""
+
+    def size(value: Any) -> float:
+        if type(value) in (list, tuple, dict):
+            return sum(map(size, value.items() if isinstance(value, dict) else value))
+        if isinstance(value, _VALUES):
+            return getattr(value, "size", 1)
+        return 1 if is_needed and callable(value) else math.inf
+
+    if size(value) > _MOST_VALUES:
+        raise ArgumentTypeError
+    return Encoder()(value)
+
+
+def _changed(ours: Configurable, twin: Configurable, twins: _Twins) -> dict[str, Any]:
+    """What `call` has not been seen to read may matter in another mode, so it is kept where that costs little."""
+    title, changed = getattr(ours, "_title", type(ours).__name__), {}
+    for name, value in ours._attributes().items():
+        theirs = vars(twin).get(name, getattr(type(twin), name, _MISSING))
+        is_note = theirs is _MISSING and not ours._is_traced
+        if is_note or name in twin._caches or _is_same(value, theirs, twins):
+            continue
+        is_needed = ours._is_read(name) or twin._is_read(name)
+        if is_needed and any(isinstance(leaf, Layer | Variable) for leaf in tree.leaves(value)):
+            raise StateError(f"{title} was given the layer or weight `{name}` after it was made")
+        try:
+            changed[name] = _encoded(value, is_needed)
+            set_attributes(twin, {name: value})
+        except ArgumentTypeError:
+            if is_needed:
+                _warn_of_loss(f"`{name}` of {title}")
+    return changed
+
+
+def _warn_of_loss(what: str) -> None:
+    warn(f"{what} is not what its arguments make, and a file cannot hold it. Set it again after loading.")
+
+
+def _layer_changes(model: Model, twin: Model) -> list[dict[str, Any]]:
+    layers, others = list(model._walk()), list(twin._walk())
+    for layer, other in zip(layers, others, strict=False):
+        if isinstance(layer, Model):
+            require_distinct_names(layer.layers)
+        outlines = [
+            (x._saved_class(), [one._saved_class() for one in x._sublayers()], [weight.shape for weight in x._weights])
+            for x in (layer, other)
+        ]
+        if outlines[0] != outlines[1]:
+            raise StateError(f"{layer._title} has other sublayers or weights than its arguments make")
+    twins: _Twins = dict(zip([*layers, *model.weights], [*others, *twin.weights], strict=True))
+    changes = [_changed(layer, twins[layer], twins) for layer in layers]
+    for name, weight in model._weights_by_name().items():
+        if not _is_same(weight.regularizer, twins[weight].regularizer, twins):
+            _warn_of_loss(f"The regularizer of {name!r}")
+    return changes
+
+
+@contextlib.contextmanager
+def _leaving_no_trace(model: Model, runs_own_code: bool) -> Iterator[None]:
+    """A user's `__init__` may draw random numbers, or freeze a layer that it shares with the real model."""
+    layers = {layer: dict(vars(layer)) for layer in model._walk()} if runs_own_code else {}
+    marks = {weight: weight.trainable for layer in layers for weight in layer._weights}
+    with contextlib.ExitStack() as stack, seeds.restoring(rehearsal=True):
+        # Another thread would get the same numbers twice.
+        if runs_own_code and threading.active_count() == 1:
+            stack.callback(random.setstate, random.getstate())
+            stack.callback(np.random.set_state, np.random.get_state())
+        try:
+            yield
+        finally:
+            for layer, attributes in layers.items():
+                vars(layer).update(attributes)
+            for weight, mark in marks.items():
+                weight.trainable = mark
+
+
+def changes_in(model: Model, document: Mapping[str, Any], encode: Encoder) -> Changes:
+    """`encode` has made the document's "model" and "compile". Raises if the model would not load as it is."""
+    decode, settings = Decoder(encode.custom_objects), document.get("compile", {})
+
+    def rebuilt(encoded: Any) -> Any:
+        return decode(json.loads(json.dumps(encoded)))
+
+    with _leaving_no_trace(model, bool(encode.custom_objects)):
+        try:
+            layers = _layer_changes(model, rebuilt(document["model"]))
+        except MemoryError:
+            raise
+        except Exception as error:
+            why = error if isinstance(error, StateError) else f"building it again raises {error!r}"
+            raise StateError(
+                f"{model._title} is not saved, because it would not load: {why}. A layer must follow from the "
+                "arguments that its `get_config` gives. `save_weights` needs none of them."
+            ) from error
+        others = {}
+        try:
+            rebuilt([settings.get("optimizer"), settings.get("settings")])
+            for value, number in encode.numbers.items():
+                if value._is_traced and not isinstance(value, Layer):
+                    others[number] = _changed(value, decode.objects[number], {})
+        except Exception as error:
+            warn(f"{model._title} will load only with compile=False: making its settings again raises {error!r}.")
+    return Changes(layers, others)

@@ -1,0 +1,62 @@
+"""The order in which Keras would list a model's layers, and so number their weights.
+
+It is ggnet's order, except that Keras also draws the ops that compute padding masks, and these can put
+a layer farther from the outputs.
+"""
+
+import functools
+import inspect
+from typing import Any
+
+from ggnet import layers as L
+from ggnet.base import tree
+from ggnet.base.tree import Slot
+from ggnet.layers.merging import _Merge
+from ggnet.layers.operation import Operation
+from ggnet.layers.symbolic import Call, Spec, Symbol, symbols_in
+from ggnet.models import Model, Sequential
+from ggnet.networks.topology import Topology
+
+
+def _op(*inputs: Any) -> Any:
+    """Only its place in the graph matters."""
+    return Call(Operation("abs", name="mask"), inputs, {}, Spec(())).outputs
+
+
+def _output_mask(layer: L.Layer, inputs: list[Symbol], masks: list[Any]) -> Any:
+    if isinstance(layer, L.Embedding):
+        return _op(*inputs)
+    if isinstance(layer, L.Masking):
+        return _op(_op(*inputs))
+    if isinstance(layer, Model | L.RMSNormalization) or all(mask is None for mask in masks):
+        return None
+    if isinstance(layer, L.Concatenate):
+        pairs = zip(inputs, masks, strict=True)
+        return _op(_op(*(_op(x) if mask is None else _op(_op(mask), _op(x)) for x, mask in pairs)))
+    if isinstance(layer, _Merge):
+        return None if any(mask is None for mask in masks) else functools.reduce(_op, masks)
+    return masks[0]
+
+
+def layers_of(model: Model) -> list[L.Layer]:
+    wiring = model._wiring
+    if isinstance(model, Sequential) or not any(spec.mask_shape for spec in wiring.specs):
+        return model.layers
+    values = [Call(layer, (), {}, Spec(())).outputs for layer in wiring.input_layers]
+    masks: dict[Symbol, Any] = {}
+
+    def fetch(leaf: Any) -> Any:
+        return values[leaf.number] if isinstance(leaf, Slot) else leaf
+
+    for layer, *arguments, count in wiring.steps:
+        args, kwargs = tree.transform(fetch, arguments)
+        inputs = symbols_in(args[:1])
+        given: list[Any] = symbols_in(kwargs.get("mask")) or [masks.get(x) for x in inputs]
+        takes_mask = "mask" in inspect.signature(layer.call).parameters and not isinstance(layer, _Merge)
+        if takes_mask and len(inputs) == len(symbols_in((args, kwargs))):
+            kwargs["mask"] = given
+        for output in Call(layer, args, kwargs, [Spec(())] * count).outputs:
+            if wiring.specs[len(values)].mask_shape:
+                masks[output] = _output_mask(layer, inputs, given)
+            values.append(output)
+    return Topology(*tree.transform(fetch, (wiring.inputs, wiring.outputs))).layers

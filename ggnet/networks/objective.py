@@ -1,0 +1,193 @@
+"""What `compile` chose, sorted out by output."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ggnet import losses, metrics, optimizers
+from ggnet.base import checks, names, tree
+from ggnet.base.watching import Edits, Watched
+from ggnet.data.arrays import match
+from ggnet.errors import ArgumentError, GgnetError, StateError
+from ggnet.graph import primitives as p
+from ggnet.graph.nonlinear import logits_behind
+from ggnet.graph.tensor import Tensor, placeholder
+from ggnet.graph.trace import Trace
+from ggnet.graph.variable import Variable
+from ggnet.layers.symbolic import infer
+from ggnet.losses import Loss
+from ggnet.metrics import Metric
+from ggnet.models.model import Model
+from ggnet.networks.prediction import forward
+from ggnet.networks.topology import Topology
+
+
+class Tracked(NamedTuple):
+    name: str
+    metric: Metric
+    is_weighted: bool
+    #: Whether a string named it, so that it has no arguments of the user's to keep.
+    is_named: bool
+
+
+class Head(NamedTuple):
+    """One output and what is asked of it."""
+
+    name: str
+    loss: Loss | None
+    weight: float
+    tracked: list[Tracked]
+
+    @property
+    def needs_targets(self) -> bool:
+        return self.loss is not None or bool(self.tracked)
+
+
+class Objective(Watched):
+    """`settings` holds `compile`'s arguments as they were given, because a model may not be built yet."""
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self.settings = tree.transform(lambda leaf: leaf, dict(settings))
+        for name, get in {"loss": losses.get, "metrics": metrics.get, "weighted_metrics": metrics.get}.items():
+            for leaf in tree.leaves(settings[name]):
+                if leaf is not None:
+                    get(leaf)
+        self._leaves = tuple(tree.leaves(self.settings))
+        self._heads: list[Head] = []
+        self._wiring: Topology | None = None
+        self._cutoffs: tuple[Any, list[float]] = None, []
+        self._warnings: set[str] = set()
+        #: For a table's standardised response: what `responses.divisor_of` found, once it has been asked.
+        self._divisors: dict[Any, float | None] = {}
+
+    def _attributes(self) -> dict[str, Any]:
+        """The lists and dicts are its own copies, so only the objects in them can change."""
+        return {"_leaves": self._leaves}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Objective, (self.settings,)
+
+    def heads(self, model: Model) -> list[Head]:
+        if self._wiring is not model._wiring:
+            self._heads = self._sort_by_output(model._wiring.output_names)
+            endings_of(model)
+            self._wiring = model._wiring
+        return self._heads
+
+    def cutoffs(self, model: Model) -> list[float]:
+        """For each output, the value at which a single unit stands for a probability of a half."""
+        if self._cutoffs[0] != (variant := model._runtime.variant(model)):
+            pairs = zip(self.heads(model), model.outputs, endings_of(model), strict=True)
+            are_logits = (end != "sigmoid" and _takes_logits(head.loss, y.ndim) for head, y, end in pairs)
+            self._cutoffs = variant, [0 if is_logit else 0.5 for is_logit in are_logits]
+        return self._cutoffs[1]
+
+    def log_names(self, model: Model) -> list[str]:
+        heads = self.heads(model)
+        by_output = [f"{head.name}_loss" for head in heads if head.loss is not None and len(heads) > 1]
+        return ["loss", *by_output, *(one.name for head in heads for one in head.tracked)]
+
+    def _by_output(self, name: str, keys: Sequence[str], default: Any = None) -> list[Any]:
+        """One loss or weight serves all outputs. Only a dict of losses must name every one."""
+        value = self.settings[name]
+        if not isinstance(value, Mapping | list | tuple):
+            return [default if value is None else value] * len(keys)
+        if len(keys) == 1 and not isinstance(value, Mapping) and not name.endswith("metrics"):
+            if len(value) != 1:
+                raise ArgumentError(f"The model has one output, but `{name}` has {len(value)} items.")
+            value = value[0]
+        items = match(value, keys, name, "output", () if name == "loss" else keys)
+        return [default if item is None else item for item in items]
+
+    def _sort_by_output(self, keys: Sequence[str]) -> list[Head]:
+        heads, taken = [], ["loss", *(f"{key}_loss" for key in keys)]
+        columns = (self._by_output(name, keys) for name in ("loss", "metrics", "weighted_metrics"))
+        for key, weight, loss, plain, weighted in zip(
+            keys, self._by_output("loss_weights", keys, 1.0), *columns, strict=True
+        ):
+            tracked = []
+            for group, is_weighted in ((plain, False), (weighted, True)):
+                for item in (item for item in tree.leaves(group) if item is not None):
+                    metric, stem = metrics.get(item), f"{key}_" if len(keys) > 1 else ""
+                    stem += "weighted_" if is_weighted and f"{stem}{metric.name}" in taken else ""
+                    taken = names.distinct([*taken, f"{stem}{metric.name}"])
+                    tracked.append(Tracked(taken[-1], metric, is_weighted, isinstance(item, str)))
+            loss = None if loss is None else losses.get(loss)
+            if loss is not None and loss.reduction in ("none", None):
+                raise ArgumentError(f"compile: the loss {loss.name!r} needs a `reduction` that gives one number.")
+            heads.append(Head(key, loss, checks.checked("compile", "loss_weights", weight, checks.number()), tracked))
+        return heads
+
+
+class MissingObjective(NamedTuple):
+    """Stands in for the settings of a loaded model that name something the user did not supply."""
+
+    why: str
+    #: As the file had them, so that saving again loses nothing.
+    encoded: Any
+    #: The optimizer's state, if it is the optimizer or its schedule that is missing.
+    steps: int = 0
+    slots: Mapping[str, Any] = {}
+
+
+def _takes_logits(loss: Loss | None, rank: int) -> bool:
+    """For a single unit. The loss is traced, because a user's own may call a cross-entropy inside."""
+    with Trace(is_dry=True).active() as trace, contextlib.suppress(GgnetError):
+        y_true, y_pred = placeholder((1,) * rank), placeholder((1,) * rank)
+        if loss is not None:
+            loss.call(y_true, y_pred)
+    return y_pred in trace.logits
+
+
+def ending_of(y: Tensor) -> str | None:
+    """The activation that `y` comes from, "linear" for a kernel's product with none, or None for anything else."""
+    while y.op in (p.RESHAPE, p.TRANSPOSE):
+        y = y.inputs[0]
+    if y.op in (p.UNARY, p.SOFTMAX):
+        return str(y.attrs.get("function", "softmax"))
+    if y.attrs.get("function") == "add" and isinstance(y.inputs[1], Variable):
+        y = p.unreshaped(y.inputs[0])
+    has_kernel = y.op.name == "matmul" and isinstance(p.unreshaped(y.inputs[1]), Variable)
+    return y.attrs.get("activation") or "linear" if has_kernel else None
+
+
+def endings_of(model: Model) -> list[str | None]:
+    """It refuses an output that is constant."""
+    endings: list[str | None] = []
+
+    def check(*inputs: Tensor) -> list[Tensor]:
+        outputs = forward(model, list(inputs))
+        for name, y in zip(model._wiring.output_names, outputs, strict=True):
+            if y.shape[-1:] == (1,) and logits_behind(y, "softmax") is not None:
+                raise ArgumentError(
+                    f"The output {name!r} is a softmax over one unit, which is always 1. "
+                    "Use a sigmoid with binary_crossentropy, or two units."
+                )
+        endings[:] = map(ending_of, outputs)
+        return outputs
+
+    infer(check, tuple(model.inputs), {})
+    return endings
+
+
+def objective_of(model: Model) -> Objective:
+    if model._objective is None:
+        raise StateError(f"{model._title} is not compiled. Call model.compile(optimizer, loss) first.")
+    if isinstance(model._objective, MissingObjective):
+        raise StateError(f"{model._title} can only predict. {model._objective.why} Or call model.compile again.")
+    objective: Objective = model._objective
+    return objective
+
+
+def compile_model(
+    model: Model, optimizer: Any, loss: Any, loss_weights: Any, plain: Any, weighted: Any, backend: str | None
+) -> None:
+    optimizer = optimizers.get(optimizer)
+    objective = Objective({"loss": loss, "loss_weights": loss_weights, "metrics": plain, "weighted_metrics": weighted})
+    if model.built:
+        objective.heads(model)
+    if backend is not None:
+        model.to(backend)
+    model._runtime.forget()
+    model.optimizer, model._objective = optimizer, objective
+    Edits.total += 1

@@ -1,0 +1,1 @@
+"""Running a sequence model chunk by chunk."""
