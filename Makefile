@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 KERNELS := ggnet/backend/cpu/kernels
 SOURCES := pyproject.toml setup.py $(wildcard $(KERNELS)/*.c $(KERNELS)/*.h)
 
-.PHONY: demo test lint vulkan sanitize fuzz dist bench clean
+.PHONY: demo test test-quick lint vulkan sanitize fuzz dist bench clean
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/digits.py
@@ -14,11 +14,16 @@ demo: $(VENV)/.examples
 test: $(VENV)/.test
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
+# About a minute: no Vulkan, no other framework and no new process.
+test-quick:
+	$(MAKE) test ARGS='-m "not slow" $(ARGS)'
+
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/pytest -q --noconftest tests/test_structure.py
 
 vulkan: | $(BIN)/python
 	scripts/install-vulkan-ggml $(BIN)/python

@@ -22,16 +22,16 @@ from ggnet import (
 )
 from ggnet.backend.devices import describe as _describe_devices
 from ggnet.backend.process import configure
-from ggnet.base import moved
+from ggnet.base import moved, watching
 from ggnet.diagnostics import diagnose
 from ggnet.errors import GgnetError
 from ggnet.export import export_c
 from ggnet.layers import Input, Layer
 from ggnet.models import Model, Sequential, load_model
+from ggnet.networks.history import History
 from ggnet.quant.importance import Importance, importance
 from ggnet.quant.mixing import mix, sensitivity
 from ggnet.quant.quantizing import quantization_report, quantize
-from ggnet.training.history import History
 from ggnet.training.trainer import Trainer
 from ggnet.version import __version__
 
@@ -47,6 +47,7 @@ __all__ = [
 
 
 sys.meta_path.append(moved.Finder())
+watching.close_built_ins()
 
 
 def __getattr__(name: str) -> Any:

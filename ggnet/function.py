@@ -1,26 +1,33 @@
-"""A program together with what its trace asked for: dropout masks and range checks."""
+"""Python functions of tensors as programs on arrays. Whatever ggnet computes, it computes through a `Function`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ggnet.backend.devices import CPU, Device
 from ggnet.backend.memory import device_of
 from ggnet.backend.process import LOCK
-from ggnet.backend.program import Program, new_trace
+from ggnet.backend.program import Program
 from ggnet.base import seeds, tree
 from ggnet.errors import DataError
 from ggnet.graph import functions as f
+from ggnet.graph.dtypes import INT, handed_out
 from ggnet.graph.noise import Position
 from ggnet.graph.primitives import unreshaped
-from ggnet.graph.tensor import Array, Tensor, as_tensor
+from ggnet.graph.tensor import Array, Shape, Tensor, as_tensor, placeholder, remember_mask
 from ggnet.graph.trace import RangeCheck, Trace, is_active
 from ggnet.graph.variable import Variable
+
+#: An input's shape and type.
+InputSpec = tuple[Shape, str]
+F = TypeVar("F", bound="Function")
 
 
 def require_in_range(values: Array, check: RangeCheck, row_of: Callable[[int], int] = int) -> None:
     """Raise for the first bad value. `row_of` turns its place on the first axis into a row of the data."""
+    values = values if check.values.dtype == INT else np.asarray(values, np.float32)
     good = (values >= 0) & (
         (values < check.limit) & (values == np.floor(values)) if check.whole else values <= check.limit
     )
@@ -35,6 +42,8 @@ def require_in_range(values: Array, check: RangeCheck, row_of: Callable[[int], i
 
 def _violations(check: RangeCheck) -> Tensor:
     x = f.stop_gradient(check.values)
+    if x.dtype == INT:
+        return f.sum((x < 0) + (x > check.limit - 1))
     bad = f.less(x, 0) + f.greater(x, check.limit - check.whole)
     if check.whole:
         bad += f.not_equal(x, f.floor(x))
@@ -43,71 +52,124 @@ def _violations(check: RangeCheck) -> Tensor:
     return f.sum(bad + 0 * x)
 
 
-class Computation:
-    """Build it inside `trace`, which must hold the graph of `outputs` and `updates`."""
+class Function:
+    """`body`, traced for inputs of these `specs` and compiled for a device. A run commits what the body has assigned.
+
+    Fill `inputs`, `draw` if it `is_random`, `run`, and read `outputs`, all under `LOCK`.
+    """
 
     def __init__(
-        self,
-        device: Device,
-        trace: Trace,
-        inputs: Sequence[Tensor],
-        outputs: Sequence[Tensor],
-        updates: Mapping[Variable, Tensor] | None = None,
+        self, device: Device, specs: Sequence[InputSpec], body: Callable[..., Any], training: bool = False
     ) -> None:
+        self._placeholders = [placeholder(*spec) for spec in specs]
+        with Trace(training).active() as trace:
+            results = [as_tensor(y) for y in tree.leaves(body(*self._placeholders))]
+        numbers = {x: number for number, x in enumerate(self._placeholders)}
+        sources = [(numbers.get(unreshaped(check.values)), check) for check in trace.checks]
         #: Checks on whole inputs, by input number. The caller makes them, on all its data, beforehand.
-        self.input_checks: list[tuple[int, RangeCheck]] = []
-        self._device_checks = []
-        numbers = {x: number for number, x in enumerate(inputs)}
-        for check in trace.checks:
-            source = unreshaped(check.values)
-            if source in numbers:
-                self.input_checks.append((numbers[source], check))
-            else:
-                self._device_checks.append(check)
-        flag = [f.sum(f.stack([_violations(check) for check in self._device_checks]))] if self._device_checks else []
+        self.input_checks = [(number, check) for number, check in sources if number is not None]
+        self.device_checks = [check for number, check in sources if number is None]
+        flag = [f.sum(f.stack(list(map(_violations, self.device_checks))))] if self.device_checks else []
+        self.program = Program(device, self._placeholders, [*results, *flag], trace.updates)
+        self.inputs, self.outputs = self.program.inputs, self.program.outputs[: len(results)]
+        self.dtypes = [handed_out(y.dtype) for y in results]
+        self.is_random, self._position = bool(trace.noise), Position(0, 0)
 
-        self._feeds = [*inputs, *(noise.feed for noise in trace.noise)]
-        self.program = Program(device, self._feeds, [*outputs, *flag], updates)
-        self.inputs, self.outputs = self.program.inputs[: len(inputs)], self.program.outputs[: len(outputs)]
-        self._noise = list(zip(trace.noise, self.program.inputs[len(inputs) :], strict=True))
-        self.is_random = bool(self._noise)
-        self.checks_on_device = bool(self._device_checks)
-
-    def draw_noise(self, position: Position) -> None:
-        for noise, array in self._noise:
-            noise.fill(array, position)
+    def draw(self, position: Position) -> None:
+        """Fill in the noise, and whatever else follows from the place in a run."""
+        self._position = position
+        self.program.fill_feeds(position)
 
     def run(self, rows: Any = None) -> None:
         """`rows` says which rows of the data the batch holds, for messages."""
         self.program.run()
-        if self.checks_on_device and self.program.outputs[-1] != 0:
+        if self.device_checks and self.program.outputs[-1] != 0:
             self._explain(rows)
+
+    def results(self) -> list[Array]:
+        """Copies of the outputs."""
+        return list(map(np.ndarray.astype, self.outputs, self.dtypes))
+
+    def probe(self, tensors: Sequence[Tensor]) -> Callable[["Function"], list[Array]]:
+        """A function that computes other tensors of this graph, on the inputs that this one has when it is called."""
+        program = Program(self.program.device, self._placeholders, tensors)
+
+        def run(function: Function) -> list[Array]:
+            for target, source in zip(program.inputs, function.inputs, strict=True):
+                target[...] = source
+            program.fill_feeds(function._position)
+            program.run()
+            return program.outputs
+
+        return run
 
     def _explain(self, rows: Any) -> None:
         """The device only flags a bad index. Fetch the indices to name it."""
-        probe = Program(self.program.device, self._feeds, [check.values for check in self._device_checks])
-        for target, source in zip(probe.inputs, self.program.inputs, strict=True):
-            target[...] = source
-        probe.run()
+        found = self.probe([check.values for check in self.device_checks])(self)
         count = self.inputs[0].shape[0] if self.inputs and self.inputs[0].ndim else 1
         numbers = range(rows.start, rows.stop) if isinstance(rows, slice) else range(count) if rows is None else rows
-        for values, check in zip(probe.outputs, self._device_checks, strict=True):
+        for values, check in zip(found, self.device_checks, strict=True):
             by_row = values.reshape(count, -1) if values.ndim and len(values) % count == 0 else values
             require_in_range(by_row, check, lambda index: int(numbers[index]) if index < count else index)
 
 
+class Cache:
+    """The most recently used functions of one owner."""
+
+    MOST_FUNCTIONS = 24
+    MOST_BYTES = 1 << 30
+    #: A step needs up to three, and an epoch two batch sizes.
+    ALWAYS_KEPT = 4
+
+    def __init__(self) -> None:
+        self._entries: OrderedDict[Hashable, Any] = OrderedDict()
+
+    def find(self, key: Hashable) -> Any:
+        entry = self._entries.get(key)
+        if entry is None or not entry.program.is_current():
+            return None
+        self._entries.move_to_end(key)
+        return entry
+
+    def get(self, key: Hashable, build: Callable[[], F]) -> F:
+        entry: F | None = self.find(key)
+        if entry is not None:
+            return entry
+        self._entries = OrderedDict((name, x) for name, x in self._entries.items() if x.program.is_current())
+        entry = self._entries[key] = build()
+        while len(self._entries) > self.MOST_FUNCTIONS or (
+            len(self._entries) > self.ALWAYS_KEPT
+            and sum(x.program.nbytes for x in self._entries.values()) > self.MOST_BYTES
+        ):
+            self._entries.popitem(last=False)
+        return entry
+
+    def clear(self) -> None:
+        self._entries.clear()
+
+
 def evaluate(build: Callable[[], Any], device: Device | None = None, near: Sequence[Variable] = ()) -> Any:
-    """Compute a tree of tensors now, where the variables `near` already live."""
-    device = device or next(filter(None, map(device_of, near)), CPU)
-    with LOCK, new_trace(device).active() as trace:
-        result = build()
-        wanted = [as_tensor(x) for x in tree.leaves(result) if x is not None]
-        computation = Computation(device, trace, [], wanted, trace.updates)
-        if computation.is_random:
-            computation.draw_noise(Position(seeds.draw(), 0))
-        computation.run()
-        arrays = iter(computation.outputs)
-        return tree.transform(lambda x: None if x is None else next(arrays).copy(), result)
+    """Compute a tree of tensors now, where the variables `near` already live. The arrays keep their masks."""
+    result: Any = None
+
+    def body() -> list[Tensor]:
+        nonlocal result
+        result = tree.transform(lambda y: y if y is None else as_tensor(y), build())
+        return [part for y in tree.leaves(result) if y is not None for part in (y, y.mask) if part is not None]
+
+    def array(y: Tensor) -> Array:
+        values = next(arrays)
+        if y.mask is not None:
+            remember_mask(values, next(arrays))
+        return values
+
+    with LOCK:
+        function = Function(device or next(filter(None, map(device_of, near)), CPU), [], body)
+        if function.is_random:
+            function.draw(Position(seeds.draw(), 0))
+        function.run()
+        arrays = iter(function.results())
+    return tree.transform(lambda y: y if y is None else array(y), result)
 
 
 def run_or_trace(build: Callable[[], Any], near: Sequence[Variable] = ()) -> Any:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from ggnet.base import checks, names
 from ggnet.base.checks import Flag, Float32, Fraction, Function, OptionalText, Positive
 from ggnet.base.codec import FUNCTIONS
-from ggnet.base.configurable import Configurable, look_up
+from ggnet.base.configurable import Configurable, look_up, overridden
 from ggnet.base.warning import warn
 from ggnet.errors import ArgumentTypeError, ShapeError, StateError
 from ggnet.function import run_or_trace
@@ -53,7 +53,7 @@ class Loss(Configurable):
 
         def build() -> Tensor:
             weight = None if sample_weight is None else as_tensor(sample_weight)
-            total, divisor = self._terms(as_tensor(y_true), as_tensor(y_pred), weight)
+            total, divisor = terms_of(self, as_tensor(y_true), as_tensor(y_pred), weight)
             return f.divide_no_nan(total, divisor) if isinstance(divisor, Tensor) else f.multiply(total, 1 / divisor)
 
         return run_or_trace(build)
@@ -71,15 +71,22 @@ class Loss(Configurable):
     def _counted(self, y_true: Tensor, y_pred: Tensor, values: Tensor) -> Tensor | None:
         return targets.mask_for(values, y_pred)
 
-    def _terms(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor | float]:
-        """The loss as a sum and a divisor."""
-        values, weight = self._values(y_true, y_pred, weight)
-        if (mask := self._counted(y_true, y_pred, values)) is not None:
-            values = values * mask
-        if self.reduction in ("none", None, "sum"):
-            return f.sum(values) if self.reduction == "sum" else values, 1
-        counts = targets.combined(mask, weight if self.reduction == "mean_with_sample_weight" else None)
-        return f.sum(values), values.size if counts is None else f.sum(counts)
+
+def terms_of(loss: Loss, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor | float]:
+    """The loss as a sum and a divisor."""
+    y_true, y_pred = targets.floats(y_true, y_pred)
+    values, weight = loss._values(y_true, y_pred, weight)
+    if (mask := loss._counted(y_true, y_pred, values)) is not None:
+        values = values * mask
+    if loss.reduction in ("none", None, "sum"):
+        return f.sum(values) if loss.reduction == "sum" else values, 1
+    counts = targets.combined(mask, weight if loss.reduction == "mean_with_sample_weight" else None)
+    return f.sum(values), values.size if counts is None else f.sum(counts)
+
+
+def counted_by(loss: Loss, y_true: Tensor, y_pred: Tensor, values: Tensor) -> Tensor | None:
+    """1 for each of the loss's values that counts; None if all do."""
+    return loss._counted(y_true, y_pred, values)
 
 
 class _Function(Loss):
@@ -103,10 +110,10 @@ class _Elementwise(Loss):
         return f.mean(elements, -1) if elements.ndim > 1 else elements
 
     def call(self, y_true: Any, y_pred: Any) -> Any:
-        return run_or_trace(lambda: self._over_last_axis(self._elements(as_tensor(y_true), as_tensor(y_pred))))
+        return run_or_trace(lambda: self._over_last_axis(self._elements(*targets.floats(y_true, y_pred))))
 
     def _values(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        if weight is None or not targets.is_per_element(weight, y_pred) or self._overridden("call"):
+        if weight is None or not targets.is_per_element(weight, y_pred) or overridden(type(self), "call"):
             return super()._values(y_true, y_pred, weight)
         weight = targets.spread(weight, y_pred, self._kind)
         return self._over_last_axis(self._elements(y_true, y_pred) * weight), f.mean(weight, -1)
@@ -141,7 +148,7 @@ class Huber(_Elementwise):
         return f.multiply(inner, size - 0.5 * inner)
 
 
-class _Crossentropy(Loss):
+class Crossentropy(Loss):
     from_logits: Flag = False
     _: KW_ONLY
     axis: Annotated[int, checks.one_of(-1)] = -1
@@ -169,7 +176,7 @@ def _log_normalized(scores: Tensor) -> Tensor:
     return f.log(_clipped(scores / f.sum(scores, -1, True)))
 
 
-class BinaryCrossentropy(_Crossentropy, _Elementwise):
+class BinaryCrossentropy(Crossentropy, _Elementwise):
     """Cross-entropy for targets from 0 to 1, with each output unit on its own."""
 
     label_smoothing: Fraction = 0.0
@@ -181,7 +188,7 @@ class BinaryCrossentropy(_Crossentropy, _Elementwise):
         return f.negative(y * f.log(_clipped(y_pred)) + (1 - y) * f.log(1 - _clipped(y_pred)))
 
 
-class CategoricalCrossentropy(_Crossentropy, _Elementwise):
+class CategoricalCrossentropy(Crossentropy, _Elementwise):
     """Cross-entropy for one-hot targets, or for probabilities of classes."""
 
     label_smoothing: Fraction = 0.0
@@ -195,13 +202,13 @@ class CategoricalCrossentropy(_Crossentropy, _Elementwise):
         return f.sum(elements, -1)
 
 
-class SparseCategoricalCrossentropy(_Crossentropy):
+class SparseCategoricalCrossentropy(Crossentropy):
     """Cross-entropy for integer labels. Labels equal to `ignore_class` do not count."""
 
     ignore_class: Annotated[int | None, checks.optional(checks.integer())] = None
 
     def call(self, y_true: Any, y_pred: Any) -> Any:
-        return run_or_trace(lambda: self._per_label(as_tensor(y_true), as_tensor(y_pred)))
+        return run_or_trace(lambda: self._per_label(*targets.floats(y_true, y_pred)))
 
     def _per_label(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         logits = self._logits(y_pred, "softmax")
@@ -233,18 +240,19 @@ sparse_categorical_crossentropy = _as_function(SparseCategoricalCrossentropy)
 mse, mae = mean_squared_error, mean_absolute_error
 
 
-def _is_built_in(function: Any) -> bool:
+def is_named(function: Any) -> bool:
+    """Whether it is one of the functions above."""
     return FUNCTIONS.get(f"losses.{getattr(function, '__name__', '')}", get) is function
 
 
 def get(identifier: Any) -> Loss:
     """The `Loss` for a name or a function. A `Loss` is returned as it is."""
-    if _is_built_in(identifier):
+    if is_named(identifier):
         identifier = identifier.__name__
     if isinstance(identifier, str):
         identifier = look_up(identifier, _BY_NAME, "loss")()
     if isinstance(identifier, Loss):
-        if identifier._overridden("__call__"):
+        if overridden(type(identifier), "__call__"):
             raise ArgumentTypeError(f"{type(identifier).__name__} must define `call`, not `__call__`.")
         return identifier
     if isinstance(identifier, type) or not callable(identifier):

@@ -12,6 +12,7 @@ from ggnet.data.arrays import as_array
 from ggnet.errors import ArgumentError, DataError, MissingExtraError, ShapeError
 from ggnet.graph.tensor import Array
 from ggnet.models import Model, Sequential
+from ggnet.networks.runtime import runtime_of
 from ggnet.tabular.encoding import Scaling, probabilities
 from ggnet.tabular.responses import is_indifferent, limits_its_output
 
@@ -201,4 +202,4 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
 
 def _loss_of(model: Model) -> Any:
-    return model._objective.heads(model)[0].loss
+    return runtime_of(model).objective.heads(model)[0].loss

@@ -9,7 +9,7 @@ from ggnet.base import checks, names, seeds
 from ggnet.base.machine import require_memory
 from ggnet.data.arrays import as_array
 from ggnet.function import require_in_range
-from ggnet.graph.tensor import Array
+from ggnet.graph.tensor import Array, placeholder
 from ggnet.graph.trace import RangeCheck
 
 __all__ = ["clear_session", "set_random_seed", "to_categorical"]
@@ -32,7 +32,7 @@ def to_categorical(x: Any, num_classes: int | None = None) -> Array:
     labels = labels[..., 0] if labels.ndim > 1 and labels.shape[-1] == 1 else labels
     count = checks.checked("to_categorical", "num_classes", num_classes, checks.optional(checks.count))
     count = count or max(int(labels.max()) + 1, 1)
-    require_in_range(labels, RangeCheck(None, count, "labels"))  # type: ignore[arg-type]
+    require_in_range(labels, RangeCheck(placeholder(()), count, "labels"))
     require_memory(5 * labels.size * count, "The one-hot labels")
     return np.equal(labels.reshape(labels.shape if np.ndim(x) else ())[..., None], np.arange(count)).astype(np.float32)
 

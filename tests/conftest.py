@@ -16,6 +16,12 @@ settings.register_profile("long", settings.get_profile("quick"), max_examples=15
 settings.load_profile(os.environ.get("GGNET_HYPOTHESIS", "quick"))
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "vulkan_device" in item.fixturenames or "vulkan" in item.name.partition("[")[2]:
+            item.add_marker("slow")
+
+
 @pytest.fixture(autouse=True)
 def fresh_settings():
     gg.utils.set_random_seed(0)

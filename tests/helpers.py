@@ -9,13 +9,12 @@ import numpy as np
 import ggnet as gg
 from ggnet import layers as L
 from ggnet.backend import devices
-from ggnet.backend.program import new_trace
 from ggnet.base import tree
-from ggnet.function import Computation
+from ggnet.function import Function
 from ggnet.graph import autodiff
 from ggnet.graph import functions as f
 from ggnet.graph.noise import Position
-from ggnet.graph.tensor import placeholder
+from ggnet.optimizers.optimizer import optimizer_state
 
 ROOT = Path(__file__).parent.parent
 
@@ -47,23 +46,24 @@ def assert_same(ours, theirs):
 
 def value_and_gradients(function, arrays, backend="cpu"):
     """The outputs, random weights for them, and the gradients of the weighted sum, through a real program."""
-    device = devices.choose(backend)
-    with new_trace(device, training=True).active() as trace:
-        inputs = [placeholder(np.shape(x)) for x in arrays]
+    weights = []
+
+    def body(*inputs):
         outputs = tree.leaves(function(*inputs))
-        weights = [normal(*y.shape, seed=100 + index) for index, y in enumerate(outputs)]
+        weights.extend(normal(*y.shape, seed=100 + index) for index, y in enumerate(outputs))
         total = f.sum(f.stack([f.sum(y * weight) for y, weight in zip(outputs, weights, strict=True)]))
         gradients = autodiff.gradients(total, inputs)
-        gradients = [f.zeros_like(x) if g is None else g for x, g in zip(inputs, gradients, strict=True)]
-        computation = Computation(device, trace, inputs, [*outputs, *gradients])
-    # Twice, because a program must not spoil its own inputs or constants.
-    for target, array in zip(computation.inputs, arrays, strict=True):
+        return outputs, [f.zeros_like(x) if g is None else g for x, g in zip(inputs, gradients, strict=True)]
+
+    compiled = Function(devices.choose(backend), [(np.shape(x), "float32") for x in arrays], body, training=True)
+    for target, array in zip(compiled.inputs, arrays, strict=True):
         target[...] = array
-    computation.draw_noise(Position(7, 3, 5))
-    computation.run()
-    computation.run()
-    results = [y.copy() for y in computation.outputs]
-    return results[: len(outputs)], weights, results[len(outputs) :]
+    compiled.draw(Position(7, 3, 5))
+    # Twice, because a program must not spoil its own inputs or constants.
+    compiled.run()
+    compiled.run()
+    results = compiled.results()
+    return results[: len(weights)], weights, results[len(weights) :]
 
 
 def mlp(*middle, inputs=6, outputs=3, activation=None, optimizer="adam", loss="mse", **options):
@@ -79,7 +79,11 @@ def classifier(*middle, **options):
 
 def state_of(model):
     """Weights, moments and step count."""
-    slots = [slot for weight in model.weights for _, slot in sorted(model.optimizer._slots.get(weight, {}).items())]
+    slots = [
+        slot
+        for weight in model.weights
+        for _, slot in sorted(optimizer_state(model.optimizer).slots.get(weight, {}).items())
+    ]
     return [model.get_weights(), [slot.numpy() for slot in slots], np.array(model.optimizer.iterations)]
 
 

@@ -10,6 +10,9 @@ import pytest
 import ggnet as gg
 from tests.helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

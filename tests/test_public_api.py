@@ -17,6 +17,7 @@ import ggnet.sklearn
 from ggnet import cli
 from ggnet.graph.variable import Variable
 from ggnet.layers.stream_state import StreamState
+from ggnet.models.functional import Functional
 
 PINNED = Path(__file__).with_name("public_api.txt")
 RELEASED = sorted(PINNED.parent.glob("formats/released/*/public_api.txt"))
@@ -30,8 +31,9 @@ HANDED_OUT = {
 def members(cls):
     """Those that it does not inherit from another public class. Fields are in the signature."""
     names = {}
-    for base in cls.__mro__:
-        if base is not cls and base in PUBLIC_CLASSES:
+    # `gg.Model(...)` gives a Functional.
+    for base in (Functional if cls is gg.Model else cls).__mro__:
+        if (cls is not gg.Model and base is Functional) or (base is not cls and base in PUBLIC_CLASSES):
             break
         if base.__module__.startswith("ggnet."):
             names |= {name: None for name in vars(base) if name not in inspect.get_annotations(base)}
@@ -56,7 +58,10 @@ def everything():
         found[name] = value
         if isinstance(value, type) and value not in seen:
             seen.add(value)
-            found |= {f"{name}.{member}": getattr(value, member) for member in members(value)}
+            found |= {
+                f"{name}.{member}": getattr(Functional if value is gg.Model else value, member)
+                for member in members(value)
+            }
     for title, (cls, names) in HANDED_OUT.items():
         found |= {f"{title}.{name}": getattr(cls, name) for name in names.split()}
     return found

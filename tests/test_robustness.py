@@ -16,6 +16,7 @@ def on_path(backend, *code):
     return python(first + "\n".join(map(textwrap.dedent, code)), timeout=300).stdout
 
 
+@pytest.mark.slow
 def test_misuse_raises_and_the_model_works_on(backend):
     code = """
         import pytest
@@ -74,6 +75,7 @@ GROWTH = """
 """
 
 
+@pytest.mark.slow
 @needs_linux
 def test_memory_levels_off_over_thousands_of_predictions(backend):
     # Keeping every program would take over 100 MB.
@@ -89,6 +91,7 @@ def test_memory_levels_off_over_thousands_of_predictions(backend):
     assert float(on_path(backend, code, GROWTH)) < 15
 
 
+@pytest.mark.slow
 @needs_linux
 def test_memory_levels_off_over_hundreds_of_models_and_snapshots(backend):
     # Each model and each snapshot holds 1 MB of weights, so keeping them would take 300 MB.
@@ -109,6 +112,7 @@ def test_memory_levels_off_over_hundreds_of_models_and_snapshots(backend):
     assert float(on_path(backend, code, GROWTH)) < 15
 
 
+@pytest.mark.slow
 @needs_linux
 def test_a_child_forked_while_other_threads_predict_works_or_raises(backend):
     code = """
@@ -138,6 +142,7 @@ def test_a_child_forked_while_other_threads_predict_works_or_raises(backend):
     assert on_path(backend, code).split() == ["0" if backend == "cpu" else "3"] * 5
 
 
+@pytest.mark.slow
 def test_threads_that_train_and_predict_get_the_serial_results(backend):
     code = """
         import copy

@@ -19,6 +19,7 @@ X, LABELS = datasets.load_iris(return_X_y=True)
 NAMES = np.array(["setosa", "versicolor", "virginica"])[LABELS]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize("estimator", [Classifier, Regressor])
 def test_scikit_learns_own_checks(estimator):
@@ -40,6 +41,7 @@ def small(features, outputs):
     return gg.Sequential([L.Dense(8, "tanh"), L.Dense(outputs, "softmax")])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimator", "x", "y"), [(Classifier(small), X, NAMES), (Regressor(), X[:, :3], 1000 * X[:, 3] + 1e4)]
 )
@@ -60,6 +62,7 @@ def test_workers_and_affinity_limit_the_threads():
     assert python(code).stdout == "1\n"
 
 
+@pytest.mark.slow
 def test_digits_as_accurately_as_mlp_classifier():
     x, y = datasets.load_digits(return_X_y=True)
     ours, theirs = (cross_val_score(one(random_state=0), x, y, cv=3).mean() for one in (Classifier, MLPClassifier))

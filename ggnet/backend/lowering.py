@@ -5,17 +5,16 @@ A method `_lower_<op>` takes a node and its inputs' views. Subclasses supply the
 
 import abc
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ggnet.backend.expansions import unpacked
 from ggnet.backend.instructions import Instruction
 from ggnet.backend.views import Block, View, size_of
-from ggnet.graph.matrices import unpacked
 from ggnet.graph.primitives import Window
-from ggnet.graph.tensor import Array, Shape, Tensor, ancestors, placeholder
-from ggnet.graph.trace import scoped
+from ggnet.graph.tensor import OUTPUT, Array, Shape, Tensor, ancestors
 from ggnet.graph.variable import Variable
 
 _SMALL_CONSTANT = 1024
@@ -31,8 +30,8 @@ class Lowering(abc.ABC):
         self._known: dict[Hashable, Any] = {}
         self._scope = self._label = ""
 
-    def lower(self, outputs: Sequence[Tensor], given: Mapping[Tensor, View] = {}) -> list[View]:
-        views: dict[Tensor, Any] = dict(given)
+    def lower(self, outputs: Sequence[Tensor]) -> list[View]:
+        views: dict[Tensor, Any] = {}
 
         def unpack(weight: Any) -> View:
             # Just before its first use, so that few weights are in float32 at any one time.
@@ -40,12 +39,12 @@ class Lowering(abc.ABC):
             return views[weight]  # type: ignore[no-any-return]
 
         for node in ancestors(outputs):
-            if node in given or (isinstance(node, Variable) and node.packed):
+            if isinstance(node, Variable) and node.packed:
                 continue
             inputs = [views[x] if x in views else unpack(x) for x in node.inputs]
-            self._scope, self._label = node.scope, node.attrs.get("function") or node.op.name
+            self._scope, self._label = node.scope, node.kind
             rule = getattr(self, f"_lower_{node.op.name}")
-            if not inputs or node.op.name in ("output", "pass_through"):
+            if not inputs or node.op is OUTPUT:
                 views[node] = rule(node, *inputs)
                 continue
             # Common subexpressions: the same op on the same memory is computed once.
@@ -55,12 +54,6 @@ class Lowering(abc.ABC):
             views[node] = self._known[key]
         self._scope, self._label = "", "copy"
         return [views[x] if x in views else unpack(x) for x in outputs]
-
-    def expand(self, definition: Callable[..., Tensor], *inputs: View) -> View:
-        """An op that a path lacks, from its definition in others."""
-        given = {placeholder(x.shape): x for x in inputs}
-        with scoped(self._scope):
-            return self.lower([definition(*given)], given)[0]
 
     # What a path supplies
 
@@ -133,7 +126,7 @@ class Lowering(abc.ABC):
     def _lower_placeholder(self, node: Tensor) -> View:
         return View.of(self.leaves.setdefault(node, Block(node.size)), node.shape)
 
-    _lower_variable = _lower_placeholder
+    _lower_variable = _lower_feed = _lower_placeholder
 
     def _lower_constant(self, node: Tensor) -> View:
         return self.constant(node.attrs["value"])

@@ -3,7 +3,7 @@
 import math
 import mmap
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -86,9 +86,12 @@ class Buffer:
             ggml.backend_tensor_get(self._all, out.ctypes.data, 4 * offset, out.nbytes)
 
 
-def allocate(device: "Device", arenas: Arenas, what: str) -> list[Buffer]:
-    device.require_memory(4 * sum(arenas.sizes), what)
-    return [Buffer(device, max(size, ALIGNMENT)) for size in arenas.sizes]
+def allocate(device: "Device", sizes: Sequence[int], what: str, claims: bool = False) -> list[Buffer]:
+    device.require_memory(4 * sum(sizes), what)
+    buffers = [Buffer(device, max(size, ALIGNMENT)) for size in sizes]
+    for buffer in buffers if claims else ():
+        buffer.claim()
+    return buffers
 
 
 class Resident(NamedTuple):
@@ -96,7 +99,7 @@ class Resident(NamedTuple):
 
     buffer: Buffer
     offset: int
-    shape: Shape
+    shape: Shape = ()
 
     def read(self) -> Array:
         require_memory(4 * math.prod(self.shape), f"A copy of a tensor of shape {self.shape}")
@@ -129,7 +132,7 @@ def place(variables: Iterable[Variable], device: "Device") -> None:
             return
         arenas = Arenas(device.buffer_limit)
         places = [arenas.take(variable.size) for variable in moving]
-        buffers = allocate(device, arenas, "The model's state")
+        buffers = allocate(device, arenas.sizes, "The model's state")
         for variable, (arena, offset) in zip(moving, places, strict=True):
             storage = Resident(buffers[arena], offset, variable.shape)
             storage.write(variable.storage.view())

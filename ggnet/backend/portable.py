@@ -2,19 +2,17 @@
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ggnet.backend import ggml
+from ggnet.backend import expansions, ggml
 from ggnet.backend.instructions import Instruction, Operand
 from ggnet.backend.lowering import Lowering
 from ggnet.backend.views import ALIGNMENT, View, Walk, limit_rank, walk
-from ggnet.graph import powers
-from ggnet.graph.primitives import resized, unary
-from ggnet.graph.tensor import CONSTANT, Tensor
-from ggnet.graph.trace import Overrides
+from ggnet.graph.primitives import resized
+from ggnet.graph.tensor import Tensor
 
 _BINARY = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"}
 _UNARY = {"gelu": "gelu_erf", "sign": "sgn"}
@@ -38,7 +36,6 @@ def _threaded(size: int) -> tuple[int, int]:
 
 
 class PortableLowering(Lowering):
-    overrides: ClassVar[Overrides] = {}
     #: Vulkan misreads a view at an odd offset, in anything but a copy or an elementwise op.
     alignment: ClassVar[int] = ALIGNMENT
     #: For these Vulkan converts the other operand in a buffer of its own, which the software driver cannot free.
@@ -46,7 +43,14 @@ class PortableLowering(Lowering):
 
     def __init__(self, is_cpu: bool = True) -> None:
         super().__init__()
-        self._is_cpu = is_cpu
+        self.forms: dict[str, Callable[..., Any]] = {
+            x.__name__: x for x in (expansions.power, expansions.gather, expansions.dense)
+        }
+        self.forms |= {"expm1": expansions.expm1} if is_cpu else {}
+
+    def fused(self, outputs: list[Tensor]) -> list[Tensor]:
+        """The last rewrite, on a graph of floats with no composites."""
+        return outputs
 
     def call(self, name: str, result: Operand, *arguments: Any, overwrites: Any = ()) -> None:
         reads = [x.block for x in arguments if isinstance(x, Operand)]
@@ -109,9 +113,6 @@ class PortableLowering(Lowering):
         if function == "relu":
             # ggml's own turns NaN into 0, and training would go on as if nothing had happened.
             return self._combine("add", self._map("relu", x), self._nan_or_zero(self._map("sigmoid", x)))
-        if function == "expm1" and self._is_cpu:
-            # There ggml takes exp(x) - 1 literally, and loses the digits of a small x.
-            return self.expand(lambda x: unary("tanh", x * 0.5) * (unary("exp", x) + 1), x)
         if function == "finite":
             return self._clamped(x, -_LARGEST, _LARGEST)
         if function == "is_zero":
@@ -120,13 +121,6 @@ class PortableLowering(Lowering):
 
     def _nan_or_zero(self, bounded: View) -> View:
         return self._map("scale_bias", bounded, 0.0, 0.0)
-
-    def _lower_binary(self, node: Tensor, a: View, b: View) -> View:
-        if node.attrs["function"] != "power":
-            return super()._lower_binary(node, a, b)
-        exponent = node.inputs[1]
-        is_fraction = exponent.op is CONSTANT and (exponent.attrs["value"] > np.floor(exponent.attrs["value"])).all()
-        return self.expand(functools.partial(powers.power, may_be_whole=not is_fraction), a, b)
 
     def _lower_affine(self, node: Tensor, x: View) -> View:
         return self._map("scale_bias", x, node.attrs["scale"], node.attrs["offset"])

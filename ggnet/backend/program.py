@@ -1,25 +1,27 @@
 """A graph compiled for one device and one set of shapes."""
 
+import itertools
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from ggnet.backend import planner
+from ggnet.backend import integers, planner
 from ggnet.backend.cpu import kernels
 from ggnet.backend.cpu.tuned import TunedLowering
 from ggnet.backend.devices import Device
 from ggnet.backend.emit import Graph
 from ggnet.backend.memory import Buffer, Resident, allocate, place
-from ggnet.backend.planner import Arenas, Place, aligned
+from ggnet.backend.planner import Arenas, aligned
 from ggnet.backend.portable import PortableLowering
 from ggnet.backend.process import Process, thread_count
+from ggnet.backend.scratch import Scratch
 from ggnet.backend.views import Block
 from ggnet.errors import BackendError
+from ggnet.graph.dtypes import INT
+from ggnet.graph.noise import FEED, Position
+from ggnet.graph.rewrites import Rewriter, in_forms
 from ggnet.graph.tensor import Array, Tensor
-from ggnet.graph.trace import Trace
 from ggnet.graph.variable import Variable
 
 #: Below this many floats per instruction, waiting for other threads costs more than they save.
@@ -30,41 +32,33 @@ def _path(device: Device) -> type[PortableLowering]:
     return TunedLowering if device.is_cpu and Process.cpu_kernels and kernels.library() else PortableLowering
 
 
-def new_trace(device: Device, training: bool = False) -> Trace:
-    """A trace in which coarse ops take the form that suits `device`."""
-    return Trace(_path(device).overrides, training)
-
-
 class _Region:
     """Tensors side by side, so that they cross to or from a device in one transfer."""
 
-    def __init__(self, tensors: Sequence[Tensor], blocks: Sequence[Block], arenas: Arenas) -> None:
-        self._shapes = [x.shape for x in tensors]
-        self._blocks = blocks
-        self._size = sum(aligned(block.size) for block in blocks)
-        self._place = arenas.take(self._size) if blocks else Place(0, 0)
-        offset = self._place.offset
-        for block in blocks:
-            block.home = Place(self._place.arena, offset)
-            offset += aligned(block.size)
-
-    def attach(self, buffers: Sequence[Buffer]) -> list[Array]:
-        """Arrays on the host: the memory itself on the CPU, otherwise a staging copy."""
-        self._buffer, start = buffers[self._place.arena], self._place.offset
-        host = self._buffer.host
-        self._staging = np.zeros(self._size, np.float32) if host is None else host[start : start + self._size]
-        return [
-            self._staging[block.home.offset - start :][: block.size].reshape(shape)
-            for block, shape in zip(self._blocks, self._shapes, strict=True)
+    def __init__(self, device: Device, tensors: Sequence[Tensor], blocks: Sequence[Block]) -> None:
+        starts = list(itertools.accumulate((aligned(block.size) for block in blocks), initial=0))
+        (self._buffer,) = allocate(device, starts[-1:], "One batch", claims=True)
+        self.size, host = starts[-1], self._buffer.host
+        self._staging = np.zeros(self.size, np.float32) if host is None else host
+        #: On the host: the memory itself on the CPU, otherwise a staging copy.
+        self.arrays = [
+            self._staging[start:][: x.size].reshape(x.shape) for start, x in zip(starts, tensors, strict=False)
         ]
+        for start, block in zip(starts, blocks, strict=False):
+            block.home = Resident(self._buffer, start)
 
     def upload(self) -> None:
-        if self._size:
-            self._buffer.write(self._place.offset, self._staging)
+        if self.size:
+            self._buffer.write(0, self._staging)
 
     def download(self) -> None:
-        if self._size:
-            self._buffer.read(self._place.offset, self._staging)
+        if self.size:
+            self._buffer.read(0, self._staging)
+
+
+def _by_tensor(tensors: Sequence[Tensor], parts: Iterator[Array], dtype: type) -> list[list[Array]]:
+    """For each: the array that the host uses and, for an integer, the floats that stand for it."""
+    return [[np.zeros(x.shape, dtype), next(parts), next(parts)] if x.dtype == INT else [next(parts)] for x in tensors]
 
 
 class Program:
@@ -84,45 +78,63 @@ class Program:
         self.device = device
         self._settings = self._current_settings()
         lowering = _path(device)(device.is_cpu)
-        values = lowering.lower([*outputs, *updates.values()])
-        leaves = lowering.leaves
-        for tensor in (*inputs, *updates):
+        in_floats = Rewriter(integers.in_floats)
+        wanted = in_floats(in_forms([*outputs, *updates.values()], lowering.forms))
+        given, wanted = ([part for x in group for part in integers.parts(x)] for group in (in_floats(inputs), wanted))
+        values, leaves = lowering.lower(lowering.fused(wanted)), lowering.leaves
+        feeds, results = [x for x in leaves if x.op is FEED], wanted[: len(wanted) - len(updates)]
+        for tensor in (*given, *updates):
             leaves.setdefault(tensor, Block(tensor.size))
-        results = [Block(x.size) for x in outputs]
+        variables = [x for x in leaves if isinstance(x, Variable)]
+        if len(variables) + len(given) + len(feeds) < len(leaves):
+            raise BackendError("A layer or loss uses a tensor from an earlier call. Do not keep tensors between calls.")
+        targets = [Block(x.size) for x in results]
         aliases = planner.deliver(
-            lowering, list(zip([*results, *map(leaves.__getitem__, updates)], values, strict=True))
+            lowering, list(zip([*targets, *map(leaves.__getitem__, updates)], values, strict=True))
         )
 
-        variables = [x for x in leaves if isinstance(x, Variable)]
-        if len(variables) + len(inputs) < len(leaves):
-            raise BackendError("A layer or loss uses a tensor from an earlier call. Do not keep tensors between calls.")
         place(variables, device)
         self._storages = {variable: variable.storage for variable in (*variables, *lowering.packed_weights)}
         self._revision = Process.revision
         for variable in variables:
             leaves[variable].home = variable.storage
-
-        arenas = Arenas(device.buffer_limit)
-        self._feeds = _Region(inputs, [leaves[x] for x in inputs], arenas)
-        self._results = _Region(outputs, results, arenas)
-        for block in lowering.constants:
-            block.home = arenas.take(block.size)
+        self._given = _Region(device, [*given, *feeds], [leaves[x] for x in (*given, *feeds)])
+        self._results = _Region(device, results, targets)
+        self.nbytes = 4 * (self._given.size + self._results.size + self._store(lowering.constants))
         for block, target in aliases.items():
             block.home = target.home
-        planner.plan(lowering.instructions, arenas)
+        planner.plan(lowering.instructions, arenas := Arenas(device.buffer_limit))
 
-        self._buffers = allocate(device, arenas, "One batch")
-        for buffer in self._buffers:
-            buffer.claim()
-        self.nbytes = 4 * sum(arenas.sizes)
-        self.inputs, self.outputs = self._feeds.attach(self._buffers), self._results.attach(self._buffers)
-        for block, value in lowering.constants.items():
-            self._buffers[block.home.arena].write(block.home.offset, value)
+        entries = _by_tensor(inputs, arrays := iter(self._given.arrays), np.float64)
+        exits = _by_tensor(outputs, iter(self._results.arrays), np.int32)
+        self.inputs, self.outputs = ([group[0] for group in side] for side in (entries, exits))
+        self._entries, self._exits = ([group for group in side if group[1:]] for side in (entries, exits))
+        #: The arrays of the graph's `feed` nodes.
+        self.feeds = dict(zip(feeds, arrays, strict=True))
         self._threads = thread_count() if lowering.work() >= _THREADED_WORK else 1
-        self._instructions = lowering.instructions
-        self._graph = Graph(self._instructions, self._locate, device, self._threads)
-        #: Runs the graph with no transfers, and returns 0 on success.
-        self.launch = self._graph.launch
+        self._instructions, self._needs = lowering.instructions, arenas.sizes
+        self._scratch = Scratch.suiting(device, sum(arenas.sizes))
+        self.link()
+
+    def _store(self, constants: Mapping[Block, Array]) -> int:
+        arenas = Arenas(self.device.buffer_limit)
+        places = [arenas.take(block.size) for block in constants]
+        buffers = allocate(self.device, arenas.sizes, "One batch") if constants else []
+        for (block, value), (arena, offset) in zip(constants.items(), places, strict=True):
+            block.home = Resident(buffers[arena], offset)
+            buffers[arena].write(offset, value)
+        return sum(arenas.sizes)
+
+    def link(self) -> Callable[[], int]:
+        """Bind the instructions to the scratch memory as it is now. Returns `launch`."""
+        self._buffers = self._scratch.lend(self, self._needs)
+        self._graph: Graph | None = Graph(self._instructions, self._locate, self.device, self._threads)
+        #: Runs the graph with no transfers, and returns 0 on success. None while the program is not linked.
+        self.launch: Callable[[], int] | None = self._graph.launch
+        return self.launch
+
+    def unlink(self) -> None:
+        self.launch, self._graph, self._buffers = None, None, []
 
     def _locate(self, block: Block) -> tuple[Buffer, int]:
         home = block.home
@@ -141,20 +153,28 @@ class Program:
             self._revision = Process.revision
         return True
 
+    def fill_feeds(self, position: Position) -> None:
+        for feed, array in self.feeds.items():
+            feed.attrs["fill"](array, position)
+
     def run(self) -> None:
-        if not self.device.is_cpu:
-            self._feeds.upload()
-            self.check(self.launch())
-            self._results.download()
-        elif status := self.launch():
+        for arrays in self._entries:
+            integers.split(*arrays)
+        if is_remote := not self.device.is_cpu:
+            self._given.upload()
+        if status := (self.launch or self.link())():
             self.check(status)
+        if is_remote:
+            self._results.download()
+        for arrays in self._exits:
+            integers.join(*arrays)
 
     def check(self, status: int) -> None:
         if status:
             raise BackendError(f"ggml failed with status {status} on {self.device.name}.")
 
     def time_instructions(self, repeats: int) -> Iterator[tuple[str, str, float]]:
-        """Run one instruction at a time. Yields each one's scope, op and median seconds."""
+        """After a `run`, one instruction at a time. Yields each one's scope, op and median seconds."""
         graphs = [Graph([one], self._locate, self.device, self._threads) for one in self._instructions]
         seconds = np.zeros((repeats + 1, len(graphs)))
         for row in seconds:
@@ -164,46 +184,3 @@ class Program:
                 row[index] = time.perf_counter() - start
         for one, median in zip(self._instructions, np.median(seconds[1:], axis=0), strict=True):
             yield one.scope, one.label, float(median)
-
-
-class _HasProgram(Protocol):
-    @property
-    def program(self) -> Program: ...
-
-
-T = TypeVar("T", bound=_HasProgram)
-
-
-class ProgramCache:
-    """The most recently used programs of one model."""
-
-    MOST_PROGRAMS = 24
-    MOST_BYTES = 1 << 30
-    #: A step needs up to three programs, and an epoch two batch sizes.
-    ALWAYS_KEPT = 4
-
-    def __init__(self) -> None:
-        self._entries: OrderedDict[Hashable, Any] = OrderedDict()
-
-    def find(self, key: Hashable) -> Any:
-        entry = self._entries.get(key)
-        if entry is None or not entry.program.is_current():
-            return None
-        self._entries.move_to_end(key)
-        return entry
-
-    def get(self, key: Hashable, build: Callable[[], T]) -> T:
-        entry: T | None = self.find(key)
-        if entry is not None:
-            return entry
-        self._entries = OrderedDict((name, x) for name, x in self._entries.items() if x.program.is_current())
-        entry = self._entries[key] = build()
-        while len(self._entries) > self.MOST_PROGRAMS or (
-            len(self._entries) > self.ALWAYS_KEPT
-            and sum(x.program.nbytes for x in self._entries.values()) > self.MOST_BYTES
-        ):
-            self._entries.popitem(last=False)
-        return entry
-
-    def clear(self) -> None:
-        self._entries.clear()

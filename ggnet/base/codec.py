@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ggnet.base import checks, names, tree
-from ggnet.base.configurable import BUILT_IN, Configurable
+from ggnet.base.configurable import BUILT_IN, Configurable, name_of
 from ggnet.base.tree import Slot
 from ggnet.base.watching import BOOKKEEPING
 from ggnet.errors import ArgumentError, ArgumentTypeError, FileFormatError
@@ -77,7 +77,7 @@ class Encoder:
             # A file holds only the model's own weights, so a loss with a network inside must be supplied again.
             return {"custom_function": self._custom_name(value)}
         self.numbers[value] = number = len(self.numbers)
-        key = f"{cls._family}.{cls.__name__}"
+        key = f"{cls._family}.{name_of(cls)}"
         kind = {"class": key} if BUILT_IN.get(key) is cls else {"custom_class": self._custom_name(cls)}
         self.entries[number] = {**kind, "id": number, "config": {key: self(item) for key, item in description.items()}}
         return self.entries[number]

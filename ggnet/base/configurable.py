@@ -4,6 +4,7 @@ The constructor, its checks, `get_config` and `repr` all derive from the fields.
 write its own `__init__` instead, as in Keras; its arguments are then recorded for `get_config`.
 """
 
+import functools
 import inspect
 import typing
 from collections.abc import Callable, Mapping
@@ -12,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from ggnet.base import names
 from ggnet.base.checks import Check, Expected, checked
-from ggnet.base.watching import BOOKKEEPING, TRACED_FAMILIES, Edits, Watched, noting_reads
+from ggnet.base.watching import BOOKKEEPING, TRACED_FAMILIES, Edits, Watched, is_built_in, noting_reads
 from ggnet.errors import ArgumentError, ArgumentTypeError
 
 _REQUIRED = inspect.Parameter.empty
@@ -30,7 +31,7 @@ class _Field(NamedTuple):
 _declared: dict[type, dict[str, _Field]] = {}
 
 
-def _fields(cls: type) -> dict[str, _Field]:
+def fields_of(cls: type) -> dict[str, _Field]:
     if cls not in _declared:
         _declared[cls] = _collect_fields(cls)
     return _declared[cls]
@@ -56,13 +57,15 @@ class _Signature:
     """Shows the fields to `help` and to a notebook's completion."""
 
     def __get__(self, instance: object, owner: type["Configurable"]) -> inspect.Signature | None:
-        if instance is not None or owner.__init__ is not Configurable.__init__:
+        if instance is not None:
             return None
+        if owner.__init__ is not Configurable.__init__:
+            return inspect.signature(functools.partial(owner.__init__, None))
         kinds = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
         return inspect.Signature(
             [
                 inspect.Parameter(name, kinds[field.keyword_only], default=field.default)
-                for name, field in _fields(owner).items()
+                for name, field in fields_of(owner).items()
             ]
         )
 
@@ -71,8 +74,9 @@ class Configurable(Watched):
     __signature__: ClassVar[Any] = _Signature()
 
     def __init_subclass__(cls) -> None:
-        if cls.__module__.startswith("ggnet."):
-            BUILT_IN[f"{cls._family}.{cls.__name__}"] = cls
+        super().__init_subclass__()
+        if is_built_in(cls):
+            BUILT_IN[f"{cls._family}.{name_of(cls)}"] = cls
         elif cls._family in TRACED_FAMILIES:
             cls._is_traced = True
             if cls.__getattribute__ is object.__getattribute__:
@@ -81,12 +85,12 @@ class Configurable(Watched):
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
         self.__dict__.update(_edits=0, _own_arguments={})
-        if not cls.__init__.__module__.startswith("ggnet."):
+        if overridden(cls, "__init__"):
             self._record_own_arguments(args, kwargs)
         return self
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        owner, fields = type(self).__name__, _fields(type(self))
+        owner, fields = name_of(type(self)), fields_of(type(self))
         positional = [name for name, field in fields.items() if not field.keyword_only]
         if len(args) > len(positional):
             raise ArgumentTypeError(
@@ -111,7 +115,7 @@ class Configurable(Watched):
         """Checks across fields, and set-up of other attributes."""
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if (field := _fields(type(self)).get(name)) and field.check:
+        if (field := fields_of(type(self)).get(name)) and field.check:
             value = checked(type(self).__name__, name, value, field.check)
             self._changed(name, value)
         elif self._family in TRACED_FAMILIES and name not in BOOKKEEPING:
@@ -139,8 +143,8 @@ class Configurable(Watched):
 
     def get_config(self) -> dict[str, Any]:
         """The arguments that make an object like this one."""
-        config = {name: self.__dict__.get(name, field.default) for name, field in _fields(type(self)).items()}
-        if type(self).__init__.__module__.startswith("ggnet."):
+        config = {name: self.__dict__.get(name, field.default) for name, field in fields_of(type(self)).items()}
+        if not overridden(type(self), "__init__"):
             return config
         own = inspect.signature(type(self).__init__).parameters
         takes_any = any(p.kind is p.VAR_KEYWORD for p in own.values())
@@ -155,11 +159,6 @@ class Configurable(Watched):
     def _saved_class(self) -> type["Configurable"]:
         return type(self)
 
-    def _overridden(self, *methods: str) -> list[str]:
-        """Those of `methods` that a user's subclass defines."""
-        own = [cls for cls in type(self).__mro__[:-1] if not cls.__module__.startswith("ggnet.")]
-        return [name for name in methods if any(name in vars(cls) for cls in own)]
-
     def _describe(self) -> dict[str, Any]:
         """What a file stores. Unlike `get_config`, it must hold nested objects themselves."""
         return self.get_config()
@@ -170,11 +169,25 @@ class Configurable(Watched):
 
     def __repr__(self) -> str:
         shown = []
-        for name, field in _fields(type(self)).items():
+        for name, field in fields_of(type(self)).items():
             value, default = self.__dict__.get(name, field.default), field.default
             if default is _REQUIRED or repr(value) != repr(field.check(default) if field.check else default):
                 shown.append(f"{name}={value!r}")
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def name_of(cls: type) -> str:
+    """What files and messages call a class."""
+    return str(vars(cls).get("_known_as", cls.__name__))
+
+
+def saved_class(value: Configurable) -> type[Configurable]:
+    return value._saved_class()
+
+
+def overridden(cls: type, *methods: str) -> list[str]:
+    """Those of `methods` that come from a user's class."""
+    return [name for name in methods if not is_built_in(next((x for x in cls.__mro__ if name in vars(x)), object))]
 
 
 def look_up(name: str, table: Mapping[str, Any], what: str) -> Any:

@@ -16,6 +16,7 @@ MOVED = {
     "ggnet.models.runtime": "ggnet.networks.runtime",
     "ggnet.models.stream": "ggnet.streaming.stream",
     "ggnet.models.topology": "ggnet.networks.topology",
+    "ggnet.training.history": "ggnet.networks.history",
     "ggnet.training.objective": "ggnet.networks.objective",
 }
 

@@ -1,5 +1,6 @@
 """Warnings that point at the user's line, however deep inside ggnet they arise."""
 
+import os
 import sys
 import traceback
 import warnings
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _given: ContextVar[set[str] | None] = ContextVar("given", default=None)
 
 
@@ -23,8 +25,8 @@ def once(given: set[str]) -> Iterator[None]:
 def warn(message: str) -> None:
     if (given := _given.get()) is not None and message in given:
         return
-    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())]
-    level = next((depth for depth, name in enumerate(modules, 1) if name.partition(".")[0] != "ggnet"), 1)
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())]
+    level = next((depth for depth, file in enumerate(files, 1) if not file.startswith(_PACKAGE)), 1)
     warnings.warn(message, stacklevel=level)
     if given is not None:
         given.add(message)

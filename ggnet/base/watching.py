@@ -3,12 +3,11 @@
 An assignment announces itself. A list, a dict, an array or a class that changes in place must be looked at.
 """
 
-import functools
 import operator
 import types
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -34,9 +33,15 @@ class Edits:
     traced: ClassVar[Callable[[], "dict[int, Watched] | None"]] = type(None)
 
 
+class Opaque:
+    """An object of ggnet's that no graph reads from, so that the watch need not look inside."""
+
+    __slots__ = ()
+
+
 def state_of(value: Any) -> dict[str, Any]:
     """The attributes of an object that is neither code nor ggnet's, whether it has a dict or slots."""
-    if isinstance(value, _CODE) or type(value).__module__.startswith("ggnet."):
+    if isinstance(value, (Opaque, *_CODE)):
         return {}
     state: Any = object.__getstate__(value)
     return {key: x for part in (state if isinstance(state, tuple) else [state]) for key, x in (part or {}).items()}
@@ -107,13 +112,17 @@ def noting_reads(self: "Watched", name: str) -> Any:
     return object.__getattribute__(self, name)
 
 
-class Watched:
+class Watched(Opaque):
     _edits = 0
     #: True for users' own layers, losses and regularizers, whose code may read any attribute.
     _is_traced: ClassVar[bool] = False
     _family: ClassVar[str] = ""
     #: The attributes that its own code has changed while it was traced. They are no settings, and are left alone.
     _caches: frozenset[str] = frozenset()
+
+    def __init_subclass__(cls) -> None:
+        if _BuiltIn.is_open:
+            _BuiltIn.classes.add(cls)
 
     def _attributes(self) -> dict[str, Any]:
         """Those that a graph may depend on."""
@@ -123,11 +132,8 @@ class Watched:
             if name not in BOOKKEEPING and name not in self._caches and (self._is_traced or name[0] != "_")
         }
 
-    def _is_read(self, name: str) -> bool:
-        return not self._is_traced or name in vars(self).get("_looks", ())
-
     def _places(self) -> list[Mapping[str, Any]]:
-        return [vars(self), *(vars(cls) for cls in _own_classes(cast(Any, type(self))))]
+        return [vars(self), *(vars(cls) for cls in type(self).__mro__ if not is_built_in(cls))]
 
     def _count_edit(self) -> None:
         vars(self)["_edits"] = self._edits + 1
@@ -136,7 +142,7 @@ class Watched:
     def _note_read(self, name: str, traced: dict[int, "Watched"]) -> None:
         if id(self) not in traced:
             traced[id(self)] = self
-            self._notice_changes()
+            notice_changes(self)
         looks, places = vars(self).setdefault("_looks", _Looks()), self._places()
         is_ours = hasattr(type(self), name) and not any(name in place for place in places)
         if not (is_ours or name in looks or name in self._caches):
@@ -148,38 +154,10 @@ class Watched:
         own = vars(self)
         return [name for name, look in [*own.get("_looks", {}).items()] if look.is_outdated(own)]
 
-    def _notice_changes(self) -> None:
-        """Count an edit if something differs from the last look."""
-        for name in self._outdated():
-            looks = vars(self)["_looks"]
-            changes = looks[name].changes + bool(looks[name].inner)
-            looks[name] = _Look(name, self._places(), changes)
-            self._count_edit()
-            if changes == _CHANGES_BEFORE_WARNING:
-                warn(
-                    f"`{name}` of a {type(self).__name__} keeps changing, and each change rebuilds the graph. "
-                    "Keep what changes in a weight made with trainable=False, or where `call` never reads it."
-                )
-
-    def _accept_changes(self) -> None:
-        """After a trace."""
-        for name in self._outdated():
-            self._mark_cache(name, True)
-
     def _mark_cache(self, name: str, is_cache: bool) -> None:
         vars(self)["_caches"] = self._caches | {name} if is_cache else self._caches - {name}
         if is_cache:
             vars(self).get("_looks", {}).pop(name, None)
-
-    def _survey(self) -> tuple[bool, list["Watched"]]:
-        """Whether it can change with no assignment to say so, and the objects inside that keep their own watch."""
-        self._notice_changes()
-        looks = vars(self).setdefault("_looks", _Looks())
-        if not self._is_traced:
-            for name in self._attributes().keys() - looks.keys():
-                looks[name] = _Look(name, self._places())
-        needs_looks = self._is_traced or any(look.inner for look in looks.values())
-        return needs_looks, [other for look in looks.values() for other in look.others]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_looks"}
@@ -188,6 +166,64 @@ class Watched:
 _OWN_NAMES = BOOKKEEPING | {*dir(Watched)} - {"__call__"}
 
 
-@functools.cache
-def _own_classes(cls: type) -> list[type]:
-    return [base for base in cls.__mro__[:-1] if not base.__module__.startswith("ggnet.")]
+class _BuiltIn:
+    classes: ClassVar[set[type]] = {object, Opaque, Watched}
+    is_open = True
+
+
+def close_built_ins() -> None:
+    """`import ggnet` ends with this. Any class that is defined later is a user's."""
+    _BuiltIn.is_open = False
+
+
+def is_built_in(cls: type) -> bool:
+    return cls in _BuiltIn.classes
+
+
+def runs_users_code(owner: Watched) -> bool:
+    """Whether it is a user's own layer, loss or regularizer."""
+    return owner._is_traced
+
+
+def edits_of(owner: Watched) -> int:
+    return owner._edits
+
+
+def attributes_of(owner: Watched, other: Watched | None = None) -> dict[str, Any]:
+    """Those that a graph may depend on, less those that are caches of `other`."""
+    return {name: value for name, value in owner._attributes().items() if other is None or name not in other._caches}
+
+
+def notice_changes(owner: Watched) -> None:
+    """Count an edit if something differs from the last look."""
+    for name in owner._outdated():
+        looks = vars(owner)["_looks"]
+        changes = looks[name].changes + bool(looks[name].inner)
+        looks[name] = _Look(name, owner._places(), changes)
+        owner._count_edit()
+        if changes == _CHANGES_BEFORE_WARNING:
+            warn(
+                f"`{name}` of a {type(owner).__name__} keeps changing, and each change rebuilds the graph. "
+                "Keep what changes in a weight made with trainable=False, or where `call` never reads it."
+            )
+
+
+def accept_changes(owner: Watched) -> None:
+    """After a trace."""
+    for name in owner._outdated():
+        owner._mark_cache(name, True)
+
+
+def survey(owner: Watched) -> tuple[bool, list[Watched]]:
+    """Whether it can change with no assignment to say so, and the objects inside that keep their own watch."""
+    notice_changes(owner)
+    looks = vars(owner).setdefault("_looks", _Looks())
+    if not owner._is_traced:
+        for name in owner._attributes().keys() - looks.keys():
+            looks[name] = _Look(name, owner._places())
+    needs_looks = owner._is_traced or any(look.inner for look in looks.values())
+    return needs_looks, [other for look in looks.values() for other in look.others]
+
+
+def is_read(owner: Watched, name: str) -> bool:
+    return not owner._is_traced or name in vars(owner).get("_looks", ())

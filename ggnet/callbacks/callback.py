@@ -1,12 +1,15 @@
 """The base class, and callbacks that wrap a function."""
 
 import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from ggnet.base import checks, names
+from ggnet.base import checks, names, tree
 from ggnet.base.checks import Function, Natural
 from ggnet.base.configurable import Configurable
 from ggnet.errors import ArgumentTypeError
+from ggnet.optimizers.optimizer import require_settable_rate
 
 
 class Callback(Configurable):
@@ -18,6 +21,8 @@ class Callback(Configurable):
     _family = "callback"
     model: Any = None
     params: Any = None
+    #: During `fit`: the counts that the history keeps, by callback.
+    _counters: Any = None
 
     def set_model(self, model: Any) -> None:
         """Called by `fit` before training."""
@@ -72,15 +77,15 @@ class Callback(Configurable):
     def _is_first_rank(self) -> bool:
         return not (self.params or {}).get("rank")
 
-    def _resume(self, earlier: Any) -> None:
-        """After `on_train_begin`. `earlier` is the history that this run goes on with, or an empty one."""
+    def _resume(self, logs: dict[str, Any]) -> None:
+        """After `on_train_begin`. If this run goes on with another, `logs` are those of the epoch before."""
 
     def _commit(self, key: str, counts: dict[str, Any], rate: float | None = None) -> None:
         """Keep counts for a run that resumes this one. No call parts them from a new `rate`, so Ctrl-C cannot."""
-        counters = {} if self.model.history is None else self.model.history._counters
+        counters = {} if self._counters is None else self._counters
         optimizer = self.model.optimizer
         if rate is not None:
-            optimizer._changed("learning_rate", rate)
+            require_settable_rate(optimizer)
             optimizer.__dict__["learning_rate"] = rate
         counters[key] = counts
 
@@ -92,6 +97,35 @@ class Callback(Configurable):
         """So that a step pays for its logs only when someone reads them."""
         aliases = {event, event.replace("train_batch", "batch")}
         return any(getattr(getattr(self, name), "__func__", None) is not getattr(Callback, name) for name in aliases)
+
+
+class Hooks:
+    """The callbacks, by event. Only the methods that a callback overrides are called."""
+
+    def __init__(self, callbacks: Any) -> None:
+        given = [] if callbacks is None else tree.leaves(callbacks)
+        self.all: Sequence[Callback] = checks.checked(
+            "fit", "callbacks", given, checks.sequence(checks.instance_of(Callback, "a Callback"))
+        )
+
+    def listeners(self, event: str) -> list[Any]:
+        return [getattr(callback, event) for callback in self.all if callback._listens_to(event)]
+
+    def fire(self, event: str, *arguments: Any) -> None:
+        for listener in self.listeners(event):
+            listener(*arguments)
+
+    @contextmanager
+    def resumed(self, counters: dict[str, dict[str, Any]], logs: dict[str, Any]) -> Iterator[None]:
+        """Inside, the callbacks keep their counts in `counters`, and start from what is there."""
+        try:
+            for callback in self.all:
+                callback._counters = counters
+                callback._resume(logs)
+            yield
+        finally:
+            for callback in self.all:
+                callback._counters = None
 
 
 _EVENTS = [name for name in vars(Callback) if name.startswith("on_")]
@@ -126,8 +160,8 @@ class LearningRateScheduler(Callback):
 
     _applied_to = None
 
-    def _resume(self, earlier: Any) -> None:
-        self._applied_to = earlier._counters.get("LearningRateScheduler", {}).get("epoch")
+    def _resume(self, logs: dict[str, Any]) -> None:
+        self._applied_to = self._counters.get("LearningRateScheduler", {}).get("epoch")
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         optimizer = self.model.optimizer

@@ -10,6 +10,8 @@ from ggnet.base import checks, names
 from ggnet.base.checks import Flag, Natural, NonNegative, Number, Rate, Text
 from ggnet.callbacks.callback import Callback
 from ggnet.errors import ArgumentError, StateError
+from ggnet.metrics.scoring import direction_of
+from ggnet.networks.objective import objective_of
 from ggnet.optimizers.schedules import LearningRateSchedule
 
 OptionalNumber = Annotated[float | None, checks.optional(checks.number())]
@@ -32,20 +34,18 @@ class Monitor(Callback):
 
     def _is_unfinished(self, epoch: int) -> bool:
         """A stop has cut it short. It counts once a later run has finished it."""
-        history = self.model.history
-        return bool(history and history._follow and history.next_epoch == epoch)
+        return self._counters is not None and self.model.history.next_epoch == epoch
 
     def _keep(self, epoch: int, rate: float | None = None) -> None:
         if not self._is_unfinished(epoch):
             self._commit(self._key, {"epoch": epoch} | {name: getattr(self, name) for name in self._kept}, rate)
 
-    def _resume(self, earlier: Any) -> None:
+    def _resume(self, logs: dict[str, Any]) -> None:
         if not self._kept:
             return
-        counts, last = earlier._counters.get(self._key, {}), self.params["initial_epoch"] - 1
+        counts, last = self._counters.get(self._key, {}), self.params["initial_epoch"] - 1
         for name in self._kept:
             setattr(self, name, counts.get(name, getattr(self, name)))
-        logs = {name: earlier.history[name][-1] for name, epochs in earlier._logged_at.items() if epochs[-1:] == [last]}
         if counts.get("epoch", last) != last and self.monitor in logs:
             # The run was saved or stopped before this callback's turn came.
             stops = self.model.stop_training
@@ -75,10 +75,10 @@ class Monitor(Callback):
 
     def _direction(self) -> str:
         name = self.monitor.removeprefix("val_")
-        tracked = {one.name: one.metric for head in self.model._objective.heads(self.model) for one in head.tracked}
+        tracked = {one.name: one.metric for head in objective_of(self.model).heads(self.model) for one in head.tracked}
         if name not in tracked or name.endswith(("loss", "crossentropy", "error")):
             return "min"
-        if direction := tracked[name]._direction:
+        if direction := direction_of(tracked[name]):
             return str(direction)
         raise ArgumentError(f'{type(self).__name__} cannot tell which way {name!r} improves. Set mode="min" or "max".')
 
@@ -114,10 +114,10 @@ class EarlyStopping(Monitor):
 
     _kept = "best", "best_epoch", "wait"
 
-    def _resume(self, earlier: Any) -> None:
+    def _resume(self, logs: dict[str, Any]) -> None:
         # A checkpoint does not hold the best weights, so their score is no use either.
         if not self.restore_best_weights:
-            super()._resume(earlier)
+            super()._resume(logs)
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._start_watching()

@@ -14,6 +14,7 @@ from ggnet.callbacks.callback import Callback
 from ggnet.errors import ArgumentError
 from ggnet.graph.tensor import Array, Shape
 from ggnet.graph.variable import Variable
+from ggnet.layers.structure import title_of, walk
 from ggnet.networks import selection
 
 BLOCK_INPUTS, BLOCK_OUTPUTS = 4, 8
@@ -134,10 +135,10 @@ class BlockPruning(Callback):
         chosen = [self.model] if names is None else [selection.by_name(self.model, name) for name in names]
         found: dict[Variable, Matrix] = {}
         for owner in chosen:
-            inside = [one for layer in owner._walk() if layer.built for one in matrices_of(layer)]
+            inside = [one for layer in walk(owner) if layer.built for one in matrices_of(layer)]
             if not (usable := [one for one in inside if one.weight.trainable and fits_blocks(one.shape)]):
                 raise ArgumentError(
-                    f"BlockPruning finds nothing to prune in {owner._title}. It needs a "
+                    f"BlockPruning finds nothing to prune in {title_of(owner)}. It needs a "
                     "trainable Dense, Conv1D, Conv1DTranspose, GRU or LSTM matrix whose inputs are a multiple of "
                     f"{BLOCK_INPUTS} and whose outputs are a multiple of {BLOCK_OUTPUTS}."
                 )

@@ -132,10 +132,11 @@ def require_finite(array: Array, what: str, row_of: Callable[[int], int] = int) 
             )
 
 
-def as_array(value: Any, what: str, lazy: bool = False) -> Array:
+def as_array(value: Any, what: str, lazy: bool = False, keeps_type: bool = False) -> Array:
     """An array of finite numbers with at least one row. It may be the caller's own, so never write to it.
 
     With `lazy`, a memory-mapped array is not read, and its values are left for a `MappedDataset` to check.
+    `keeps_type` is for integers, which float32 would round.
     """
     array = value if type(value) is np.ndarray and value.dtype is FLOAT32 else _numeric(value, what)
     if not array.ndim or not array.size:
@@ -145,7 +146,9 @@ def as_array(value: Any, what: str, lazy: bool = False) -> Array:
     # One small dot product clears the common case, a few rows to predict.
     if not (array.size < 1024 and array.dtype is FLOAT32 and math.isfinite(np.vdot(array, array))):
         require_finite(array, what)
-    return np.ascontiguousarray(array, FLOAT32) if array.size <= _CONVERTED_WHOLE else array
+    if array.size > _CONVERTED_WHOLE or keeps_type:
+        return array
+    return np.ascontiguousarray(array, FLOAT32)
 
 
 def match(value: Any, keys: Sequence[str], what: str, kind: str, optional: Sequence[str] = ()) -> list[Any]:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ggnet.data.arrays import FLOAT32, chunks
+from ggnet.data.arrays import chunks
 from ggnet.data.order import Order
 from ggnet.data.reader import Reader
 from ggnet.errors import ArgumentError, DataError, ShapeError
-from ggnet.function import Computation, require_in_range
+from ggnet.function import Function, require_in_range
 from ggnet.graph.tensor import Array
 from ggnet.graph.trace import RangeCheck
 
@@ -67,7 +67,8 @@ class Dataset:
     def filler(self, targets: Sequence[Array]) -> Callable[[Rows], None]:
         """A function that copies some rows of each array into its target."""
         pairs = [
-            (x, target, x.dtype is FLOAT32 and x.flags.carray) for x, target in zip(self.arrays, targets, strict=False)
+            (x, target, x.dtype is target.dtype and x.flags.carray)
+            for x, target in zip(self.arrays, targets, strict=False)
         ]
 
         def fill(rows: Rows) -> None:
@@ -79,16 +80,16 @@ class Dataset:
 
         return fill
 
-    def check(self, computation: Computation) -> None:
+    def check(self, function: Function) -> None:
         """Check labels and token ids in all rows, before any of them is used."""
         if not self._is_checked:
-            self._check_whole(computation.input_checks)
+            self._check_whole(function.input_checks)
 
     def _check_whole(self, checks: Sequence[tuple[int, RangeCheck]]) -> None:
         try:
             for number, check in checks:
                 for first, values in chunks(self.arrays[number]):
-                    require_in_range(np.asarray(values, FLOAT32), check, first.__add__)
+                    require_in_range(values, check, first.__add__)
         except DataError as error:
             error.args = (f"{self.where}{error}",)
             raise

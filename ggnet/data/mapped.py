@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ggnet.data.arrays import FLOAT32, is_mapped, require_finite
+from ggnet.data.arrays import is_mapped, require_finite
 from ggnet.data.dataset import Batch, Dataset, Rows
 from ggnet.data.reader import Reader
-from ggnet.function import Computation, require_in_range
+from ggnet.function import Function, require_in_range
 from ggnet.graph.tensor import Array
 
 #: Small batches are read many at a time: a hand-over between threads costs more than a tiny model's step.
@@ -34,7 +34,7 @@ class _Block:
         for name, array in zip(data.names, data.arrays, strict=True):
             values = array[self.numbers]
             require_finite(values, name, self.numbers.item)
-            self.arrays.append(np.asarray(values, FLOAT32))
+            self.arrays.append(np.asarray(values))
         self.is_checked = False
 
 
@@ -70,8 +70,8 @@ class MappedDataset(Dataset):
 
         return fill
 
-    def check(self, computation: Computation) -> None:
+    def check(self, function: Function) -> None:
         """Only the arrays in memory are checked now."""
         if not self._is_checked:
-            self._checks = [pair for pair in computation.input_checks if is_mapped(self.arrays[pair[0]])]
-            self._check_whole([pair for pair in computation.input_checks if not is_mapped(self.arrays[pair[0]])])
+            self._checks = [pair for pair in function.input_checks if is_mapped(self.arrays[pair[0]])]
+            self._check_whole([pair for pair in function.input_checks if not is_mapped(self.arrays[pair[0]])])

@@ -1,5 +1,6 @@
 """The built-in architectures. Between them they use every layer."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from ggnet import layers as L
 from ggnet.base import names, seeds
 from ggnet.diagnostics.cases import ROWS, Case, made_up_inputs
+from ggnet.diagnostics.records import RECORDS, SHAPES
 from ggnet.layers import Input, Layer
 from ggnet.models import Model, Sequential
 
@@ -55,21 +57,13 @@ def _multi_input() -> Case:
     return _functional([a, b], [a >> L.Dense(4, name="frozen"), b >> L.Dense(4)] >> L.Add(), outputs=2)
 
 
-def _merges() -> Case:
-    x = Input((6,))
-    pair = [x >> L.Dense(4, name="frozen"), x >> L.Dense(4)]
-    merges = L.Subtract(), L.Multiply(), L.Average(), L.Maximum(), L.Minimum(), L.Dot(1)
-    return _functional(x, [merge(pair) for merge in merges] >> L.Concatenate())
-
-
-def _global_pooling() -> Case:
-    x = Input((4, 4, 2))
-    image = x >> L.Conv2D(3, 2, name="frozen")
-    sequence = image >> L.Reshape((9, 3))
-    pooled = [image >> L.GlobalMaxPooling2D(), image >> L.GlobalAveragePooling2D()]
-    return _functional(
-        x, [*pooled, sequence >> L.GlobalMaxPooling1D(), sequence >> L.GlobalAveragePooling1D()] >> L.Concatenate()
-    )
+def _from_records(name: str) -> Case:
+    """The layers side by side, behind one that is frozen."""
+    x = Input(SHAPES[name])
+    h = x >> L.Dense(SHAPES[name][-1], name="frozen")
+    given = [h, x >> L.Dense(h.shape[-1])] if name == "merges" else h
+    layers = [getattr(L, record.layer)(*record.arguments) for record in RECORDS if record.architecture == name]
+    return _functional(x, [layer(given) >> L.Flatten() for layer in layers] >> L.Concatenate())
 
 
 def _padded_sequences() -> Case:
@@ -108,8 +102,6 @@ ARCHITECTURES: dict[str, Callable[[], Case]] = {
         outputs=18,
     ),
     "multi_input": _multi_input,
-    "merges": _merges,
-    "global_pooling": _global_pooling,
     "padded_sequences": _padded_sequences,
     "causal_rope": lambda: _chain(
         (6,),
@@ -118,39 +110,7 @@ ARCHITECTURES: dict[str, Callable[[], Case]] = {
         L.SequencePooling("last"),
         frozen="blk1/",
     ),
-    "decoder_1d": lambda: _sequential(
-        (6, 2),
-        L.Conv1DTranspose(4, 3, 2),
-        L.ZeroPadding1D(),
-        L.MaxPooling1D(),
-        L.UpSampling1D(),
-        L.AveragePooling1D(3),
-        L.Permute((2, 1)),
-        L.Flatten(),
-    ),
-    "decoder_2d": lambda: _sequential(
-        (3, 3, 2),
-        L.Conv2DTranspose(4, 3, 2, "same"),
-        L.GroupNormalization(2),
-        L.ZeroPadding2D(),
-        L.DepthwiseConv2D(3, 2),
-        L.UpSampling2D(),
-        L.AveragePooling2D(3),
-        L.Flatten(),
-    ),
-    "activations": lambda: _sequential(
-        (6,),
-        L.Dense(8),
-        L.LeakyReLU(),
-        L.Dense(8),
-        L.ELU(),
-        L.Dense(8),
-        L.ReLU(),
-        L.Dense(8),
-        L.Activation("gelu"),
-        L.Softmax(),
-        L.Identity(),
-    ),
+    **{name: functools.partial(_from_records, name) for name in SHAPES},
     "time_distributed": lambda: _chain(
         (6,),
         L.Rescaling(2, 1),

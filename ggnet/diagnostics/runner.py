@@ -25,7 +25,8 @@ from ggnet.diagnostics.architectures import ARCHITECTURES
 from ggnet.diagnostics.steps import STEPS, Outcome
 from ggnet.diagnostics.worker import Job
 from ggnet.errors import ArgumentError
-from ggnet.models.model import Model, a_model
+from ggnet.models.model import Model
+from ggnet.networks.network import a_model
 
 STATUSES = "PASS", "FAIL", "ERROR", "SKIP"
 

@@ -14,12 +14,14 @@ from ggnet.base import tree
 from ggnet.base.codec import Encoder
 from ggnet.diagnostics.cases import BATCH_SIZE, Case
 from ggnet.graph.tensor import Array
+from ggnet.layers.structure import quantizable, weights_by_name
 from ggnet.models import Model, load_model
 from ggnet.networks import packing
 from ggnet.networks.objective import objective_of
+from ggnet.networks.runtime import runtime_of
 from ggnet.quant.importance import importance
 from ggnet.quant.quantizing import pack
-from ggnet.training.trainer import Trainer
+from ggnet.training.trainer import Trainer, loss_and_gradients
 
 LOAD_TOLERANCE, VULKAN_TOLERANCE, GRADIENT_TOLERANCE = 1e-5, 1e-4, 1e-2
 #: Four bits give a weight matrix an error near 0.1. The CPU rounds what it multiplies to eight.
@@ -82,9 +84,9 @@ _NOTHING_TO_TRAIN = Outcome("SKIP", None, "the model has no trainable weights")
 def fit(bench: Bench) -> Outcome:
     def loss(model: Model) -> float:
         # In training mode and always with the same dropout masks, so that only the weights differ.
-        random, model._random = model._random, copy.copy(bench.case.model._random)
-        value, _ = Trainer(model)._loss_and_gradients(bench.case.x, bench.case.y)
-        model._random = random
+        random, runtime_of(model).random = runtime_of(model).random, copy.copy(runtime_of(bench.case.model).random)
+        value, _ = loss_and_gradients(Trainer(model), bench.case.x, bench.case.y)
+        runtime_of(model).random = random
         return value
 
     # A model that has converged needs small steps to get any lower.
@@ -152,8 +154,8 @@ def resume(bench: Bench) -> Outcome:
 
 
 def _finite_difference_errors(model: Model, batch: Any, names: Iterable[str]) -> dict[str, float]:
-    live, weights, generator = Trainer(model), model._weights_by_name(), np.random.default_rng(0)
-    loss, gradients = live._loss_and_gradients(*batch)
+    live, weights, generator = Trainer(model), weights_by_name(model), np.random.default_rng(0)
+    loss, gradients = loss_and_gradients(live, *batch)
     # Rounding swamps a gradient that is tiny beside the others or beside the loss, so it is judged on their scale.
     whole = math.hypot(*(float(np.linalg.norm(g)) for g in gradients.values()))
     least_scale = max(0.02 * whole, 0.005 * abs(loss), 1e-12)
@@ -170,7 +172,7 @@ def _finite_difference_errors(model: Model, batch: Any, names: Iterable[str]) ->
             sides = []
             for sign in (1, -1):
                 weights[name].assign(value + sign * step * direction)
-                sides.append(live._loss_and_gradients(*batch)[0])
+                sides.append(loss_and_gradients(live, *batch)[0])
             miss = abs((sides[0] - sides[1]) / (2 * step) - float(np.vdot(g, direction)))
             if (best := min(best, miss / max(norm, least_scale))) <= GRADIENT_TOLERANCE / 4:
                 break
@@ -182,7 +184,7 @@ def _finite_difference_errors(model: Model, batch: Any, names: Iterable[str]) ->
 
 def gradient(bench: Bench) -> Outcome:
     model = bench.model()
-    errors = {name: math.inf for name, weight in model._weights_by_name().items() if weight.trainable}
+    errors = {name: math.inf for name, weight in weights_by_name(model).items() if weight.trainable}
     if not errors:
         return _NOTHING_TO_TRAIN
     # One batch may sit right on a ReLU's kink, where there is no slope. A wrong gradient is wrong on both.
@@ -195,12 +197,12 @@ def gradient(bench: Bench) -> Outcome:
 
 def quantize(bench: Bench) -> Outcome:
     model = bench.model()
-    matrices = packing.matrices_of(model)
+    matrices = quantizable(model)
     if not matrices:
         return Outcome("SKIP", None, "the model has no weight matrix")
     guide = importance(model, bench.batch()[0], BATCH_SIZE, verbose=0)
     # `gg.quantize` would hold rows this short as f16, and leave the blocks untried.
-    for name, weight in model._weights_by_name().items():
+    for name, weight in weights_by_name(model).items():
         if weight in matrices:
             packing.hold(weight, packed := pack(weight.numpy(), matrices[weight], types()["q4_0"], guide.get(name)))
             if not packed.error <= WEIGHT_TOLERANCE:

@@ -15,9 +15,11 @@ from ggnet.distributed.group import Group
 from ggnet.errors import ArgumentError, DataError
 from ggnet.graph.variable import Variable
 from ggnet.layers.layer import Layer
-from ggnet.models.model import Model
+from ggnet.layers.structure import walk
+from ggnet.networks.network import Network
 from ggnet.networks.objective import objective_of
-from ggnet.networks.runtime import RandomState
+from ggnet.networks.runtime import RandomState, runtime_of, wiring_of
+from ggnet.optimizers.optimizer import optimizer_state
 
 _SAMPLED_ROWS = 32
 #: Machines with different instruction sets round differently when they prepare the same data.
@@ -49,18 +51,18 @@ def _settings(owner: Configurable) -> str:
     return f"{type(owner).__name__}({_plain(config)})"
 
 
-def description(model: Model) -> dict[str, str]:
+def description(model: Network) -> dict[str, str]:
     facts = {}
-    for number, layer in enumerate(model._walk()):
-        if isinstance(layer, Model):
+    for number, layer in enumerate(walk(model)):
+        if isinstance(layer, Network):
             facts[f"the number of layers in layer {number}" if number else "the number of layers"] = str(
-                len(layer._wiring.layers)
+                len(layer.layers)
             )
         else:
             facts[f"layer {number}"] = _settings(layer)
     for number, weight in enumerate(model.weights):
         facts[f"weight {number}"] = f"a {'trainable' if weight.trainable else 'frozen'} {weight!r}"
-    wirings = [layer._wiring for layer in model._walk() if isinstance(layer, Model)]
+    wirings = [wiring_of(layer) for layer in walk(model) if isinstance(layer, Network)]
     facts["the wiring"] = _plain([[step[1:3] for step in wiring.steps] for wiring in wirings])
     facts["the optimizer"] = _settings(model.optimizer)
     for number, head in enumerate(objective_of(model).heads(model)):
@@ -103,27 +105,29 @@ def require_same_data(group: Group, data: Dataset) -> None:
         )
 
 
-def share_random_state(group: Group, model: Model) -> None:
-    model._random = RandomState(*group.first("shares its seed", dataclasses.astuple(model._random)))
+def share_random_state(group: Group, model: Network) -> None:
+    runtime_of(model).random = RandomState(
+        *group.first("shares its seed", dataclasses.astuple(runtime_of(model).random))
+    )
 
 
-def share_state(group: Group, model: Model) -> None:
+def share_state(group: Group, model: Network) -> None:
     """Take rank 0's weights, optimizer state and random state. Only what differs is sent and written."""
     doing, optimizer, weights = "shares its weights", model.optimizer, model.weights
     share_random_state(group, model)
     rate = optimizer.__dict__["learning_rate"]
-    own_slots = [sorted(optimizer._slots.get(weight, {})) for weight in weights]
-    optimizer._steps, first_rate, slots = group.first(
-        doing, (optimizer._steps, rate if type(rate) is float else None, own_slots)
+    own_slots = [sorted(optimizer_state(optimizer).slots.get(weight, {})) for weight in weights]
+    optimizer_state(optimizer).steps, first_rate, slots = group.first(
+        doing, (optimizer_state(optimizer).steps, rate if type(rate) is float else None, own_slots)
     )
     if first_rate is not None:
         optimizer.learning_rate = first_rate
 
     variables: list[Variable] = list(weights)
     for weight, names, own in zip(weights, slots, own_slots, strict=True):
-        variables += [optimizer._slot(weight, name) for name in names]
+        variables += [optimizer_state(optimizer).slot(weight, name) for name in names]
         for name in set(own) - set(names):
-            optimizer._slot(weight, name).storage.write(np.zeros(weight.shape, np.float32))
+            optimizer_state(optimizer).slot(weight, name).storage.write(np.zeros(weight.shape, np.float32))
     checksums = group.gather(doing, [zlib.crc32(np.ascontiguousarray(x.numpy()).data) for x in variables])
     for variable, by_rank in zip(variables, zip(*checksums, strict=True), strict=True):
         if len(set(by_rank)) > 1:

@@ -1,7 +1,8 @@
-"""How a term of the loss depends on the number of rows, found by comparing its graphs for two batch sizes.
+"""How a term of the loss depends on the number of rows, found by following the batch's axis through its graph.
 
 A sum over the batch doubles when each row is repeated, and a mean does not. The ranks' values must be joined
-accordingly, and for a user's own loss or `add_loss` only the graph can tell which it is.
+accordingly, and for a user's own loss or `add_loss` only the graph can tell which it is. A mean divides by a
+number that Python has computed, so the graph for a second batch size shows which numbers follow the rows.
 """
 
 import math
@@ -9,6 +10,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ggnet.errors import StateError
+from ggnet.graph.axes import Follower, Mixed, Place
+from ggnet.graph.rewrites import Rewriter
 from ggnet.graph.tensor import CONSTANT, Tensor, ancestors
 
 _LINEAR = "add subtract sum affine reshape transpose broadcast slice embed concat split output".split()
@@ -44,9 +47,9 @@ def _degree(small: float, large: float, ratio: float) -> int | None:
     return degree if math.isclose(large, small * ratio**degree, rel_tol=1e-5) else None
 
 
-def _step(x: Tensor, twin: Tensor, inputs: Sequence[Growth], ratio: float) -> Growth:
+def _step(x: Tensor, twin: Tensor, inputs: Sequence[Growth], ratio: float, is_mixed: bool) -> Growth:
     """The growth of one node, from that of its inputs."""
-    name, degrees = x.attrs.get("function", x.op.name), [one.degree for one in inputs]
+    name, degrees = x.kind, [one.degree for one in inputs]
     batch_axes = _degree(_size(x), _size(twin), ratio)
     pooled = [one.is_pooled for one in inputs]
     pools = not batch_axes and any(_size(a) != _size(b) for a, b in zip(x.inputs, twin.inputs, strict=True))
@@ -66,7 +69,7 @@ def _step(x: Tensor, twin: Tensor, inputs: Sequence[Growth], ratio: float) -> Gr
     else:
         degree, is_linear = 0, not any(pooled) and not any(degrees)
     adds_rows = pools and name in ("sum", "matmul")
-    mixes_rows = batch_axes not in (0, 1) or pools != adds_rows or (batch_axes and any(pooled))
+    mixes_rows = (is_mixed and not adds_rows) or (batch_axes and any(pooled))
     return Growth(
         (degree or 0) + adds_rows,
         not batch_axes and (pools or any(pooled)),
@@ -75,14 +78,20 @@ def _step(x: Tensor, twin: Tensor, inputs: Sequence[Growth], ratio: float) -> Gr
 
 
 def of_terms(
-    terms: Sequence[Tensor], twins: Sequence[Tensor], ratio: float, statistics: Collection[Tensor]
+    terms: Sequence[Tensor], twins: Sequence[Tensor], rows: int, more: int, statistics: Collection[Tensor]
 ) -> list[Growth]:
-    """`twins` are `terms` for `ratio` times the rows. Running `statistics` are each rank's own by design."""
-    nodes, others = ancestors(terms), ancestors(twins)
+    """`twins` are `terms` for `more` rows. Running `statistics` are each rank's own by design."""
+    in_primitives, follower = Rewriter(), Follower(rows)
+    nodes, others, local = (ancestors(in_primitives(list(ends))) for ends in (terms, twins, statistics))
     if [x.op.name for x in nodes] != [x.op.name for x in others]:
         raise depends_on_rows()
-    local, found = set(ancestors(statistics)), dict[Tensor, Growth]()
+    found, is_local = dict[Tensor, Growth](), set(local)
     for x, twin in zip(nodes, others, strict=True):
-        own = _step(x, twin, [found[one] for one in x.inputs], ratio)
-        found[x] = Growth(own.degree) if x in local else own
-    return [found[term] for term in terms]
+        grown = (Place(axis, a // rows) for axis, (a, b) in enumerate(zip(x.shape, twin.shape, strict=False)) if a != b)
+        try:
+            follower.places[x], is_mixed = follower.follow(x) if x.inputs else next(grown, None), False
+        except Mixed:
+            follower.places[x], is_mixed = None, True
+        own = _step(x, twin, [found[one] for one in x.inputs], more / rows, is_mixed)
+        found[x] = Growth(own.degree) if x in is_local else own
+    return [found[term] for term in in_primitives(terms)]

@@ -1,4 +1,4 @@
-"""NumPy's arithmetic, comparisons and reductions on tensors. True is 1.0 and false is 0.0."""
+"""NumPy's arithmetic, comparisons and reductions on tensors."""
 
 import functools
 import math
@@ -10,11 +10,25 @@ import numpy as np
 from ggnet.base import checks
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import primitives as p
-from ggnet.graph.shaping import Axes, arange, axes_of, axis_of, expand_dims, moveaxis, reshape, squeeze, stack
-from ggnet.graph.tensor import CONSTANT, Tensor, as_tensor
+from ggnet.graph.casts import cast
+from ggnet.graph.composites import copy
+from ggnet.graph.dtypes import BOOL, INT, of_arithmetic
+from ggnet.graph.shaping import (
+    Axes,
+    arange,
+    axes_of,
+    axis_of,
+    expand_dims,
+    moveaxis,
+    ones_like,
+    reshape,
+    squeeze,
+    stack,
+)
+from ggnet.graph.tensor import CONSTANT, Tensor, as_tensor, exact
 
 __all__ = [
-    "abs", "add", "all", "any", "argmax", "cast", "clip", "cos", "divide", "divide_no_nan", "equal", "erf", "exp",
+    "abs", "add", "all", "any", "argmax", "clip", "cos", "divide", "divide_no_nan", "equal", "erf", "exp",
     "expm1", "floor", "greater", "greater_equal", "less", "less_equal", "log", "logical_and", "logical_not",
     "logical_or", "logsumexp", "matmul", "max", "maximum", "mean", "min", "minimum", "multiply", "negative",
     "normalize", "not_equal", "one_hot", "power", "rsqrt", "sign", "sin", "sqrt", "square", "std", "subtract",
@@ -40,7 +54,7 @@ def add(x1: Any, x2: Any) -> Tensor:
 def subtract(x1: Any, x2: Any) -> Tensor:
     """`x1 - x2`."""
     if _is_number(x2):
-        return p.affine(as_tensor(x1), 1, -float(x2))
+        return p.affine(as_tensor(x1), 1, -(int if isinstance(x2, numbers.Integral) else float)(x2))
     return p.affine(as_tensor(x2), -1, x1) if _is_number(x1) else p.binary("subtract", as_tensor(x1), as_tensor(x2))
 
 
@@ -81,10 +95,12 @@ def power(x1: Any, x2: Any) -> Tensor:
     if not (_is_number(x2) and float(x2).is_integer() and -128 < x2 < 128):
         return p.binary("power", as_tensor(x1), as_tensor(x2))
     base, exponent = as_tensor(x1), int(x2)
+    if exponent < 0 or not isinstance(x2, numbers.Integral):
+        base = p.as_float(base)
     if exponent < 0:
         return divide(1, power(base, -exponent))
     if exponent < 2:
-        return base if exponent else p.full(base.shape, 1)
+        return base if exponent else ones_like(base)
     half = square(power(base, exponent // 2))
     return multiply(half, base) if exponent % 2 else half
 
@@ -137,11 +153,14 @@ def erf(x: Any) -> Tensor:
 
 def abs(x: Any) -> Tensor:
     """The absolute value."""
-    return p.unary("abs", as_tensor(x))
+    x = as_tensor(x)
+    return maximum(x, -x) if x.dtype == INT else p.unary("abs", x)
 
 
 def sign(x: Any) -> Tensor:
     """-1, 0 or 1."""
+    if as_tensor(x).dtype == INT:
+        return copy(p.unary("sign", as_tensor(x)), INT, bound=1)
     # The second term is NaN for NaN, and otherwise 0.
     return add(p.unary("sign", as_tensor(x)), 0 * p.unary("sigmoid", p.stop_gradient(as_tensor(x))))
 
@@ -151,15 +170,17 @@ def floor(x: Any) -> Tensor:
     return p.unary("floor", as_tensor(x))
 
 
-def cast(x: Any, dtype: Any) -> Tensor:
-    """The values that `x` would have in another type. The tensor itself stays float32."""
-    kind = np.dtype(checks.checked("cast", "dtype", dtype, checks.numeric_type)).kind
-    return as_tensor(x) if kind == "f" else not_equal(x, 0) if kind == "b" else p.unary("trunc", as_tensor(x))
+def _difference(x1: Any, x2: Any) -> Tensor:
+    """`x1 - x2`, as far as its sign goes."""
+    a, b = exact(as_tensor(x1)), exact(as_tensor(x2))
+    if a.dtype == b.dtype == INT:
+        return Tensor(p.DIFFERENCE, [a, b], p.broadcast_shape(a.shape, b.shape))
+    return subtract(*(x if _is_number(x) else p.as_float(as_tensor(x)) for x in (x1, x2)))
 
 
 def greater(x1: Any, x2: Any) -> Tensor:
     """`x1 > x2`."""
-    return p.unary("step", subtract(x1, x2))
+    return p.unary("step", _difference(x1, x2))
 
 
 def less(x1: Any, x2: Any) -> Tensor:
@@ -167,52 +188,52 @@ def less(x1: Any, x2: Any) -> Tensor:
     return greater(x2, x1)
 
 
-def _is_finite_constant(x: Any) -> bool:
+def _is_finite(x: Any) -> bool:
     source = p.unreshaped(as_tensor(x))
-    return source.op is CONSTANT and bool(np.isfinite(source.attrs["value"]).all())
+    return source.dtype in (INT, BOOL) or (source.op is CONSTANT and bool(np.isfinite(source.attrs["value"]).all()))
 
 
 def _are_numbers(x1: Any, x2: Any) -> Tensor | int:
     """1 where neither is NaN."""
-    sizes = [abs(x) for x in (x1, x2) if not _is_finite_constant(x)]
+    sizes = [abs(x) for x in (x1, x2) if not _is_finite(x)]
     return greater(functools.reduce(add, sizes), -1) if sizes else 1
 
 
 def greater_equal(x1: Any, x2: Any) -> Tensor:
     """`x1 >= x2`."""
-    return subtract(_are_numbers(x1, x2), less(x1, x2))
+    return copy(subtract(_are_numbers(x1, x2), less(x1, x2)), BOOL)
 
 
 def less_equal(x1: Any, x2: Any) -> Tensor:
     """`x1 <= x2`."""
-    return subtract(_are_numbers(x1, x2), greater(x1, x2))
+    return greater_equal(x2, x1)
 
 
 def equal(x1: Any, x2: Any) -> Tensor:
     """`x1 == x2`."""
-    if _is_finite_constant(x1) or _is_finite_constant(x2):
-        return logical_not(subtract(x1, x2))
+    if _is_finite(x1) or _is_finite(x2):
+        return logical_not(_difference(x1, x2))
     # Two equal infinities differ by NaN.
-    return subtract(_are_numbers(x1, x2), greater(abs(subtract(x1, x2)), 0))
+    return copy(subtract(_are_numbers(x1, x2), greater(abs(subtract(x1, x2)), 0)), BOOL)
 
 
 def not_equal(x1: Any, x2: Any) -> Tensor:
     """`x1 != x2`."""
-    return subtract(1, equal(x1, x2))
+    return copy(subtract(1, equal(x1, x2)), BOOL)
 
 
 def logical_not(x: Any) -> Tensor:
-    """1 where `x` is 0."""
+    """True where `x` is 0."""
     return p.unary("is_zero", as_tensor(x))
 
 
 def logical_and(x1: Any, x2: Any) -> Tensor:
-    """1 where neither is 0."""
+    """True where neither is 0."""
     return logical_not(logical_not(x1) + logical_not(x2))
 
 
 def logical_or(x1: Any, x2: Any) -> Tensor:
-    """1 where either is not 0."""
+    """True where either is not 0."""
     return logical_not(logical_not(x1) * logical_not(x2))
 
 
@@ -223,14 +244,19 @@ def where(condition: Any, x1: Any, x2: Any) -> Tensor:
 
 def maximum(x1: Any, x2: Any) -> Tensor:
     """The larger of two, elementwise."""
-    x1, x2 = as_tensor(x1), as_tensor(x2)
+    x1, x2 = p.alike(as_tensor(x1), as_tensor(x2))
     shape = p.broadcast_shape(x1.shape, x2.shape)
     return max(stack([p.broadcast(x1, shape), p.broadcast(x2, shape)]), 0)
 
 
+def _mirrored(x: Tensor) -> Tensor:
+    """The values in reverse order. The lowest integer has no negative."""
+    return subtract(-1, x) if x.dtype == INT else negative(x)
+
+
 def minimum(x1: Any, x2: Any) -> Tensor:
     """The smaller of two, elementwise."""
-    return negative(maximum(negative(x1), negative(x2)))
+    return _mirrored(maximum(*map(_mirrored, p.alike(as_tensor(x1), as_tensor(x2)))))
 
 
 def clip(x: Any, x_min: Any, x_max: Any) -> Tensor:
@@ -258,12 +284,12 @@ def max(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 def min(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The minimum over some axes, or over all. Ties share the gradient."""
-    return negative(max(negative(x), axis, keepdims))
+    return _mirrored(max(_mirrored(as_tensor(x)), axis, keepdims))
 
 
 def mean(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The mean over some axes, or over all."""
-    total = sum(x, axis, keepdims)
+    total = sum(p.as_float(as_tensor(x)), axis, keepdims)
     return multiply(total, total.size / as_tensor(x).size)
 
 
@@ -278,12 +304,12 @@ def std(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 def any(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """1 where some value is not 0."""
+    """True where some value is not 0."""
     return max(not_equal(x, 0), axis, keepdims)
 
 
 def all(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """1 where no value is 0."""
+    """True where no value is 0."""
     return logical_not(max(logical_not(x), axis, keepdims))
 
 
@@ -296,6 +322,7 @@ def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 def normalize(x: Any, axis: Axes = -1, epsilon: float | None = 1e-7, *, order: int = 2) -> Tensor:
     """`x` scaled to length 1, in the norm of this `order`."""
+    x = p.as_float(as_tensor(x))
     epsilon = 1e-7 if epsilon is None else checks.checked("normalize", "epsilon", epsilon, checks.non_negative)
     if (order := checks.checked("normalize", "order", order, checks.count)) == 2:
         return divide(x, sqrt(maximum(sum(square(x), axis, True), epsilon * epsilon)))
@@ -304,18 +331,20 @@ def normalize(x: Any, axis: Axes = -1, epsilon: float | None = 1e-7, *, order: i
 
 
 def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """The index of the first maximum."""
+    """The index of the first maximum, as int32."""
     x = as_tensor(x)
     if axis is None:
         return reshape(argmax(reshape(x, -1), 0), (1,) * x.ndim if _keeps(keepdims) else ())
     axis = axis_of(axis, x.ndim)
+    x = equal(x, max(x, axis, True)) if x.dtype == INT else x
     index = p.reshape(p.first_maximum(p.stop_gradient(moveaxis(x, axis, -1))), p.resized(x.shape, axis, 1))
     return index if _keeps(keepdims) else squeeze(index, axis)
 
 
-def one_hot(x: Any, num_classes: int) -> Tensor:
+def one_hot(x: Any, num_classes: int, *, dtype: Any = None) -> Tensor:
     """A new last axis with a 1 at each index; all zeros for an index out of range."""
-    return equal(expand_dims(x, -1), arange(checks.checked("one_hot", "num_classes", num_classes, checks.count)))
+    classes = arange(checks.checked("one_hot", "num_classes", num_classes, checks.count))
+    return cast(equal(expand_dims(x, -1), classes), dtype)
 
 
 def matmul(x1: Any, x2: Any) -> Tensor:
@@ -323,6 +352,9 @@ def matmul(x1: Any, x2: Any) -> Tensor:
     a, b = as_tensor(x1), as_tensor(x2)
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
         raise ShapeError(f"Cannot multiply matrices of shapes {a.shape} and {b.shape}.")
+    if of_arithmetic(*(x.dtype for x in p.alike(a, b))) == INT:
+        # No backend has a matrix product of integers.
+        return sum(a * b, -1) if b.ndim == 1 else sum(a[..., None] * (expand_dims(b, -3) if a.ndim > 1 else b), -2)
     if b.ndim <= 2:
         product = p.matmul(reshape(a, (-1, b.shape[0])), reshape(b, (b.shape[0], math.prod(b.shape[1:]))))
         return p.reshape(product, a.shape[:-1] + b.shape[1:])

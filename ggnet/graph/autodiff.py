@@ -1,38 +1,69 @@
-"""Reverse-mode differentiation, from graph to graph."""
+"""Reverse-mode differentiation, from graph to graph. It knows no backend."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
-from ggnet.graph import primitives, trace
-from ggnet.graph.tensor import OUTPUT, Shape, Tensor, ancestors
+from ggnet.base import tree
+from ggnet.graph import composites, primitives, trace
+from ggnet.graph.dtypes import BOOL, INT
+from ggnet.graph.tensor import OUTPUT, Op, Shape, Tensor, ancestors
 
 
 def gradients(loss: Tensor, sources: Sequence[Tensor]) -> list[Tensor | None]:
     """The gradient of the sum of `loss` for each source; None where the loss does not depend on it."""
-    # Only nodes between the sources and the loss are visited, so frozen layers cost nothing.
-    wanted = set(sources)
-    between = set(wanted)
-    nodes = []
-    for node in ancestors([loss]):
-        if (node.op.gradient or node.op is OUTPUT) and not between.isdisjoint(node.inputs):
+    # In a trace of its own, where no variable reads as the value that it was assigned.
+    with trace.Trace().active():
+        return _pull({loss: primitives.full(loss.shape, 1)}, sources, set())
+
+
+def _pull(seeds: Mapping[Tensor, Tensor], sources: Sequence[Tensor], ends: Container[Tensor]) -> list[Tensor | None]:
+    # Only nodes between the sources and the seeds are visited, so frozen layers cost nothing.
+    between, nodes = set(sources), []
+    for node in ancestors(seeds, ends):
+        has_slope = node.dtype not in (INT, BOOL) and (node.op.gradient or node.op.definition or node.op is OUTPUT)
+        if has_slope and not between.isdisjoint(node.inputs):
             between.add(node)
             nodes.append(node)
 
-    found: dict[Tensor, Any] = {loss: primitives.full(loss.shape, 1)}
+    found: dict[Tensor, Any] = dict(seeds)
     for node in reversed(nodes):
         if (g := found.get(node)) is None:
             continue
-        with trace.scoped(f"{node.scope}:backward"):
-            if node.op.gradient is None:
-                parent, index = node.inputs[0], node.attrs["index"]
-                if parent not in found:
-                    found[parent] = [None] * len(parent.attrs["shapes"])
-                found[parent][index] = _add(found[parent][index], g)
+        with trace.scoped(f"{node.scope.removesuffix(':backward')}:backward"):
+            if node.op is OUTPUT:
+                parts = found.setdefault(node.inputs[0], [None] * len(node.inputs[0].attrs["shapes"]))
+                parts[node.attrs["index"]] = _add(parts[node.attrs["index"]], g)
                 continue
-            for x, part in zip(node.inputs, node.op.gradient(node, g), strict=True):
+            for x, part in zip(node.inputs, (node.op.gradient or _composite_gradient)(node, g), strict=True):
                 if part is not None and x in between:
                     found[x] = _add(found.get(x), _unbroadcast(part, x.shape))
     return [found.get(source) for source in sources]
+
+
+def _composite_gradient(node: Tensor, g: Any) -> Any:
+    return composites.node_of(_gradient_op(node.op), [g, *composites.arguments(node)], [x.shape for x in node.inputs])
+
+
+@functools.cache
+def _gradient_op(op: Op) -> Op:
+    """The composite `<name>_gradient(g, *arguments)`. A backend may have a form for it, and it has a gradient too."""
+
+    def definition(g: Any, *arguments: Any) -> list[Tensor]:
+        sources: list[Tensor] = []
+
+        def source(x: Tensor) -> Tensor:
+            # One tensor may be two of the arguments, or follow from another.
+            sources.append(composites.copy(x))
+            return sources[-1]
+
+        assert op.definition
+        results = tree.leaves(op.definition(*composites.with_tensors(source, arguments)))
+        seeds = {composites.copy(y): one for y, one in zip(results, tree.leaves(g), strict=True) if one is not None}
+        parts = zip(sources, _pull(seeds, sources, set(sources)), strict=True)
+        return [primitives.full(x.shape, 0) if part is None else part for x, part in parts]
+
+    return Op(f"{op.name}_gradient", definition=definition)
 
 
 def _add(total: Tensor | None, part: Tensor) -> Tensor:

@@ -6,9 +6,8 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ggnet.graph import functions as f
-from ggnet.graph import primitives as p
 from ggnet.graph import trace
-from ggnet.graph.tensor import Array, Op, Shape, Tensor
+from ggnet.graph.tensor import Array, Shape, Tensor
 from ggnet.graph.variable import Variable
 
 
@@ -30,36 +29,6 @@ class Matrix(NamedTuple):
 
     def arrange(self, values: Array) -> Array:
         return values.reshape(self.columns, self.rows).T if self.transposed else values.reshape(-1, self.columns)
-
-
-# Quantized weights. An op that is not below gets `unpacked(weight)` from the backend, for as long as it needs it.
-
-
-def packed_rows(weight: Variable, indices: Tensor) -> Tensor:
-    """Some rows of a quantized weight's matrix, in float32."""
-    assert weight.packed
-    shape = indices.size, weight.packed.stored_shape[1]
-    rows = Tensor(Op("packed_rows"), [weight.packed.words, indices], shape, weight=weight)
-    return p.slice_(rows, (indices.size, weight.packed.matrix.columns), (0, 0), (1, 1))
-
-
-def unpacked(weight: Variable) -> Tensor:
-    assert weight.packed
-    rows = packed_rows(weight, f.arange(weight.packed.matrix.rows))
-    return p.reshape(p.swap_last(rows) if weight.packed.matrix.transposed else rows, weight.shape)
-
-
-def packed_product(x: Tensor, kernel: Tensor) -> Tensor | None:
-    """`x @ kernel` straight from the quantized values; None unless `kernel` is a quantized weight's matrix."""
-    weight = p.unreshaped(kernel)
-    if not isinstance(weight, Variable) or not weight.packed or weight.packed.matrix != (*kernel.shape[::-1], True):
-        return None
-    padding = [(0, 0), (0, weight.packed.stored_shape[1] - x.shape[1])]
-    # ggml passes the inputs through float16, so each row is brought into its range.
-    peak = f.stop_gradient(f.max(f.abs(x), -1, True)) + 1e-30
-    op = Op("packed_product", lambda y, g: [f.pad(p.matmul(g, p.swap_last(kernel)), padding), None])
-    y = Tensor(op, [f.pad(x / peak, padding), weight.packed.words], (x.shape[0], kernel.shape[1]), weight=weight)
-    return f.multiply(y, peak)
 
 
 # What `importance` collects

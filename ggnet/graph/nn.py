@@ -1,4 +1,4 @@
-"""The coarse ops of networks, defined in primitives. Images are (batch, height, width, channels)."""
+"""The coarse ops of networks, each defined in simpler ones. Images are (batch, height, width, channels)."""
 
 import math
 from collections.abc import Sequence
@@ -7,32 +7,24 @@ import numpy as np
 
 from ggnet.graph import functions as f
 from ggnet.graph import primitives as p
-from ggnet.graph.matrices import packed_product
+from ggnet.graph.composites import composite
 from ggnet.graph.primitives import Window
 from ggnet.graph.tensor import Array, Shape, Tensor
-from ggnet.graph.trace import composite
 
 Padding = Sequence[tuple[int, int]]
-#: Activations that `dense` can apply itself.
-FUSED_ACTIVATIONS = ("relu", "tanh")
 #: Stands for minus infinity, which would give NaN when multiplied by 0.
 LOWEST = -3e38
 
 
+def biased(y: Tensor, bias: Tensor | None) -> Tensor:
+    return y if bias is None else f.add(y, bias)
+
+
 @composite
-def product(x: Tensor, kernel: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
-    """`activation(x @ kernel + bias)` for matrices."""
-    y = p.matmul(x, kernel)
-    y = y if bias is None else f.add(y, bias)
-    return p.unary(activation, y) if activation else y
-
-
-def dense(x: Tensor, kernel: Tensor, bias: Tensor | None = None, activation: str | None = None) -> Tensor:
-    """`product` on the last axis of `x`."""
-    rows = f.reshape(x, (-1, x.shape[-1]))
-    y = packed_product(rows, kernel)
-    y = product(rows, kernel, bias, activation) if y is None else _finish(y, bias, activation)
-    return f.reshape(y, (*x.shape[:-1], kernel.shape[1]))
+def dense(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    """`x @ kernel + bias` on the last axis of `x`."""
+    y = biased(p.matmul(f.reshape(x, (-1, x.shape[-1])), kernel), bias)
+    return p.reshape(y, (*x.shape[:-1], kernel.shape[1]))
 
 
 def window_padding(mode: str, image: Shape, window: Window) -> Padding:
@@ -50,51 +42,46 @@ def patches_of(x: Tensor, window: Window, padding: Padding, fill: float = 0) -> 
     return p.windows(f.pad(x, [(0, 0), *padding, (0, 0)], constant_values=fill), window)
 
 
-def convolve(
-    x: Tensor, kernel: Tensor, bias: Tensor | None, activation: str | None, window: Window, padding: Padding
-) -> Tensor:
+@composite
+def convolve(x: Tensor, kernel: Tensor, bias: Tensor | None, window: Window, padding: Padding) -> Tensor:
     """The kernel is (height, width, channels / groups, filters)."""
     patches = patches_of(x, window, padding)
     *_, depth, filters = kernel.shape
     groups, taps = x.shape[-1] // depth, math.prod(window.size)
     if groups == 1:
         # Not `dense`: the patches are never stored, so even a quantized kernel is quicker in float32.
-        y = product(f.reshape(patches, (-1, taps * depth)), f.reshape(kernel, (-1, filters)), bias, activation)
+        y = biased(f.reshape(patches, (-1, taps * depth)) @ f.reshape(kernel, (-1, filters)), bias)
         return f.reshape(y, (*patches.shape[:3], filters))
     rows = f.transpose(f.reshape(patches, (-1, taps, groups, depth)), (2, 0, 1, 3))
     kernels = f.swapaxes(f.reshape(kernel, (taps * depth, groups, -1)), 0, 1)
     y = f.swapaxes(f.matmul(f.reshape(rows, (groups, -1, taps * depth)), kernels), 0, 1)
-    return _finish(f.reshape(y, (*patches.shape[:3], filters)), bias, activation)
+    return biased(f.reshape(y, (*patches.shape[:3], filters)), bias)
 
 
-def convolve_depthwise(
-    x: Tensor, kernel: Tensor, bias: Tensor | None, activation: str | None, window: Window, padding: Padding
-) -> Tensor:
+@composite
+def convolve_depthwise(x: Tensor, kernel: Tensor, bias: Tensor | None, window: Window, padding: Padding) -> Tensor:
     """The kernel is (height, width, channels, multiplier)."""
     patches = patches_of(x, window, padding)
     y = f.sum(f.expand_dims(patches, -1) * kernel, (3, 4))
-    return _finish(f.reshape(y, (*patches.shape[:3], -1)), bias, activation)
+    return biased(f.reshape(y, (*patches.shape[:3], -1)), bias)
 
 
-def convolve_transposed(
-    x: Tensor, kernel: Tensor, bias: Tensor | None, activation: str | None, window: Window, crop: Padding
-) -> Tensor:
+@composite
+def convolve_transposed(x: Tensor, kernel: Tensor, bias: Tensor | None, window: Window, crop: Padding) -> Tensor:
     """The kernel is (height, width, filters, channels). A negative `crop` adds zeros."""
     batch, *image, channels = x.shape
     filters = kernel.shape[2]
     patches = p.matmul(f.reshape(x, (-1, channels)), f.transpose(f.reshape(kernel, (-1, channels))))
-    whole = [
-        (size - 1) * stride + extent for size, stride, extent in zip(image, window.strides, window.extent, strict=True)
-    ]
-    y = p.fold(f.reshape(patches, (batch, *image, *window.size, filters)), (batch, *whole, filters), window)
+    return biased(folded(f.reshape(patches, (batch, *image, *window.size, filters)), window, crop), bias)
+
+
+def folded(patches: Tensor, window: Window, crop: Padding) -> Tensor:
+    batch, *image = patches.shape[:3]
+    whole = [(n - 1) * stride + extent for n, stride, extent in zip(image, window.strides, window.extent, strict=True)]
+    y = p.fold(patches, (batch, *whole, patches.shape[5]), window)
     y = f.pad(y, [(0, 0), *[(max(-before, 0), max(-after, 0)) for before, after in crop], (0, 0)])
     rows, columns = (slice(max(before, 0), -after if after > 0 else None) for before, after in crop)
-    return _finish(y[:, rows, columns], bias, activation)
-
-
-def _finish(y: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
-    y = y if bias is None else f.add(y, bias)
-    return p.unary(activation, y) if activation else y
+    return f.get_item(y, (slice(None), rows, columns))
 
 
 @composite
@@ -107,6 +94,7 @@ def max_pool(x: Tensor, window: Window, padding: Padding) -> Tensor:
     return f.add(f.stop_gradient(f.max(taps, 3)), carrier - f.stop_gradient(carrier))
 
 
+@composite
 def average_pool(x: Tensor, window: Window, padding: Padding) -> Tensor:
     """Padding does not count towards the average."""
 
@@ -124,14 +112,15 @@ def normalize_rows(x: Tensor, scale: Tensor | None, offset: Tensor | None, epsil
     if centre:
         x = x - f.mean(x, -1, True)
     y = x * f.rsqrt(f.mean(x * x, -1, True) + epsilon)
-    return _finish(y if scale is None else y * scale, offset, None)
+    return biased(y if scale is None else y * scale, offset)
 
 
+@composite
 def standardize(
     centred: Tensor, variance: Tensor, scale: Tensor | None, offset: Tensor | None, epsilon: float
 ) -> Tensor:
     factor = f.rsqrt(variance + epsilon)
-    return _finish(centred * (factor if scale is None else factor * scale), offset, None)
+    return biased(centred * (factor if scale is None else factor * scale), offset)
 
 
 @composite
@@ -161,7 +150,6 @@ def sparse_crossentropy(logits: Tensor, labels: Tensor) -> Tensor:
 
 @composite
 def sum_of_squares(x: Tensor) -> Tensor:
-    """For norms of gradients, so it need not have a gradient itself."""
     return f.sum(x * x)
 
 
@@ -183,6 +171,7 @@ def attention_weights(scores: Tensor, scale: float, allowed: Tensor | None) -> T
     """The softmax of the scaled scores over the allowed keys; zeros where no key is allowed."""
     if allowed is None:
         return f.softmax(scores * scale)
+    allowed = f.stop_gradient(allowed)
     return f.multiply(f.softmax(scores * (allowed * scale) + (1 - allowed) * LOWEST), allowed)
 
 

@@ -1,7 +1,7 @@
 """Dropout masks and other noise: a pure function of seed, step, call and position in the global batch.
 
-ggml has no random op. The portable path makes masks here and uploads them with the batch; the
-CPU kernel computes the same hash from an uploaded key.
+ggml has no random op. Noise is a `feed`, which the host fills before each run, unless a backend has a
+form that computes the same hash.
 """
 
 import math
@@ -14,7 +14,7 @@ import numpy as np
 
 from ggnet.base.machine import require_memory
 from ggnet.graph import trace
-from ggnet.graph.tensor import Array, Shape, Tensor, placeholder
+from ggnet.graph.tensor import Array, Op, Shape, Tensor
 
 _WORD = 0xFFFFFFFF
 _MULTIPLIERS = 0x85EBCA6B, 0xC2B2AE35  # MurmurHash3's finalizer
@@ -28,11 +28,12 @@ class Position(NamedTuple):
     first_row: int = 0
 
 
-class Noise(NamedTuple):
-    """A placeholder that is filled afresh for each run."""
+FEED = Op("feed")
 
-    feed: Tensor
-    fill: Callable[[Array, Position], None]
+
+def feed(shape: Shape, fill: Callable[[Array, Position], None], mask: "Mask | None" = None) -> Tensor:
+    """A tensor that `fill` writes afresh for each run. `mask` says that it is one of dropout."""
+    return Tensor(FEED, (), shape, arguments=[shape, mask], fill=fill)
 
 
 class Layout(NamedTuple):
@@ -127,13 +128,12 @@ class Mask(NamedTuple):
 def dropout_mask(shape: Shape, rate: float, seed: int | None = None) -> Tensor:
     """0 with probability `rate`, otherwise 1 / (1 - rate)."""
     mask = _next_call(shape, rate, seed)
-    # The kernel numbers the values in one run.
-    return make_mask(shape, mask) if mask.runs == 1 else _uploaded(shape, mask.fill)
+    return _noted(feed(shape, mask.fill, mask))
 
 
 def uniform(shape: Shape, seed: int | None = None) -> Tensor:
     """Values between 0 and 1."""
-    return _uploaded(shape, _next_call(shape, 0, seed).fill_uniform)
+    return _noted(feed(shape, _next_call(shape, 0, seed).fill_uniform))
 
 
 def _next_call(shape: Shape, rate: float, seed: int | None) -> Mask:
@@ -141,12 +141,6 @@ def _next_call(shape: Shape, rate: float, seed: int | None) -> Mask:
     return Mask(rate, seed, call, *(layouts[call] if layouts else Layout(math.prod(shape[1:]) if shape else 0)))
 
 
-def _uploaded(shape: Shape, fill: Callable[[Array, Position], None]) -> Tensor:
-    feed = placeholder(shape)
-    trace.current().noise.append(Noise(feed, fill))
-    return feed
-
-
-@trace.composite
-def make_mask(shape: Shape, mask: Mask) -> Tensor:
-    return _uploaded(shape, mask.fill)
+def _noted(noise: Tensor) -> Tensor:
+    trace.current().noise.append(noise)
+    return noise

@@ -6,8 +6,10 @@ from typing import Any
 from ggnet.base import checks
 from ggnet.graph import arithmetic as a
 from ggnet.graph import primitives as p
+from ggnet.graph.dtypes import INT
 from ggnet.graph.shaping import moveaxis
 from ggnet.graph.tensor import Tensor, as_tensor
+from ggnet.graph.variable import Variable
 
 __all__ = [
     "elu", "gelu", "leaky_relu", "log_softmax", "relu", "selu", "sigmoid", "silu", "softmax", "softplus", "tanh",
@@ -16,7 +18,8 @@ __all__ = [
 
 def relu(x: Any) -> Tensor:
     """`max(x, 0)`."""
-    return p.unary("relu", as_tensor(x))
+    x = as_tensor(x)
+    return a.maximum(x, 0) if x.dtype == INT else p.unary("relu", x)
 
 
 def leaky_relu(x: Any, negative_slope: float = 0.2) -> Tensor:
@@ -71,6 +74,7 @@ def softmax(x: Any, axis: int = -1) -> Tensor:
 
 def log_softmax(x: Any, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`, without underflow."""
+    x = p.as_float(as_tensor(x))
     shifted = a.subtract(x, p.stop_gradient(a.max(x, axis, True)))
     return a.subtract(shifted, a.log(a.sum(a.exp(shifted), axis, True)))
 
@@ -86,3 +90,15 @@ def logits_behind(y: Tensor, function: str) -> Tensor | None:
         logits = logits_behind(y.inputs[0], function)
         return None if logits is None else p.transpose(logits, y.attrs["order"])
     return None
+
+
+def ending_of(y: Tensor) -> str | None:
+    """The activation that `y` comes from, "linear" for a kernel's product with none, or None for anything else."""
+    while y.op in (p.RESHAPE, p.TRANSPOSE):
+        y = y.inputs[0]
+    if y.op in (p.UNARY, p.SOFTMAX):
+        return y.kind
+    if y.kind == "add" and isinstance(y.inputs[1], Variable):
+        y = p.unreshaped(y.inputs[0])
+    has_kernel = y.kind in ("matmul", "dense", "convolve") and isinstance(p.unreshaped(y.inputs[1]), Variable)
+    return "linear" if has_kernel else None

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ggnet.base.watching import Opaque
 from ggnet.errors import ArgumentTypeError
 
 
-class Operators:
+class Operators(Opaque):
     __slots__ = ()
     __array_ufunc__ = None  # `array + tensor` must reach `__radd__`
     shape: tuple[Any, ...]
+    dtype: str
 
     def _apply(self, function: str, *args: Any) -> Any:
         raise NotImplementedError
@@ -18,11 +20,6 @@ class Operators:
     def ndim(self) -> int:
         """The number of axes."""
         return len(self.shape)
-
-    @property
-    def dtype(self) -> str:
-        """Always "float32"."""
-        return "float32"
 
     def __add__(self, other: Any) -> Any:
         return self._apply("add", self, other)

@@ -1,27 +1,61 @@
-"""The primitive ops: each function is a shape rule, with its gradient rule beside it.
+"""The primitive ops: each function is a shape rule, with its gradient and axis rules beside it.
 
 Arguments are in normal form (tensors, non-negative sorted axes). `functions` is the friendly face.
 """
 
 import itertools
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ggnet.errors import ShapeError
-from ggnet.graph.tensor import LARGEST_INDEX, Op, Shape, Tensor, constant, several
-from ggnet.graph.trace import composite
+from ggnet.graph.composites import composite, copy
+from ggnet.graph.dtypes import BOOL, EXACT, FLOAT, INT, common, of_arithmetic
+from ggnet.graph.tensor import Op, Shape, Tensor, constant, exact, several
+
+
+def _elementwise(y: Tensor, number: int, axis: int) -> int:
+    return axis + y.ndim - y.inputs[number].ndim
+
+
+def _unless_resized(y: Tensor, number: int, axis: int) -> int | None:
+    return axis if y.attrs.get("shapes", [y.shape])[0][axis] == y.inputs[number].shape[axis] else None
+
+
+def alike(*operands: Tensor) -> list[Tensor]:
+    """Beside an int32 tensor, constants that were made of integers are int32 too."""
+    return list(map(exact, operands) if any(x.dtype == INT for x in operands) else operands)
+
+
+def as_float(x: Tensor) -> Tensor:
+    """`x` for arithmetic that must not be that of integers, with its mask."""
+    return with_mask(copy(x, FLOAT), x.mask) if x.dtype == INT else x
+
 
 # Movement. Apart from `embed`, `concat` and `fold`, these lower to views and cost nothing.
 
+
+def _embed_gradient(y: Tensor, g: Tensor) -> list[Tensor]:
+    return [slice_(g, y.inputs[0].shape, y.attrs["starts"], y.attrs["steps"])]
+
+
+def _concat_gradient(y: Tensor, g: Tensor) -> list[Tensor]:
+    return split(g, [x.shape[y.attrs["axis"]] for x in y.inputs], y.attrs["axis"])
+
+
 RESHAPE = Op("reshape", lambda y, g: [reshape(g, y.inputs[0].shape)])
-TRANSPOSE = Op("transpose", lambda y, g: [transpose(g, inverse_order(y.attrs["order"]))])
-BROADCAST = Op("broadcast", lambda y, g: [g])
-SLICE = Op("slice", lambda y, g: [embed(g, y.inputs[0].shape, y.attrs["starts"], y.attrs["steps"])])
-EMBED = Op("embed", lambda y, g: [slice_(g, y.inputs[0].shape, y.attrs["starts"], y.attrs["steps"])])
-CONCAT = Op("concat", lambda y, g: split(g, [x.shape[y.attrs["axis"]] for x in y.inputs], y.attrs["axis"]))
+TRANSPOSE = Op(
+    "transpose",
+    lambda y, g: [transpose(g, inverse_order(y.attrs["order"]))],
+    lambda y, _, axis: y.attrs["order"].index(axis),
+)
+BROADCAST = Op("broadcast", lambda y, g: [g], _elementwise)
+SLICE = Op("slice", lambda y, g: [embed(g, y.inputs[0].shape, y.attrs["starts"], y.attrs["steps"])], _unless_resized)
+EMBED = Op("embed", _embed_gradient, _unless_resized)
+CONCAT = Op("concat", _concat_gradient, _unless_resized)
 STOP_GRADIENT = Op("reshape")
 
 
@@ -29,7 +63,7 @@ def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     if math.prod(shape) != x.size:
         raise ShapeError(f"Cannot reshape {x.shape} to {tuple(shape)}: the sizes differ.")
     x = unreshaped(x)
-    return x if x.shape == tuple(shape) else Tensor(RESHAPE, [x], shape)
+    return x if x.shape == tuple(shape) else Tensor(RESHAPE, [x], shape, x.dtype)
 
 
 def unreshaped(x: Tensor) -> Tensor:
@@ -40,13 +74,13 @@ def unreshaped(x: Tensor) -> Tensor:
 def with_mask(x: Tensor, mask: Tensor | None) -> Tensor:
     """`x` with another padding mask. `x` itself may be in use elsewhere, so it keeps its own."""
     if x.mask is not mask:
-        x = Tensor(RESHAPE, [x], x.shape)
+        x = Tensor(RESHAPE, [x], x.shape, x.dtype)
         x.mask = mask
     return x
 
 
 def stop_gradient(x: Tensor) -> Tensor:
-    return Tensor(STOP_GRADIENT, [x], x.shape)
+    return Tensor(STOP_GRADIENT, [x], x.shape, x.dtype)
 
 
 def inverse_order(order: Sequence[int]) -> Shape:
@@ -58,7 +92,7 @@ def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
         raise ShapeError(f"{tuple(order)} is not an order of the axes of shape {x.shape}.")
     if list(order) == sorted(order):
         return x
-    return Tensor(TRANSPOSE, [x], (x.shape[axis] for axis in order), order=tuple(order))
+    return Tensor(TRANSPOSE, [x], (x.shape[axis] for axis in order), x.dtype, order=tuple(order))
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
@@ -73,11 +107,11 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
     if broadcast_shape(x.shape, shape) != shape:
         raise ShapeError(f"Cannot broadcast shape {x.shape} to {shape}.")
-    return x if x.shape == shape else Tensor(BROADCAST, [x], shape)
+    return x if x.shape == shape else Tensor(BROADCAST, [x], shape, x.dtype)
 
 
 def full(shape: Shape, value: float) -> Tensor:
-    return broadcast(constant(value), shape)
+    return broadcast(constant(float(value)), shape)
 
 
 def _require_inside(part: Shape, whole: Shape, starts: Shape, steps: Shape) -> None:
@@ -88,13 +122,15 @@ def _require_inside(part: Shape, whole: Shape, starts: Shape, steps: Shape) -> N
 
 def slice_(x: Tensor, shape: Shape, starts: Shape, steps: Shape) -> Tensor:
     _require_inside(shape, x.shape, starts, steps)
-    return x if shape == x.shape else Tensor(SLICE, [x], shape, starts=starts, steps=steps)
+    return x if shape == x.shape else Tensor(SLICE, [x], shape, x.dtype, starts=starts, steps=steps)
 
 
 def embed(x: Tensor, shape: Shape, starts: Shape, steps: Shape, fill: float = 0.0) -> Tensor:
     """The inverse of `slice_`: `x` inside a larger tensor of `fill`."""
     _require_inside(x.shape, shape, starts, steps)
-    return x if shape == x.shape else Tensor(EMBED, [x], shape, starts=starts, steps=steps, fill=fill)
+    is_whole = x.dtype == INT and abs(fill) <= EXACT and fill == int(fill)
+    dtype = x.dtype if is_whole or not fill else FLOAT
+    return x if shape == x.shape else Tensor(EMBED, [x], shape, dtype, starts=starts, steps=steps, fill=fill)
 
 
 def resized(shape: Shape, axis: int, size: int) -> Shape:
@@ -106,7 +142,8 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
         shapes = " and ".join(str(x.shape) for x in parts)
         raise ShapeError(f"Shapes {shapes} must be equal except on axis {axis} to be joined.")
     shape = resized(parts[0].shape, axis, sum(x.shape[axis] for x in parts))
-    return parts[0] if len(parts) == 1 else Tensor(CONCAT, parts, shape, axis=axis)
+    parts = alike(*parts)
+    return parts[0] if len(parts) == 1 else Tensor(CONCAT, parts, shape, common(*(x.dtype for x in parts)), axis=axis)
 
 
 def _split_gradient(node: Tensor, gs: list[Tensor | None]) -> list[Tensor]:
@@ -115,14 +152,14 @@ def _split_gradient(node: Tensor, gs: list[Tensor | None]) -> list[Tensor]:
     return [concat(parts, node.attrs["axis"])]
 
 
-SPLIT = Op("split", _split_gradient)
+SPLIT = Op("split", _split_gradient, _unless_resized)
 
 
 def split(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
     """Unlike many slices, this has a gradient whose cost is linear in the number of parts."""
     if sum(sizes) != x.shape[axis]:
         raise ShapeError(f"Cannot split axis {axis} of shape {x.shape} into sizes {tuple(sizes)}.")
-    return several(SPLIT, [x], [resized(x.shape, axis, size) for size in sizes], axis=axis)
+    return several(SPLIT, [x], [resized(x.shape, axis, size) for size in sizes], x.dtype, axis=axis)
 
 
 class Window(NamedTuple):
@@ -142,7 +179,14 @@ class Window(NamedTuple):
         return tuple((n - k) // s + 1 for n, k, s in zip(image, self.extent, self.strides, strict=True))
 
 
-FOLD = Op("fold", lambda y, g: [windows(g, y.attrs["window"])])
+def _fold_axes(y: Tensor, _: int, axis: int) -> int | None:
+    """Windows that tile an axis of the image only make each place longer."""
+    window, (_, *counts) = y.attrs["window"], y.inputs[0].shape
+    tiles = axis in (1, 2) and window.extent[axis - 1] == window.strides[axis - 1] == y.shape[axis] / counts[axis - 1]
+    return axis if tiles else {0: 0, 5: 3}.get(axis)
+
+
+FOLD = Op("fold", lambda y, g: [windows(g, y.attrs["window"])], _fold_axes)
 
 
 def windows(x: Tensor, window: Window) -> Tensor:
@@ -152,13 +196,16 @@ def windows(x: Tensor, window: Window) -> Tensor:
     return Tensor(WINDOWS, [x], shape, window=window)
 
 
-@composite
 def fold(patches: Tensor, shape: Shape, window: Window) -> Tensor:
     """The transpose of `windows`: each patch is added back where it came from."""
     return Tensor(FOLD, [patches], shape, window=window)
 
 
-WINDOWS: Op = Op("windows", lambda y, g: [fold(g, y.inputs[0].shape, y.attrs["window"])])
+WINDOWS: Op = Op(
+    "windows",
+    lambda y, g: [fold(g, y.inputs[0].shape, y.attrs["window"])],
+    lambda y, number, axis: 5 if axis == 3 else _unless_resized(y, number, axis),
+)
 
 
 # Elementwise
@@ -219,32 +266,47 @@ _BINARY_GRADIENTS: dict[str, Callable[[Tensor, Tensor, Tensor, Tensor], list[Ten
     "power": _power_gradient,
 }
 
-UNARY = Op("unary", lambda y, g: [_UNARY_GRADIENTS[y.attrs["function"]](y.inputs[0], y, g)])
-STAIRCASE = Op("unary")
-AFFINE = Op("affine", lambda y, g: [affine(g, y.attrs["scale"], 0)])
-BINARY = Op("binary", lambda y, g: _BINARY_GRADIENTS[y.attrs["function"]](y.inputs[0], y.inputs[1], y, g))
-SELECT = Op("select", lambda y, g: [None, select(y.inputs[0], g, constant(0)), select(y.inputs[0], constant(0), g)])
+UNARY = Op("unary", lambda y, g: [_UNARY_GRADIENTS[y.kind](y.inputs[0], y, g)], _elementwise)
+STAIRCASE = Op("unary", None, _elementwise)
+AFFINE = Op("affine", lambda y, g: [affine(g, y.attrs["scale"], 0)], _elementwise)
+BINARY = Op("binary", lambda y, g: _BINARY_GRADIENTS[y.kind](y.inputs[0], y.inputs[1], y, g), _elementwise)
+#: `a - b` of integers as a float: perhaps rounded, but never wrapped, so its sign is right.
+DIFFERENCE = Op("difference", None, _elementwise)
+SELECT = Op(
+    "select",
+    lambda y, g: [None, select(y.inputs[0], g, constant(0)), select(y.inputs[0], constant(0), g)],
+    _elementwise,
+)
 
 
 def unary(function: str, x: Tensor) -> Tensor:
     """A function above, or one with no slope: sign, floor, trunc, step (x > 0), is_zero."""
-    return Tensor(UNARY if function in _UNARY_GRADIENTS else STAIRCASE, [x], x.shape, function=function)
+    dtype = BOOL if function in ("step", "is_zero") else FLOAT
+    return Tensor(UNARY if function in _UNARY_GRADIENTS else STAIRCASE, [x], x.shape, dtype, function=function)
 
 
 def affine(x: Tensor, scale: float, offset: float) -> Tensor:
+    if x.dtype == INT and all(isinstance(n, numbers.Integral) and abs(int(n)) <= 2**31 for n in (scale, offset)):
+        x = with_mask(x, None) if scale == 1 else binary("multiply", x, constant(int(scale)))
+        return binary("add", x, constant(int(offset))) if offset else x
     if scale == 1 and offset == 0:
-        return with_mask(x, None)
+        return with_mask(x, None) if x.dtype == FLOAT else copy(x, FLOAT)
     return Tensor(AFFINE, [x], x.shape, scale=float(scale), offset=float(offset))
 
 
 def binary(function: str, a: Tensor, b: Tensor) -> Tensor:
     shape = a.shape if a.shape == b.shape else broadcast_shape(a.shape, b.shape)
-    return Tensor(BINARY, [a, b], shape, function=function)
+    if function in ("divide", "power"):
+        return Tensor(BINARY, [as_float(a), as_float(b)], shape, function=function)
+    a, b = alike(a, b)
+    return Tensor(BINARY, [a, b], shape, of_arithmetic(a.dtype, b.dtype), function=function)
 
 
 def select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """`a` where the 0-or-1 `condition` is 1, else `b`. NaN on the other side does not leak."""
-    return Tensor(SELECT, [condition, a, b], broadcast_shape(condition.shape, a.shape, b.shape))
+    a, b = alike(a, b)
+    shape = broadcast_shape(condition.shape, a.shape, b.shape)
+    return Tensor(SELECT, [condition, a, b], shape, common(a.dtype, b.dtype))
 
 
 # Reductions keep their axes, with size 1.
@@ -256,13 +318,14 @@ def _max_gradient(y: Tensor, g: Tensor) -> list[Tensor]:
     return [hits * (g / reduce_sum(hits, axes))]
 
 
-SUM = Op("reduce", lambda y, g: [broadcast(g, y.inputs[0].shape)])
-MAX = Op("reduce", _max_gradient)
+SUM = Op("reduce", lambda y, g: [broadcast(g, y.inputs[0].shape)], _unless_resized)
+MAX = Op("reduce", _max_gradient, _unless_resized)
 
 
 def _reduce(op: Op, function: str, x: Tensor, axes: Shape) -> Tensor:
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    return x if shape == x.shape else Tensor(op, [x], shape, function=function, axes=axes)
+    dtype = of_arithmetic(x.dtype) if op is SUM else x.dtype
+    return x if shape == x.shape else Tensor(op, [x], shape, dtype, function=function, axes=axes)
 
 
 def reduce_sum(x: Tensor, axes: Shape) -> Tensor:
@@ -278,10 +341,12 @@ def reduce_max(x: Tensor, axes: Shape) -> Tensor:
 def first_maximum(x: Tensor) -> Tensor:
     """The index of the first maximum on the last axis, or of the first NaN."""
     last, size = (x.ndim - 1,), x.shape[-1]
+    if size > EXACT:
+        raise ShapeError(f"argmax takes at most {EXACT:,} values, got {size:,}.")
     peak = reduce_max(x, last)
     has_number, is_number = (unary("step", unary("abs", one) + 1) for one in (peak, x))
     countdown = (has_number + 1 - is_number - unary("step", peak - x)) * np.arange(size, 0, -1)
-    return affine(reduce_max(countdown, last), -1, size)
+    return copy(affine(reduce_max(countdown, last), -1, size), INT, bound=size)
 
 
 @composite
@@ -289,7 +354,7 @@ def softmax_gradient(y: Tensor, g: Tensor) -> Tensor:
     return binary("multiply", y, g - reduce_sum(g * y, (y.ndim - 1,)))
 
 
-SOFTMAX = Op("softmax", lambda y, g: [softmax_gradient(y, g)])
+SOFTMAX = Op("softmax", lambda y, g: [softmax_gradient(y, g)], lambda y, _, axis: axis if axis < y.ndim - 1 else None)
 
 
 def softmax(x: Tensor) -> Tensor:
@@ -304,10 +369,18 @@ def swap_last(x: Tensor) -> Tensor:
     return transpose(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
-MATMUL = Op("matmul", lambda y, g: [matmul(g, swap_last(y.inputs[1])), matmul(swap_last(y.inputs[0]), g)])
-GATHER = Op("gather", lambda y, g: [scatter_add(g, y.inputs[1], y.inputs[0].shape[0]), None])
-SCATTER_ADD = Op("scatter_add", lambda y, g: [gather(g, y.inputs[1]), None])
-PUT_ROWS = Op("put_rows")
+MATMUL = Op(
+    "matmul",
+    lambda y, g: [matmul(g, swap_last(y.inputs[1])), matmul(swap_last(y.inputs[0]), g)],
+    lambda y, number, axis: None if axis == y.ndim - 1 - number else axis,
+)
+GATHER = Op(
+    "gather",
+    lambda y, g: [scatter_add(g, y.inputs[1], y.inputs[0].shape[0]), None],
+    lambda y, number, axis: axis if number or axis else None,
+)
+SCATTER_ADD = Op("scatter_add", lambda y, g: [gather(g, y.inputs[1]), None], lambda y, _, axis: axis or None)
+PUT_ROWS = Op("put_rows", None, lambda y, _, axis: axis or None)
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -319,9 +392,12 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 def gather(table: Tensor, indices: Tensor) -> Tensor:
     """Rows of a matrix, by a vector of indices. The backend clamps them into range."""
-    if table.shape[0] > LARGEST_INDEX:
-        raise ShapeError(f"Cannot index {table.shape[0]} rows: the limit is {LARGEST_INDEX}.")
-    return Tensor(GATHER, [table, indices], (indices.size, table.shape[1]))
+    count, width = table.shape
+    if count <= EXACT:
+        return Tensor(GATHER, [table, indices], (indices.size, width), table.dtype)
+    # Backends hold an index in a float, so a longer table is read in parts.
+    first, rest = split(table, [EXACT, count - EXACT], 0)
+    return select(reshape(indices < EXACT, (indices.size, 1)), gather(first, indices), gather(rest, indices - EXACT))
 
 
 def scatter_add(rows: Tensor, indices: Tensor, count: int) -> Tensor:

@@ -1,12 +1,12 @@
-"""Recurrences over time-major sequences, unrolled into primitives."""
+"""Recurrences over time-major sequences."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ggnet.graph import functions as f
-from ggnet.graph import nn
-from ggnet.graph.tensor import Tensor
-from ggnet.graph.trace import composite
+from ggnet.graph import nn, trace
+from ggnet.graph.composites import node_of
+from ggnet.graph.tensor import Op, Tensor
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -23,13 +23,32 @@ class Cell(NamedTuple):
     dropout: Sequence[Tensor] = ()
 
 
-@composite
 def recur(cell: Cell, inputs: Tensor, states: Sequence[Tensor], mask: Tensor | None) -> list[Tensor]:
     """The first state after every step, as (time, batch, units), and then the final states.
 
     `inputs` is (time, batch, gates * units), already projected. `mask` is (time, batch); a masked
     step keeps the states.
     """
+    is_usual = cell.activation is f.tanh and cell.gate is f.sigmoid and not cell.dropout
+    if not (is_usual or trace.current().is_dry):
+        # An activation may be a user's code, which must run while its layer is traced.
+        return _unrolled(cell, inputs, states, mask)
+    shapes = [inputs.shape[:1] + states[0].shape, *(x.shape for x in states)]
+    results: list[Tensor] = node_of(RECURRENCE, [cell.kind, inputs, cell.kernel, cell.bias, list(states), mask], shapes)
+    return results
+
+
+def _recurrence(
+    kind: str, inputs: Tensor, kernel: Tensor, bias: Tensor | None, states: list[Tensor], mask: Tensor | None
+) -> list[Tensor]:
+    return _unrolled(Cell(kind, kernel, bias), inputs, states, None if mask is None else f.stop_gradient(mask))
+
+
+#: Its shapes come from `recur`, because the definition takes as long as the sequence is.
+RECURRENCE = Op("recurrence", definition=_recurrence)
+
+
+def _unrolled(cell: Cell, inputs: Tensor, states: Sequence[Tensor], mask: Tensor | None) -> list[Tensor]:
     step = _stepper(cell)
     keeps = [] if mask is None else f.unstack(f.expand_dims(mask, -1))
     skips = [] if mask is None else f.unstack(f.expand_dims(1 - mask, -1))
@@ -52,9 +71,9 @@ def _stepper(cell: Cell) -> Callable[..., list[Tensor]]:
 
     def project(h: Tensor) -> Tensor:
         if not cell.dropout:
-            return nn.product(h, cell.kernel, cell.bias, None)
-        whole = f.concatenate([dropped(h, gate) @ kernel for gate, kernel in enumerate(kernels)], 1)
-        return whole if cell.bias is None else f.add(whole, cell.bias)
+            return nn.biased(h @ cell.kernel, cell.bias)
+        parts = [dropped(h, gate) @ kernel for gate, kernel in enumerate(kernels)]
+        return nn.biased(f.concatenate(parts, 1), cell.bias)
 
     def simple(x: Tensor, h: Tensor) -> list[Tensor]:
         return [cell.activation(x + project(h))]
@@ -76,10 +95,5 @@ def _stepper(cell: Cell) -> Callable[..., list[Tensor]]:
         candidate = cell.activation(parts[2] + (reset * dropped(h, 2)) @ kernels[2])
         return [candidate + update * (h - candidate)]
 
-    steps: dict[str, Callable[..., list[Tensor]]] = {
-        "simple": simple,
-        "lstm": lstm,
-        "gru": gru,
-        "gru_reset_before": gru_reset_before,
-    }
+    steps: dict[str, Callable[..., list[Tensor]]] = {x.__name__: x for x in (simple, lstm, gru, gru_reset_before)}
     return steps[cell.kind]

@@ -14,7 +14,9 @@ from ggnet.base.machine import require_memory
 from ggnet.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ggnet.graph import primitives as p
 from ggnet.graph import trace
-from ggnet.graph.tensor import Shape, Tensor, as_tensor, constant
+from ggnet.graph.casts import cast
+from ggnet.graph.dtypes import EXACT
+from ggnet.graph.tensor import Shape, Tensor, as_tensor, constant, exact
 
 __all__ = [
     "arange", "broadcast_to", "concatenate", "convert_to_tensor", "expand_dims", "flip", "full", "get_item",
@@ -49,47 +51,47 @@ def require_room(counts: Sequence[int], what: str) -> None:
     require_memory(max(4 * math.prod(counts), 32 * max(counts, default=0)), what)
 
 
-def convert_to_tensor(x: Any) -> Tensor:
+def convert_to_tensor(x: Any, dtype: Any = None) -> Tensor:
     """`x` as a tensor."""
-    return as_tensor(x)
+    return as_tensor(x) if dtype is None else cast(x, dtype)
 
 
-def full(shape: Sequence[int], fill_value: Any) -> Tensor:
+def full(shape: Sequence[int], fill_value: Any, dtype: Any = None) -> Tensor:
     """A tensor filled with one value."""
-    return broadcast_to(fill_value, shape)
+    return broadcast_to(cast(fill_value, dtype), shape)
 
 
-def zeros(shape: Sequence[int]) -> Tensor:
+def zeros(shape: Sequence[int], dtype: Any = None) -> Tensor:
     """A tensor of zeros."""
-    return full(shape, 0)
+    return full(shape, 0, dtype)
 
 
-def ones(shape: Sequence[int]) -> Tensor:
+def ones(shape: Sequence[int], dtype: Any = None) -> Tensor:
     """A tensor of ones."""
-    return full(shape, 1)
+    return full(shape, 1, dtype)
 
 
-def zeros_like(x: Any) -> Tensor:
-    """Zeros in the shape of `x`."""
-    return zeros(as_tensor(x).shape)
+def zeros_like(x: Any, dtype: Any = None) -> Tensor:
+    """Zeros in the shape and type of `x`."""
+    return zeros(as_tensor(x).shape, dtype or as_tensor(x).dtype)
 
 
-def ones_like(x: Any) -> Tensor:
-    """Ones in the shape of `x`."""
-    return ones(as_tensor(x).shape)
+def ones_like(x: Any, dtype: Any = None) -> Tensor:
+    """Ones in the shape and type of `x`."""
+    return ones(as_tensor(x).shape, dtype or as_tensor(x).dtype)
 
 
-def arange(start: float, stop: float | None = None, step: float = 1) -> Tensor:
+def arange(start: float, stop: float | None = None, step: float = 1, dtype: Any = None) -> Tensor:
     """Evenly spaced values, as in NumPy."""
     start, stop = (0, start) if stop is None else (start, stop)
     length = checks.checked("arange", "stop", stop, checks.number()) - checks.checked(
         "arange", "start", start, checks.number()
     )
-    step = checks.checked("arange", "step", step, checks.number("a number other than 0", bool))
+    checks.checked("arange", "step", step, checks.number("a number other than 0", bool))
     if not 0 < length / step < 2**63:
         raise ShapeError(f"arange from {start} to {stop} in steps of {step} gives no values, or too many.")
     require_memory(int(12 * length / step), "arange")
-    return constant(np.arange(start, stop, step))
+    return convert_to_tensor(np.arange(start, stop, step), dtype)
 
 
 def stop_gradient(x: Any) -> Tensor:
@@ -241,14 +243,14 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
     axis = axis_of(axis, x.ndim)
     size = x.shape[axis]
     if isinstance(indices, Tensor):
-        trace.current().checks.append(trace.RangeCheck(indices, size, "indices for take"))
+        trace.current().checks.append(trace.RangeCheck.of_ids(indices := exact(indices), size, "indices for take"))
     else:
-        known = constant(indices).attrs["value"]
+        known = (given := constant(indices).attrs).get("whole", given["value"])
         if not ((known >= -size) & (known < size) & (known == np.floor(known))).all():
             raise ShapeError(f"The index {indices!r:.100} is out of range for axis {axis} of shape {x.shape}.")
-        indices = constant(known % size)
+        indices = constant(known.astype(np.int64) % size)
     front = moveaxis(x, axis, 0)
-    rows = p.gather(reshape(front, (size, -1)), reshape(indices, -1))
+    rows = p.gather(reshape(front, (size, -1)), reshape(exact(indices) if size > EXACT else indices, -1))
     moved = range(indices.ndim)
     rows = p.reshape(rows, indices.shape + front.shape[1:])
     return moveaxis(rows, list(moved), [axis + index for index in moved])

@@ -1,9 +1,17 @@
 """Lining up targets, weights and masks with predictions, for losses and metrics."""
 
+from typing import Any
+
 from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import trace
-from ggnet.graph.tensor import Tensor
+from ggnet.graph.primitives import as_float
+from ggnet.graph.tensor import Tensor, as_tensor
+
+
+def floats(*values: Any) -> list[Tensor]:
+    """As in Keras, losses and metrics compute in float32 whatever they are given."""
+    return [as_float(as_tensor(x)) for x in values]
 
 
 def loosely_aligned(y_true: Tensor, y_pred: Tensor) -> Tensor:

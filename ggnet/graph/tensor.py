@@ -1,12 +1,9 @@
-"""The nodes of a graph.
-
-Every tensor holds float32. Integers and booleans are floats with exact values, which covers
-labels and token ids up to `LARGEST_INDEX`.
-"""
+"""The nodes of a graph."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+import weakref
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -15,39 +12,47 @@ from numpy.typing import NDArray
 
 from ggnet.errors import ArgumentTypeError, ShapeError
 from ggnet.graph import trace
+from ggnet.graph.dtypes import BOOL, FLOAT, INT
 from ggnet.graph.operators import Operators
 
 Shape = tuple[int, ...]
 Array = NDArray[Any]
-LARGEST_INDEX = 2**24
-
 _serials = itertools.count()
+#: The padding masks of arrays that layers have returned, by the array's id.
+_masks: dict[int, Array] = {}
 
 
 @dataclass(frozen=True, eq=False)
 class Op:
-    """A kind of node. The backend lowers it by name.
+    """A kind of node: a primitive, which backends lower by name, or a composite, which has a `definition`.
 
     `gradient(node, g)` gives one gradient (or None) per input; autodiff undoes broadcasting.
     For a node with several outputs, `g` is a list with None for the unused ones.
+    `axes(node, number, axis)` gives the axis of the result that an axis of input `number` becomes, place by place,
+    or None if the op mixes those places. An op with no such rule keeps the values in their order, as a reshape does.
     """
 
     name: str
     gradient: Callable[["Tensor", Any], Sequence["Tensor | None"]] | None = None
+    axes: Callable[["Tensor", int, int], int | None] | None = None
+    definition: Callable[..., Any] | None = None
 
 
 PLACEHOLDER, CONSTANT, VARIABLE, OUTPUT = map(Op, ("placeholder", "constant", "variable", "output"))
 
 
 class Tensor(Operators):
-    __slots__ = ("attrs", "inputs", "mask", "op", "scope", "serial", "shape")
+    __slots__ = ("attrs", "dtype", "inputs", "mask", "op", "scope", "serial", "shape")
     functions: ClassVar[Any]
     shape: Shape
 
-    def __init__(self, op: Op, inputs: Sequence["Tensor"], shape: Iterable[int], /, **attrs: Any) -> None:
+    def __init__(
+        self, op: Op, inputs: Sequence["Tensor"], shape: Iterable[int], dtype: str = FLOAT, /, **attrs: Any
+    ) -> None:
         self.op = op
         self.inputs = tuple(inputs)
         self.shape = tuple(shape)
+        self.dtype = dtype
         self.attrs = attrs
         self.mask: Tensor | None = None
         self.serial = next(_serials)
@@ -61,50 +66,80 @@ class Tensor(Operators):
         """The number of values."""
         return math.prod(self.shape)
 
+    @property
+    def kind(self) -> str:
+        """The op's name or, for one that applies a function, the function's."""
+        return str(self.attrs.get("function") or self.op.name)
+
+    def on(self, inputs: Sequence["Tensor"], dtype: str | None = None, **attrs: Any) -> "Tensor":
+        """The same op on other inputs."""
+        return Tensor(self.op, inputs, self.shape, dtype or self.dtype, **self.attrs | attrs)
+
     def _apply(self, function: str, *args: Any) -> Any:
         return getattr(self.functions, function)(*args)
 
     def __repr__(self) -> str:
-        return f"<Tensor {self.op.name} {self.shape}>"
+        return f"<Tensor {self.op.name} {self.shape} {self.dtype}>"
 
 
-def placeholder(shape: Iterable[int]) -> Tensor:
-    return Tensor(PLACEHOLDER, (), shape)
+def placeholder(shape: Iterable[int], dtype: str = FLOAT) -> Tensor:
+    return Tensor(PLACEHOLDER, (), shape, dtype)
 
 
 def constant(value: Any) -> Tensor:
+    """Only int32 data is int32 at once, since arithmetic in it wraps. Other integers wait for `exact`."""
     try:
         array = np.asarray(value)
     except ValueError:
         array = np.asarray(None)
     if array.dtype.kind not in "biuf":
         raise ArgumentTypeError(f"Expected a tensor, a number or an array of numbers, got {value!r:.100}.")
+    whole = {"whole": array.copy()} if array.dtype.kind in "iu" else {}
+    dtype = {np.int32: INT, np.bool_: BOOL}.get(array.dtype.type, FLOAT)
     with np.errstate(over="ignore"):
-        return Tensor(CONSTANT, (), array.shape, value=array.astype(np.float32, order="C"))
+        return Tensor(CONSTANT, (), array.shape, dtype, value=array.astype(np.float32, order="C"), **whole)
+
+
+def exact(x: Tensor) -> Tensor:
+    """A constant that was made of integers as int32, if they fit. Any other tensor stays as it is."""
+    whole = x.attrs.get("whole") if x.dtype == FLOAT else None
+    if whole is None or not -(2**31) <= int(whole.min()) <= int(whole.max()) < 2**31:
+        return x
+    return x.on((), INT)
+
+
+def remember_mask(array: Array, mask: Array) -> None:
+    """For as long as the array lives, the tensors that are made of it have this mask."""
+    _masks[id(array)] = mask
+    weakref.finalize(array, _masks.pop, id(array), None)
 
 
 def as_tensor(value: Any) -> Tensor:
-    if not isinstance(value, Tensor):
-        return constant(value)
-    # A variable that was assigned earlier in this trace reads as its new value.
-    return trace.current().updates.get(value, value) if value.op is VARIABLE else value
+    if isinstance(value, Tensor):
+        # A variable that was assigned earlier in this trace reads as its new value.
+        return trace.current().updates.get(value, value) if value.op is VARIABLE else value
+    result = constant(value)
+    result.mask = None if (mask := _masks.get(id(value))) is None else constant(mask)
+    return result
 
 
-def several(op: Op, inputs: Sequence[Tensor], shapes: Sequence[Shape], /, **attrs: Any) -> list[Tensor]:
+def several(
+    op: Op, inputs: Sequence[Tensor], shapes: Sequence[Shape], dtype: str = FLOAT, /, **attrs: Any
+) -> list[Tensor]:
     """The outputs of a new node that has more than one."""
-    return outputs_of(Tensor(op, inputs, (), shapes=tuple(shapes), **attrs))
+    return outputs_of(Tensor(op, inputs, (), dtype, shapes=tuple(shapes), **attrs))
 
 
 def outputs_of(node: Tensor) -> list[Tensor]:
-    return [Tensor(OUTPUT, (node,), shape, index=i) for i, shape in enumerate(node.attrs["shapes"])]
+    return [Tensor(OUTPUT, (node,), shape, node.dtype, index=i) for i, shape in enumerate(node.attrs["shapes"])]
 
 
-def ancestors(outputs: Iterable[Tensor]) -> list[Tensor]:
-    """Everything that `outputs` need, in order of creation, which is an order to compute in."""
+def ancestors(outputs: Iterable[Tensor], known: Container[Tensor] = frozenset()) -> list[Tensor]:
+    """Everything that `outputs` need beyond what is `known`, in order of creation: an order to compute in."""
     pending = list(outputs)
     found: dict[Tensor, None] = {}
     while pending:
-        if (tensor := pending.pop()) not in found:
+        if (tensor := pending.pop()) not in found and tensor not in known:
             found[tensor] = None
             pending += tensor.inputs
     return sorted(found, key=lambda tensor: tensor.serial)

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ggnet.base.watching import Edits, Watched
+from ggnet.base.watching import Edits, Watched, accept_changes
+from ggnet.graph.dtypes import EXACT, INT
 
 if TYPE_CHECKING:
     from ggnet.graph.matrices import Inputs
-    from ggnet.graph.noise import Noise
     from ggnet.graph.tensor import Tensor
-
-P = ParamSpec("P")
-R = TypeVar("R")
-Overrides = Mapping[str, Callable[..., Any]]
 
 
 class RangeCheck(NamedTuple):
@@ -30,11 +25,16 @@ class RangeCheck(NamedTuple):
     whole: bool = True
     ignore: int | None = None
 
+    @classmethod
+    def of_ids(cls, ids: Tensor, limit: int, what: str) -> RangeCheck:
+        """A float from 2**24 on may have been rounded to another id."""
+        if limit <= EXACT or ids.dtype == INT:
+            return cls(ids, limit, what)
+        return cls(ids, EXACT, f'{what} are floats. For all {limit} of them, use dtype="int32". As it is, they')
+
 
 @dataclass
 class Trace:
-    #: Replacements for composite ops, by name. One that returns None declines.
-    overrides: Overrides = field(default_factory=dict)
     training: bool = False
     #: True while a finished model runs, when it is too late to make weights.
     is_sealed: bool = False
@@ -45,7 +45,7 @@ class Trace:
     checks: list[RangeCheck] = field(default_factory=list)
     #: What a cross-entropy has taken for logits, and the activation that would make probabilities of it.
     logits: dict[Tensor, str] = field(default_factory=dict)
-    noise: list[Noise] = field(default_factory=list)
+    noise: list[Tensor] = field(default_factory=list)
     #: None unless an importance matrix is being collected.
     matrix_inputs: list[Inputs] | None = None
     #: Set by a stream: takes a layer, args and kwargs, and stands in for `layer.call`.
@@ -61,7 +61,7 @@ class Trace:
         finally:
             _trace.reset(token)
             for owner in self.watched.values():
-                owner._accept_changes()
+                accept_changes(owner)
 
 
 _trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -88,15 +88,3 @@ def scoped(name: str) -> Iterator[None]:
         yield
     finally:
         _scope.reset(token)
-
-
-def composite(definition: Callable[P, R]) -> Callable[P, R]:
-    """Mark a coarse op. Its body defines it on every backend; a backend may offer a faster equal."""
-
-    @functools.wraps(definition)
-    def dispatch(*args: P.args, **kwargs: P.kwargs) -> R:
-        override = current().overrides.get(definition.__name__)
-        result: R | None = override(*args, **kwargs) if override else None
-        return definition(*args, **kwargs) if result is None else result
-
-    return dispatch

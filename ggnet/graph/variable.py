@@ -9,6 +9,7 @@ from ggnet.base.machine import require_memory
 from ggnet.base.watching import Edits
 from ggnet.errors import DataError, ShapeError
 from ggnet.graph import trace
+from ggnet.graph.primitives import as_float
 from ggnet.graph.tensor import VARIABLE, Array, Shape, Tensor
 
 if TYPE_CHECKING:
@@ -100,11 +101,11 @@ class Variable(Tensor):
             self._require_shape(value.shape, self.name)
             if self.packed:
                 raise self.packed.refusal(repr(self.name))
-            trace.current().updates[self] = value
+            trace.current().updates[self] = as_float(value)
         else:
-            self._write(self.convert(value))
+            self.write(self.convert(value))
 
-    def _write(self, array: Array) -> None:
+    def write(self, array: Array) -> None:
         if not seeds.is_rehearsing():
             self.storage.write(array)
 

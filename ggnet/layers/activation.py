@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 from ggnet.base import checks, names
 from ggnet.base.checks import Axes, NonNegative, Number
+from ggnet.base.codec import FUNCTIONS
 from ggnet.base.configurable import name_or_callable
 from ggnet.errors import ArgumentError
 from ggnet.graph import functions as f
-from ggnet.graph.nn import FUSED_ACTIVATIONS
 from ggnet.graph.shaping import axes_of
 from ggnet.graph.tensor import Tensor
 from ggnet.layers.layer import Layer
@@ -28,21 +28,14 @@ _BY_NAME: dict[str, Callable[[Tensor], Tensor]] = {
 
 def activation_function(activation: Any) -> Callable[[Tensor], Tensor]:
     if callable(activation):
-        # The graph's own function, so that fused kernels recognise it.
-        published = getattr(activation, "__module__", "") == "ggnet.ops"
-        function: Callable[[Tensor], Tensor] = activation.__wrapped__ if published else activation
-        return function
+        # The graph's own function, so that a recurrence recognises it.
+        name = getattr(activation, "__name__", "")
+        function: Callable[[Tensor], Tensor] = activation
+        return GRAPH_FUNCTIONS[name] if FUNCTIONS.get(f"ops.{name}") is function else function
     name = "linear" if activation is None else str(activation).lower()
     if name not in _BY_NAME:
         raise ArgumentError(f"Unknown activation {activation!r}. {names.suggest(name, _BY_NAME)}")
     return _BY_NAME[name]
-
-
-def activated(compute: Callable[[str | None], Tensor], activation: Any) -> Tensor:
-    """Apply `activation` to `compute(None)`, or let `compute` apply one that it can fuse."""
-    function = activation_function(activation)
-    fused = next((name for name in FUSED_ACTIVATIONS if function is _BY_NAME[name]), None)
-    return compute(fused) if fused else function(compute(None))
 
 
 ActivationLike = Annotated[Any, name_or_callable(activation_function, "layer")]

@@ -24,6 +24,7 @@ from ggnet.layers.layer import Layer
 from ggnet.layers.normalization import LayerNormalization, RMSNormalization
 from ggnet.layers.shapes import feature_count, require_features
 from ggnet.layers.stream_state import StreamState
+from ggnet.layers.structure import title_of
 from ggnet.layers.symbolic import OpenShape
 
 _sizes = checks.sequence(checks.count)
@@ -77,7 +78,7 @@ class MultiHeadAttention(Affine):
         super().__post_init__()
         if self.rope and self.key_dim % 2:
             raise ArgumentError(
-                f"{self._title}: `rope` rotates pairs of features, so key_dim={self.key_dim} must be even."
+                f"{title_of(self)}: `rope` rotates pairs of features, so key_dim={self.key_dim} must be even."
             )
 
     def build(self, query_shape: OpenShape, value_shape: Any, key_shape: Any = None) -> None:  # type: ignore[override]
@@ -114,7 +115,7 @@ class MultiHeadAttention(Affine):
         value = as_tensor(value)
         key = value if key is None else as_tensor(key)
         for name, flag in (("use_causal_mask", use_causal_mask), ("return_attention_scores", return_attention_scores)):
-            checks.checked(self._title, name, flag, checks.flag)
+            checks.checked(title_of(self), name, flag, checks.flag)
         if query.shape[0] != value.shape[0] or key.shape[:2] != value.shape[:2]:
             raise ShapeError("The query, value and key need the same batch, and the last two the same length.")
         if stream and not (use_causal_mask and key.shape[1] == query.shape[1]):

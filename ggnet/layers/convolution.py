@@ -9,13 +9,13 @@ from ggnet.base.checks import ChannelsLast, Count, Flag
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import nn
+from ggnet.graph.axes import MIXES, keeps_apart, stand_ins
 from ggnet.graph.matrices import Matrix, note_inputs
-from ggnet.graph.primitives import Window
-from ggnet.graph.tensor import Shape, Tensor
-from ggnet.graph.timeline import require_stepwise
+from ggnet.graph.primitives import Window, resized
+from ggnet.graph.tensor import Shape, Tensor, placeholder
 from ggnet.graph.variable import Variable
 from ggnet.initializers import InitializerLike
-from ggnet.layers.activation import ActivationLike, activated, activation_function
+from ggnet.layers.activation import ActivationLike, activation_function
 from ggnet.layers.core import Affine
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import feature_count, require_features
@@ -30,6 +30,7 @@ from ggnet.layers.spatial import (
     window_of,
 )
 from ggnet.layers.stream_state import StreamState
+from ggnet.layers.structure import title_of
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
 
@@ -46,7 +47,7 @@ class _Sliding(Layer):
     def __post_init__(self) -> None:
         super().__post_init__()
         if max(self.strides) > 1 and max(self.dilation_rate) > 1:
-            raise ArgumentError(f"{self._title}: `strides` and `dilation_rate` cannot both exceed 1.")
+            raise ArgumentError(f"{title_of(self)}: `strides` and `dilation_rate` cannot both exceed 1.")
 
     def _count_channels(self, input_shape: OpenShape) -> int:
         self._channels = feature_count(input_shape, len(self.kernel_size) + 2)
@@ -82,13 +83,16 @@ class _Sliding(Layer):
         if stream:
             x, margins = continued(stream, x, window, self.padding, margins)
 
-        def compute(fused: str | None) -> Tensor:
-            return on_image(x, lambda x: convolve(x, kernel, bias, fused, window, margins))
-
-        y = activated(compute, self.activation)
+        y, activate = (
+            on_image(x, lambda x: convolve(x, kernel, bias, window, margins)),
+            activation_function(self.activation),
+        )
         if stream and callable(self.activation):
-            require_stepwise(activation_function(self.activation), y.shape)
-        return y
+            # A user's function may work across time.
+            steps = placeholder(resized(y.shape, 1, next(stand_ins([y.shape], 1000))))
+            if not keeps_apart([steps], [activate(steps)], 1):
+                stream.refuse(MIXES)
+        return activate(y)
 
 
 class _Convolution(_Sliding, Affine):
@@ -172,14 +176,13 @@ class _Transposed(_Sliding, Affine):
     def __post_init__(self) -> None:
         super().__post_init__()
         if any(extra >= stride for extra, stride in zip(self.output_padding or (), self.strides, strict=False)):
-            raise ArgumentError(f"{self._title}: `output_padding` must be less than `strides`.")
+            raise ArgumentError(f"{title_of(self)}: `output_padding` must be less than `strides`.")
 
     def build(self, input_shape: OpenShape) -> None:
         self._add_kernel(*self.kernel_size, self.filters, self._count_channels(input_shape))
         self._add_bias(self.filters)
 
     def _margins(self, image: Shape, window: Window) -> nn.Padding:
-        """What to cut from each end of the full result."""
         margins = []
         extras = (None, *(self.output_padding or (None, None)))[-2:]
         for extent, stride, extra in zip(window.extent, window.strides, extras, strict=True):
@@ -218,3 +221,8 @@ class Conv2DTranspose(_Transposed):
     kernel_size: Sizes2D
     strides: Sizes2D = (1, 1)
     padding: PaddingMode = "valid"
+
+
+def margins_of(layer: _Transposed, window: Window) -> nn.Padding:
+    """What it cuts from each end of its full result."""
+    return layer._margins((), window)

@@ -13,7 +13,7 @@ from ggnet.graph.noise import dropout_mask
 from ggnet.graph.tensor import Tensor
 from ggnet.graph.variable import Variable
 from ggnet.initializers import InitializerLike
-from ggnet.layers.activation import ActivationLike, activated
+from ggnet.layers.activation import ActivationLike, activation_function
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import feature_count, open_shape, require_features
 from ggnet.layers.symbolic import OpenShape
@@ -66,7 +66,7 @@ class Dense(Affine):
     def call(self, inputs: Tensor) -> Tensor:
         require_features(inputs, self.kernel.shape[0])
         note_inputs(self.kernel, lambda: (inputs, inputs.mask))
-        return activated(lambda fused: nn.dense(inputs, self.kernel, self.bias, fused), self.activation)
+        return activation_function(self.activation)(nn.dense(inputs, self.kernel, self.bias))
 
 
 class Dropout(Layer):

@@ -10,13 +10,14 @@ from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import primitives as p
 from ggnet.graph import trace
-from ggnet.graph.matrices import Matrix, packed_rows
-from ggnet.graph.tensor import Array, Tensor
+from ggnet.graph.matrices import Matrix
+from ggnet.graph.tensor import Array, Tensor, exact
 from ggnet.graph.variable import Variable
 from ggnet.initializers import InitializerLike
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import feature_count, require_features
 from ggnet.layers.stream_state import StreamState
+from ggnet.layers.structure import title_of
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
 
@@ -28,7 +29,7 @@ class _Table(Layer):
         return Matrix.inputs_last(weight.shape) if weight.name == "embeddings" else None
 
     def _rows(self, indices: Tensor) -> Tensor:
-        rows = (packed_rows if self.embeddings.packed else p.gather)(self.embeddings, f.reshape(indices, -1))
+        rows = p.gather(self.embeddings, f.reshape(indices, -1))
         return f.reshape(rows, (*indices.shape, -1))
 
 
@@ -51,8 +52,9 @@ class Embedding(_Table):
         )
 
     def call(self, inputs: Tensor) -> Tensor:
-        trace.current().checks.append(trace.RangeCheck(inputs, self.input_dim, f"token ids for {self._title}"))
-        return self._rows(inputs)
+        ids = exact(inputs)
+        trace.current().checks.append(trace.RangeCheck.of_ids(ids, self.input_dim, f"token ids for {title_of(self)}"))
+        return self._rows(ids)
 
     def compute_mask(self, inputs: Tensor, mask: Any) -> Tensor | None:
         return f.not_equal(inputs, 0) if self.mask_zero else None
@@ -84,7 +86,7 @@ class PositionalEmbedding(_Table):
         def positions(seen: int) -> Array:
             if (end := seen + inputs.shape[1]) > length:
                 raise ShapeError(
-                    f"{self._title} has only {length} positions, and this chunk would end at {end}. "
+                    f"{title_of(self)} has only {length} positions, and this chunk would end at {end}. "
                     "Reset the stream, or raise `max_length`."
                 )
             return np.arange(seen, end)

@@ -6,17 +6,18 @@ from typing import Annotated, Any
 from ggnet.base import checks
 from ggnet.base.checks import OptionalCount
 from ggnet.errors import ArgumentError
+from ggnet.graph import dtypes
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import open_shape
-from ggnet.layers.symbolic import Call, OpenShape, Spec, Symbol
+from ggnet.layers.symbolic import OpenShape, Spec, Symbol, symbol_of
 
 
 class InputLayer(Layer):
-    """The layer behind `Input`. Data of any numeric type is held as float32."""
+    """The layer behind `Input`. Data is converted to its `dtype`, as by `ops.cast`."""
 
     shape: Annotated[OpenShape | None, checks.optional(open_shape)] = None
     batch_size: OptionalCount = None
-    dtype: Annotated[str | None, checks.optional(checks.numeric_type)] = None
+    dtype: Annotated[str | None, checks.optional(dtypes.declared)] = None
     batch_shape: Annotated[OpenShape | None, checks.optional(open_shape)] = None
 
     _fixed = "shape", "batch_shape", "input_shape"
@@ -35,9 +36,9 @@ class InputLayer(Layer):
         return (None, *(self.batch_shape[1:] if self.batch_shape else self.shape or ()))
 
     def _symbol(self) -> Symbol:
-        call = Call(self, (), {}, Spec(self._shape))
-        self._remember(call)
-        return Symbol(call, 0, call.specs)
+        symbol = symbol_of(Spec(self._shape, None, dtypes.held_as(self.dtype)), self)
+        self._remember(symbol.call)
+        return symbol
 
     @property
     def output(self) -> Any:

@@ -14,10 +14,10 @@ import numpy as np
 from ggnet import initializers, regularizers
 from ggnet.base import checks, names, seeds, tree
 from ggnet.base.checks import Flag, Float32
-from ggnet.base.configurable import Configurable
+from ggnet.base.configurable import Configurable, name_of
 from ggnet.base.machine import require_memory
 from ggnet.base.warning import warn
-from ggnet.base.watching import Edits
+from ggnet.base.watching import Edits, is_built_in
 from ggnet.errors import ArgumentTypeError, ShapeError, StateError
 from ggnet.function import evaluate
 from ggnet.graph import functions as f
@@ -28,7 +28,8 @@ from ggnet.graph.tensor import Array, Tensor, as_tensor
 from ggnet.graph.variable import Variable
 from ggnet.layers import settings
 from ggnet.layers.shapes import open_shape
-from ggnet.layers.symbolic import Call, OpenShape, Spec, Symbol, infer, symbols_in
+from ggnet.layers.structure import parameters_of, title_of, walk, weights_by_name
+from ggnet.layers.symbolic import Call, OpenShape, Spec, Symbol, infer, symbol_of, symbols_in
 from ggnet.regularizers import RegularizerLike
 
 
@@ -41,11 +42,6 @@ def _layer_name(value: Any) -> str:
 
 
 _signature = functools.cache(inspect.signature)
-
-
-@functools.cache
-def _parameters(method: Any) -> tuple[str, ...]:
-    return tuple(inspect.signature(method).parameters)[1:]
 
 
 def _is_tensor(value: Any) -> bool:
@@ -96,7 +92,7 @@ class Layer(Configurable):
         if self.name:
             names.reserve(self.name)
         else:
-            self.__dict__["name"] = names.automatic(names.snake_case(type(self).__name__).lstrip("_"))
+            self.__dict__["name"] = names.automatic(names.snake_case(name_of(type(self))).lstrip("_"))
 
     # What a subclass defines
 
@@ -124,13 +120,13 @@ class Layer(Configurable):
         """Make a weight of this layer."""
         if trace.current().is_sealed:
             raise StateError(
-                f"{trace.scope() or self._title} makes new weights while the model runs. "
+                f"{trace.scope() or title_of(self)} makes new weights while the model runs. "
                 "Make layers in `__init__` or `build`, and weights in `build`; never in `call`."
             )
-        sizes = checks.checked(self._title, "shape", shape, checks.sequence(checks.count))
-        checks.checked(self._title, "dtype", dtype, checks.one_of(None, "float32"))
+        sizes = checks.checked(title_of(self), "shape", shape, checks.sequence(checks.count))
+        checks.checked(title_of(self), "dtype", dtype, checks.one_of(None, "float32"))
         if not seeds.is_restoring():
-            require_memory(8 * math.prod(sizes), f"A weight of shape {sizes} in {self._title}")
+            require_memory(8 * math.prod(sizes), f"A weight of shape {sizes} in {title_of(self)}")
         name = names.distinct([*(weight.name for weight in self._weights), name or "variable"])[-1]
         # It takes no memory until it gets its values.
         weight = Variable(np.broadcast_to(np.float32(0), sizes), name, trainable, regularizers.get(regularizer))
@@ -144,7 +140,7 @@ class Layer(Configurable):
     def add_loss(self, loss: Any) -> None:
         """Inside `call`: add the sum of `loss` to the training loss."""
         if not trace.is_active():
-            raise StateError(f"{self._title}: `add_loss` works only inside a layer's `call`.")
+            raise StateError(f"{title_of(self)}: `add_loss` works only inside a layer's `call`.")
         trace.current().penalties.append(f.sum(loss))
 
     # Calling
@@ -152,10 +148,10 @@ class Layer(Configurable):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not self.name:
             raise StateError(f"{type(self).__name__}.__init__ must call super().__init__(**kwargs).")
-        if not args and (first := _parameters(type(self).call)[0]) in kwargs:
+        if not args and (first := parameters_of(type(self).call)[0]) in kwargs:
             args = (kwargs.pop(first),)
         if not args:
-            raise ArgumentTypeError(f"{self._title} needs an input.")
+            raise ArgumentTypeError(f"{title_of(self)} needs an input.")
         if symbols_in((args, kwargs)):
             return self._call_on_symbols(args, kwargs)
         if trace.is_active():
@@ -186,7 +182,7 @@ class Layer(Configurable):
     def _call_on_symbols(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if any(isinstance(leaf, Tensor) for leaf in tree.leaves((args, kwargs))):
             raise ArgumentTypeError(
-                f"{self._title} got a weight beside a symbolic tensor. Write a layer that holds it."
+                f"{title_of(self)} got a weight beside a symbolic tensor. Write a layer that holds it."
             )
         with self._naming_errors(args):
             self._ensure_built(args, kwargs)
@@ -196,9 +192,11 @@ class Layer(Configurable):
         self._remember(call)
         if not seeds.is_restoring() and (masked := [x.spec for x in call.inputs if x.spec.mask_shape]):
             if not self._handles_masks:
-                warn(f"{self._title} drops the padding mask: later layers will see padding as data.")
+                warn(f"{title_of(self)} drops the padding mask: later layers will see padding as data.")
             elif len(call.inputs) == 1 and self._counts_padding(masked[0]):
-                warn(f"{self._title} counts padding as data, as in Keras, so the outputs at real steps depend on it.")
+                warn(
+                    f"{title_of(self)} counts padding as data, as in Keras, so the outputs at real steps depend on it."
+                )
         return call.outputs
 
     def _remember(self, call: Call) -> None:
@@ -208,21 +206,17 @@ class Layer(Configurable):
     @property
     def _handles_masks(self) -> bool:
         own_rule = type(self).compute_mask is not Layer.compute_mask
-        return self.supports_masking or own_rule or "mask" in _parameters(type(self).call)
+        return self.supports_masking or own_rule or "mask" in parameters_of(type(self).call)
 
     def _counts_padding(self, x: Spec) -> bool:
         """Whether it passes the mask on, and yet takes statistics over padded steps."""
         return False
 
-    @property
-    def _takes_stream(self) -> bool:
-        return "stream" in _parameters(type(self).call)[1:]
-
     def _call_on_tensors(self, *args: Any, **kwargs: Any) -> Any:
-        current, parameters = trace.current(), _parameters(type(self).call)
+        current, parameters = trace.current(), parameters_of(type(self).call)
         outer_training = current.training
         if (training := kwargs.pop("training", None)) is not None:
-            current.training = checks.checked(self._title, "training", training, checks.flag)
+            current.training = checks.checked(title_of(self), "training", training, checks.flag)
         bound = dict(zip(parameters, args, strict=False)) | kwargs
         implied = {f"{name}_mask": _masks(value) for name, value in bound.items()}
         implied |= {"mask": _masks(args[0]), "training": current.training, "stream": None}
@@ -248,13 +242,15 @@ class Layer(Configurable):
         if not self._takes_list:
             return as_tensor(mask)
         if not isinstance(mask, list | tuple) or len(mask) != len(inputs):
-            raise ArgumentTypeError(f"{self._title}: `mask` must be a list with one for each input, got {mask!r:.100}.")
+            raise ArgumentTypeError(
+                f"{title_of(self)}: `mask` must be a list with one for each input, got {mask!r:.100}."
+            )
         return [None if one is None else as_tensor(one) for one in mask]
 
     def _with_masks(self, outputs: Any, inputs: Any, mask: Any) -> Any:
         tensors = tree.leaves(outputs)
         if not all(isinstance(x, Tensor) for x in tensors):
-            raise ArgumentTypeError(f"{self._title}: `call` must return tensors, got {outputs!r:.100}.")
+            raise ArgumentTypeError(f"{title_of(self)}: `call` must return tensors, got {outputs!r:.100}.")
         masks = [*tree.leaves(self.compute_mask(inputs, mask)), *[None] * len(tensors)]
         return tree.refill(
             outputs, (x if new is None else with_mask(x, new) for x, new in zip(tensors, masks, strict=False))
@@ -264,23 +260,23 @@ class Layer(Configurable):
         try:
             _signature(type(self).call).bind(self, *args, **kwargs)
         except TypeError as error:
-            raise ArgumentTypeError(f"{self._title} cannot be called like this: {error}.") from None
+            raise ArgumentTypeError(f"{title_of(self)} cannot be called like this: {error}.") from None
 
     def _ensure_built(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self._takes_list is not None:
             given = args[0] if isinstance(args[0], list | tuple) else [args[0]]
             if self._takes_list != (given is args[0]) or not all(map(_is_tensor, given)):
                 wanted = "a list of tensors" if self._takes_list else "one tensor"
-                raise ArgumentTypeError(f"{self._title} takes {wanted}, got {args[0]!r:.200}.")
+                raise ArgumentTypeError(f"{title_of(self)} takes {wanted}, got {args[0]!r:.200}.")
         if self.built:
             return
-        wanted_shapes = _parameters(type(self).build)
+        wanted_shapes = parameters_of(type(self).build)
         before = len(self._weights)
         try:
             if len(wanted_shapes) > 1:
                 # As in Keras, `build(self, query_shape, value_shape)` follows the names in `call`.
                 self._require_arguments(args, kwargs)
-                bound = dict(zip(_parameters(type(self).call), args, strict=False)) | kwargs
+                bound = dict(zip(parameters_of(type(self).call), args, strict=False)) | kwargs
                 self.build(*(_shapes(bound.get(name.removesuffix("_shape"))) for name in wanted_shapes))
             else:
                 self.build(_shapes(args[0]))
@@ -294,7 +290,7 @@ class Layer(Configurable):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "call" in vars(cls) and not cls.__module__.startswith("ggnet."):
+        if "call" in vars(cls) and not is_built_in(cls):
             cls._takes_list = None
         if build := vars(cls).get("build"):
             # `layer.build(shape)` may be called by hand, and then must not run a second time.
@@ -313,20 +309,15 @@ class Layer(Configurable):
         except ShapeError as error:
             if not hasattr(error, "layer"):
                 shapes = " and ".join(str(x.shape) for x in tree.leaves(args) if _is_tensor(x))
-                error.args = (f"{self._title} cannot take the input shape {shapes}. {error}",)
+                error.args = (f"{title_of(self)} cannot take the input shape {shapes}. {error}",)
                 error.__dict__["layer"] = self.name
             raise
-
-    @property
-    def _title(self) -> str:
-        return f"{type(self).__name__} {self.name!r}"
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         """The output's shape for an input of this shape. It builds the layer."""
 
         def symbol(shape: Any) -> Symbol:
-            spec = Spec(checks.checked(self._title, "input_shape", shape, open_shape))
-            return Symbol(Call(self, (), {}, spec), 0, spec)
+            return symbol_of(Spec(checks.checked(title_of(self), "input_shape", shape, open_shape)), self)
 
         several = bool(input_shape) and isinstance(input_shape[0], list | tuple)
         return _shapes(self(list(map(symbol, input_shape)) if several else symbol(input_shape)))
@@ -335,7 +326,7 @@ class Layer(Configurable):
         for reference in self._calls:
             if call := reference():
                 return call
-        raise StateError(f"{self._title} is not part of a built model, so it has no input or output yet.")
+        raise StateError(f"{title_of(self)} is not part of a built model, so it has no input or output yet.")
 
     @property
     def input(self) -> Any:
@@ -358,30 +349,10 @@ class Layer(Configurable):
         """The layout of a weight of its own that can be quantized. `call` gives `note_inputs` what it multiplies."""
         return None
 
-    def _walk(self) -> dict["Layer", str]:
-        """This layer and all inside it, each once, with its path from here and a "/" after it."""
-        paths: dict[Layer, str] = {}
-        pending: list[tuple[Layer, str]] = [(self, "")]
-        while pending:
-            layer, path = pending.pop()
-            if layer not in paths:
-                paths[layer] = path
-                inner = layer._sublayers()
-                steps = zip(inner, names.distinct(x.name for x in inner), strict=True)
-                pending += reversed([(sublayer, f"{path}{name}/") for sublayer, name in steps])
-        return paths
-
-    def _weights_by_name(self) -> dict[str, Variable]:
-        return {
-            path + weight.name: weight
-            for layer, path in self._walk().items()
-            for weight in sorted(layer._weights, key=lambda weight: not weight.learned)
-        }
-
     @property
     def weights(self) -> list[Variable]:
         """Own weights, then own running statistics, then those of sublayers."""
-        return list(self._weights_by_name().values())
+        return list(weights_by_name(self).values())
 
     @property
     def trainable_weights(self) -> list[Variable]:
@@ -401,24 +372,26 @@ class Layer(Configurable):
 
     def named_weights(self) -> dict[str, Array]:
         """Copies of the weights, by names such as "head/kernel"."""
-        return {name: weight.numpy() for name, weight in self._weights_by_name().items()}
+        return {name: weight.numpy() for name, weight in weights_by_name(self).items()}
 
     def set_weights(self, weights: Iterable[Any]) -> None:
         """Replace all weights, in the order of `get_weights`. On an error, none is changed."""
         if not isinstance(weights, Iterable) or isinstance(weights, str | dict):
-            raise ArgumentTypeError(f"{self._title}: `weights` must be a list of arrays, got {type(weights).__name__}.")
-        values, own = list(weights), self._weights_by_name()
+            raise ArgumentTypeError(
+                f"{title_of(self)}: `weights` must be a list of arrays, got {type(weights).__name__}."
+            )
+        values, own = list(weights), weights_by_name(self)
         if len(values) != len(own):
             hint = "" if self.built else " It is not built yet."
-            raise ShapeError(f"{self._title} has {len(own)} weights, got {len(values)}.{hint}")
+            raise ShapeError(f"{title_of(self)} has {len(own)} weights, got {len(values)}.{hint}")
         arrays = [weight.convert(value, name) for (name, weight), value in zip(own.items(), values, strict=True)]
         for weight, array in zip(own.values(), arrays, strict=True):
-            weight._write(array)
+            weight.write(array)
 
     def count_params(self) -> int:
         """The number of values in all weights."""
         if not self.built:
-            raise StateError(f"{self._title} is not built yet, so it has no weights to count.")
+            raise StateError(f"{title_of(self)} is not built yet, so it has no weights to count.")
         return sum(weight.size for weight in self.weights)
 
     def _changed(self, name: str, value: Any) -> None:
@@ -426,8 +399,10 @@ class Layer(Configurable):
         if name != "trainable":
             return super()._changed(name, value)
         if value and any(weight.packed for weight in self.weights):
-            raise StateError(f"{self._title} has quantized weights, which cannot train. Call model.dequantize() first.")
-        for layer in self._walk():
+            raise StateError(
+                f"{title_of(self)} has quantized weights, which cannot train. Call model.dequantize() first."
+            )
+        for layer in walk(self):
             layer.__dict__["trainable"] = value
             for weight in layer._weights:
                 weight.trainable = value

@@ -11,15 +11,18 @@ from ggnet.graph import functions as f
 from ggnet.graph.shaping import axis_of
 from ggnet.graph.tensor import Shape, Tensor
 from ggnet.layers.layer import Layer
+from ggnet.layers.structure import title_of
 
 
-class _Merge(Layer):
+class Merge(Layer):
     _takes_list = True
 
     def _operands(self, inputs: Sequence[Tensor], count: int | None = None) -> list[Tensor]:
         """As in Keras, a tensor with fewer axes gains them after the batch."""
         if not inputs or count not in (None, len(inputs)):
-            raise ArgumentError(f"{self._title} takes a list of {count or 'one or more'} tensors, got {len(inputs)}.")
+            raise ArgumentError(
+                f"{title_of(self)} takes a list of {count or 'one or more'} tensors, got {len(inputs)}."
+            )
         rank = max(x.ndim for x in inputs)
         return [
             f.reshape(x, (*x.shape[:1], *[1] * (rank - x.ndim), *x.shape[1:])) if x.ndim < rank else x for x in inputs
@@ -33,21 +36,21 @@ class _Merge(Layer):
         return merged
 
 
-class Add(_Merge):
+class Add(Merge):
     """The sum."""
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         return functools.reduce(f.add, self._operands(inputs))
 
 
-class Subtract(_Merge):
+class Subtract(Merge):
     """The first minus the second."""
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         return f.subtract(*self._operands(inputs, 2))
 
 
-class Average(_Merge):
+class Average(Merge):
     """The mean."""
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
@@ -61,7 +64,7 @@ def _where_real(x: Tensor, mask: Tensor | None, otherwise: Any) -> Tensor:
     return f.add(x * real, (1 - real) * otherwise)
 
 
-class Multiply(_Merge):
+class Multiply(Merge):
     """The product. Padding counts as 1, and gives 0 where all inputs are padding."""
 
     def call(self, inputs: Sequence[Tensor], mask: Any = None) -> Tensor:
@@ -69,7 +72,7 @@ class Multiply(_Merge):
         return _where_real(functools.reduce(f.multiply, factors), self.compute_mask(inputs, mask), 0)
 
 
-class _Extreme(_Merge):
+class _Extreme(Merge):
     def _choose(self, choose: Callable[[Tensor, Tensor], Tensor], inputs: Sequence[Tensor]) -> Tensor:
         """Padding never wins over a real step."""
         best, *others = self._operands(inputs)
@@ -95,7 +98,7 @@ class Minimum(_Extreme):
         return self._choose(f.minimum, inputs)
 
 
-class Concatenate(_Merge):
+class Concatenate(Merge):
     """The inputs joined along `axis`."""
 
     axis: Integer = -1
@@ -111,7 +114,7 @@ class Concatenate(_Merge):
         return functools.reduce(f.logical_or, masks) if axis == inputs[0].ndim - 1 else f.concatenate(masks, axis)
 
 
-class Dot(_Merge):
+class Dot(Merge):
     """The dot product of two tensors along `axes`, row by row. With `normalize`, the cosine."""
 
     axes: Annotated[Shape, checks.per_axis(2, checks.integer())]
@@ -132,7 +135,7 @@ class Dot(_Merge):
         return None
 
 
-def _as_function(layer: type[_Merge]) -> Callable[..., Any]:
+def _as_function(layer: type[Merge]) -> Callable[..., Any]:
     def merge(inputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
         return layer(*args, **kwargs)(inputs)
 

@@ -11,13 +11,13 @@ from ggnet.base.codec import FUNCTIONS
 from ggnet.base.warning import warn
 from ggnet.errors import ArgumentTypeError
 from ggnet.function import run_or_trace
-from ggnet.graph import arithmetic, nonlinear, shaping
+from ggnet.graph import arithmetic, casts, nonlinear, shaping
 from ggnet.graph.variable import Variable
 from ggnet.layers.layer import Layer
 from ggnet.layers.symbolic import Symbol, symbols_in
 
 GRAPH_FUNCTIONS = {
-    name: getattr(module, name) for module in (nonlinear, arithmetic, shaping) for name in module.__all__
+    name: getattr(module, name) for module in (nonlinear, arithmetic, casts, shaping) for name in module.__all__
 }
 #: Per function, the position that Keras gives to another argument, and that argument.
 _READ_OTHERWISE = {"normalize": (2, "order"), "unstack": (1, "num")}

@@ -15,6 +15,7 @@ from ggnet.graph.shaping import axes_of
 from ggnet.graph.tensor import Shape, Tensor, as_tensor
 from ggnet.layers.layer import Layer
 from ggnet.layers.normalization import AlongAxes
+from ggnet.layers.structure import title_of
 from ggnet.layers.symbolic import OpenShape
 
 Numbers = Annotated[Any, checks.numbers_array]
@@ -64,7 +65,7 @@ class Normalization(AlongAxes):
     def __post_init__(self) -> None:
         super().__post_init__()
         if (self.mean is None) != (self.variance is None) or np.any(np.less(self.variance or 0, 0)):
-            raise ArgumentError(f"{self._title}: give both `mean` and a non-negative `variance`, or neither.")
+            raise ArgumentError(f"{title_of(self)}: give both `mean` and a non-negative `variance`, or neither.")
         if self.variance is not None and not seeds.is_restoring():
             self._warn_of_constants(self.variance)
 
@@ -75,7 +76,7 @@ class Normalization(AlongAxes):
     def _warn_of_constants(self, variance: Any) -> None:
         if not self.invert and (constant := np.flatnonzero(np.less(variance, _NO_VARIANCE))).size:
             warn(
-                f"{self._title}: the features {constant[:10].tolist()} have no variance, so any other value in them "
+                f"{title_of(self)}: the features {constant[:10].tolist()} have no variance, so any other value in them "
                 "will be multiplied by 1e7. Drop them, or give `mean` and a `variance` of 1 there."
             )
 
@@ -83,7 +84,9 @@ class Normalization(AlongAxes):
         if not (self._is_accounted_for or trace.current().is_dry):
             self._is_accounted_for = True
             if not self.mean.any() and (self.variance == 1).all():
-                warn(f"{self._title} was never adapted, so it changes nothing. Call its `adapt` on the training data.")
+                warn(
+                    f"{title_of(self)} was never adapted, so it changes nothing. Call its `adapt` on the training data."
+                )
 
     @property
     def _kept(self) -> int | Shape:
@@ -100,7 +103,7 @@ class Normalization(AlongAxes):
     def adapt(self, data: Any) -> None:
         """Take the mean and variance from `data`."""
         if not self._adapts:
-            raise StateError(f"{self._title} was given its mean and variance, so it cannot adapt.")
+            raise StateError(f"{title_of(self)} was given its mean and variance, so it cannot adapt.")
         values = as_array(data, "data")
         values = values[:, None] if values.ndim == 1 and self.axis is not None else values
         if not self.built:
@@ -113,7 +116,7 @@ class Normalization(AlongAxes):
         mean, variance = mean.squeeze(others), squares * mean.size / values.size
         if mean.shape != self._sizes:
             raise ShapeError(
-                f"{self._title} was built for features of shape {self._sizes}, got data of shape {values.shape}."
+                f"{title_of(self)} was built for features of shape {self._sizes}, got data of shape {values.shape}."
             )
         self.set_weights([mean, variance, 0])
         self._is_accounted_for = True

@@ -129,7 +129,7 @@ class Recurrent(Affine):
         parts = self._gates if self.recurrent_dropout else 1
         kernels = f.split(self.kernel, parts, 1)
         y = f.concatenate(
-            [nn.dense(x * dropout_mask(x.shape[1:], self.dropout, self.seed), one) for one in kernels], -1
+            [nn.dense(x * dropout_mask(x.shape[1:], self.dropout, self.seed), one, None) for one in kernels], -1
         )
         return y if bias is None else f.add(y, bias)
 
@@ -189,3 +189,7 @@ class GRU(_Gated):
             return self._gated_cell("gru_reset_before"), self.bias
         input_bias, recurrent_bias = (None, None) if self.bias is None else f.unstack(self.bias)
         return self._gated_cell("gru", recurrent_bias), input_bias
+
+
+def state_count(layer: Recurrent) -> int:
+    return layer._states

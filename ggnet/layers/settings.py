@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 from ggnet.base import names
 from ggnet.base.warning import warn
+from ggnet.base.watching import runs_users_code
 from ggnet.errors import ArgumentError, StateError
 from ggnet.graph.variable import Variable
+from ggnet.layers.structure import title_of
 
 if TYPE_CHECKING:
     from ggnet.layers.layer import Layer
@@ -26,7 +28,7 @@ _SET_BY_COMPILE = "loss", "loss_weights", "metrics", "weighted_metrics", "learni
 def _refuse_pattern(layer: "Layer", name: str) -> None:
     if "_is_pattern" in vars(layer):
         raise StateError(
-            f"{layer._title} is only the pattern of a Bidirectional. "
+            f"{title_of(layer)} is only the pattern of a Bidirectional. "
             f"Set `{name}` on its `forward_layer` and `backward_layer`."
         )
 
@@ -40,25 +42,25 @@ def check_argument(layer: "Layer", name: str, value: Any) -> None:
     is_used_up = layer.built and (name == "input_shape" or (bool(layer.weights) and not is_free))
     if (is_used_up or name in layer._fixed) and repr(value) != repr(getattr(layer, name)):
         why = "is built" if is_used_up else "used it when it was made"
-        raise StateError(f"{layer._title} {why}, so `{name}` cannot change. Make a new layer.")
+        raise StateError(f"{title_of(layer)} {why}, so `{name}` cannot change. Make a new layer.")
 
 
 def check_attribute(layer: "Layer", name: str, value: Any) -> None:
     """For any other public attribute."""
-    if name in _NEUTRAL and (name == "dtype_policy" or not layer._is_traced):
+    if name in _NEUTRAL and (name == "dtype_policy" or not runs_users_code(layer)):
         if getattr(value, "name", value) not in _NEUTRAL[name]:
             raise ArgumentError(
-                f"{layer._title} cannot honour {name}={value!r:.100}. Layers compute in float32; see gg.quantize."
+                f"{title_of(layer)} cannot honour {name}={value!r:.100}. Layers compute in float32; see gg.quantize."
             )
-    elif layer._is_traced or value is None:
+    elif runs_users_code(layer) or value is None:
         return
     elif isinstance(vars(layer).get(name), Variable) and not isinstance(value, Variable):
-        raise ArgumentError(f"`{name}` of {layer._title} is a weight. To change its value, call its `assign`.")
+        raise ArgumentError(f"`{name}` of {title_of(layer)} is a weight. To change its value, call its `assign`.")
     elif name.endswith("_constraint"):
-        raise ArgumentError(f"{layer._title} cannot honour `{name}`: ggnet has no constraints.")
+        raise ArgumentError(f"{title_of(layer)} cannot honour `{name}`: ggnet has no constraints.")
     elif hasattr(type(layer), "layers"):
         if name in _SET_BY_COMPILE:
-            warn(f"Setting `{name}` on {layer._title} does not change its training. Use `compile`, or its `optimizer`.")
-    elif not (hasattr(layer, name) or isinstance(value, Variable) or hasattr(value, "_walk")):
+            warn(f"Setting `{name}` on {title_of(layer)} does not change its training. Use `compile` or `optimizer`.")
+    elif not (hasattr(layer, name) or isinstance(value, Variable) or hasattr(value, "_sublayers")):
         hint = names.suggest(name, layer.get_config())
-        warn(f"{layer._title} has no setting `{name}`, so setting it changes nothing. {hint}")
+        warn(f"{title_of(layer)} has no setting `{name}`, so setting it changes nothing. {hint}")

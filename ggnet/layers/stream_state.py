@@ -8,13 +8,16 @@ import numpy as np
 
 from ggnet.base import checks
 from ggnet.base.machine import require_memory
+from ggnet.base.watching import Opaque
 from ggnet.graph import functions as f
+from ggnet.graph import noise, trace
 from ggnet.graph import primitives as p
-from ggnet.graph import trace
-from ggnet.graph.tensor import Array, Shape, Tensor, placeholder
-from ggnet.graph.timeline import Clock, NotStepwise
+from ggnet.graph.axes import Mixed
+from ggnet.graph.tensor import Array, Shape, Tensor
 from ggnet.graph.variable import Variable
 
+#: From the number of steps that a stream was fed to the number that have reached some tensor.
+Clock = Callable[[int], int]
 #: Attention looks at this many places of its cache, or at the power of two that holds all steps.
 LEAST_REACH = 256
 
@@ -41,18 +44,16 @@ def reach(steps: int) -> int:
     return max(LEAST_REACH, 1 << (steps - 1).bit_length())
 
 
-class StreamState:
+class StreamState(Opaque):
     """What a layer's `call` gets as `stream` while a stream runs it, if it has such a parameter; otherwise None.
 
     The layer's first argument is then one chunk, of shape (batch, time, ...).
     """
 
-    def __init__(self, carried: Carried, seen: int, length: int, is_dry: bool) -> None:
-        self._carried, self._seen, self._length = carried, seen, length
+    def __init__(self, carried: Carried, seen: int, length: int, is_dry: bool, clock: Clock = int) -> None:
+        self._carried, self._seen, self._length, self._clock = carried, seen, length, clock
         #: A dry run is never computed. It only notes in `carried` what the layer asks for.
         self._is_dry = is_dry
-        #: Placeholders, each with the function that fills it from the number of steps so far.
-        self._feeds: list[tuple[Tensor, Callable[[int], Array]]] = []
 
     def state(self, name: str, shape: Sequence[int]) -> Variable:
         """A variable that starts as zeros. What the layer passes to its `assign` is its value in the next chunk."""
@@ -69,11 +70,12 @@ class StreamState:
 
     def refuse(self, why: str) -> NoReturn:
         """Say that the layer cannot stream with the arguments that it has."""
-        raise NotStepwise(trace.scope(), why)
+        raise Mixed(trace.scope(), why)
 
     def _feed(self, shape: Shape, fill: Callable[[int], Array]) -> Tensor:
-        self._feeds.append((placeholder(shape), fill))
-        return self._feeds[-1][0]
+        """A tensor that `fill` makes for each chunk, from the number of steps so far."""
+        clock = self._clock
+        return noise.feed(shape, lambda out, position: np.copyto(out, fill(clock(position.step))))
 
     def _phase(self, function: Callable[[int, int], Any]) -> Any:
         if self._is_dry:

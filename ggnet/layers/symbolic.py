@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 from ggnet.base import tree
 from ggnet.errors import ArgumentTypeError, ShapeError
+from ggnet.graph.dtypes import FLOAT
 from ggnet.graph.operators import Operators
 from ggnet.graph.shaping import axes_of, require_room
 from ggnet.graph.tensor import Tensor, placeholder
@@ -24,6 +25,7 @@ OpenShape = tuple[int | None, ...]
 class Spec:
     shape: OpenShape
     mask_shape: OpenShape | None = None
+    dtype: str = FLOAT
 
     def __post_init__(self) -> None:
         require_room([max(filter(None, self.shape), default=1)], f"A tensor of shape {self.shape}")
@@ -61,7 +63,7 @@ class Symbol(Operators):
 
     def __init__(self, call: Call, index: int, spec: Spec) -> None:
         self.call, self.index, self.spec = call, index, spec
-        self.shape = spec.shape
+        self.shape, self.dtype = spec.shape, spec.dtype
 
     @property
     def key(self) -> tuple[Call, int]:
@@ -78,12 +80,17 @@ class Symbol(Operators):
         return f"<symbolic tensor {self.shape} from {self.name!r}>"
 
 
+def symbol_of(spec: Spec, layer: "Layer") -> Symbol:
+    """One that stands for data."""
+    return Symbol(Call(layer, (), {}, spec), 0, spec)
+
+
 def symbols_in(values: Any) -> list[Symbol]:
     return [leaf for leaf in tree.leaves(values) if isinstance(leaf, Symbol)]
 
 
-# A layer has no shape rule of its own. It is traced twice, with different stand-ins for each None;
-# a size that differs between the two is None. The stand-ins divide by most strides.
+# A layer has no shape rule of its own, and its `call` may compute with sizes in Python, where no axis rule looks. So it
+# is traced with two stand-ins for each None, and a size that differs is None. The lengths divide by most strides.
 _BATCHES = 1009, 1013
 _LENGTHS = 720, 1440
 
@@ -97,22 +104,18 @@ def _lengths_to_try(symbols: Sequence[Symbol]) -> Iterator[tuple[int, int]]:
         yield from ((size, 2 * size) for size in (128, 32, 16, 8, 4, 2, 1, 10080))
 
 
-def recur_shapes(cell: Any, inputs: Tensor, states: Sequence[Tensor], mask: Any) -> list[Tensor]:
-    return [placeholder(shape) for shape in [inputs.shape[:1] + states[0].shape, *(x.shape for x in states)]]
-
-
 def _probe(run: Callable[..., Any], args: Any, kwargs: Any, batch: int, length: int) -> Any:
-    def filled(shape: OpenShape) -> Tensor:
-        return placeholder(size or (length if axis else batch) for axis, size in enumerate(shape))
+    def filled(shape: OpenShape, dtype: str = FLOAT) -> Tensor:
+        return placeholder((size or (length if axis else batch) for axis, size in enumerate(shape)), dtype)
 
     def stand_in(leaf: Any) -> Any:
         if not isinstance(leaf, Symbol):
             return leaf
-        tensor = filled(leaf.shape)
+        tensor = filled(leaf.shape, leaf.dtype)
         tensor.mask = None if leaf.spec.mask_shape is None else filled(leaf.spec.mask_shape)
         return tensor
 
-    with Trace({"recur": recur_shapes}, is_dry=True).active():
+    with Trace(is_dry=True).active():
         return run(*tree.transform(stand_in, args), **tree.transform(stand_in, kwargs))
 
 
@@ -122,7 +125,7 @@ def _spec(first: Any, second: Any) -> Spec:
 
     if not isinstance(first, Tensor):
         raise ArgumentTypeError(f"A layer's `call` must return tensors, got {first!r:.100}.")
-    return Spec(common(first, second), None if first.mask is None else common(first.mask, second.mask))
+    return Spec(common(first, second), None if first.mask is None else common(first.mask, second.mask), first.dtype)
 
 
 def infer(run: Callable[..., Any], args: Any, kwargs: Any) -> Any:

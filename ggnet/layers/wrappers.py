@@ -14,6 +14,7 @@ from ggnet.graph.tensor import Tensor, as_tensor
 from ggnet.layers.layer import Layer
 from ggnet.layers.normalization import BatchNormalization
 from ggnet.layers.recurrent import Recurrent
+from ggnet.layers.structure import title_of, walk
 from ggnet.layers.symbolic import OpenShape, Spec
 
 _recurrent = checks.instance_of(Recurrent, "a SimpleRNN, LSTM or GRU")
@@ -52,7 +53,7 @@ class Bidirectional(Layer):
         )
         if forward.go_backwards == backward.go_backwards or not same_outputs:
             raise ArgumentError(
-                f"{self._title}: `backward_layer` needs the opposite `go_backwards`, "
+                f"{title_of(self)}: `backward_layer` needs the opposite `go_backwards`, "
                 "and the same `return_sequences` and `return_state`."
             )
         forward.zero_output_for_mask = backward.zero_output_for_mask = forward.return_sequences
@@ -98,7 +99,7 @@ class TimeDistributed(Layer):
         self.layer.compute_output_shape((None, *input_shape[2:]))
 
     def _counts_padding(self, x: Spec) -> bool:
-        return len(x.mask_shape or ()) == 2 and any(isinstance(one, BatchNormalization) for one in self._walk())
+        return len(x.mask_shape or ()) == 2 and any(isinstance(one, BatchNormalization) for one in walk(self))
 
     @staticmethod
     def _require_steps(shape: OpenShape) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from ggnet import losses
 from ggnet.base import checks
 from ggnet.base.checks import Count, Function, Natural, Number, OptionalText
+from ggnet.base.watching import runs_users_code
 from ggnet.errors import ArgumentTypeError
 from ggnet.graph import functions as f
 from ggnet.graph import primitives as p
@@ -50,8 +51,8 @@ class MeanMetricWrapper(_Mean):
     @property
     def _built_in_loss(self) -> Loss | None:
         """None for a user's own code."""
-        loss = losses.get(self.fn) if losses._is_built_in(self.fn) else self.fn
-        return loss if isinstance(loss, Loss) and not loss._is_traced else None
+        loss = losses.get(self.fn) if losses.is_named(self.fn) else self.fn
+        return loss if isinstance(loss, Loss) and not runs_users_code(loss) else None
 
     def _expects(self, y_pred: Tensor) -> str | None:
         if (loss := self._built_in_loss) is None:
@@ -59,7 +60,7 @@ class MeanMetricWrapper(_Mean):
         return "logits" if getattr(loss, "from_logits", False) else "probabilities"
 
     def _counted(self, y_true: Tensor, y_pred: Tensor, values: Tensor) -> Tensor | None:
-        return self.fn._counted(y_true, y_pred, values) if isinstance(self.fn, Loss) else None
+        return losses.counted_by(self.fn, y_true, y_pred, values) if isinstance(self.fn, Loss) else None
 
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         values = (self.fn.call if isinstance(self.fn, Loss) else self.fn)(
@@ -106,11 +107,6 @@ class _Accuracy(_Mean):
         return None
 
 
-def _is_same_class(one: Tensor, other: Tensor) -> Tensor:
-    """Cheaper than `equal`, which allows for infinities."""
-    return f.logical_not(one - other)
-
-
 class BinaryAccuracy(_Accuracy):
     """How often `y_pred > threshold` equals the target."""
 
@@ -121,7 +117,7 @@ class BinaryAccuracy(_Accuracy):
         return "probabilities" if 0 < self.threshold < 1 else None
 
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return _is_same_class(y_pred > self.threshold, targets.aligned(y_true, y_pred, self._kind))
+        return f.equal(y_pred > self.threshold, targets.aligned(y_true, y_pred, self._kind))
 
 
 class CategoricalAccuracy(_Accuracy):
@@ -130,7 +126,7 @@ class CategoricalAccuracy(_Accuracy):
     name: OptionalText = None
 
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return _is_same_class(f.argmax(y_pred, -1), f.argmax(targets.aligned(y_true, y_pred, self._kind), -1))
+        return f.equal(f.argmax(y_pred, -1), f.argmax(targets.aligned(y_true, y_pred, self._kind), -1))
 
 
 class SparseCategoricalAccuracy(_Accuracy):
@@ -139,7 +135,7 @@ class SparseCategoricalAccuracy(_Accuracy):
     name: OptionalText = None
 
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return _is_same_class(f.argmax(y_pred, -1), targets.labels(y_true, y_pred, self._kind))
+        return f.equal(f.argmax(y_pred, -1), targets.labels(y_true, y_pred, self._kind))
 
 
 class AccuracyByShape(_Accuracy):

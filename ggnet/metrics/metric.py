@@ -7,7 +7,7 @@ import numpy as np
 
 from ggnet.base import names
 from ggnet.base.checks import Float32, OptionalText
-from ggnet.base.configurable import Configurable
+from ggnet.base.configurable import Configurable, overridden
 from ggnet.errors import ArgumentTypeError
 from ggnet.function import evaluate
 from ggnet.graph import functions as f
@@ -38,7 +38,7 @@ class Metric(Configurable):
     _reported: Array | None = None
 
     def __post_init__(self) -> None:
-        if self._overridden("update_state", "result") or type(self)._statistics is Metric._statistics:
+        if overridden(type(self), "update_state", "result") or type(self)._statistics is Metric._statistics:
             raise ArgumentTypeError(
                 f"{type(self).__name__}: subclasses of Metric with their own state are not supported. "
                 "Give `compile` a function (y_true, y_pred) in gg.ops; its mean is reported."
@@ -73,7 +73,8 @@ class Metric(Configurable):
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         """Count these arrays too. `fit` and `evaluate` keep their own counts."""
         weight = None if sample_weight is None else as_tensor(sample_weight)
-        parts = evaluate(lambda: self._statistics(as_tensor(y_true), as_tensor(y_pred), weight))
+        true, predicted = targets.floats(y_true, y_pred)
+        parts = evaluate(lambda: self._statistics(true, predicted, weight))
         batch = np.concatenate([np.ravel(part) for part in parts], dtype=float)
         self._total, self._reported = batch if self._total is None else self._merge(self._total, batch), None
 

@@ -1,132 +1,57 @@
-"""The functional model. Training and saving are thin doors onto `training` and `formats`."""
+"""A layer that can train."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
-from ggnet.backend.memory import place
-from ggnet.base import checks, seeds, tree
+from ggnet.base import checks, tree
 from ggnet.base.codec import Decoder, Encoder
-from ggnet.base.configurable import Configurable
-from ggnet.base.watching import Edits
-from ggnet.data.arrays import match
-from ggnet.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
-from ggnet.graph import trace
-from ggnet.graph.primitives import with_mask
-from ggnet.graph.tensor import as_tensor
-from ggnet.layers import settings
-from ggnet.layers.input import InputLayer
-from ggnet.layers.layer import Layer
-from ggnet.layers.symbolic import OpenShape, Symbol, symbols_in
+from ggnet.base.configurable import BUILT_IN, overridden
+from ggnet.errors import ArgumentTypeError
+from ggnet.layers.structure import title_of
 from ggnet.models import summary
-from ggnet.networks import prediction, preprocessor, selection
-from ggnet.networks.runtime import RandomState, Runtime
-from ggnet.networks.topology import Step, Topology, normal_form, run_steps
+from ggnet.networks.history import History
+from ggnet.networks.network import Network, a_model
+from ggnet.networks.objective import compile_model, objective_of
+from ggnet.networks.prediction import has_heads
+from ggnet.streaming.stream import Stream
+from ggnet.tabular.routing import Given
+from ggnet.training import fitting, trainer
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ggnet.streaming.stream import Stream
-    from ggnet.training.history import History
-
 PathLike = str | os.PathLike[str]
 
 
-class Model(Layer):
-    """The layers between `inputs` and `outputs`: symbolic tensors, alone or in a list or dict."""
+class Model(Network):
+    """A layer that can be compiled, fitted and saved.
 
-    _takes_list: ClassVar[bool | None] = None
-    _lists_inputs: ClassVar[bool] = True
-    #: How data frames become inputs, once the model has been fitted on one.
-    _encoding: Any
+    `Model(inputs, outputs)` has the layers between symbolic tensors, which come alone or in a list or dict.
+    """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        """As in Keras, a model with no `call` of its own is a functional one."""
+        functional: Any = BUILT_IN["layer.Model"]
+        if cls is not Model and not issubclass(cls, functional) and not overridden(cls, "call"):
+            bases = [functional if base is Model else base for base in cls.__bases__]
+            cls.__bases__ = tuple(dict.fromkeys([*bases, functional]))
+        return super().__new__(functional if cls is Model else cls, *args, **kwargs)
 
     def __init__(self, inputs: Any = None, outputs: Any = None, **kwargs: Any) -> None:
-        self._start(kwargs)
-        inputs, outputs = normal_form(inputs, "inputs"), normal_form(outputs, "outputs")
-        self._connect(inputs, outputs)
-        self._encoding = preprocessor.inherited_by(self)
-        if not self.trainable:
-            self.trainable = False
-
-    def _start(self, kwargs: Mapping[str, Any]) -> None:
-        for method in self._overridden(
-            "call", "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics"
-        ):
+        hooks = "call", "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics"
+        for method in overridden(type(self), *hooks):
             raise ArgumentTypeError(
                 f"A model subclass with its own `{method}` is not supported. Put the computation and any "
                 "`add_loss` in a subclass of gg.layers.Layer, and write your own loop with gg.Trainer."
             )
-        Configurable.__init__(self, **kwargs)
-        self._topology: Topology | None = None
-        self._runtime = Runtime()
-        self._random = RandomState(seeds.draw())
-        self._objective: Any = None
-        self._was_loaded = False
-        self._encoding = None
-        #: The optimizer that `compile` set.
-        self.optimizer: Any = None
-        #: The `History` of the latest `fit`, even an interrupted one.
-        self.history: History | None = None
-        #: A callback sets this to end `fit`.
-        self.stop_training = False
+        super().__init__(**kwargs)
+        self._connect(inputs, outputs)
 
     def _connect(self, inputs: Any, outputs: Any) -> None:
-        self._topology = Topology(inputs, outputs)
-        self._set_ends(inputs, outputs)
-        self._accepted_shapes: list[OpenShape] = [(None, *symbol.shape[1:]) for symbol in tree.leaves(inputs)]
-        self.__dict__["input_shape"] = tree.transform(lambda symbol: symbol.shape, inputs)
-        self.built = True
-        self._count_edit()
-
-    def _set_ends(self, inputs: Any, outputs: Any) -> None:
-        self._symbols = inputs, outputs
-        if isinstance(inputs, Symbol) and isinstance(inputs.call.layer, InputLayer):
-            inputs.call.models[id(self)] = self
-
-    def _require_built(self) -> Topology:
-        if self._topology is None:
-            raise StateError(f"{self._title} is not built yet. Start it with gg.Input(shape), or give it data.")
-        return self._topology
-
-    @property
-    def _wiring(self) -> Topology:
-        return self._require_built()
+        """For a kind of model that is drawn between two ends."""
 
     # Structure
-
-    @property
-    def layers(self) -> list[Layer]:
-        """The layers, in Keras's order. A functional model's include its inputs."""
-        return list(self._wiring.layers)
-
-    def _sublayers(self) -> list[Layer]:
-        return list(dict.fromkeys(self.layers))
-
-    def _attributes(self) -> dict[str, Any]:
-        return {"activity_regularizer": self.activity_regularizer}
-
-    def _assigned(self, name: str, value: Any) -> None:
-        settings.check_attribute(self, name, value)
-        Edits.total += name == "optimizer"
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        if name == "_encoding":
-            preprocessor.mark_layers(self)
-
-    def _symbolic_ends(self) -> tuple[Any, Any]:
-        self._require_built()
-        return self._symbols
-
-    @property
-    def input(self) -> Any:
-        """The symbolic input, or the list or dict of them."""
-        return self._symbolic_ends()[0]
-
-    @property
-    def output(self) -> Any:
-        """The symbolic output, or the list or dict of them."""
-        return self._symbolic_ends()[1]
 
     @property
     def inputs(self) -> list[Any]:
@@ -143,52 +68,9 @@ class Model(Layer):
         """The shape of `output`."""
         return tree.transform(lambda symbol: symbol.shape, self.output)
 
-    def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
-        """A layer by its index in `layers`, its name, or a path such as "blk1/attention"."""
-        if (name is None) == (index is None):
-            raise ArgumentError("get_layer takes either `name` or `index`.")
-        if name is not None:
-            return selection.by_name(self, checks.checked("get_layer", "name", name, checks.text))
-        return selection.by_position(self, checks.checked("get_layer", "index", index, checks.integer()))[0]
-
-    def call(self, inputs: Any, mask: Any = None) -> Any:
-        wiring = self._wiring
-        values = tree.leaves(match(inputs, wiring.input_names, "inputs", "input"))
-        if [x.ndim for x in values] != [len(shape) for shape in self._accepted_shapes]:
-            raise ShapeError(f"Its inputs have the shapes {', '.join(map(str, self._accepted_shapes))}.")
-        if mask is not None:
-            masks = tree.leaves(match(mask, wiring.input_names, "mask", "input"))
-            values = [
-                with_mask(x, None if one is None else as_tensor(one)) for x, one in zip(values, masks, strict=True)
-            ]
-        return wiring.run(values)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if trace.is_active() or symbols_in((args, kwargs)) or not (args or "inputs" in kwargs):
-            return super().__call__(*args, **kwargs)
-        x, *rest = args or [kwargs.pop("inputs")]
-        return prediction.call(self, x, lambda encoded: Layer.__call__(self, encoded, *rest, **kwargs))
-
     def __rshift__(self, layer: Any) -> Any:
         """A new Sequential of this model and then `layer`."""
-        from ggnet.models.sequential import Sequential
-
-        return Sequential([self, layer])
-
-    def freeze(self, *layers: Any, prefix: str | None = None) -> Self:
-        """Stop training some layers, from the next step on; all of them if none is given.
-
-        Choose them by name, by index or slice of `layers`, or by the `prefix` of their weights' names.
-        """
-        for layer in selection.select(self, layers, prefix):
-            layer.trainable = False
-        return self
-
-    def unfreeze(self, *layers: Any, prefix: str | None = None) -> Self:
-        """The reverse of `freeze`."""
-        for layer in selection.select(self, layers, prefix):
-            layer.trainable = True
-        return self
+        return BUILT_IN["layer.Sequential"]([self, layer])
 
     def summary(
         self,
@@ -213,26 +95,9 @@ class Model(Layer):
 
     def __repr__(self) -> str:
         size = f"{self.count_params():,} parameters, on {self.backend}" if self.built else "not built"
-        return f"<{type(self).__name__} {self.name!r}: {len(self.layers)} layers, {size}>"
+        return f"<{title_of(self)}: {len(self.layers)} layers, {size}>"
 
-    # Devices
-
-    @property
-    def backend(self) -> str:
-        """Where the model runs: "cpu" or "vulkan:N"."""
-        return self._runtime.device(self).name
-
-    def to(self, backend: str) -> Self:
-        """Move the weights and the optimizer's state to "cpu", "vulkan", "vulkan:N" or "auto"."""
-        runtime = Runtime()
-        runtime.select(backend)
-        slots = self.optimizer.variables if self.optimizer else []
-        place([*self.weights, *slots], runtime.device(self))
-        self._runtime = runtime
-        Edits.total += 1
-        return self
-
-    # Training and prediction
+    # Training
 
     def compile(
         self,
@@ -249,20 +114,13 @@ class Model(Layer):
 
         `backend` is as in `to`. By default the model stays where it was put, and otherwise "auto" decides.
         """
-        from ggnet.networks.objective import compile_model
-
         checks.reject_unknown(self.compile, unknown)
         compile_model(self, optimizer, loss, loss_weights, metrics, weighted_metrics, backend)
 
     @property
     def metrics_names(self) -> list[str]:
         """The names of what `evaluate` returns, in its order. There are none until the model is built and compiled."""
-        names: list[str] = self._objective.log_names(self) if self._has_heads else []
-        return names
-
-    @property
-    def _has_heads(self) -> bool:
-        return self.built and hasattr(self._objective, "heads")
+        return objective_of(self).log_names(self) if has_heads(self) else []
 
     def fit(
         self,
@@ -287,7 +145,7 @@ class Model(Layer):
         validation_freq: int | Sequence[int] = 1,
         distribute: str | None = None,
         **unknown: Any,
-    ) -> "History":
+    ) -> History:
         """Train from epoch `initial_epoch` up to `epochs`. The arguments are Keras's.
 
         `x` may also be a formula such as "species ~ . - year", with a DataFrame as `data`. Rows with
@@ -296,8 +154,6 @@ class Model(Layer):
 
         `distribute="mpi"` shares each batch among the ranks of an MPI job.
         """
-        from ggnet.training import examples, fitting
-
         checks.reject_unknown(self.fit, unknown)
         plan = fitting.Schedule(
             batch_size,
@@ -311,7 +167,7 @@ class Model(Layer):
             steps_per_epoch,
             validation_steps,
         )
-        given = examples.Given(x, y, sample_weight, data, na_action)
+        given = Given(x, y, sample_weight, data, na_action)
         return fitting.fit(self, plan, given, class_weight, validation_data, callbacks, distribute)
 
     def evaluate(
@@ -328,47 +184,13 @@ class Model(Layer):
         **unknown: Any,
     ) -> Any:
         """The loss; with metrics or several outputs, a list that starts with it, or a dict by name."""
-        from ggnet.training import examples, trainer
-
         checks.reject_unknown(self.evaluate, unknown)
-        given = examples.Given(x, y, sample_weight, data)
+        given = Given(x, y, sample_weight, data)
         return trainer.evaluate(self, given, batch_size, steps, verbose, return_dict)
 
-    def predict(
-        self,
-        x: Any,
-        batch_size: int | None = None,
-        verbose: int | str = "auto",
-        steps: int | None = None,
-        **unknown: Any,
-    ) -> Any:
-        """The outputs for `x`, as float32 arrays. By default a bar appears only if it takes over a second.
-
-        A model that was fitted on a DataFrame returns one for one, with a column per class or response.
-        """
-        if unknown:
-            checks.reject_unknown(self.predict, unknown)
-        return prediction.predict(self, x, batch_size, verbose, steps)
-
-    def predict_classes(self, x: Any, batch_size: int | None = None, verbose: int | str = "auto") -> Any:
-        """The index of each row's highest output; for a single unit, 1 where its probability exceeds 0.5.
-
-        A model that was fitted on a DataFrame returns a Series of the original labels.
-        """
-        return prediction.predict_classes(self, x, batch_size, verbose)
-
-    def stream(self, batch_size: int = 1) -> "Stream":
+    def stream(self, batch_size: int = 1) -> Stream:
         """Run a sequence model chunk by chunk, carrying its state from one chunk to the next."""
-        from ggnet.streaming.stream import Stream
-
         return Stream(self, batch_size)
-
-    def dequantize(self) -> Self:
-        """Hold the quantized weights as float32 again, and unfreeze their layers."""
-        from ggnet.networks.packing import dequantize
-
-        dequantize(self)
-        return self
 
     def profile(self, x: Any, y: Any = None, batch_size: int | None = None, repeats: int = 20) -> "pd.DataFrame":
         """Where one training step's time goes, per layer and op. Without `y`, one prediction's. Changes nothing."""
@@ -408,45 +230,6 @@ class Model(Layer):
         model: Self = Decoder(custom_objects)(dict(config))
         return model
 
-    def _saved_class(self) -> type[Configurable]:
-        """A subclass can only be a way of drawing the layers, so a file needs nothing of it."""
-        return next(cls for cls in type(self).__mro__ if cls.__module__.startswith("ggnet."))
-
-    def _describe(self) -> dict[str, Any]:
-        wiring = self._wiring
-        inputs, steps = tree.refill(wiring.inputs, wiring.input_layers), [list(step[:3]) for step in wiring.steps]
-        return {
-            "name": self.name,
-            "trainable": self.trainable,
-            "inputs": inputs,
-            "steps": steps,
-            "outputs": wiring.outputs,
-        }
-
-    @classmethod
-    def _rebuild(cls, description: dict[str, Any]) -> Self:
-        inputs = tree.transform(InputLayer._symbol, description["inputs"])
-        outputs = run_steps([Step(*step) for step in description["steps"]], tree.leaves(inputs), description["outputs"])
-        model = cls(inputs, outputs, name=description["name"])
-        # Not through the setter, which would reach the layers: each has its own mark.
-        model.__dict__["trainable"] = bool(description["trainable"])
-        return model
-
-    def __getstate__(self) -> dict[str, Any]:
-        # The symbols form a chain too deep to pickle; running the steps makes them again.
-        return super().__getstate__() | {"_symbols": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        if wiring := self._topology:
-            inputs = [layer.output for layer in wiring.input_layers]
-            with seeds.restoring():
-                self._set_ends(tree.refill(wiring.inputs, inputs), wiring.run(inputs))
-
-
-#: The check for an argument that is a model.
-a_model = checks.instance_of(Model, "a model")
-
 
 def load_model(
     filepath: PathLike,
@@ -463,7 +246,7 @@ def load_model(
     from ggnet.formats import loading
 
     checks.reject_unknown(load_model, unknown)
-    return loading.load_model(filepath, custom_objects, compile, backend)
+    return cast(Model, loading.load_model(filepath, custom_objects, compile, backend))
 
 
 def clone_model(model: Model) -> Model:

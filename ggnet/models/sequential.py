@@ -7,32 +7,57 @@ import numpy as np
 
 from ggnet.base import checks, tree
 from ggnet.errors import ArgumentError, ArgumentTypeError, StateError
+from ggnet.graph.dtypes import EXACT, INT
+from ggnet.layers.embedding import Embedding
 from ggnet.layers.input import InputLayer
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import open_shape
+from ggnet.layers.structure import title_of, walk
 from ggnet.layers.symbolic import Symbol
+from ggnet.models.functional import Functional
 from ggnet.models.model import Model
-from ggnet.networks.topology import require_distinct_names
+from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
+from ggnet.networks.runtime import runtime_of
+from ggnet.networks.topology import Topology, input_like, require_distinct_names
 
 
-class Sequential(Model):
+class Sequential(Functional):
     """A chain of layers. Without an `Input` first, it is built when it first sees data.
 
     `model >> layer` is a new Sequential that shares the layers.
     """
 
     _takes_list = False
-    _lists_inputs = False
 
     def __init__(self, layers: Iterable[Any] | None = None, trainable: bool = True, name: str | None = None) -> None:
         if not isinstance(layers, Iterable | None) or isinstance(layers, Symbol | str | np.ndarray):
             raise ArgumentTypeError(f"Sequential: `layers` must be a list of layers, got {layers!r:.100}.")
-        self._start({"trainable": trainable, "name": name})
+        super().__init__(trainable=trainable, name=name)
         self._chain: list[Layer] = []
+        #: Those that its layers have had, so that `add` need not look at each layer.
+        self._names: set[str] = set()
         #: The input's shape came from data, so only the layers can say what other lengths they take.
         self._is_inferred = False
         for layer in layers or ():
             self.add(layer)
+
+    def _connect(self, inputs: Any, outputs: Any) -> None:
+        """`add` does that."""
+
+    @property
+    def _signature(self) -> Topology | None:
+        """Found on first use, and not for each layer that is added."""
+        if self._topology is None and self._symbols:
+            self._topology = Topology(*self._symbols)
+            self._open_lengths()
+        return self._topology
+
+    def _open_lengths(self) -> None:
+        if self._topology and self._is_inferred and len(shape := self.input.shape) > 2:
+            self._topology.accepted = [(None,) * (len(shape) - 1) + shape[-1:]]
+
+    def _sublayers(self) -> list[Layer]:
+        return list(dict.fromkeys(self._chain))
 
     @property
     def layers(self) -> list[Layer]:
@@ -47,71 +72,79 @@ class Sequential(Model):
             hint = " Call the class to make one." if isinstance(layer, type) else ""
             raise ArgumentTypeError(f"Sequential takes layers, got {layer!r:.100}.{hint}")
         if isinstance(layer, InputLayer):
-            if self._chain or self._topology:
-                raise ArgumentError(f"{self._title}: an Input can only come first.")
+            if self._chain or self.built:
+                raise ArgumentError(f"{title_of(self)}: an Input can only come first.")
             return self._draw(layer.output, [])
-        if self in layer._walk():
-            raise ArgumentError(f"{self._title} cannot contain itself.")
-        require_distinct_names([*self._chain, layer])
-        if self._topology:
+        if self in walk(layer):
+            raise ArgumentError(f"{title_of(self)} cannot contain itself.")
+        if layer.name in self._names:
+            require_distinct_names([*([self.input.call.layer] if self.built else []), *self._chain, layer])
+        if self.built:
             self._draw(self.input, [layer], self.output)
         elif not self._chain and isinstance(layer, Model) and layer.built and len(layer.inputs) == 1:
-            self._draw(InputLayer(layer.inputs[0].shape[1:]).output, [layer], is_inferred=True)
+            self._draw(input_like(layer.inputs[0]).output, [layer], is_inferred=True)
         elif not self._chain and layer.input_shape is not None and not isinstance(layer, Model):
             self._draw(InputLayer(layer.input_shape).output, [layer])
-        if not self._chain and isinstance(layer, Model):
-            # Its weights mean nothing without the encoding that they were trained under.
-            self._encoding = layer._encoding
+        # A first model's weights mean nothing without the preprocessor that they were trained under.
+        source = layer if not self._chain and isinstance(layer, Model) else self
         self._chain.append(layer)
-        self._encoding = self._encoding and self._encoding.for_inputs_only()
+        self._names.add(layer.name)
+        self._keep_preprocessor_of(source)
         if not self.trainable:
             layer.trainable = False
 
     def pop(self) -> Layer:
         """Remove the last layer, and return it."""
         if not self._chain:
-            raise StateError(f"{self._title} has no layer to remove.")
+            raise StateError(f"{title_of(self)} has no layer to remove.")
         layer = self._chain.pop()
-        self._encoding = self._encoding and self._encoding.for_inputs_only()
-        if self._topology:
+        self._keep_preprocessor_of(self)
+        if self.built:
             self._draw(self.input, self._chain)
         return layer
 
+    def _keep_preprocessor_of(self, model: Model) -> None:
+        """For the inputs only, because the last layer changes."""
+        set_preprocessor(self, (known := preprocessor_of(model)) and known.for_inputs_only())
+
     def build(self, input_shape: Any) -> None:
         """Make the weights for inputs of this shape, which includes the batch."""
-        shape = checks.checked(self._title, "input_shape", input_shape, open_shape)
-        if self._topology is None:
+        shape = checks.checked(title_of(self), "input_shape", input_shape, open_shape)
+        if not self.built:
             if not self._chain:
-                raise StateError(f"{self._title} has no layers.")
-            self._draw(InputLayer(shape[1:]).output, self._chain, is_inferred=True)
+                raise StateError(f"{title_of(self)} has no layers.")
+            has_large_ids = isinstance(self._chain[0], Embedding) and self._chain[0].input_dim > EXACT
+            self._draw(
+                InputLayer(shape[1:], dtype=INT if has_large_ids else None).output, self._chain, is_inferred=True
+            )
 
     def _unbuild(self) -> None:
         super()._unbuild()
         self.__dict__.update(_topology=None, _symbols=None, _is_inferred=False, input_shape=None)
-        self._runtime.forget()
+        runtime_of(self).forget()
 
     def _draw(self, first: Symbol, layers: Iterable[Layer], last: Any = None, is_inferred: bool = False) -> None:
         last = first if last is None else last
         for layer in layers:
             last = layer(last)
             if len(tree.leaves(last)) > 1:
-                raise ArgumentError(f"{layer._title} has several outputs, so it needs a functional gg.Model.")
-        self._connect(first, last)
+                raise ArgumentError(f"{title_of(layer)} has several outputs, so it needs a functional gg.Model.")
+        self._set_ends(first, last)
         self._is_inferred |= is_inferred
-        if self._is_inferred:
-            self._accepted_shapes = [(None,) * (first.ndim - 1) + first.shape[-1:] if first.ndim > 2 else first.shape]
+        self._names.add(first.name)
 
     def __rshift__(self, layer: Any) -> "Sequential":
         longer = Sequential()
         longer._chain += self._chain
-        longer._encoding = self._encoding
-        if self._topology:
+        longer._names |= self._names
+        set_preprocessor(longer, preprocessor_of(self))
+        if self.built:
             longer._draw(self.input, [], self.output, self._is_inferred)
         longer.add(layer)
         return longer
 
     def _describe(self) -> dict[str, Any]:
-        first = self._topology.input_layers[0] if self._topology else None
+        first = self.input.call.layer if self.built else None
         return {
             "name": self.name,
             "trainable": self.trainable,
@@ -125,6 +158,12 @@ class Sequential(Model):
         model = cls(name=description["name"])
         model.__dict__["trainable"] = bool(description["trainable"])
         model._chain += description["layers"]
+        model._names |= {layer.name for layer in model._chain}
         if description["input"]:
             model._draw(description["input"].output, model._chain, is_inferred=description["is_inferred"])
         return model
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._names = {layer.name for layer in self._chain}
+        self._open_lengths()

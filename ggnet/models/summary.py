@@ -6,14 +6,16 @@ import operator
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
+from ggnet.base.configurable import name_of
 from ggnet.base.machine import format_bytes
+from ggnet.layers.input import InputLayer
 from ggnet.layers.layer import Layer
+from ggnet.networks.network import Network
+from ggnet.networks.preprocessor import preprocessor_of
+from ggnet.networks.runtime import wiring_of
 from ggnet.networks.topology import slots_in
-
-if TYPE_CHECKING:
-    from ggnet.models.model import Model
 
 _HEADER = "Layer (type)", "Output shape", "Params", "Frozen", "Connected to"
 
@@ -23,9 +25,14 @@ def _frozen_mark(layer: Layer) -> str:
     return "partly" if len(marks) > 1 else "" if marks.pop() else "frozen"
 
 
-def _rows(model: "Model", expand_nested: bool, indent: str = "") -> Iterator[tuple[str, ...]]:
-    wiring = model._topology
-    for layer in wiring.operations if wiring and model._lists_inputs else model.layers:
+def _lists_inputs(model: Network) -> bool:
+    """A chain does not."""
+    return any(isinstance(layer, InputLayer) for layer in model.layers)
+
+
+def _rows(model: Network, expand_nested: bool, indent: str = "") -> Iterator[tuple[str, ...]]:
+    wiring = wiring_of(model) if model.built else None
+    for layer in wiring.operations if wiring and _lists_inputs(model) else model.layers:
         shapes, parents = ["?"], []
         if wiring:
             shapes = [
@@ -35,15 +42,15 @@ def _rows(model: "Model", expand_nested: bool, indent: str = "") -> Iterator[tup
                 wiring.sources[slot].name for step in wiring.steps if step.layer is layer for slot in slots_in(step)
             ]
         count = f"{layer.count_params():,}" if layer.built else "?"
-        title = f"{indent}{layer.name} ({type(layer).__name__})"
+        title = f"{indent}{layer.name} ({name_of(type(layer))})"
         yield title, ", ".join(dict.fromkeys(shapes)), count, _frozen_mark(layer), ", ".join(dict.fromkeys(parents))
-        if expand_nested and hasattr(layer, "_topology"):
-            yield from _rows(cast("Model", layer), True, indent + "  ")
+        if expand_nested and isinstance(layer, Network):
+            yield from _rows(layer, True, indent + "  ")
 
 
 class Summary:
-    def __init__(self, model: "Model", expand_nested: bool, show_trainable: bool) -> None:
-        shown = True, True, True, show_trainable, model._lists_inputs
+    def __init__(self, model: Network, expand_nested: bool, show_trainable: bool) -> None:
+        shown = True, True, True, show_trainable, _lists_inputs(model)
         self.title = f'Model: "{model.name}"'
         self.table = [list(itertools.compress(row, shown)) for row in (_HEADER, *_rows(model, expand_nested))]
         total, trainable = (sum(weight.size for weight in group) for group in (model.weights, model.trainable_weights))
@@ -55,10 +62,8 @@ class Summary:
         self.footer = counts if model.built else ["Not built yet: the first data, or an Input, fixes the shapes."]
         if kinds := Counter(weight.packed.type.name for weight in model.weights if weight.packed):
             self.footer.append(f"Quantized: {', '.join(f'{count} in {kind}' for kind, count in kinds.items())}")
-        if encoding := model._encoding:
-            self.footer.append(
-                f"Formula: {encoding.formula}" if encoding.formula else f"Columns: {', '.join(encoding.predictors)}"
-            )
+        if preprocessor := preprocessor_of(model):
+            self.footer.append(str(preprocessor))
         self.footer.append(f"Backend: {model.backend}")
 
     def lines(self) -> list[str]:
@@ -94,9 +99,9 @@ class Summary:
             (print_fn or print)(line)
 
 
-def boxes(model: "Model") -> list[tuple[str, bool, list[int]]]:
+def boxes(model: Network) -> list[tuple[str, bool, list[int]]]:
     """For `plots.graph`: one box per input and per call of a layer."""
-    wiring = model._wiring
+    wiring = wiring_of(model)
     calls = [
         *((layer, [], 1) for layer in wiring.input_layers),
         *((x.layer, slots_in(x), x.output_count) for x in wiring.steps),
@@ -106,6 +111,6 @@ def boxes(model: "Model") -> list[tuple[str, bool, list[int]]]:
     for number, (layer, slots, count) in enumerate(calls):
         shapes = ", ".join(str(spec.shape) for spec in wiring.specs[owners.index(number) :][:count])
         mark = _frozen_mark(layer)
-        text = f"{layer.name} ({type(layer).__name__})\n{shapes}  {mark}".rstrip()
+        text = f"{layer.name} ({name_of(type(layer))})\n{shapes}  {mark}".rstrip()
         result.append((text, mark == "frozen", [owners[slot] for slot in slots]))
     return result

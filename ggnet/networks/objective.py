@@ -9,25 +9,17 @@ from ggnet.base import checks, names, tree
 from ggnet.base.watching import Edits, Watched
 from ggnet.data.arrays import match
 from ggnet.errors import ArgumentError, GgnetError, StateError
-from ggnet.graph import primitives as p
-from ggnet.graph.nonlinear import logits_behind
+from ggnet.graph.nonlinear import ending_of, logits_behind
 from ggnet.graph.tensor import Tensor, placeholder
 from ggnet.graph.trace import Trace
-from ggnet.graph.variable import Variable
-from ggnet.layers.symbolic import infer
+from ggnet.layers.structure import title_of
+from ggnet.layers.symbolic import infer, symbol_of
 from ggnet.losses import Loss
-from ggnet.metrics import Metric
-from ggnet.models.model import Model
+from ggnet.metrics.scoring import Tracked
+from ggnet.networks.network import Network
 from ggnet.networks.prediction import forward
-from ggnet.networks.topology import Topology
-
-
-class Tracked(NamedTuple):
-    name: str
-    metric: Metric
-    is_weighted: bool
-    #: Whether a string named it, so that it has no arguments of the user's to keep.
-    is_named: bool
+from ggnet.networks.runtime import signature_of
+from ggnet.networks.topology import Signature
 
 
 class Head(NamedTuple):
@@ -54,11 +46,11 @@ class Objective(Watched):
                     get(leaf)
         self._leaves = tuple(tree.leaves(self.settings))
         self._heads: list[Head] = []
-        self._wiring: Topology | None = None
+        self._signature: Signature | None = None
         self._cutoffs: tuple[Any, list[float]] = None, []
-        self._warnings: set[str] = set()
+        self.warnings: set[str] = set()
         #: For a table's standardised response: what `responses.divisor_of` found, once it has been asked.
-        self._divisors: dict[Any, float | None] = {}
+        self.divisors: dict[Any, float | None] = {}
 
     def _attributes(self) -> dict[str, Any]:
         """The lists and dicts are its own copies, so only the objects in them can change."""
@@ -67,22 +59,22 @@ class Objective(Watched):
     def __reduce__(self) -> tuple[Any, ...]:
         return Objective, (self.settings,)
 
-    def heads(self, model: Model) -> list[Head]:
-        if self._wiring is not model._wiring:
-            self._heads = self._sort_by_output(model._wiring.output_names)
+    def heads(self, model: Network) -> list[Head]:
+        if self._signature is not signature_of(model):
+            self._heads = self._sort_by_output(signature_of(model).output_names)
             endings_of(model)
-            self._wiring = model._wiring
+            self._signature = signature_of(model)
         return self._heads
 
-    def cutoffs(self, model: Model) -> list[float]:
+    def cutoffs(self, model: Network) -> list[float]:
         """For each output, the value at which a single unit stands for a probability of a half."""
         if self._cutoffs[0] != (variant := model._runtime.variant(model)):
-            pairs = zip(self.heads(model), model.outputs, endings_of(model), strict=True)
-            are_logits = (end != "sigmoid" and _takes_logits(head.loss, y.ndim) for head, y, end in pairs)
+            pairs = zip(self.heads(model), signature_of(model).output_specs, endings_of(model), strict=True)
+            are_logits = (end != "sigmoid" and _takes_logits(head.loss, len(y.shape)) for head, y, end in pairs)
             self._cutoffs = variant, [0 if is_logit else 0.5 for is_logit in are_logits]
         return self._cutoffs[1]
 
-    def log_names(self, model: Model) -> list[str]:
+    def log_names(self, model: Network) -> list[str]:
         heads = self.heads(model)
         by_output = [f"{head.name}_loss" for head in heads if head.loss is not None and len(heads) > 1]
         return ["loss", *by_output, *(one.name for head in heads for one in head.tracked)]
@@ -139,25 +131,13 @@ def _takes_logits(loss: Loss | None, rank: int) -> bool:
     return y_pred in trace.logits
 
 
-def ending_of(y: Tensor) -> str | None:
-    """The activation that `y` comes from, "linear" for a kernel's product with none, or None for anything else."""
-    while y.op in (p.RESHAPE, p.TRANSPOSE):
-        y = y.inputs[0]
-    if y.op in (p.UNARY, p.SOFTMAX):
-        return str(y.attrs.get("function", "softmax"))
-    if y.attrs.get("function") == "add" and isinstance(y.inputs[1], Variable):
-        y = p.unreshaped(y.inputs[0])
-    has_kernel = y.op.name == "matmul" and isinstance(p.unreshaped(y.inputs[1]), Variable)
-    return y.attrs.get("activation") or "linear" if has_kernel else None
-
-
-def endings_of(model: Model) -> list[str | None]:
+def endings_of(model: Network) -> list[str | None]:
     """It refuses an output that is constant."""
     endings: list[str | None] = []
 
     def check(*inputs: Tensor) -> list[Tensor]:
         outputs = forward(model, list(inputs))
-        for name, y in zip(model._wiring.output_names, outputs, strict=True):
+        for name, y in zip(signature_of(model).output_names, outputs, strict=True):
             if y.shape[-1:] == (1,) and logits_behind(y, "softmax") is not None:
                 raise ArgumentError(
                     f"The output {name!r} is a softmax over one unit, which is always 1. "
@@ -166,21 +146,23 @@ def endings_of(model: Model) -> list[str | None]:
         endings[:] = map(ending_of, outputs)
         return outputs
 
-    infer(check, tuple(model.inputs), {})
+    infer(check, [symbol_of(spec, model) for spec in signature_of(model).input_specs], {})
     return endings
 
 
-def objective_of(model: Model) -> Objective:
-    if model._objective is None:
-        raise StateError(f"{model._title} is not compiled. Call model.compile(optimizer, loss) first.")
-    if isinstance(model._objective, MissingObjective):
-        raise StateError(f"{model._title} can only predict. {model._objective.why} Or call model.compile again.")
-    objective: Objective = model._objective
+def objective_of(model: Network) -> Objective:
+    if model._runtime.objective is None:
+        raise StateError(f"{title_of(model)} is not compiled. Call model.compile(optimizer, loss) first.")
+    if isinstance(model._runtime.objective, MissingObjective):
+        raise StateError(
+            f"{title_of(model)} can only predict. {model._runtime.objective.why} Or call model.compile again."
+        )
+    objective: Objective = model._runtime.objective
     return objective
 
 
 def compile_model(
-    model: Model, optimizer: Any, loss: Any, loss_weights: Any, plain: Any, weighted: Any, backend: str | None
+    model: Network, optimizer: Any, loss: Any, loss_weights: Any, plain: Any, weighted: Any, backend: str | None
 ) -> None:
     optimizer = optimizers.get(optimizer)
     objective = Objective({"loss": loss, "loss_weights": loss_weights, "metrics": plain, "weighted_metrics": weighted})
@@ -189,5 +171,5 @@ def compile_model(
     if backend is not None:
         model.to(backend)
     model._runtime.forget()
-    model.optimizer, model._objective = optimizer, objective
+    model.optimizer, model._runtime.objective = optimizer, objective
     Edits.total += 1

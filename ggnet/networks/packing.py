@@ -4,18 +4,13 @@ from collections.abc import Iterable
 
 from ggnet.backend.packed import Packed
 from ggnet.backend.process import LOCK, Process
-from ggnet.graph.matrices import Matrix
 from ggnet.graph.tensor import Array
 from ggnet.graph.variable import HostStorage, Variable
 from ggnet.layers.layer import Layer
+from ggnet.layers.structure import walk
 
 #: A weight's values, as it holds them.
 Held = Array | Packed
-
-
-def matrices_of(model: Layer) -> dict[Variable, Matrix]:
-    """The weights that can be quantized."""
-    return {weight: matrix for layer in model._walk() for weight in layer._weights if (matrix := layer._matrix(weight))}
 
 
 def held_by(weight: Variable) -> Held:
@@ -39,7 +34,7 @@ def hold(weight: Variable, held: Held) -> None:
 
 def _quantized_layers(model: Layer) -> list[Layer]:
     """A block counts as one layer, and a nested model does not."""
-    layers = (layer for layer in model._walk() if not hasattr(layer, "_topology"))
+    layers = (layer for layer in walk(model) if not hasattr(layer, "_runtime"))
     return [layer for layer in layers if any(weight.packed for weight in layer.weights)]
 
 
@@ -55,12 +50,8 @@ def replace(model: Layer, values: Iterable[tuple[Variable, Held]]) -> None:
     before = _quantized_layers(model)
     for weight, held in values:
         hold(weight, held)
-    still = {part for layer in _quantized_layers(model) for part in layer._walk()}
+    still = {part for layer in _quantized_layers(model) for part in walk(layer)}
     for layer in before:
         if layer not in still:
             layer.trainable = True
     freeze_quantized(model)
-
-
-def dequantize(model: Layer) -> None:
-    replace(model, ((weight, weight.numpy()) for weight in model.weights if weight.packed))

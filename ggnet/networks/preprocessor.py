@@ -1,20 +1,80 @@
-"""Which data goes through a model's encoding, and which encoding a model has. `frames` does the work, with pandas."""
+"""The one slot for what happens on the host, between a user's data and the network. Every entry point passes it."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
 from ggnet.base.warning import warn
-from ggnet.data.arrays import as_pandas, is_frame, select
-from ggnet.errors import ArgumentTypeError
-from ggnet.networks.topology import slots_in
+from ggnet.data.arrays import is_frame
+from ggnet.graph.tensor import Array
+from ggnet.layers.structure import own_weights, title_of, walk
+from ggnet.networks.runtime import signature_of
 
 if TYPE_CHECKING:
-    from ggnet.models.model import Model
+    from ggnet.networks.network import Network
 
 _MOST_INPUTS = 100
+
+
+class Preprocessor(Protocol):
+    """It is saved with the model. `str` of it is a line of the summary."""
+
+    #: How the responses were standardised, so that logs can be in their own units; or None.
+    response_scaling: Any
+
+    @property
+    def changes_values(self) -> bool:
+        """False if it only puts the inputs in order."""
+
+    def claim(self, model: "Network", x: Any, only_warns: bool) -> Any:
+        """The raw data that `x` is or holds; None if the network takes `x` as it is. Raises if neither."""
+
+    def encode(self, raw: Any, skips_gaps: bool = False) -> Any:
+        """The network's inputs."""
+
+    def answers(self, x: Any) -> bool:
+        """Whether the outputs for `x` come from `answer`, and not as the network's arrays."""
+
+    def answer(self, model: "Network", raw: Any, run: Callable[[Any], Any], count: int | None = None) -> Any:
+        """The predictions for the first `count` rows. `run` gives the network's outputs for its inputs."""
+
+    def classes_in(self, answer: Any, choose: Callable[[Array], Array]) -> Any:
+        """The labels of the columns that `choose` picks."""
+
+    def for_inputs_only(self) -> Self:
+        """For a model whose last layers change."""
+
+    def lent(self, has_same_output: bool) -> Self:
+        """For another model that is drawn with the same layers."""
+
+    def to_plain(self) -> dict[str, Any]:
+        """What a file holds."""
+
+
+def preprocessor_of(model: "Network") -> Any:
+    return model._runtime.preprocessor
+
+
+def set_preprocessor(model: "Network", preprocessor: Preprocessor | None) -> None:
+    model._runtime.preprocessor = preprocessor
+    # So that another model that uses these layers can tell that raw columns will not do.
+    for layer in walk(model) if preprocessor and preprocessor.changes_values else ():
+        vars(layer)["_has_met_encoding"] = True
+
+
+def raw_data(model: "Network", x: Any, only_warns: bool = False) -> Any:
+    """None for data that the network takes as it is."""
+    if (preprocessor := model._runtime.preprocessor) is not None:
+        return preprocessor.claim(model, x, only_warns)
+    if type(x) is not np.ndarray and any(map(is_frame, x.values() if isinstance(x, Mapping) else _few(x))):
+        _warn_of_raw_columns(model)
+    return None
+
+
+def complete_inputs(model: "Network", x: Any) -> Any:
+    """The network's inputs for the rows of `x` that have no gap."""
+    return x if (raw := raw_data(model, x)) is None else preprocessor_of(model).encode(raw, skips_gaps=True)
 
 
 def lone(value: Any, names: Sequence[str]) -> Any:
@@ -23,40 +83,10 @@ def lone(value: Any, names: Sequence[str]) -> Any:
     return items[0] if isinstance(items, list | tuple) and len(items) == 1 and hasattr(items[0], "shape") else value
 
 
-def frame_in(model: "Model", x: Any) -> Any:
+def frame_in(model: "Network", x: Any) -> Any:
     """The frame, of any library, that `x` is or holds for the model's one input; or None."""
-    x = lone(x, model._wiring.input_names if model.built else ())
+    x = lone(x, signature_of(model).input_names if model.built else ())
     return x if is_frame(x) else None
-
-
-def inputs_from(encoding: Any, frame: Any) -> Any:
-    """Every row of the frame, as the network takes it."""
-    only_names = encoding.scaling is None and encoding.takes_arrays
-    return select(frame, encoding.predictors) if only_names else encoding.inputs(as_pandas(frame))
-
-
-def mark_layers(model: "Model") -> None:
-    """So that another model that uses them can tell that raw columns will not do."""
-    if model._encoding is not None and model._encoding.scaling is not None:
-        for layer in model._walk():
-            vars(layer)["_has_met_encoding"] = True
-
-
-def frame_to_encode(model: "Model", x: Any, only_warns: bool = False) -> Any:
-    """None for data that the model takes as it is. An array must not skip the encoding in silence."""
-    if (encoding := model._encoding) is None:
-        if type(x) is not np.ndarray and any(map(is_frame, x.values() if isinstance(x, Mapping) else _few(x))):
-            _warn_of_raw_columns(model)
-        return None
-    if (frame := frame_in(model, x)) is None and encoding.scaling is not None and not encoding.takes_arrays:
-        wanted = (
-            f"{model._title} was fitted on a data frame, so it needs one with the columns "
-            f"{', '.join(encoding.predictors)}. Got {type(x).__name__}"
-        )
-        if not only_warns:
-            raise ArgumentTypeError(f"{wanted}.")
-        warn(f"{wanted}, which is taken as encoded already, and gives the network's own output.")
-    return frame
 
 
 def _few(x: Any) -> Sequence[Any]:
@@ -64,28 +94,11 @@ def _few(x: Any) -> Sequence[Any]:
     return x[:_MOST_INPUTS] if isinstance(x, list | tuple) else [x]
 
 
-def _warn_of_raw_columns(model: "Model") -> None:
-    for layer in model._walk():
-        if layer._weights and "_has_met_encoding" in vars(layer):
+def _warn_of_raw_columns(model: "Network") -> None:
+    for layer in walk(model):
+        if own_weights(layer) and "_has_met_encoding" in vars(layer):
             return warn(
-                f"{layer._title} was fitted on encoded columns, but {model._title} has no encoding and passes them on "
-                "raw. After the fit, draw it from the fitted model's input: gg.Model(fitted.input, layer.output)."
+                f"{title_of(layer)} was fitted on encoded columns, but {title_of(model)} has no encoding and passes "
+                "them on raw. After the fit, draw it from the fitted model's input: "
+                "gg.Model(fitted.input, layer.output)."
             )
-
-
-def inherited_by(model: "Model") -> Any:
-    """The encoding of a model that this new one is cut from or drawn around. Its weights mean nothing without it."""
-    if len(inputs := model.inputs) > 1 or inputs[0].ndim != 2:
-        return None
-    for other in list(inputs[0].call.models.values()):
-        if other._encoding is not None and not set(other.weights).isdisjoint(model.weights):
-            return _passed_on(other._encoding, [x.key for x in other.outputs] == [x.key for x in model.outputs])
-    steps = model._wiring.steps
-    first = [step.layer for step in steps if 0 in slots_in(step)]
-    encoding = getattr(first[0], "_encoding", None) if len(first) == 1 else None
-    return encoding and _passed_on(encoding, len(steps) == len(model.outputs) == 1)
-
-
-def _passed_on(encoding: Any, has_same_output: bool) -> Any:
-    is_whole = has_same_output and encoding.scaling is not None
-    return dataclasses.replace(encoding if is_whole else encoding.for_inputs_only(), takes_arrays=True)

@@ -1,21 +1,24 @@
-"""What a model needs in order to run: its device, its programs and its random state."""
+"""All that ggnet keeps on a model beside its layers: its device, its functions, and its training."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ggnet.backend import devices
 from ggnet.backend.devices import Device
 from ggnet.backend.memory import device_of
-from ggnet.backend.program import ProgramCache
 from ggnet.base.warning import warn
-from ggnet.base.watching import Edits, Watched
-from ggnet.errors import BackendError
+from ggnet.base.watching import Edits, Opaque, Watched, edits_of, notice_changes, survey
+from ggnet.errors import BackendError, StateError
+from ggnet.function import Cache, F
 from ggnet.graph.noise import Position
 from ggnet.graph.variable import Variable
 from ggnet.layers.layer import Layer
+from ggnet.layers.structure import title_of, walk
+from ggnet.networks.topology import Signature, Topology
 
 if TYPE_CHECKING:
-    from ggnet.models.model import Model
+    from ggnet.networks.network import Network
 
 
 @dataclass
@@ -33,11 +36,17 @@ class RandomState:
         return Position(self.seed, -self.draws)
 
 
-class Runtime:
+class Runtime(Opaque):
     def __init__(self) -> None:
+        self.random = RandomState(0)
+        #: What `compile` chose: an `Objective`, a `MissingObjective` or None.
+        self.objective: Any = None
+        #: Change it with `set_preprocessor`.
+        self.preprocessor: Any = None
+        self.was_loaded = False
         #: A backend's name; None until one is asked for, when the model runs where its weights are.
         self.request: str | None = None
-        self.programs = ProgramCache()
+        self.functions = Cache()
         #: Where a step leaves its results for the update, by the variable they are for.
         self.staging: dict[Variable | None, Variable] = {}
         self._device: Device | None = None
@@ -51,61 +60,83 @@ class Runtime:
         self.rehearsed: tuple[Any, Any] = None, None
 
     def forget(self) -> None:
-        self.programs.clear()
+        self.functions.clear()
         self.staging.clear()
 
-    def notice_changes(self, model: "Model") -> None:
+    def notice_changes(self, model: "Network") -> None:
         """Call it wherever a user's code may have run. `Edits.total` then counts all that it changed."""
         if (not self._watched and self._seen == Edits.total) or Edits.traced() is not None:
             return
         for owner in self._watched:
-            owner._notice_changes()
+            notice_changes(owner)
         if self._seen != Edits.total:
             self._survey(model)
 
-    def _survey(self, model: "Model") -> None:
-        layers, self._weights = model._walk(), model.weights
+    def _survey(self, model: "Network") -> None:
+        layers, self._weights = walk(model), model.weights
         penalties = [x.regularizer for x in self._weights if x.regularizer is not None]
         if list(map(id, penalties)) != list(map(id, self._penalties)):
             self._penalties, self.rehearsed = penalties, (None, None)
-            self.programs.clear()
-        pending, owners = [model._objective, *penalties, *layers], dict[int, Watched]()
+            self.functions.clear()
+        pending, owners = [self.objective, *penalties, *layers], dict[int, Watched]()
         watched = []
         while pending:
             if isinstance(owner := pending.pop(), Watched) and id(owner) not in owners:
-                owners[id(owner)], (needs_looks, others) = owner, owner._survey()
+                owners[id(owner)], (needs_looks, others) = owner, survey(owner)
                 watched += [owner] * (needs_looks and owner is not model)
                 # A network inside a loss is none of the model's own layers.
-                pending += [x for other in others for x in (other._walk() if isinstance(other, Layer) else [other])]
+                pending += [x for other in others for x in (walk(other) if isinstance(other, Layer) else [other])]
         self._watched = watched
         marks = [x.trainable for x in layers], [x.trainable for x in self._weights]
-        self._variant = repr(([(key, owner._edits) for key, owner in owners.items() if owner._edits], marks))
+        self._variant = repr(([(key, edits_of(owner)) for key, owner in owners.items() if edits_of(owner)], marks))
         self._seen = Edits.total
 
-    def variant(self, model: "Model") -> str:
+    def variant(self, model: "Network") -> str:
         """Differs whenever the model's graph would: after freezing, or a change to a layer or a loss."""
         self.notice_changes(model)
         return self._variant
+
+    def function(self, model: "Network", key: Hashable, build: Callable[[Device], F]) -> F:
+        """One of the model's functions. `key` need not tell what the device and the model's variant do."""
+        device = self.device(model)
+        return self.functions.get((key, device, self.variant(model)), lambda: build(device))
 
     def select(self, backend: str) -> None:
         """A device that is named is started now, so that a missing one raises here."""
         device = None if devices.check_name(backend) == "auto" else devices.choose(backend)
         self.request, self._device = backend, device
 
-    def device(self, model: "Model") -> Device:
+    def device(self, model: "Network") -> Device:
         if self.request is None:
             if self._seen != Edits.total:
                 self._survey(model)
             if self._weights and (device := device_of(self._weights[0])):
                 return device
         if self._device is None:
-            if model._topology is None:
+            if model._signature is None:
                 return devices.CPU
-            self._device = devices.choose("auto", model._topology.work())
+            self._device = devices.choose("auto", model._signature.work())
         return self._device
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.request,)
+
+
+def runtime_of(model: "Network") -> Runtime:
+    return model._runtime
+
+
+def signature_of(model: "Network") -> Signature:
+    if (signature := model._signature) is None:
+        raise StateError(f"{title_of(model)} is not built yet. Start it with gg.Input(shape), or give it data.")
+    return signature
+
+
+def wiring_of(model: "Network") -> Topology:
+    """For what needs a model to be a graph of layers."""
+    if not isinstance(signature := signature_of(model), Topology):
+        raise StateError(f"{title_of(model)} is not drawn as a graph of layers.")
+    return signature
 
 
 def _restore(request: str | None) -> Runtime:

@@ -7,58 +7,61 @@ from typing import TYPE_CHECKING, Any
 from ggnet.base import checks, names, tree
 from ggnet.errors import ArgumentError, ArgumentTypeError
 from ggnet.layers.layer import Layer
+from ggnet.layers.structure import title_of, walk
 
 if TYPE_CHECKING:
-    from ggnet.models.model import Model
+    from ggnet.networks.network import Network
 
 
-def _paths(model: "Model") -> dict[str, Layer]:
-    nested = {path.removesuffix("/"): layer for layer, path in model._walk().items() if path}
+def _paths(model: "Network") -> dict[str, Layer]:
+    nested = {path.removesuffix("/"): layer for layer, path in walk(model).items() if path}
     return nested | {layer.name: layer for layer in model.layers}
 
 
-def by_name(model: "Model", name: str) -> Layer:
+def by_name(model: "Network", name: str) -> Layer:
     paths = _paths(model)
     if name not in paths:
         inner = [path for path in paths if path.endswith(f"/{name}")]
         hint = f"Did you mean {' or '.join(map(repr, inner))}?" if inner else names.suggest(name, paths)
-        raise ArgumentError(f"{model._title} has no layer named {name!r}. {hint}")
+        raise ArgumentError(f"{title_of(model)} has no layer named {name!r}. {hint}")
     return paths[name]
 
 
-def by_position(model: "Model", position: Any) -> list[Layer]:
+def by_position(model: "Network", position: Any) -> list[Layer]:
     try:
         found = model.layers[position]
     except (IndexError, TypeError, ValueError):
         found = []
     if not found:
         known = ", ".join(f"{index}: {layer.name}" for index, layer in enumerate(model.layers))
-        raise ArgumentError(f"{position!r} selects no layer of {model._title}. Its layers are {known or 'none yet'}.")
+        raise ArgumentError(
+            f"{position!r} selects no layer of {title_of(model)}. Its layers are {known or 'none yet'}."
+        )
     return found if isinstance(found, list) else [found]
 
 
-def select(model: "Model", selectors: Sequence[Any], prefix: str | None) -> list[Layer]:
+def select(model: "Network", selectors: Sequence[Any], prefix: str | None) -> list[Layer]:
     """With no selector, the model itself. A selector that matches nothing raises."""
     if not selectors and prefix is None:
         return [model]
     chosen = []
     if prefix is not None:
-        checks.checked(model._title, "prefix", prefix, checks.text)
+        checks.checked(title_of(model), "prefix", prefix, checks.text)
         paths = _paths(model)
         chosen = [layer for path, layer in paths.items() if f"{path}/".startswith(prefix)]
         if not chosen:
-            raise ArgumentError(f"No layer of {model._title} starts with {prefix!r}. {names.suggest(prefix, paths)}")
+            raise ArgumentError(f"No layer of {title_of(model)} starts with {prefix!r}. {names.suggest(prefix, paths)}")
     for selector in tree.leaves(selectors):
         if isinstance(selector, str):
             chosen.append(by_name(model, selector))
         elif isinstance(selector, slice | numbers.Integral) and not isinstance(selector, bool):
             chosen += by_position(model, selector)
-        elif isinstance(selector, Layer) and selector in model._walk():
+        elif isinstance(selector, Layer) and selector in walk(model):
             chosen.append(selector)
         else:
             raise ArgumentTypeError(
-                f"Select layers of {model._title} by name, index, slice or object, got {selector!r:.100}."
+                f"Select layers of {title_of(model)} by name, index, slice or object, got {selector!r:.100}."
             )
     if not chosen:
-        raise ArgumentError(f"An empty list selects no layer of {model._title}.")
+        raise ArgumentError(f"An empty list selects no layer of {title_of(model)}.")
     return chosen

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 from ggnet.base import names, tree
 from ggnet.base.tree import Slot
 from ggnet.errors import ArgumentError, ArgumentTypeError
+from ggnet.graph.dtypes import FLOAT
 from ggnet.layers.input import InputLayer
 from ggnet.layers.layer import Layer
 from ggnet.layers.operation import Operation
+from ggnet.layers.structure import title_of
 from ggnet.layers.symbolic import Call, Spec, Symbol
 
 Key = tuple[Call, int]
@@ -49,8 +51,30 @@ def normal_form(ends: Any, what: str) -> Any:
     return ends if isinstance(ends, dict) else list(items) if len(items) > 1 else items[0]
 
 
-class Topology:
+class Signature:
+    """What a built model takes and gives. Running and training it need no more than this."""
+
+    #: Nested as the model's data is.
+    inputs: Any
+    outputs: Any
+    input_names: list[str]
+    output_names: list[str]
+
+    def set_specs(self, inputs: Any, outputs: Any) -> None:
+        """From symbols."""
+        self.input_specs: list[Spec] = [x.spec for x in tree.leaves(inputs)]
+        self.output_specs: list[Spec] = [x.spec for x in tree.leaves(outputs)]
+        #: The shapes that data may have. They can be more open than the specs.
+        self.accepted = [(None, *spec.shape[1:]) for spec in self.input_specs]
+
+    def work(self) -> float:
+        """Roughly, the multiply-adds for one row; 0 if they are not known."""
+        return 0
+
+
+class Topology(Signature):
     def __init__(self, inputs: Any, outputs: Any) -> None:
+        self.set_specs(inputs, outputs)
         given, wanted = tree.leaves(inputs), tree.leaves(outputs)
         slots = {symbol.key: number for number, symbol in enumerate(given)}
         if len(slots) < len(given):
@@ -83,10 +107,10 @@ class Topology:
         return run_steps(self.steps, inputs, self.outputs)
 
     def work(self) -> float:
-        """Roughly, the multiply-adds for one row: each weight counts once per position."""
+        """Each weight counts once per position."""
         total, slot = 0.0, len(self.input_layers)
         for step in self.steps:
-            inner = getattr(step.layer, "_topology", None)
+            inner = getattr(step.layer, "_signature", None)
             shapes = [self.specs[number].shape for number in (*slots_in(step), slot)]
             positions = max(_positions(shape) for shape in shapes)
             products = sum(weight.size for weight in step.layer.weights if weight.name != "embeddings")
@@ -118,7 +142,11 @@ def _input_layer(symbol: Symbol) -> InputLayer:
     layer = symbol.call.layer
     if isinstance(layer, InputLayer):
         return layer
-    return InputLayer(symbol.shape[1:], name=f"{layer.name}_output" + (f"_{symbol.index}" if symbol.index else ""))
+    return input_like(symbol, f"{layer.name}_output" + (f"_{symbol.index}" if symbol.index else ""))
+
+
+def input_like(symbol: Symbol, name: Any = None) -> InputLayer:
+    return InputLayer(symbol.shape[1:], dtype=None if symbol.dtype == FLOAT else symbol.dtype, name=name)
 
 
 def _search(outputs: Sequence[Symbol], given: dict[Key, InputLayer]) -> tuple[list[Call], list[Layer]]:
@@ -135,7 +163,7 @@ def _search(outputs: Sequence[Symbol], given: dict[Key, InputLayer]) -> tuple[li
             first_met.setdefault(given[symbol.key])
         elif isinstance(call.layer, InputLayer):
             raise ArgumentError(
-                f"The graph is disconnected: {user._title if user else 'an output'} needs the input "
+                f"The graph is disconnected: {title_of(user) if user else 'an output'} needs the input "
                 f"{symbol.name!r} of shape {symbol.shape}, which is not among the model's `inputs`."
             )
         elif call not in done:

@@ -1,16 +1,15 @@
-"""What all optimizers share: the learning rate, accumulation, clipping and weight decay."""
+"""What all optimizers share: their settings, the learning rate and their state."""
 
+import dataclasses
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any
 
 from ggnet.base import checks, names
 from ggnet.base.checks import OptionalPositive, OptionalText
 from ggnet.base.configurable import Configurable
 from ggnet.errors import ArgumentError, ArgumentTypeError, StateError
-from ggnet.graph import functions as f
-from ggnet.graph import nn
 from ggnet.graph.tensor import Tensor
 from ggnet.graph.variable import Variable
 from ggnet.optimizers.schedules import LearningRateSchedule
@@ -36,11 +35,30 @@ class CurrentRate:
             return self.default
         rate = optimizer.__dict__["learning_rate"]
         if type(rate) is not float:
-            rate = checks.checked(type(rate).__name__, "its result", rate(optimizer._steps), checks.non_negative)
+            rate = checks.checked(type(rate).__name__, "its result", rate(optimizer._state.steps), checks.non_negative)
         return float(rate)
 
     def __set__(self, optimizer: "Optimizer", value: Any) -> None:
         optimizer.__dict__["learning_rate"] = value
+
+
+@dataclass
+class OptimizerState:
+    #: Batches, which under accumulation are more than the updates.
+    steps: int = 0
+    slots: dict[Variable, dict[str, Variable]] = field(default_factory=dict)
+    undecayed: list[Variable] = field(default_factory=list)
+    undecayed_names: list[str] = field(default_factory=list)
+
+    def slot(self, weight: Variable, name: str) -> Variable:
+        slots = self.slots.setdefault(weight, {})
+        if name not in slots:
+            slots[name] = Variable.zeros(weight.shape, f"{weight.name}_{name}")
+        return slots[name]
+
+    def idle_totals(self, trained: Mapping[Variable, Any]) -> list[Variable]:
+        """The accumulators of weights that are frozen now. They are cleared too, or unfreezing would apply them."""
+        return [own["accumulator"] for x, own in self.slots.items() if "accumulator" in own and x not in trained]
 
 
 class Optimizer(Configurable):
@@ -62,10 +80,7 @@ class Optimizer(Configurable):
             raise ArgumentError(
                 f"{type(self).__name__}: set only one of `clipnorm`, `clipvalue` and `global_clipnorm`."
             )
-        self._steps = 0
-        self._slots: dict[Variable, dict[str, Variable]] = {}
-        self._undecayed: list[Variable] = []
-        self._undecayed_names: list[str] = []
+        self._state = OptimizerState()
 
     # What a subclass defines
 
@@ -89,25 +104,19 @@ class Optimizer(Configurable):
     @property
     def iterations(self) -> int:
         """The number of updates so far."""
-        return self._steps // (self.gradient_accumulation_steps or 1)
+        return self._state.steps // (self.gradient_accumulation_steps or 1)
 
     @property
     def variables(self) -> list[Variable]:
         """The moments and other state of the weights trained so far."""
-        return [slot for slots in self._slots.values() for slot in slots.values()]
-
-    def _slot(self, weight: Variable, name: str) -> Variable:
-        slots = self._slots.setdefault(weight, {})
-        if name not in slots:
-            slots[name] = Variable.zeros(weight.shape, f"{weight.name}_{name}")
-        return slots[name]
+        return [slot for slots in self._state.slots.values() for slot in slots.values()]
 
     def _changed(self, name: str, value: Any) -> None:
         if name != "learning_rate":
             return super()._changed(name, value)
         # The rate is data to the programs, so they stay valid.
-        if isinstance(self.__dict__.get(name), LearningRateSchedule) and not isinstance(value, LearningRateSchedule):
-            raise StateError("The learning rate follows a schedule, so it cannot be set to a number.")
+        if not isinstance(value, LearningRateSchedule):
+            require_settable_rate(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not name.startswith("_") and not hasattr(self, name):
@@ -130,52 +139,19 @@ class Optimizer(Configurable):
                 re.compile(pattern)
             except re.error as error:
                 raise ArgumentTypeError(f"{owner}: {pattern!r} is not a regular expression: {error}.") from None
-        self._undecayed, self._undecayed_names = list(weights), list(patterns)
+        self._state.undecayed, self._state.undecayed_names = list(weights), list(patterns)
         super()._changed("weight_decay", None)
 
-    def _decays(self, weight: Variable) -> bool:
-        spared = weight in self._undecayed or any(re.search(pattern, weight.name) for pattern in self._undecayed_names)
-        return bool(self.weight_decay) and not spared
+    def __setstate__(self, values: dict[str, Any]) -> None:
+        vars(self).update(values)
+        if "_state" not in values:  # version 0.1.0 has its fields on the optimizer itself
+            self._state = OptimizerState(*(vars(self).pop(f"_{x.name}") for x in dataclasses.fields(OptimizerState)))
 
-    # The update graph
 
-    def _idle_totals(self, trained: Mapping[Variable, Any]) -> list[Variable]:
-        """The accumulators of weights that are frozen now. They are cleared too, or unfreezing would apply them."""
-        return [
-            slots["accumulator"]
-            for weight, slots in self._slots.items()
-            if "accumulator" in slots and weight not in trained
-        ]
+def optimizer_state(optimizer: Optimizer) -> OptimizerState:
+    return optimizer._state
 
-    def _clip(self, gs: list[Tensor]) -> list[Tensor]:
-        def shrink(squares: Tensor, limit: float) -> Tensor:
-            return f.divide(limit, f.maximum(f.sqrt(squares), limit))
 
-        if self.clipnorm:
-            return [g * shrink(nn.sum_of_squares(g), self.clipnorm) for g in gs]
-        if self.global_clipnorm and gs:
-            factor = shrink(f.sum(f.stack([nn.sum_of_squares(g) for g in gs])), self.global_clipnorm)
-            return [g * factor for g in gs]
-        return [f.clip(g, -self.clipvalue, self.clipvalue) for g in gs] if self.clipvalue else gs
-
-    def _assignments(
-        self, gradients: Mapping[Variable, Tensor], rates: Tensor, applies: bool
-    ) -> dict[Variable, Tensor]:
-        """`rates` holds the learning rate and the step size. Unless it `applies`, the step only accumulates."""
-        assignments: dict[Variable, Tensor] = {}
-        gs = list(gradients.values())
-        if count := self.gradient_accumulation_steps:
-            totals = [self._slot(weight, "accumulator") for weight in gradients]
-            gs = [total + g for total, g in zip(totals, gs, strict=True)]
-            if not applies:
-                return dict(zip(totals, gs, strict=True))
-            assignments = {total: f.zeros_like(total) for total in (*totals, *self._idle_totals(gradients))}
-            gs = [g / count for g in gs]
-
-        learning_rate, step_size = f.unstack(rates)
-        for weight, g in zip(gradients, self._clip(gs), strict=True):
-            slots = {name: self._slot(weight, name) for name in self._slot_names()}
-            decayed = weight - weight * (learning_rate * self.weight_decay) if self._decays(weight) else weight
-            assignments[weight], new_slots = self._update(decayed, g, slots, step_size)
-            assignments |= {slots[name]: value for name, value in new_slots.items()}
-        return assignments
+def require_settable_rate(optimizer: Optimizer) -> None:
+    if isinstance(vars(optimizer).get("learning_rate"), LearningRateSchedule):
+        raise StateError("The learning rate follows a schedule, so it cannot be set to a number.")

@@ -2,13 +2,13 @@
 
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ggnet.backend.devices import Device
 from ggnet.backend.process import LOCK
-from ggnet.backend.program import new_trace
 from ggnet.base import checks, names
 from ggnet.base.progress import Progress, verbosity
 from ggnet.data.dataset import Dataset, Rows
@@ -18,15 +18,18 @@ from ggnet.data.sources import Source, is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, DataError
 from ggnet.formats.gguf import imatrix
 from ggnet.formats.gguf.imatrix import Entry
-from ggnet.function import Computation
+from ggnet.function import Function, InputSpec
 from ggnet.graph import functions as f
+from ggnet.graph import trace
 from ggnet.graph.noise import Position
-from ggnet.graph.tensor import Array, Shape, Tensor, placeholder
+from ggnet.graph.tensor import Array, Tensor
 from ggnet.graph.variable import Variable
-from ggnet.models.model import Model, PathLike, a_model
+from ggnet.layers.structure import quantizable, title_of, weights_by_name
+from ggnet.models.model import Model, PathLike
 from ggnet.networks import prediction
-from ggnet.networks.packing import matrices_of
-from ggnet.networks.preprocessor import frame_to_encode
+from ggnet.networks.network import a_model
+from ggnet.networks.preprocessor import complete_inputs
+from ggnet.networks.runtime import runtime_of, signature_of
 
 
 class Importance(Mapping[str, Array]):
@@ -92,8 +95,8 @@ class Importance(Mapping[str, Array]):
 
     def _require_from(self, model: Model) -> None:
         """The model may have more matrices, such as those of a new head."""
-        matrices = matrices_of(model)
-        weights = {name: weight for name, weight in model._weights_by_name().items() if weight in matrices}
+        matrices = quantizable(model)
+        weights = {name: weight for name, weight in weights_by_name(model).items() if weight in matrices}
         for name, entry in self._entries.items():
             if name not in weights:
                 why = f"has no weight matrix {name!r}. {names.suggest(name, weights)}"
@@ -103,7 +106,7 @@ class Importance(Mapping[str, Array]):
                 why = f"has other values in {name!r}. After more training, collect it again."
             else:
                 continue
-            raise ArgumentError(f"The importance matrix is from another model: {model._title} {why}")
+            raise ArgumentError(f"The importance matrix is from another model: {title_of(model)} {why}")
 
     def __repr__(self) -> str:
         return f"<Importance of {len(self)} weight matrices, from {self._contents.chunks} batches>"
@@ -113,38 +116,26 @@ def _checksum(weight: Variable) -> str:
     return f"{zlib.crc32(weight.numpy().data):08x}"
 
 
-class _Collector:
-    """One batch's sums of squares, each followed by its number of rows, for the `weights`."""
-
-    def __init__(self, model: Model, shapes: tuple[Shape, ...], count: int) -> None:
-        device, totals = model._runtime.device(model), dict[Variable, Tensor]()
-        with new_trace(device).active() as trace:
-            trace.matrix_inputs = []
-            inputs = [placeholder((count, *shape)) for shape in shapes]
+class _Collector(Function):
+    def __init__(self, device: Device, specs: Sequence[InputSpec], model: Model) -> None:
+        def body(*inputs: Tensor) -> list[Tensor]:
+            current, totals = trace.current(), dict[Variable, Tensor]()
+            current.matrix_inputs = []
             prediction.forward(model, inputs)
-            for weight, rows, real in trace.matrix_inputs:
+            current.updates.clear()
+            for weight, rows, real in current.matrix_inputs:
                 squares = f.reshape(f.square(rows * f.expand_dims(real, -1)), (-1, rows.shape[-1]))
                 total = f.concatenate([f.sum(squares, 0), f.sum(real)[None]])
                 totals[weight] = totals[weight] + total if weight in totals else total
-            self.weights, self.computation = list(totals), Computation(device, trace, inputs, list(totals.values()))
-        self.program = self.computation.program
+            self.weights = list(totals)
+            return list(totals.values())
 
-
-def encoded(model: Model, x: Any) -> Any:
-    """A data frame's complete rows as the model's inputs. Other data stays as it is."""
-    if (frame := frame_to_encode(model, x)) is None:
-        return x
-    from ggnet.tabular import answers
-
-    places, inputs = answers.complete_inputs(model, frame)
-    if not places.size:
-        raise DataError(f"`x` has no row with a value in all of {', '.join(model._encoding.predictors)}.")
-    return inputs
+        super().__init__(device, specs, body)
 
 
 def _feed(model: Model, x: Any, batch_size: Any) -> Feed:
     def convert(x: Any, *targets: Any, lazy: bool = False) -> Dataset:
-        return dataset_of(prediction.input_arrays(model, encoded(model, x), lazy=lazy))
+        return dataset_of(prediction.input_arrays(model, complete_inputs(model, x), lazy=lazy))
 
     if not is_source(x):
         return ArrayFeed(convert(x, lazy=True), prediction.batch_size_of("importance", batch_size), Limit())
@@ -153,21 +144,20 @@ def _feed(model: Model, x: Any, batch_size: Any) -> Feed:
 
 
 def _measure(model: Model, data: Dataset, rows: Rows, count: int, step: int) -> dict[Variable, Array]:
-    runtime, shapes = model._runtime, data.layout[1]
+    """One batch's sums of squares for each weight, followed by its number of rows."""
+    runtime, specs = runtime_of(model), prediction.input_specs(model, data.layout[1], count)
     with LOCK:
-        key = "importance", runtime.device(model), runtime.variant(model), shapes, count
-        collector = runtime.programs.get(key, lambda: _Collector(model, shapes, count))
-        computation = collector.computation
-        data.check(computation)
-        data.filler(computation.inputs)(rows)
-        computation.draw_noise(Position(model._random.seed, -step))
-        computation.run(rows)
-        return {weight: y.astype(float) for weight, y in zip(collector.weights, computation.outputs, strict=True)}
+        collector = runtime.function(model, ("importance", specs), lambda device: _Collector(device, specs, model))
+        data.check(collector)
+        data.filler(collector.inputs)(rows)
+        collector.draw(Position(runtime.random.seed, -step))
+        collector.run(rows)
+        return {weight: y.astype(float) for weight, y in zip(collector.weights, collector.outputs, strict=True)}
 
 
 def importance(model: Model, x: Any, batch_size: int | None = None, verbose: int | str = "auto") -> Importance:
     """Collect the squared inputs of every weight matrix, without padding, over data that `predict` would take."""
-    checks.checked("importance", "model", model, a_model)._require_built()
+    signature_of(checks.checked("importance", "model", model, a_model))
     level, totals, counts = verbosity("importance", verbose), dict[Variable, Array](), list[int]()
     with _feed(model, x, batch_size) as feed, Progress(level, feed.steps, "importance") as progress:
         for data, batches in feed.parts(Turn()):
@@ -179,7 +169,7 @@ def importance(model: Model, x: Any, batch_size: int | None = None, verbose: int
                     progress.show(len(counts))
         progress.finish({}, len(counts))
     entries = {}
-    for name, weight in model._weights_by_name().items():
+    for name, weight in weights_by_name(model).items():
         if weight in totals:
             if not np.isfinite(totals[weight]).all():
                 raise DataError(f"The squares of the inputs to {name!r} overflow float32. Scale the data.")

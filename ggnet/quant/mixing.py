@@ -12,10 +12,13 @@ from ggnet.base.progress import Progress, verbosity
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph.tensor import Array, Shape
 from ggnet.graph.variable import Variable
-from ggnet.models.model import Model, a_model
+from ggnet.layers.structure import quantizable, weights_by_name
+from ggnet.models.model import Model
 from ggnet.networks import packing, prediction
+from ggnet.networks.network import a_model
+from ggnet.networks.preprocessor import complete_inputs
+from ggnet.networks.runtime import runtime_of, signature_of
 from ggnet.quant.comparing import distance, matches
-from ggnet.quant.importance import encoded
 from ggnet.quant.quantizing import detached_copy
 
 if TYPE_CHECKING:
@@ -50,8 +53,8 @@ def swapped_names(owner: str, pattern: Any, ours: Mapping[str, Shape], theirs: M
 def _pairs(owner: str, a: Any, b: Any, pattern: Any) -> tuple[Model, dict[str, tuple[Variable, Variable]]]:
     """A copy of `a`, and its chosen weights beside those of `b`."""
     mixed = detached_copy(checks.checked(owner, "a", a, a_model))
-    checks.checked(owner, "b", b, a_model)._require_built()
-    ours, theirs, matrices = mixed._weights_by_name(), b._weights_by_name(), packing.matrices_of(mixed)
+    signature_of(checks.checked(owner, "b", b, a_model))
+    ours, theirs, matrices = weights_by_name(mixed), weights_by_name(b), quantizable(mixed)
     shapes = ({name: weight.shape for name, weight in side.items()} for side in (ours, theirs))
     pairs = {name: (ours[name], theirs[name]) for name in swapped_names(owner, pattern, *shapes)}
     for name, (own, other) in pairs.items():
@@ -91,13 +94,13 @@ def sensitivity(
 
     level = verbosity("sensitivity", verbose)
     mixed, pairs = _pairs("sensitivity", a, b, "")
-    x, layers = encoded(mixed, x), dict[str, list[tuple[Variable, Variable]]]()
+    x, layers = complete_inputs(mixed, x), dict[str, list[tuple[Variable, Variable]]]()
     for name, pair in pairs.items():
         layers.setdefault(name.rpartition("/")[0], []).append(pair)
 
     def outputs() -> list[Array]:
         # The same noise every time, for a model that draws some.
-        mixed._random = copy.copy(a._random)
+        runtime_of(mixed).random = copy.copy(runtime_of(a).random)
         return tree.leaves(prediction.predict_arrays(mixed, x, batch_size, 0))
 
     expected, rows = outputs(), []

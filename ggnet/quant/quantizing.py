@@ -14,9 +14,13 @@ from ggnet.base import checks
 from ggnet.errors import ArgumentError, DataError
 from ggnet.graph.matrices import Matrix
 from ggnet.graph.tensor import Array
-from ggnet.models.model import Model, PathLike, a_model
+from ggnet.layers.structure import quantizable, title_of, weights_by_name
+from ggnet.models.model import Model, PathLike
 from ggnet.networks import packing
+from ggnet.networks.network import a_model
 from ggnet.networks.objective import MissingObjective
+from ggnet.networks.runtime import runtime_of, signature_of
+from ggnet.optimizers.optimizer import optimizer_state
 from ggnet.quant.comparing import distance, matches
 from ggnet.quant.importance import Importance
 
@@ -68,15 +72,15 @@ def pack(values: Array, matrix: Matrix, kind: TensorType, importance: Array | No
 
 def detached_copy(model: Model) -> Model:
     """A copy whose optimizer starts afresh."""
-    model._require_built()
+    signature_of(model)
     with LOCK:
         # The memo stands in for the optimizer's state, which is then never copied.
-        fresh = {id(model.optimizer._slots): {}} if model.optimizer else dict[int, Any]()
+        fresh = {id(optimizer_state(model.optimizer).slots): {}} if model.optimizer else dict[int, Any]()
         model = copy.deepcopy(model, fresh)
     if model.optimizer:
-        model.optimizer._steps = 0
-    if isinstance(model._objective, MissingObjective):
-        model._objective = model._objective._replace(steps=0, slots={})
+        optimizer_state(model.optimizer).steps = 0
+    if isinstance(runtime_of(model).objective, MissingObjective):
+        runtime_of(model).objective = runtime_of(model).objective._replace(steps=0, slots={})
     return model
 
 
@@ -91,7 +95,7 @@ def quantize(
     `importance` is from `gg.importance`, or the path of a saved one. `overrides` maps regular expressions on
     weights' names to other types, "f32" included; the first that matches counts. See `quantization_report`.
     """
-    checks.checked("quantize", "model", model, a_model)._require_built()
+    signature_of(checks.checked("quantize", "model", model, a_model))
     default = checks.checked("quantize", "type", type, _a_type)
     if isinstance(importance, str | os.PathLike):
         importance = Importance.load(importance)
@@ -101,16 +105,16 @@ def quantize(
     rules = checks.checked("quantize", "overrides", overrides, checks.optional(checks.instance_of(Mapping, "a dict")))
 
     result = detached_copy(model)
-    matrices = packing.matrices_of(result)
-    weights = {name: weight for name, weight in result._weights_by_name().items() if weight in matrices}
+    matrices = quantizable(result)
+    weights = {name: weight for name, weight in weights_by_name(result).items() if weight in matrices}
     if not weights:
-        raise ArgumentError(f"{model._title} has no weight matrix to quantize.")
+        raise ArgumentError(f"{title_of(model)} has no weight matrix to quantize.")
     chosen: dict[str, str] = {}
     for pattern, name in (rules or {}).items():
         kind = checks.checked("quantize", f"overrides[{pattern!r}]", name, _a_type)
         chosen = dict.fromkeys(matches("quantize", pattern, weights, "weight matrix"), kind) | chosen
 
-    packing.dequantize(result)
+    result.dequantize()
     for name, weight in weights.items():
         if (asked := chosen.get(name, default)) == "f32":
             continue
@@ -127,8 +131,8 @@ def quantization_report(model: Model) -> "pd.DataFrame":
     """Each weight's shape, type, bytes and relative RMS error, and the reason for any fallback."""
     import pandas as pd
 
-    matrices, rows = packing.matrices_of(checks.checked("quantization_report", "model", model, a_model)), []
-    for name, weight in model._weights_by_name().items():
+    matrices, rows = quantizable(checks.checked("quantization_report", "model", model, a_model)), []
+    for name, weight in weights_by_name(model).items():
         packed, kept = weight.packed, "" if weight in matrices else "only built-in layers' matrices are quantized"
         error, reason = (packed.error, packed.reason) if packed else (0.0, kept)
         rows.append((name, weight.shape, packing.type_of(packed), weight.nbytes, error, reason))

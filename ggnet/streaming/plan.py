@@ -2,24 +2,28 @@
 
 import contextlib
 import itertools
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ggnet.base import tree
+from ggnet.base.watching import runs_users_code
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import trace
+from ggnet.graph.axes import Mixed, stand_ins
+from ggnet.graph.dtypes import handed_out
 from ggnet.graph.primitives import resized, unreshaped
-from ggnet.graph.tensor import Shape, Tensor, placeholder
-from ggnet.graph.timeline import Clock, NotStepwise, Time, Timeline, require_in_step
+from ggnet.graph.tensor import Array, Shape, Tensor, placeholder
 from ggnet.layers.layer import Layer
-from ggnet.layers.stream_state import Carried, StreamState
-from ggnet.layers.symbolic import recur_shapes
-from ggnet.networks.prediction import forward
+from ggnet.layers.stream_state import Carried, Clock, StreamState
+from ggnet.layers.structure import takes_stream, title_of
+from ggnet.networks.network import Network
+from ggnet.networks.prediction import forward, input_specs
+from ggnet.networks.runtime import signature_of, wiring_of
+from ggnet.streaming.timeline import Time, Timeline, require_in_step
 
-if TYPE_CHECKING:
-    from ggnet.models.model import Model
-
-#: The least length of the second run: past the usual limits that a model might cut its input to.
-_LONG = 4097
+#: Of the two runs. The second is past the usual limits that a model might cut its input to.
+_LENGTHS = 1009, 4099
 
 
 class Stateful(NamedTuple):
@@ -35,14 +39,15 @@ def _positions(time: Time) -> Clock:
     return time.clock if time.span == 1 else lambda steps: time.span * time.clock(steps)
 
 
-def _sequence_inputs(model: "Model") -> list[bool]:
+def _sequence_inputs(model: Network) -> list[bool]:
     """Rows of numbers are sequences if their length is free or they are token ids. If not, they hold for all steps."""
-    shapes = [symbol.shape for symbol in model.inputs]
+    specs = signature_of(model).input_specs
+    shapes = [spec.shape for spec in specs]
     is_sequence = [len(shape) > 2 or shape[1:] == (None,) for shape in shapes]
     if not all(is_sequence) and all(None not in shape[2:] for shape in shapes):
         length = next((shape[1] for shape in shapes if len(shape) > 2 and shape[1]), 1)
-        with trace.Trace({"recur": recur_shapes}).active() as dry:
-            inputs = [placeholder(size or length for size in (1, *shape[1:])) for shape in shapes]
+        with trace.Trace(is_dry=True).active() as dry:
+            inputs = [placeholder([size or length for size in (1, *x.shape[1:])], x.dtype) for x in specs]
             with contextlib.suppress(ShapeError):
                 forward(model, inputs)
         ids = {unreshaped(check.values) for check in dry.checks}
@@ -51,72 +56,80 @@ def _sequence_inputs(model: "Model") -> list[bool]:
 
 
 class Plan:
-    def __init__(self, model: "Model", batch_size: int) -> None:
-        self.is_sequence = _sequence_inputs(model)
+    def __init__(self, model: Network, batch_size: int) -> None:
+        self.is_sequence, specs = _sequence_inputs(model), signature_of(model).input_specs
         #: Each input's shape, with None for time.
         self.shapes = [
-            (batch_size, *([None, *symbol.shape[2:]] if is_sequence else symbol.shape[1:]))
-            for symbol, is_sequence in zip(model.inputs, self.is_sequence, strict=True)
+            (batch_size, *([None, *spec.shape[2:]] if is_sequence else spec.shape[1:]))
+            for spec, is_sequence in zip(specs, self.is_sequence, strict=True)
         ]
         if not any(self.is_sequence) or any(None in shape[2:] for shape in self.shapes):
             raise ShapeError(
-                f"{model._title} cannot stream: it needs an input of shape (batch, time, ...) whose other sizes "
+                f"{title_of(model)} cannot stream: it needs an input of shape (batch, time, ...) whose other sizes "
                 f"are known, but has {model.input_shape}."
             )
         #: By the number of the call, counting all layers' calls in order.
         self.calls: dict[int, Stateful] = {}
-        shapes = [weight.shape for weight in model.weights] + [spec.shape for spec in model._wiring.specs]
-        sizes = [batch_size, *filter(None, itertools.chain(*shapes))]
+        shapes = [weight.shape for weight in model.weights] + [spec.shape for spec in wiring_of(model).specs]
+        short, long = (Timeline(next(stand_ins([*shapes, [batch_size]], least))) for least in _LENGTHS)
+        self.dtypes = [dtype for _, dtype in input_specs(model, [()] * len(specs), 1)]
         #: The outermost layer of each scope that is not a model: the one that the user put there.
         self._owners: dict[str, Layer] = {}
         try:
-            #: For each output, its shape with no steps (None unless it is a sequence), and its clock.
-            self.outputs = self._run(model, short := Timeline(sizes))
-            self._run(model, long := Timeline(sizes, _LONG))
+            #: For each output, its value with no steps (None unless it is a sequence), and its clock.
+            self.outputs, first = self._run(model, short), self._fixed_shapes
+            self._run(model, long)
             short.require_same_as(long)
-        except NotStepwise as refusal:
+            for (scope, why, ours), (*_, theirs) in zip(first, self._fixed_shapes, strict=False):
+                if ours != theirs:
+                    raise Mixed(scope, why)
+        except Mixed as refusal:
             owner = self._owners.get(refusal.scope, model)
-            is_own = owner._is_traced and not owner._takes_stream
+            is_own = runs_users_code(owner) and not takes_stream(owner)
             hint = " To carry state between chunks, give its `call` a `stream` parameter." * is_own
-            raise ArgumentError(f"{owner._title} cannot run chunk by chunk: {refusal.why}.{hint}") from None
+            raise ArgumentError(f"{title_of(owner)} cannot run chunk by chunk: {refusal.why}.{hint}") from None
 
-    def _run(self, model: "Model", timeline: Timeline) -> list[tuple[Shape | None, Clock]]:
+    def _run(self, model: Network, timeline: Timeline) -> list[tuple[Array | None, Clock]]:
         self._timeline, self._numbers, self._is_inside = timeline, itertools.count(), False
+        #: Shapes that must not depend on the length, each with its scope and the complaint if it does.
+        self._fixed_shapes: list[tuple[str, str, Shape]] = []
         fed = Time(lambda steps: steps)
-        overrides = {"recur": lambda *arguments: recur_shapes(*arguments) if self._is_inside else None}
-        with trace.Trace(overrides, call_layer=self._call).active():
-            inputs = [placeholder(size or timeline.steps for size in shape) for shape in self.shapes]
-            timeline.known |= {x: fed if timed else None for x, timed in zip(inputs, self.is_sequence, strict=True)}
-            results: list[tuple[Shape | None, Clock]] = []
+        with trace.Trace(is_dry=True, call_layer=self._call).active():
+            inputs = [
+                timeline.start(resized(shape, 1, timeline.size), dtype, fed) if is_timed else placeholder(shape, dtype)
+                for shape, dtype, is_timed in zip(self.shapes, self.dtypes, self.is_sequence, strict=True)
+            ]
+            results: list[tuple[Array | None, Clock]] = []
             for y in forward(model, inputs):
                 time = timeline.of(y) or fed._replace(span=0)
-                if timeline.axes(y.shape) and not timeline.is_sequence(y):
-                    raise NotStepwise(y.scope, "its output does not have the steps on axis 1")
-                results.append((resized(y.shape, 1, 0), _positions(time)) if time.span else (None, time.clock))
+                rest = y.shape[2:] if timeline.leads(y, 1) else y.shape
+                self._fixed_shapes.append((y.scope, "its output does not have the steps on axis 1", rest))
+                empty = np.zeros(resized(y.shape, 1, 0), handed_out(y.dtype)) if time.span else None
+                results.append((empty, _positions(time) if time.span else time.clock))
         return results
 
     def _call(self, layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         number, scope, timeline = next(self._numbers), trace.scope(), self._timeline
-        if not hasattr(layer, "_topology"):
+        if not isinstance(layer, Network):
             self._owners[scope] = self._owners.get(scope.rpartition("/")[0], layer)
         if self._is_inside:
-            if layer._takes_stream:
-                raise NotStepwise(scope, f"it has a `stream` parameter, and so has {layer._title} inside it")
+            if takes_stream(layer):
+                raise Mixed(scope, f"it has a `stream` parameter, and so has {title_of(layer)} inside it")
             return layer.call(*args, **kwargs)
         try:
-            if layer._takes_stream and isinstance(args[0], Tensor) and timeline.is_sequence(args[0]):
+            if takes_stream(layer) and isinstance(args[0], Tensor) and timeline.leads(args[0], 1):
                 outputs = self._call_stateful(number, layer, args, kwargs)
             else:
                 outputs = layer.call(*args, **kwargs)
         except ShapeError:
             if times := self._times((args, kwargs)):
                 require_in_step(times, scope)
-            raise NotStepwise(scope, "it needs a sequence of one fixed length") from None
+            raise Mixed(scope, "it needs a sequence of one fixed length") from None
         if trace.current().noise:
-            raise NotStepwise(scope, "it draws random numbers")
+            raise Mixed(scope, "it draws random numbers")
         for y in tree.leaves(outputs):
             if isinstance(y, Tensor) and (time := timeline.of(y)) and time.span > 1 and y.ndim == 2:
-                raise NotStepwise(scope, "it turns the steps into features")
+                raise Mixed(scope, "it turns the steps into features")
         return outputs
 
     def _times(self, arguments: Any) -> list[Time]:
@@ -129,18 +142,20 @@ class Plan:
         self.calls[number], self._is_inside = Stateful(layer, clock, carried), True
         outputs = layer.call(*args, **kwargs | {"stream": StreamState(carried, 0, length, is_dry=True)})
         self._is_inside = False
-        if any(timeline.axes(variable.shape) for variable in carried.variables.values()):
-            raise NotStepwise(trace.scope(), "the shape of its state depends on the chunk's length")
+        for variable in carried.variables.values():
+            self._fixed_shapes.append(
+                (trace.scope(), "the shape of its state depends on the chunk's length", variable.shape)
+            )
 
         def vouched_for(y: Tensor) -> Tensor:
             """A stand-in with no history: the layer itself answers for how `y` follows from its inputs."""
             if later := carried.output_clock:
-                y, time = placeholder(resized(y.shape, 1, timeline.steps)), Time(lambda steps: later(clock(steps)))
-            elif y.shape[1:2] == (length,) or not timeline.axes(y.shape):
-                y, time = placeholder(y.shape), times[0] if y.shape[1:2] == (length,) else Time(clock, 0)
-            else:
-                raise NotStepwise(trace.scope(), "its output does not have one step for each of its input's")
-            timeline.known[y] = time
-            return y
+                return timeline.start(
+                    resized(y.shape, 1, timeline.size), y.dtype, Time(lambda steps: later(clock(steps)))
+                )
+            is_sequence = y.shape[1:2] == (length,)
+            why = "its output does not have one step for each of its input's"
+            self._fixed_shapes.append((trace.scope(), why, y.shape[2:] if is_sequence else y.shape))
+            return timeline.start(y.shape, y.dtype, times[0] if is_sequence else Time(clock, 0))
 
         return tree.transform(vouched_for, outputs)

@@ -1,34 +1,37 @@
 """Running a sequence model on data as it arrives."""
 
+import copy
+import functools
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ggnet.backend.process import LOCK
-from ggnet.backend.program import ProgramCache, new_trace
 from ggnet.base import checks, tree
-from ggnet.base.watching import Edits
+from ggnet.base.watching import Edits, Opaque, edits_of
 from ggnet.data.arrays import as_array, fit_to_shape, match, unwrap
 from ggnet.errors import ArgumentError, DataError, ShapeError, StateError
-from ggnet.function import Computation, require_in_range
-from ggnet.graph.tensor import Array, Shape, placeholder
+from ggnet.function import Cache, Function, require_in_range
+from ggnet.graph import trace
+from ggnet.graph.noise import Position
+from ggnet.graph.tensor import Array, Tensor
 from ggnet.layers.layer import Layer
 from ggnet.layers.stream_state import Carried, StreamState, reach
+from ggnet.layers.structure import title_of, walk
+from ggnet.networks.network import Network
 from ggnet.networks.prediction import forward
+from ggnet.networks.runtime import runtime_of, signature_of
 from ggnet.streaming.plan import Plan
-
-if TYPE_CHECKING:
-    from ggnet.models.model import Model
 
 #: For each stateful call: the steps that it has seen, and those that this chunk brings it.
 Progress = Mapping[int, tuple[int, int]]
 
 
 @dataclass(frozen=True, eq=False)
-class StreamSnapshot:
+class StreamSnapshot(Opaque):
     """A copy of a stream's state after `position` steps. It never changes, and it pickles."""
 
     position: int
@@ -36,48 +39,40 @@ class StreamSnapshot:
     _values: Mapping[tuple[int, str], Array] = field(repr=False)
 
 
-class _Chunk:
-    """The program for chunks of one length that find the layers in one phase."""
+def _chunk(model: Network, plan: Plan, progress: Progress, wanted: list[bool], *inputs: Tensor) -> list[Tensor]:
+    """The graph for chunks of one length that find the layers in one phase."""
+    numbers, current = itertools.count(), trace.current()
 
-    def __init__(self, model: "Model", plan: Plan, shapes: list[Shape], progress: Progress, wanted: list[bool]) -> None:
-        device, numbers, states = model._runtime.device(model), itertools.count(), dict[int, StreamState]()
+    def call(layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if (number := next(numbers)) not in plan.calls:
+            return layer.call(*args, **kwargs)
+        (_, clock, carried), (seen, count) = plan.calls[number], progress[number]
+        state = (
+            StreamState(carried, seen, count, False, clock)
+            if count
+            else StreamState(Carried(), 0, args[0].shape[1], True)
+        )
+        return layer.call(*args, **kwargs | {"stream": state})
 
-        def call(layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            if (number := next(numbers)) not in plan.calls:
-                return layer.call(*args, **kwargs)
-            seen, count = progress[number]
-            if count:
-                state = states[number] = StreamState(plan.calls[number].carried, seen, count, is_dry=False)
-            else:
-                state = StreamState(Carried(), 0, args[0].shape[1], is_dry=True)
-            return layer.call(*args, **kwargs | {"stream": state})
-
-        with new_trace(device).active() as trace:
-            trace.call_layer = call
-            inputs = [placeholder(shape) for shape in shapes]
-            outputs = list(itertools.compress(forward(model, inputs), wanted))
-            own = [variable for number in states for variable in plan.calls[number].carried.variables.values()]
-            feeds = [(number, *feed) for number, state in states.items() for feed in state._feeds]
-            updates = {variable: trace.updates[variable] for variable in own if variable in trace.updates}
-            self.computation = Computation(device, trace, [*inputs, *(feed[1] for feed in feeds)], outputs, updates)
-        self.program = self.computation.program
-        arrays = self.computation.inputs[len(inputs) :]
-        self.feeds = [(number, array, fill) for (number, _, fill), array in zip(feeds, arrays, strict=True)]
+    current.call_layer = call
+    outputs = forward(model, list(inputs))
+    own = {variable for one in plan.calls.values() for variable in one.carried.variables.values()}
+    current.updates = {variable: value for variable, value in current.updates.items() if variable in own}
+    return list(itertools.compress(outputs, wanted))
 
 
-class Stream:
+class Stream(Opaque):
     """Runs a model on `batch_size` sequences, a chunk at a time. `Model.stream` makes one.
 
     The outputs of the chunks, joined along time, are those of `predict` on the whole sequences.
     """
 
-    def __init__(self, model: "Model", batch_size: int = 1) -> None:
-        model._require_built()
+    def __init__(self, model: Network, batch_size: int = 1) -> None:
         self._model = model
         self._plan = Plan(model, checks.checked("stream", "batch_size", batch_size, checks.count))
-        self._programs = ProgramCache()
+        self._functions = Cache()
         self._position = 0
-        model._runtime.notice_changes(model)
+        runtime_of(model).notice_changes(model)
         self._checked_at, self._structure = Edits.total, self._edits()
         # What a snapshot must agree on. Names may differ, as they do between two models from one function.
         self._layout = (
@@ -107,10 +102,10 @@ class Stream:
             wanted = [clock(after) > clock(before) for _, clock in plan.outputs]
             computed = iter(self._run(arrays, length, wanted) if length else ())
             results = [
-                next(computed).copy() if is_new else None if empty is None else np.zeros(empty, np.float32)
+                next(computed) if is_new else copy.copy(empty)
                 for is_new, (empty, _) in zip(wanted, plan.outputs, strict=True)
             ]
-        return tree.refill(self._model._wiring.outputs, results)
+        return tree.refill(signature_of(self._model).outputs, results)
 
     def snapshot(self) -> StreamSnapshot:
         """A copy of the state, for `restore` on this stream or on another of the same model."""
@@ -144,15 +139,15 @@ class Stream:
     __setstate__ = restore
 
     def _edits(self) -> list[tuple[Layer, int]]:
-        return [(layer, layer._edits) for layer in self._model._walk()]
+        return [(layer, edits_of(layer)) for layer in walk(self._model)]
 
     def _arrays(self, chunk: Any) -> tuple[list[Array], int]:
         """The checked inputs, and their number of steps."""
-        keys, arrays = self._model._wiring.input_names, []
+        keys, arrays = signature_of(self._model).input_names, []
         for key, value, shape in zip(keys, match(chunk, keys, "chunk", "input"), self._plan.shapes, strict=True):
             label, value = "chunk" if len(keys) == 1 else f"chunk[{key!r}]", unwrap(value, len(shape))
             is_empty = isinstance(value, np.ndarray) and not value.size
-            arrays.append(fit_to_shape(value if is_empty else as_array(value, label), shape, label))
+            arrays.append(fit_to_shape(value if is_empty else as_array(value, label, keeps_type=True), shape, label))
         lengths = {array.shape[1] for array in itertools.compress(arrays, self._plan.is_sequence)}
         if len(lengths) > 1:
             raise ShapeError(f"All sequences in a chunk need the same number of steps, got {sorted(lengths)}.")
@@ -162,7 +157,7 @@ class Stream:
         for name in carried.caches:
             if carried.variables[name].shape[0] < steps:
                 # The programs hold the smaller cache.
-                self._programs.clear()
+                self._functions.clear()
                 carried.make_room(name, reach(steps))
 
     def _set(self, position: int, values: Mapping[tuple[int, str], Array]) -> None:
@@ -179,10 +174,10 @@ class Stream:
 
     def _run(self, arrays: list[Array], length: int, wanted: list[bool]) -> list[Array]:
         model, plan, position = self._model, self._plan, self._position
-        model._runtime.notice_changes(model)
+        runtime_of(model).notice_changes(model)
         if self._checked_at != Edits.total:
             if self._edits() != self._structure:
-                raise StateError(f"The layers of {model._title} have changed. Make a new stream: model.stream().")
+                raise StateError(f"The layers of {title_of(model)} have changed. Make a new stream: model.stream().")
             self._checked_at = Edits.total
         progress, phases = {}, []
         for number, (_, clock, carried) in plan.calls.items():
@@ -190,21 +185,23 @@ class Stream:
             progress[number] = _, count = seen, clock(position + length) - seen
             phases += [count, *(phase(seen, count) for phase in carried.phases)]
             self._make_room(carried, reach(seen + count))
-        key = model._runtime.device(model), length, *phases
-        chunk = self._programs.get(key, lambda: _Chunk(model, plan, [x.shape for x in arrays], progress, wanted))
-        computation = chunk.computation
-        for target, array in zip(computation.inputs, arrays, strict=False):
+        device, specs = (
+            runtime_of(model).device(model),
+            [(x.shape, dtype) for x, dtype in zip(arrays, plan.dtypes, strict=True)],
+        )
+        body = functools.partial(_chunk, model, plan, progress, wanted)
+        function = self._functions.get((device, length, *phases), lambda: Function(device, specs, body))
+        for target, array in zip(function.inputs, arrays, strict=True):
             target[...] = array
-        for number, target, fill in chunk.feeds:
-            target[...] = fill(progress[number][0])
-        for number, check in computation.input_checks:
-            require_in_range(computation.inputs[number], check)
+        function.draw(Position(0, position))
+        for number, check in function.input_checks:
+            require_in_range(function.inputs[number], check)
         # An index that the model computes is known to be bad only after the state has taken it in.
-        before = self.snapshot() if computation.checks_on_device else None
+        before = self.snapshot() if function.device_checks else None
         try:
-            computation.run()
+            function.run()
         except DataError:
             self.restore(before or self.snapshot())
             raise
         self._position += length
-        return computation.outputs
+        return function.results()

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -11,8 +11,14 @@ import numpy as np
 import pandas as pd
 
 from ggnet.base.machine import require_memory
-from ggnet.errors import DataError
+from ggnet.base.warning import warn
+from ggnet.data.arrays import as_pandas, is_pandas, select
+from ggnet.errors import ArgumentTypeError, DataError
 from ggnet.graph.tensor import Array
+from ggnet.layers.structure import title_of
+from ggnet.networks.network import Network
+from ggnet.networks.preprocessor import frame_in
+from ggnet.networks.runtime import signature_of
 from ggnet.tabular import columns
 from ggnet.tabular.formulas import FUNCTIONS, Factor
 
@@ -49,8 +55,15 @@ def probabilities(y: Array, from_logits: bool) -> Array:
     return np.exp(y - np.logaddexp.reduce(y, 1, keepdims=True)) if from_logits else y
 
 
+def _in_place(values: Any, places: Array, frame: pd.DataFrame) -> Any:
+    """By position, because an index may repeat."""
+    return values.set_axis(places).reindex(range(len(frame))).set_axis(frame.index)
+
+
 @dataclass
 class Encoding:
+    """The `Preprocessor` of tables."""
+
     #: As it was given, to show and to recognise. It is not parsed again.
     formula: str | None
     terms: list[tuple[Factor, ...]]
@@ -82,6 +95,57 @@ class Encoding:
         has_numbers = [any(found[factor] is None for factor in term) for term in terms]
         self.scaling = Scaling.of(self.inputs(frame), np.repeat(has_numbers, self._widths))
         return self
+
+    def __str__(self) -> str:
+        return f"Formula: {self.formula}" if self.formula else f"Columns: {', '.join(self.predictors)}"
+
+    @property
+    def changes_values(self) -> bool:
+        return self.scaling is not None
+
+    def claim(self, model: Network, x: Any, only_warns: bool) -> Any:
+        """An array must not skip the encoding in silence."""
+        if (frame := frame_in(model, x)) is None and self.changes_values and not self.takes_arrays:
+            wanted = (
+                f"{title_of(model)} was fitted on a data frame, so it needs one with the columns "
+                f"{', '.join(self.predictors)}. Got {type(x).__name__}"
+            )
+            if not only_warns:
+                raise ArgumentTypeError(f"{wanted}.")
+            warn(f"{wanted}, which is taken as encoded already, and gives the network's own output.")
+        return frame
+
+    def _complete(self, frame: pd.DataFrame) -> Array:
+        return np.flatnonzero(~columns.is_missing(frame, self.predictors).any(1))
+
+    def encode(self, raw: Any, skips_gaps: bool = False) -> Any:
+        if not skips_gaps:
+            only_names = self.takes_arrays and not self.changes_values
+            return select(raw, self.predictors) if only_names else self.inputs(as_pandas(raw))
+        if not (places := self._complete(frame := as_pandas(raw))).size:
+            raise DataError(f"`x` has no row with a value in all of {', '.join(self.predictors)}.")
+        return self.inputs(frame.iloc[places])
+
+    def answers(self, x: Any) -> bool:
+        return (self.describes_output or not self.takes_arrays) and (self.changes_values or is_pandas(x))
+
+    def answer(self, model: Network, raw: Any, run: Callable[[Any], Any], count: int | None = None) -> Any:
+        places = self._complete(frame := as_pandas(raw).iloc[:count])
+        none: Any = () if places.size else (0, *signature_of(model).output_specs[0].shape[1:])
+        y = run(self.inputs(frame.iloc[places])) if places.size else np.zeros(none, np.float32)
+        return _in_place(self.outputs(y), places, frame)
+
+    def classes_in(self, answer: Any, choose: Callable[[Array], Array]) -> Any:
+        places = np.flatnonzero(answer.notna().any(axis=1))
+        chosen = choose(answer.iloc[places].to_numpy())
+        name = str(self.responses[0]) if len(self.responses) == 1 else None
+        labels = pd.Series(answer.columns[chosen] if answer.shape[1] > 1 else chosen, name=name)
+        # Integers and booleans need a nullable type to stay what they are beside a missing label.
+        has_gaps = len(places) < len(answer) and labels.dtype.kind in "bi"
+        return _in_place(labels.convert_dtypes() if has_gaps else labels, places, answer)
+
+    def lent(self, has_same_output: bool) -> Self:
+        return replace(self if has_same_output and self.changes_values else self.for_inputs_only(), takes_arrays=True)
 
     def for_inputs_only(self) -> Self:
         return replace(self, classes=None, response_scaling=None, describes_output=False)

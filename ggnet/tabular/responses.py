@@ -8,19 +8,19 @@ from ggnet.errors import DataError
 from ggnet.graph.tensor import Array
 from ggnet.layers import ELU, Dropout, Flatten, Identity, LeakyReLU, ReLU, Reshape, Softmax
 from ggnet.losses import Loss
-from ggnet.models.model import Model
+from ggnet.metrics.scoring import is_on_differences
+from ggnet.networks.network import Network
 from ggnet.networks.objective import endings_of
 from ggnet.tabular.encoding import Scaling
-from ggnet.training.measurement import is_on_differences
 
 _PROBED_ROWS = 256
 #: Of the predictions that a loss is tried on, in deviations of the response: their bias and their noise.
 _PROBES = (0, 1), (0, 0.1), (1, 0.5), (-2, 0.5), (0.5, 3)
 
 
-def _ends_with_activation(model: Model) -> bool:
+def _ends_with_activation(model: Network) -> bool:
     for layer in reversed(model.layers):
-        if isinstance(layer, Model):
+        if isinstance(layer, Network):
             return _ends_with_activation(layer)
         if not isinstance(layer, Dropout | Flatten | Identity | Reshape):
             has_activation = getattr(layer, "activation", None) not in (None, "linear")
@@ -28,7 +28,7 @@ def _ends_with_activation(model: Model) -> bool:
     return False
 
 
-def limits_its_output(model: Model) -> bool:
+def limits_its_output(model: Network) -> bool:
     """An activation at the end sets the output's range on purpose, which a scaled response would leave."""
     return _ends_with_activation(model) or endings_of(model)[0] not in (None, "linear")
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -15,10 +15,13 @@ from ggnet.base.warning import warn
 from ggnet.data.arrays import as_pandas, is_frame
 from ggnet.data.dataset import training_count
 from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError, StateError
-from ggnet.graph.tensor import Array
-from ggnet.models.model import Model
+from ggnet.graph.tensor import Array, Shape
+from ggnet.layers.structure import title_of
+from ggnet.networks.network import Network
 from ggnet.networks.objective import objective_of
 from ggnet.networks.prediction import takes_rows
+from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
+from ggnet.networks.runtime import runtime_of, signature_of
 from ggnet.tabular import columns, formulas
 from ggnet.tabular.encoding import Encoding, Scaling
 from ggnet.tabular.formulas import Factor
@@ -31,12 +34,12 @@ _LARGE_RESPONSE = 100
 class Table:
     """The complete rows of what was passed. `responses` is a frame, unless `y` goes to the model as it is."""
 
-    def __init__(self, model: Model, x: Any, y: Any, sample_weight: Any, data: Any, na_action: str) -> None:
+    def __init__(self, model: Network, x: Any, y: Any, sample_weight: Any, data: Any, na_action: str) -> None:
         self.formula = x if isinstance(x, str) else None
-        known = model._encoding
+        known = preprocessor_of(model)
         if known and known.takes_arrays and not known.describes_output and self.formula not in (None, known.formula):
             # It was not this model's own formula, so it binds nobody.
-            model._encoding = known = None
+            set_preprocessor(model, known := None)
         self.model = model
         frame = data if x is None or isinstance(x, str) else x
         if not is_frame(frame) or (data is not None and frame is not data):
@@ -58,7 +61,7 @@ class Table:
             parsed = formulas.parse(self.formula, available, self._weight_column)
             if known and (parsed.responses, set(parsed.terms)) != (self.response_names, set(known.terms)):
                 raise StateError(
-                    f"{model._title} keeps the encoding of its first fit, on {known.formula or known.predictors!r}. "
+                    f"{title_of(model)} keeps the encoding of its first fit, on {known.formula or known.predictors!r}. "
                     f"For {self.formula!r}, make a new model."
                 )
             if not known:
@@ -90,7 +93,7 @@ class Table:
         return values
 
     def _as_responses(self, frame: pd.DataFrame, y: Any) -> Any:
-        y, known = self._per_row(frame, y, "y"), self.model._encoding
+        y, known = self._per_row(frame, y, "y"), preprocessor_of(self.model)
         if y is None or (isinstance(y, np.ndarray) and y.ndim > 2):
             return y
         table = y.to_frame("y" if y.name is None else y.name) if isinstance(y, pd.Series) else pd.DataFrame(y)
@@ -140,12 +143,12 @@ class Table:
     def learn(self, rows: Array) -> None:
         """From these rows alone. It builds a model that was waiting for its input's width."""
         model = self.model
-        known = model._encoding
+        known = preprocessor_of(model)
         if known.scaling is None if known else self._is_plain_numbers():
-            model._encoding = Encoding(None, self.terms, {}, responses=self.response_names)
+            set_preprocessor(model, Encoding(None, self.terms, {}, responses=self.response_names))
             return
-        if not known and (model._random.steps or model._was_loaded):
-            warn(f"{model._title} was trained on arrays. It must now relearn them encoded and scaled.")
+        if not known and (runtime_of(model).random.steps or runtime_of(model).was_loaded):
+            warn(f"{title_of(model)} was trained on arrays. It must now relearn them encoded and scaled.")
         encoding = (
             replace(known, describes_output=True)
             if known
@@ -153,14 +156,15 @@ class Table:
         )
         width = encoding.width
         model.build((None, width))
-        if model.inputs[0].shape[1:] != (width,) or not takes_rows(model):
+        if signature_of(model).input_specs[0].shape[1:] != (width,) or not takes_rows(model):
             raise ShapeError(
                 f"The columns are encoded as {width} numbers per row, but the model maps {model.input_shape} to "
-                f"{model.output_shape}. It must start with no Input or gg.Input(({width},)), and give one row."
+                f"{signature_of(model).output_specs[0].shape}. "
+                f"It must start with no Input or gg.Input(({width},)), and give one row."
             )
         if self._has_responses:
             self._learn_responses(encoding, self.responses.iloc[rows])
-        model._encoding = encoding
+        set_preprocessor(model, encoding)
 
     def _loss(self) -> Any:
         """Even before the model is built. It has one output, so one loss."""
@@ -171,7 +175,7 @@ class Table:
         """Text and categories are classes; so are whole numbers under a cross-entropy."""
         for factor in self.response_names:
             values = columns.column(frame, factor.column)
-            is_meant = isinstance(self._loss(), losses._Crossentropy)
+            is_meant = isinstance(self._loss(), losses.Crossentropy)
             is_label = not columns.is_plain_numbers(values) or "C" in factor.functions
             if len(self.response_names) > 1:
                 if is_label:
@@ -181,7 +185,7 @@ class Table:
         return None
 
     def _learn_responses(self, encoding: Encoding, frame: pd.DataFrame) -> None:
-        loss, units = self._loss(), math.prod(self.model.outputs[0].shape[1:])
+        loss, units = self._loss(), math.prod(cast(Shape, signature_of(self.model).output_specs[0].shape[1:]))
         encoding.responses, classes = self.response_names, self._classes(frame)
         title = " + ".join(map(str, self.response_names))
         if classes is not None:
@@ -200,7 +204,7 @@ class Table:
                 f"The response {title!r} is {len(self.response_names)} numbers per row, "
                 f"but the model has {units} outputs. If it is a class, write C(...) around it."
             )
-        elif not isinstance(loss, losses._Crossentropy):
+        elif not isinstance(loss, losses.Crossentropy):
             values = encoding.targets(frame)
             if not (is_limited := limits_its_output(self.model)) and predicts_the_response(loss, values):
                 # Zeros and ones stay as they are, for metrics that compare them.
@@ -215,11 +219,11 @@ class Table:
 
     def split(self, fraction: float) -> tuple[Array, Array]:
         """Training and validation rows: with a formula a seeded, stratified sample, and otherwise the tail."""
-        count, known = training_count(len(self.rows), fraction), self.model._encoding
+        count, known = training_count(len(self.rows), fraction), preprocessor_of(self.model)
         if not (self.formula or (known and known.formula)) or not self._has_responses:
             return self.rows[:count], self.rows[count:]
         # Sorted by the response, with ties in random order, every k-th row is a stratified sample.
-        generator = np.random.default_rng(self.model._random.seed)
+        generator = np.random.default_rng(runtime_of(self.model).random.seed)
         shuffled = generator.permutation(self.rows)
         response = columns.column(self.responses, self.response_names[0].column).iloc[shuffled]
         ranks = (
@@ -250,22 +254,22 @@ class Table:
 
     def arrays(self, rows: Array, class_weight: Any = None) -> tuple[Array, Any, Any, Any]:
         """x, y, sample_weight and class_weight, as a model takes them."""
-        encoding: Encoding = self.model._encoding
+        encoding: Encoding = preprocessor_of(self.model)
         # The model may have been compiled anew.
         encoding.from_logits = getattr(self._loss(), "from_logits", False)
-        if encoding.response_scaling and (class_weight is not None or isinstance(self._loss(), losses._Crossentropy)):
+        if encoding.response_scaling and (class_weight is not None or isinstance(self._loss(), losses.Crossentropy)):
             raise ArgumentError(
                 f"The first fit took {str(encoding.responses[0])!r} for a number, so `class_weight` and a "
                 "cross-entropy do not apply. If it is a class, write C(...) around it, for a new model."
             )
         y = encoding.targets(self.responses.iloc[rows]) if self._has_responses else self.responses
-        divisors = objective_of(self.model)._divisors
+        divisors = objective_of(self.model).divisors
         if self._has_responses and (scaling := encoding.response_scaling) and scaling.key not in divisors:
             divisors[scaling.key] = divisor_of(self._loss(), scaling.undo(y), scaling)
         if not self._has_responses and y is not None:
             y = np.asarray(y)[rows]
         if encoding.classes is not None and y is not None:
-            if self.model.outputs[0].shape[1:] > (1,) and not isinstance(
+            if signature_of(self.model).output_specs[0].shape[1:] > (1,) and not isinstance(
                 self._loss(), losses.SparseCategoricalCrossentropy
             ):
                 require_memory(len(y) * len(encoding.classes) * 5, "The one-hot labels")

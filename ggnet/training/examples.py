@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,20 +10,20 @@ from ggnet import losses
 from ggnet.base import checks
 from ggnet.base.warning import warn
 from ggnet.base.watching import Edits
-from ggnet.data.arrays import as_array, chunks, column_names, is_frame, is_pandas, match, to_numpy, unwrap
+from ggnet.data.arrays import as_array, chunks, is_frame, is_pandas, match, unwrap
 from ggnet.data.dataset import Dataset, training_count
 from ggnet.data.feeds import ArrayFeed, Feed, Limit, SourceFeed
 from ggnet.data.mapped import dataset_of
 from ggnet.data.sources import Source, is_source, refuse_beside_source
-from ggnet.errors import ArgumentError, ArgumentTypeError, StateError
+from ggnet.errors import ArgumentError, ArgumentTypeError
 from ggnet.graph.tensor import Array
-from ggnet.models.model import Model
+from ggnet.layers.structure import title_of
+from ggnet.networks.network import Network
 from ggnet.networks.objective import Head, objective_of
-from ggnet.networks.prediction import input_arrays, takes_rows
-from ggnet.networks.preprocessor import frame_in, frame_to_encode, inputs_from, lone
-
-if TYPE_CHECKING:
-    from ggnet.tabular.tables import Table
+from ggnet.networks.prediction import input_arrays
+from ggnet.networks.preprocessor import preprocessor_of
+from ggnet.networks.runtime import signature_of
+from ggnet.tabular.routing import Given, knows_encoding, name_columns, routed
 
 
 def label_of(kind: str, head: Head, heads: list[Head]) -> str:
@@ -31,101 +31,44 @@ def label_of(kind: str, head: Head, heads: list[Head]) -> str:
     return kind if len(heads) == 1 else f"{kind}[{head.name!r}]"
 
 
-class Given(NamedTuple):
-    """Data as the user passed it."""
-
-    x: Any = None
-    y: Any = None
-    sample_weight: Any = None
-    data: Any = None
-    na_action: str = "drop"
-
-
-def _knows_encoding(model: Model) -> bool:
-    return model._encoding is not None and model._encoding.describes_output
-
-
-def _holds_text(value: Any) -> bool:
-    return value is not None and to_numpy(value, "x").dtype.kind in "OSU"
-
-
-def _name_columns(model: Model, frame: Any) -> None:
-    """Its numbers go to the model as they are, so all there is to learn is their order."""
-    from ggnet.tabular.encoding import Encoding
-    from ggnet.tabular.formulas import Factor
-
-    if len(set(known := column_names(frame))) == len(known):
-        terms = [(Factor(name),) for name in known]
-        model._encoding = Encoding(None, list(terms), {}, describes_output=False, takes_arrays=True)
-
-
-def _routed(model: Model, given: Given, may_learn: bool) -> "Table | Given":
-    """A table, or data that goes to the model as arrays."""
-    checks.checked("fit", "na_action", given.na_action, checks.one_of("drop", "raise"))
-    if not (isinstance(given.x, str) or given.data is not None):
-        encoding, may_be_table = model._encoding, may_learn and takes_rows(model)
-        frame = frame_in(model, given.x) if may_learn and encoding is None else frame_to_encode(model, given.x)
-        if frame is None:
-            if may_learn and encoding and encoding.scaling is not None:
-                model._encoding = None
-                warn(f"{model._title} trains on arrays, so it gives up the encoding that came with its layers.")
-            return given
-        outputs = model._wiring.output_names if model.built else ()
-        y, weights = lone(given.y, outputs), lone(given.sample_weight, outputs)
-        if encoding is None and not (may_be_table and (is_pandas(given.x) or _holds_text(frame) or _holds_text(y))):
-            _name_columns(model, frame)
-            return given._replace(x=frame)
-        has_no_response = encoding and encoding.takes_arrays and not encoding.describes_output
-        if has_no_response and not (may_be_table and encoding.scaling is not None):
-            return given._replace(x=inputs_from(encoding, frame))
-        given = given._replace(x=frame, y=y, sample_weight=weights)
-    if not (_knows_encoding(model) or may_learn):
-        raise StateError(
-            f"{model._title} has not been fitted on a data frame in its present form, so it cannot score one."
-        )
-    from ggnet.tabular.tables import Table
-
-    return Table(model, *given)
-
-
-def gather(model: Model, given: Given, may_learn: bool = False) -> Dataset:
+def gather(model: Network, given: Given, may_learn: bool = False) -> Dataset:
     """With `may_learn`, a model's first data frame sets its encoding."""
     return gather_split(model, given, 0, None, may_learn)[0]
 
 
 def source_feed(
-    model: Model, owner: str, given: Given, limit: Limit, class_weight: Any = None, what: str = "x"
+    model: Network, owner: str, given: Given, limit: Limit, class_weight: Any = None, what: str = "x"
 ) -> Feed:
     """`given.x` is a source. Its frames need an encoding already: one batch is too little to learn it from."""
     refuse_beside_source(owner, y=given.y, sample_weight=given.sample_weight, data=given.data)
 
     def convert(*parts: Any) -> Dataset:
-        if is_pandas(parts[0]) and model._encoding is None:
+        if is_pandas(parts[0]) and preprocessor_of(model) is None:
             raise ArgumentTypeError(
-                f"It is a data frame, but {model._title} has no encoding yet. Yield arrays, or first let the model "
+                f"It is a data frame, but {title_of(model)} has no encoding yet. Yield arrays, or first let the model "
                 "learn one from a frame that has every category: fit(formula, data=sample, epochs=0)."
             )
-        if is_frame(parts[0]) and model._encoding is None and owner == "fit":
-            _name_columns(model, parts[0])
+        if is_frame(parts[0]) and preprocessor_of(model) is None and owner == "fit":
+            name_columns(model, parts[0])
         return gather_split(model, Given(*parts)._replace(na_action=given.na_action), 0, class_weight, False)[0]
 
     return SourceFeed(Source(given.x, what), convert, limit)
 
 
-def feed_of(model: Model, given: Given, batch_size: int | None, limit: Limit) -> Feed:
+def feed_of(model: Network, given: Given, batch_size: int | None, limit: Limit) -> Feed:
     if is_source(given.x):
         return source_feed(model, "evaluate", given, limit)
     return ArrayFeed(gather(model, given), batch_size, limit)
 
 
 def gather_split(
-    model: Model, given: Given, fraction: float, class_weight: Any, may_learn: bool = True
+    model: Network, given: Given, fraction: float, class_weight: Any, may_learn: bool = True
 ) -> tuple[Dataset, Dataset | None]:
     """The training rows, and the `fraction` that is held out. Class weights apply to training only."""
     objective_of(model)
-    if not isinstance(table := _routed(model, given, may_learn), Given):
+    if not isinstance(table := routed(model, given, may_learn), Given):
         rows, held = table.split(fraction) if fraction else (table.rows, None)
-        if not _knows_encoding(model):
+        if not knows_encoding(model):
             table.learn(rows)
             Edits.total += 1
         training = _from_arrays(model, *table.arrays(rows, class_weight))
@@ -139,7 +82,7 @@ def gather_split(
     return training.split(count)[0], whole.split(count)[1]
 
 
-def _from_arrays(model: Model, x: Any, y: Any, sample_weight: Any = None, class_weight: Any = None) -> Dataset:
+def _from_arrays(model: Network, x: Any, y: Any, sample_weight: Any = None, class_weight: Any = None) -> Dataset:
     objective = objective_of(model)
     arrays = input_arrays(model, x, lazy=True)
     heads = objective.heads(model)
@@ -148,7 +91,7 @@ def _from_arrays(model: Model, x: Any, y: Any, sample_weight: Any = None, class_
         raise ArgumentTypeError("`y`, the targets, is missing.")
     if y is not None and len(spare) == len(keys):
         raise ArgumentError(
-            f"{model._title} was compiled without a loss, so it has no use for `y`. Give `compile` one."
+            f"{title_of(model)} was compiled without a loss, so it has no use for `y`. Give `compile` one."
         )
     ys = [None] * len(keys) if y is None else match(y, keys, "y", "output", spare)
     # One array of weights serves every output.
@@ -161,12 +104,12 @@ def _from_arrays(model: Model, x: Any, y: Any, sample_weight: Any = None, class_
     if class_weight is not None and (sample_weight is not None or len(keys) > 1):
         raise ArgumentError("`class_weight` cannot go with `sample_weight`, or with several outputs.")
 
-    for head, symbol, target, weight in zip(heads, model.outputs, ys, weights, strict=True):
+    for head, spec, target, weight in zip(heads, signature_of(model).output_specs, ys, weights, strict=True):
         if head.needs_targets:
             label = label_of("y", head, heads)
-            arrays[label] = as_array(unwrap(target, symbol.ndim), label, lazy=True)
+            arrays[label] = as_array(unwrap(target, len(spec.shape)), label, lazy=True)
             if class_weight is not None:
-                weight = _weights_by_class(class_weight, arrays[label], symbol.shape)
+                weight = _weights_by_class(class_weight, arrays[label], spec.shape)
             if weight is not None:
                 label = label_of("sample_weight", head, heads)
                 arrays[label] = as_array(weight, label, lazy=True)
@@ -202,18 +145,18 @@ def _classes_present(y: Array, output_shape: tuple[int | None, ...]) -> Array:
     return np.asarray(found[np.isfinite(found)])
 
 
-def warn_of_missing_classes(model: Model, training: Dataset, validation: Dataset) -> None:
+def warn_of_missing_classes(model: Network, training: Dataset, validation: Dataset) -> None:
     """Data sorted by class leaves one side of `validation_split` without some classes."""
-    if model._encoding is not None and model._encoding.formula:
+    if preprocessor_of(model) is not None and preprocessor_of(model).formula:
         return
     heads = objective_of(model).heads(model)
-    for head, symbol in zip(heads, model.outputs, strict=True):
-        is_multilabel = isinstance(head.loss, losses.BinaryCrossentropy) and symbol.shape[1:] not in ((), (1,))
-        if not isinstance(head.loss, losses._Crossentropy) or is_multilabel or symbol.ndim > 2:
+    for head, spec in zip(heads, signature_of(model).output_specs, strict=True):
+        is_multilabel = isinstance(head.loss, losses.BinaryCrossentropy) and spec.shape[1:] not in ((), (1,))
+        if not isinstance(head.loss, losses.Crossentropy) or is_multilabel or len(spec.shape) > 2:
             continue
         label = label_of("y", head, heads)
         first, last = (
-            _classes_present(x.arrays[x.names.index(label)][x.start : x.stop], symbol.shape)
+            _classes_present(x.arrays[x.names.index(label)][x.start : x.stop], spec.shape)
             for x in (training, validation)
         )
         for side, own, other in (("training", first, last), ("validation", last, first)):

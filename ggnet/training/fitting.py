@@ -1,26 +1,27 @@
 """The loop of `Model.fit`."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
 from ggnet.backend.process import LOCK
-from ggnet.base import checks, tree
+from ggnet.base import checks
 from ggnet.base.progress import SILENT, Progress, verbosity
 from ggnet.base.warning import warn
-from ggnet.callbacks import Callback
+from ggnet.callbacks.callback import Hooks
 from ggnet.data.arrays import column_names, is_frame
 from ggnet.data.dataset import Batch
 from ggnet.data.feeds import ArrayFeed, Feed, Turn
 from ggnet.data.sources import is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
-from ggnet.models.model import Model
+from ggnet.networks.history import History, Unfinished, end, midway_of, record, under_way, was_interrupted
+from ggnet.networks.network import Network
 from ggnet.networks.prediction import limit_of, optional_count, undoing_build
-from ggnet.networks.preprocessor import frame_in
+from ggnet.networks.preprocessor import frame_in, preprocessor_of
+from ggnet.networks.runtime import runtime_of
+from ggnet.tabular.routing import Given
 from ggnet.training import examples
-from ggnet.training.examples import Given
-from ggnet.training.history import History, Unfinished
 from ggnet.training.measurement import Measurement
 from ggnet.training.tally import Tally
 from ggnet.training.trainer import Trainer
@@ -82,7 +83,7 @@ def _prepare(trainer: Trainer, feed: Feed, training: bool) -> Measurement:
         return trainer._prepare(*sample, training)
 
 
-def _validation_feed(model: Model, plan: Schedule, validation_data: Any, training: Given) -> Feed:
+def _validation_feed(model: Network, plan: Schedule, validation_data: Any, training: Given) -> Feed:
     na_action = training.na_action
     if is_source(validation_data):
         refuse_beside_source("fit", validation_batch_size=plan.validation_batch_size)
@@ -115,7 +116,7 @@ def _feeds(
         training = examples.source_feed(model, "fit", given, plan.limit, class_weight)
     else:
         rows, held = examples.gather_split(model, given, plan.split if validation_data is None else 0, class_weight)
-        if held is not None and not plan.shuffle and model._encoding and model._encoding.formula:
+        if held is not None and not plan.shuffle and preprocessor_of(model) and preprocessor_of(model).formula:
             warn(
                 "With a formula, validation_split draws a random sample even with shuffle=False, so a time series "
                 "would be trained on its future. Pass its last rows as `validation_data` instead."
@@ -142,29 +143,10 @@ def _feeds(
     return training, validation
 
 
-class _Hooks:
-    """The callbacks, by event. Only the methods that a callback overrides are called."""
-
-    def __init__(self, callbacks: Any) -> None:
-        given = [] if callbacks is None else tree.leaves(callbacks)
-        self.all: Sequence[Callback] = checks.checked(
-            "fit", "callbacks", given, checks.sequence(checks.instance_of(Callback, "a Callback"))
-        )
-
-    def listeners(self, event: str) -> list[Any]:
-        return [getattr(callback, event) for callback in self.all if callback._listens_to(event)]
-
-    def fire(self, event: str, *arguments: Any) -> None:
-        for listener in self.listeners(event):
-            listener(*arguments)
-
-
 class _Run:
     """One call of `fit`, once its data is ready."""
 
-    def __init__(
-        self, trainer: Trainer, plan: Schedule, hooks: _Hooks, training: Feed, validation: Feed | None
-    ) -> None:
+    def __init__(self, trainer: Trainer, plan: Schedule, hooks: Hooks, training: Feed, validation: Feed | None) -> None:
         self.trainer, self.model, self.team = trainer, trainer.model, trainer._team
         self.plan, self.hooks, self.training, self.validation = plan, hooks, training, validation
         self.level = SILENT if self.team.rank else plan.level
@@ -177,13 +159,12 @@ class _Run:
         self.history = History(params | ({"rank": self.team.rank} if self.team.is_shared else {}))
         self.measurement = _prepare(trainer, training, True)
         #: The epoch that is under way, its tally, and the number of its shuffle.
-        self.open: tuple[int, Tally, int] = plan.initial_epoch, Tally(), self.model._random.epochs
+        self.open: tuple[int, Tally, int] = plan.initial_epoch, Tally(), runtime_of(self.model).random.epochs
         self.earlier = self._resumed(self.model.history or History())
-        self.history._counters = dict(self.earlier._counters)
 
     def _resumed(self, earlier: History) -> History:
         """`earlier` if this run goes on with it, and otherwise an empty history."""
-        midway, was_loaded = earlier._where(), self.model._was_loaded
+        midway, was_loaded = midway_of(earlier), runtime_of(self.model).was_loaded
         # A checkpoint from a running epoch 0 goes on unasked.
         is_asked = self.plan.may_resume or (was_loaded and midway and "shuffles" not in midway)
         if not (is_asked and self.plan.initial_epoch == earlier.next_epoch):
@@ -197,11 +178,11 @@ class _Run:
                 f"The last run stopped after {midway['done']} steps of epoch {epoch + 1}. That epoch starts again, "
                 "because the data's size, the batch size, `shuffle` or the metrics are not the same."
             )
-        return earlier if was_loaded or earlier._was_interrupted else History()
+        return earlier if was_loaded or was_interrupted(earlier) else History()
 
     def _place(self, epoch: int) -> list[Any]:
         """Tells a run that resumes a checkpoint from one that only starts with its weights."""
-        random, measurement = self.model._random, self.measurement
+        random, measurement = runtime_of(self.model).random, self.measurement
         logs = [name for name, _, _ in measurement.entries]
         return [epoch, random.steps, self.plan.shuffle, *self.training.extent, measurement.report.size, *logs]
 
@@ -211,7 +192,9 @@ class _Run:
             return None
         midway = {"place": self._place(epoch), "done": tally.batches, "tally": tally.state()}
         # A stop moves on to the next shuffle, for a `fit` that does not resume.
-        return midway | {"shuffles": shuffles} if has_ended or shuffles != self.model._random.epochs else midway
+        return (
+            midway | {"shuffles": shuffles} if has_ended or shuffles != runtime_of(self.model).random.epochs else midway
+        )
 
     def _train_epoch(self, progress: Progress) -> bool:
         """Whether a callback has stopped the run."""
@@ -226,7 +209,7 @@ class _Run:
                 for listener in before:
                     listener(done, {})
                 if before or after:
-                    model._runtime.notice_changes(model)
+                    runtime_of(model).notice_changes(model)
                 yield batch
                 done += 1
                 if after:
@@ -239,7 +222,7 @@ class _Run:
                     stops = model.stop_training = True
                     return
 
-        turn = Turn(epoch, (model._random.seed, shuffles) if self.plan.shuffle else None, done)
+        turn = Turn(epoch, (runtime_of(model).random.seed, shuffles) if self.plan.shuffle else None, done)
         for data, batches in self.training.parts(turn, team.share):
             if done == turn.done:
                 team.require_same_data(data)
@@ -253,20 +236,21 @@ class _Run:
         self.hooks.fire("on_epoch_begin", epoch, {})
         if may_drift:
             self.team.align(model)
-        self.open = epoch, tally, model._random.epochs
+        self.open = epoch, tally, runtime_of(model).random.epochs
         with Progress(self.level, self.training.steps, f"Epoch {epoch + 1}/{self.plan.epochs}") as progress:
             stops, logs = self._train_epoch(progress), tally.logs()
             if self.validation is not None and self.plan.validates(epoch):
                 logs |= self._validate(self.validation)
             progress.finish(logs, tally.batches)
         # Once before the callbacks, for a checkpoint; and again for the logs that they add.
-        history._record(epoch, logs)
+        record(history, epoch, logs)
         is_whole = not stops or tally.batches == self.training.steps
-        following = (epoch + 1, Tally(), model._random.epochs + 1) if is_whole else self.open
+        random = runtime_of(model).random
+        following = (epoch + 1, Tally(), random.epochs + 1) if is_whole else self.open
         # One statement, so that Ctrl-C finds both as they were or both as they will be.
-        self.open, model._random.epochs = following, model._random.epochs + 1
+        self.open, random.epochs = following, random.epochs + 1
         self.hooks.fire("on_epoch_end", epoch, logs)
-        history._record(epoch, logs)
+        record(history, epoch, logs)
         return logs
 
     def _validate(self, feed: Feed) -> dict[str, Any]:
@@ -287,33 +271,36 @@ class _Run:
         may_drift = team.meet("starts to fit", bool(hooks.all))
         model.stop_training = False
         hooks.fire("on_train_begin", {})
-        history._follow, history._was_interrupted = self._midway, True
-        try:
-            model.history, model._random.epochs = history, self.open[2]
-            for callback in hooks.all:
-                callback._resume(self.earlier)
-            logs: dict[str, Any] = {}
-            for _ in range(plan.initial_epoch, plan.epochs):
-                logs = self._epoch(may_drift)
-                if team.meet("ends an epoch", bool(model.stop_training)):
-                    model.stop_training = True
-                    break
-            has_converged = any(getattr(callback, "stopped_epoch", 0) for callback in hooks.all)
-            history._was_interrupted = model.stop_training and not has_converged
-            hooks.fire("on_train_end", logs)
-        finally:
-            history._midway, history._follow = self._midway(has_ended=True), None
+        with under_way(history, self.earlier, self._midway) as (counters, logs):
+            random = runtime_of(model).random
+            model.history, random.epochs = history, self.open[2]
+            with hooks.resumed(counters, logs):
+                logs = {}
+                for _ in range(plan.initial_epoch, plan.epochs):
+                    logs = self._epoch(may_drift)
+                    if team.meet("ends an epoch", bool(model.stop_training)):
+                        model.stop_training = True
+                        break
+                has_converged = any(getattr(callback, "stopped_epoch", 0) for callback in hooks.all)
+                end(history, model.stop_training and not has_converged)
+                hooks.fire("on_train_end", logs)
         if may_drift:
             team.align(model)
         return history
 
 
 def fit(
-    model: Model, plan: Schedule, given: Given, class_weight: Any, validation_data: Any, callbacks: Any, distribute: Any
+    model: Network,
+    plan: Schedule,
+    given: Given,
+    class_weight: Any,
+    validation_data: Any,
+    callbacks: Any,
+    distribute: Any,
 ) -> History:
     checks.checked("fit", "distribute", distribute, checks.one_of(None, "mpi"))
     with Trainer(model, distribute=distribute) as trainer, ExitStack() as stack, trainer._team.guard():
-        hooks = _Hooks(callbacks)
+        hooks = Hooks(callbacks)
         trainer._team.require_same("arguments to `fit`", plan.facts())
         with undoing_build(model):
             training, validation = _feeds(trainer, plan, given, class_weight, validation_data, stack)

@@ -1,51 +1,40 @@
-"""The programs of a step. The first changes no state; the second commits what the first left."""
+"""The functions of a step. The first changes no state; the second commits what the first left."""
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ggnet import losses, metrics
-from ggnet.backend.program import Program, new_trace
+from ggnet.backend.devices import Device
 from ggnet.base.warning import once, warn
+from ggnet.base.watching import edits_of
 from ggnet.data.dataset import Dataset
 from ggnet.errors import StateError
-from ggnet.function import Computation
+from ggnet.function import Function
 from ggnet.graph import autodiff, nn, trace
 from ggnet.graph import functions as f
-from ggnet.graph.tensor import Array, Shape, Tensor, placeholder
-from ggnet.graph.trace import Trace
+from ggnet.graph.dtypes import FLOAT
+from ggnet.graph.primitives import as_float
+from ggnet.graph.tensor import Shape, Tensor
 from ggnet.graph.variable import Variable
-from ggnet.metrics import Metric
-from ggnet.models.model import Model
+from ggnet.layers.structure import title_of
+from ggnet.metrics import scoring
+from ggnet.metrics.scoring import Finisher, is_on_differences
+from ggnet.networks.network import Network
 from ggnet.networks.objective import Head, objective_of
-from ggnet.networks.prediction import forward
-from ggnet.training import scoring
+from ggnet.networks.prediction import forward, input_specs
+from ggnet.networks.preprocessor import preprocessor_of
+from ggnet.networks.runtime import runtime_of, signature_of
+from ggnet.optimizers.optimizer import optimizer_state
+from ggnet.optimizers.updates import assignments_of
 from ggnet.training.examples import label_of
 
 #: Places in a batch's report. A step's losses are multiplied by the number of rows, so that they add up.
 SQUARED_NORM, LOSS = 0, 1
-_ON_DIFFERENCES = (
-    losses.MeanSquaredError, losses.MeanAbsoluteError, losses.Huber,
-    metrics.MeanSquaredError, metrics.MeanAbsoluteError, metrics.R2Score,
-)  # fmt: skip
-
-
-class _Quotients:
-    """A loss over all batches, from pairs of a sum and its divisor. A plain sum has the divisor 0."""
-
-    _is_additive = True
-
-    def _merge(self, total: Array, batch: Array) -> Array:
-        return np.asarray(total + batch)
-
-    def _result(self, total: Array) -> float:
-        return float(sum(value / (divisor or 1) for value, divisor in total.reshape(-1, 2)))
-
-
+#: A loss over all batches, from pairs of a sum and its divisor. A plain sum has the divisor 0.
+_QUOTIENTS = Finisher(lambda total: float(sum(value / (divisor or 1) for value, divisor in total.reshape(-1, 2))))
 #: A log's name, what finishes its numbers, and those. With nothing to finish it, it is a mean over the rows.
-_Log = tuple[str, Metric | _Quotients | None, list[Tensor]]
+_Log = tuple[str, Finisher | None, list[Tensor]]
 
 
 class _Scored(NamedTuple):
@@ -66,43 +55,41 @@ class _Scored(NamedTuple):
         return self.y_true * self.scaling.scale + centre, self.y_pred * self.scaling.scale + centre
 
 
-def is_on_differences(user: Any) -> bool:
-    return isinstance(user, _ON_DIFFERENCES) and not user._overridden("call")
-
-
-def _staged(model: Model, variable: Variable | None, shape: Shape) -> Variable:
-    staging = model._runtime.staging
+def _staged(model: Network, variable: Variable | None, shape: Shape) -> Variable:
+    staging = runtime_of(model).staging
     if variable not in staging:
         staging[variable] = Variable.zeros(shape)
     return staging[variable]
 
 
-class Measurement:
+class Measurement(Function):
     """One batch's loss and metrics and, in training, its gradients and new running statistics.
 
     `held` is the number of the batch's rows that this process has, if not all.
     """
 
-    def __init__(self, model: Model, data: Dataset, rows: int, training: bool, held: int | None = None) -> None:
+    def __init__(self, device: Device, model: Network, data: Dataset, rows: int, training: bool, held: int = 0) -> None:
         self.rows = rows
         #: Where each log's numbers lie in the report.
-        self.entries: list[tuple[str, slice, Metric | _Quotients | None]] = []
+        self.entries: list[tuple[str, slice, Finisher | None]] = []
         self.gradients: dict[Variable, Variable] = {}
         self.statistics: dict[Variable, Variable] = {}
-        with new_trace(model._runtime.device(model), training).active() as current:
-            inputs, loss, parts = self._forward(model, data, held or rows)
-            norm = f.zeros(())
-            staged: dict[Variable, Tensor] = {}
+
+        def body(*inputs: Tensor) -> Tensor:
+            current, norm, staged = trace.current(), f.zeros(()), dict[Variable, Tensor]()
+            loss, parts = self._forward(model, data, inputs[: len(data.names)])
             if training:
-                # The rates ride along with the batch, so a step needs one upload.
-                inputs.append(placeholder((2,)))
                 staged, norm = self._stage(model, loss, current.updates)
                 staged[_staged(model, None, (2,))] = inputs[-1]
+            current.updates = staged
             with trace.scoped("(report)"):
-                report = f.concatenate([f.reshape(part, -1) for part in (norm, *parts)])
-            self.computation = self._compile(model, current, inputs, report, staged)
-        self.program = self.computation.program
-        self.report, self.rates = self.computation.outputs[0], self.computation.inputs[-1]
+                return f.concatenate([f.reshape(part, -1) for part in (norm, *parts)])
+
+        # The rates ride along with the batch, so a step needs one upload.
+        specs = [*input_specs(model, data.layout[1], held or rows), *[((2,), FLOAT)] * training]
+        super().__init__(device, specs, body, training)
+        self.report = self.outputs[0]
+        self.rates: Any = self.inputs[-1]
 
     # What differs for a part of a batch
 
@@ -117,29 +104,24 @@ class Measurement:
     def _statistic(self, variable: Variable, value: Tensor) -> Tensor:
         return value
 
-    def _staging(self, model: Model, variables: Sequence[Variable]) -> Mapping[Variable, Variable]:
+    def _staging(self, model: Network, variables: Sequence[Variable]) -> Mapping[Variable, Variable]:
         return {x: _staged(model, x, x.shape) for x in variables}
-
-    def _compile(
-        self, model: Model, trace: Trace, inputs: list[Tensor], report: Tensor, staged: Mapping[Variable, Tensor]
-    ) -> Computation:
-        return Computation(model._runtime.device(model), trace, inputs, [report], staged)
 
     # The graph
 
-    def _forward(self, model: Model, data: Dataset, rows: int) -> tuple[list[Tensor], Tensor, list[Tensor]]:
-        """The inputs, the loss and the parts of the report."""
-        feeds = {name: placeholder((rows, *shape)) for name, shape in zip(*data.layout, strict=True)}
-        outputs = forward(model, list(feeds.values())[: len(model.inputs)])
+    def _forward(self, model: Network, data: Dataset, inputs: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """The loss and the parts of the report."""
+        feeds, rows = dict(zip(data.names, inputs, strict=True)), inputs[0].shape[0]
+        outputs = map(as_float, forward(model, inputs[: len(signature_of(model).input_names)]))
         penalties = [self._term(x, f"The loss that {x.scope!r} adds") for x in trace.current().penalties]
         objective, scored = objective_of(model), []
-        heads, scaling = objective.heads(model), model._encoding and model._encoding.response_scaling
+        heads, scaling = objective.heads(model), preprocessor_of(model) and preprocessor_of(model).response_scaling
         trace.current().watched[id(objective)] = objective
         for head, y_pred in zip(heads, outputs, strict=True):
             if head.needs_targets:
                 y_true, weight = (feeds.get(label_of(kind, head, heads)) for kind in ("y", "sample_weight"))
                 scored.append(_Scored(head, y_true, y_pred, weight, scaling))  # type: ignore[arg-type]
-        with once(objective._warnings):
+        with once(objective.warnings):
             with trace.scoped("(loss)"):
                 loss, logs = self._losses(model, [x for x in scored if x.head.loss is not None], penalties, rows)
             readings = [scoring.Reading.of(one.y_true, one.y_pred) for one in scored]
@@ -147,7 +129,7 @@ class Measurement:
                 with trace.scoped("(metrics)"):
                     logs += self._metrics(one, reading)
                 y = data.arrays[data.names.index(label_of("y", one.head, heads))]
-                scoring.warn_of_mistakes(one.head, reading.link, one.y_pred, y)
+                scoring.warn_of_mistakes(one.head.name, one.head.loss, one.head.tracked, reading.link, one.y_pred, y)
         start = LOSS
         for name, owner, parts in logs:
             stop = start + sum(part.size for part in parts)
@@ -156,16 +138,16 @@ class Measurement:
         #: Where the report has the loss that is differentiated.
         self.objective_at = start if scaling and trace.current().training else LOSS
         report = [part for _, _, parts in logs for part in parts]
-        return list(feeds.values()), loss, report if self.objective_at == LOSS else [*report, loss * self.rows]
+        return loss, report if self.objective_at == LOSS else [*report, loss * self.rows]
 
     def _losses(
-        self, model: Model, scored: Sequence[_Scored], penalties: Sequence[Tensor], rows: int
+        self, model: Network, scored: Sequence[_Scored], penalties: Sequence[Tensor], rows: int
     ) -> tuple[Tensor, list[_Log]]:
         """The loss to differentiate, and the logs of the whole loss and of each output's."""
         if not (scored or penalties):
-            raise StateError(f"{model._title} was compiled without a loss. Give `compile` one.")
+            raise StateError(f"{title_of(model)} was compiled without a loss. Give `compile` one.")
         norms = [self._term(f.sum(x.regularizer(x)), "A regularizer") for x in model.trainable_weights if x.regularizer]
-        names = [f"{one.head.name}_loss" for one in scored if len(model.outputs) > 1]
+        names = [f"{one.head.name}_loss" for one in scored if len(signature_of(model).output_names) > 1]
 
         def total(values: Sequence[Tensor]) -> Tensor:
             weighted = (value * one.head.weight for one, value in zip(scored, values, strict=False))
@@ -177,7 +159,7 @@ class Measurement:
             for one, (value, divisor) in zip(scored, pairs, strict=True):
                 whole += [value * one.head.weight, divisor]
             by_name = zip(["loss", *names], [whole, *pairs], strict=False)
-            return whole[0], [(name, _Quotients(), parts) for name, parts in by_name]
+            return whole[0], [(name, _QUOTIENTS, parts) for name, parts in by_name]
 
         def values(own_units: bool) -> list[Tensor]:
             ends = [one.in_own_units(one.head.loss) if own_units else one[1:3] for one in scored]
@@ -186,14 +168,14 @@ class Measurement:
         shown = values(True)
         loss = reported = total(shown)
         if scored and (scaling := scored[0].scaling):
-            unit = objective_of(model)._divisors.get(scaling.key)
+            unit = objective_of(model).divisors.get(scaling.key)
             loss = total(values(False) if unit is None else [shown[0] * (1 / unit)])
         by_name = zip(["loss", *names], [[reported], *([x] for x in shown)], strict=False)
         return loss, [(name, None, [value * self.rows]) for name, (value,) in by_name]
 
     def _quotient(self, one: _Scored, rows: int) -> list[Tensor]:
         loss: Any = one.head.loss
-        value, divisor = loss._terms(*one.in_own_units(loss), one.weight)
+        value, divisor = losses.terms_of(loss, *one.in_own_units(loss), one.weight)
         owner = f"The loss {loss.name!r}"
         if isinstance(divisor, Tensor):
             return [self._term(value, owner), divisor]
@@ -205,25 +187,25 @@ class Measurement:
         for tracked in one.head.tracked:
             y_true, y_pred = one.in_own_units(metric := tracked.metric)
             y_pred = reading.for_metric(tracked, y_true, y_pred)
-            parts = metric._statistics(y_true, y_pred, one.weight if tracked.is_weighted else None)
+            finisher, parts = scoring.measured(metric, y_true, y_pred, one.weight if tracked.is_weighted else None)
             if isinstance(metric, metrics.MeanMetricWrapper):
                 # A user's function may mix the rows.
                 parts = [self._term(part, f"The metric {tracked.name!r}") for part in parts]
-            yield tracked.name, metric, parts
+            yield tracked.name, finisher, parts
 
     def _stage(
-        self, model: Model, loss: Tensor, updates: Mapping[Variable, Tensor]
+        self, model: Network, loss: Tensor, updates: Mapping[Variable, Tensor]
     ) -> tuple[dict[Variable, Tensor], Tensor]:
         """Assignments to the staging variables, and a number that is finite only if all of them are."""
         weights = model.trainable_weights
         gradients = {w: g for w, g in zip(weights, autodiff.gradients(loss, weights), strict=True) if g is not None}
         if weights and not gradients:
             raise StateError(
-                f"The loss has no gradient for any trainable weight of {model._title}. "
+                f"The loss has no gradient for any trainable weight of {title_of(model)}. "
                 "Look for argmax, a comparison, a cast to integers or stop_gradient on the way to it."
             )
         if not weights and any(weight.learned for weight in model.weights):
-            warn(f"All of {model._title} is frozen, so training will not change it.")
+            warn(f"All of {title_of(model)} is frozen, so training will not change it.")
         staging = self._staging(model, list({**gradients, **updates}))
         self.gradients = {weight: staging[weight] for weight in gradients}
         self.statistics = {x: staging[x] for x in updates if x not in gradients}
@@ -234,22 +216,17 @@ class Measurement:
             return staged, f.sum(f.stack(sizes)) if sizes else f.zeros(())
 
 
-class Update:
+def update_of(model: Network, measurement: Measurement, applies: bool) -> Function:
     """Commits a measurement: weights, the optimizer's state and running statistics."""
+    optimizer = model.optimizer
 
-    def __init__(self, model: Model, measurement: Measurement, applies: bool) -> None:
-        device = measurement.program.device
-        with new_trace(device).active(), trace.scoped("(optimizer)"):
-            assignments = model.optimizer._assignments(measurement.gradients, _staged(model, None, (2,)), applies)
-            self.program = Program(device, [], [], {**assignments, **measurement.statistics})
+    def body() -> list[Tensor]:
+        with trace.scoped("(optimizer)"):
+            assignments = assignments_of(optimizer, measurement.gradients, _staged(model, None, (2,)), applies)
+        trace.current().updates = {**assignments, **measurement.statistics}
+        return []
 
-
-class Blend:
-    """Moves a target's weights towards a model's by `tau`, its one input. Running statistics are copied."""
-
-    def __init__(self, model: Model, pairs: Sequence[tuple[Variable, Variable]], copies: bool) -> None:
-        device = model._runtime.device(model)
-        with new_trace(device).active():
-            tau = placeholder(())
-            assignments = {old: old + (new - old) * tau if new.learned and not copies else new for new, old in pairs}
-            self.program = Program(device, [tau], [], assignments)
+    idle = optimizer_state(optimizer).idle_totals(measurement.gradients)
+    staged = tuple(map(id, [*measurement.gradients.values(), *measurement.statistics.values(), *idle]))
+    key = "update", optimizer, edits_of(optimizer), staged, applies
+    return runtime_of(model).function(model, key, lambda device: Function(device, [], body))

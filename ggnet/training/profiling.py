@@ -8,32 +8,31 @@ import pandas as pd
 from ggnet.backend.process import LOCK
 from ggnet.base import checks
 from ggnet.data.dataset import Dataset
-from ggnet.models.model import Model
 from ggnet.networks import prediction
-from ggnet.networks.preprocessor import frame_to_encode
-from ggnet.tabular import answers
+from ggnet.networks.network import Network
+from ggnet.networks.preprocessor import complete_inputs
+from ggnet.tabular.routing import Given
 from ggnet.training import examples
+from ggnet.training.measurement import update_of
 from ggnet.training.trainer import Trainer
 
 
-def profile(model: Model, x: Any, y: Any, batch_size: Any, repeats: Any) -> pd.DataFrame:
+def profile(model: Network, x: Any, y: Any, batch_size: Any, repeats: Any) -> pd.DataFrame:
     size = prediction.batch_size_of("profile", batch_size)
     repeats = checks.checked("profile", "repeats", repeats, checks.count)
     with LOCK:
         model = copy.deepcopy(model)
-        if y is None and (frame := frame_to_encode(model, x)) is not None:
-            x = answers.complete_inputs(model, frame)[1]
-        data = Dataset(prediction.input_arrays(model, x)) if y is None else examples.gather(model, examples.Given(x, y))
+        x = complete_inputs(model, x) if y is None else x
+        data = Dataset(prediction.input_arrays(model, x)) if y is None else examples.gather(model, Given(x, y))
         rows, count = next(data.batches(size))
         if y is None:
-            computation = prediction.computation_for(model, data.layout[1], count)
-            data.check(computation)
-            data.filler(computation.inputs)(rows)
-            programs = {"forward": computation.program}
+            function = prediction.predictor(model, data.layout[1], count)
+            data.check(function)
+            data.filler(function.inputs)(rows)
+            programs = {"forward": function.program}
         else:
-            trainer = Trainer(model)
-            measurement = trainer._measure(data, rows, count, True)
-            programs = {"forward": measurement.program, "update": trainer._update_for(measurement, True).program}
+            measurement = Trainer(model)._measure(data, rows, count, True)
+            programs = {"forward": measurement.program, "update": update_of(model, measurement, True).program}
         records = []
         for phase, program in programs.items():
             program.run()

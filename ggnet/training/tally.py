@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ggnet.graph.tensor import Array
-from ggnet.metrics import Metric
 from ggnet.training.measurement import Measurement
 
 
@@ -42,9 +41,9 @@ class Tally:
             return batches, rows, totals, measurement
         reports = np.array([*([] if totals is None else [totals]), *(report for _, report in pending)])
         totals, measurement = reports.sum(0), pending[-1][0]
-        for _, place, metric in measurement.entries:
-            if metric and not metric._is_additive:
-                totals[place] = functools.reduce(metric._merge, reports[:, place])
+        for _, place, finisher in measurement.entries:
+            if finisher and finisher.merge:
+                totals[place] = functools.reduce(finisher.merge, reports[:, place])
         return batches + len(pending), rows + sum(one.rows for one, _ in pending), totals, measurement
 
     def settle(self) -> tuple[int, int, Any, Any]:
@@ -53,10 +52,8 @@ class Tally:
         return summed
 
     def logs(self) -> dict[str, Any]:
-        """As in Keras, each metric's `result` then gives the same."""
-        (_, rows, totals, measurement), logs = self.settle(), {}
-        for name, place, metric in measurement.entries:
-            logs[name] = metric._result(totals[place]) if metric else float(totals[place][0] / rows)
-            if isinstance(metric, Metric):
-                metric.__dict__["_reported"] = totals[place]
-        return logs
+        _, rows, totals, measurement = self.settle()
+        return {
+            name: finisher.result(totals[place]) if finisher else float(totals[place][0] / rows)
+            for name, place, finisher in measurement.entries
+        }

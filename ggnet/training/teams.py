@@ -5,11 +5,13 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from ggnet.backend import devices
+from ggnet.backend.devices import Device
 from ggnet.backend.process import LOCK
 from ggnet.base import checks
 from ggnet.data.dataset import Batch, Dataset
 from ggnet.distributed import agreement, group
-from ggnet.models.model import Model
+from ggnet.networks.network import Network
+from ggnet.networks.runtime import runtime_of
 from ggnet.training import shards
 from ggnet.training.measurement import Measurement
 
@@ -27,17 +29,17 @@ class Team:
     def share(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         return batches
 
-    def measurement(self, model: Model, data: Dataset, count: int, training: bool) -> Measurement:
-        return Measurement(model, data, count, training)
+    def measurement(self, device: Device, model: Network, data: Dataset, count: int, training: bool) -> Measurement:
+        return Measurement(device, model, data, count, training)
 
     def meet(self, doing: str, flag: bool = False) -> bool:
         """Whether any rank has set `flag`."""
         return flag
 
-    def enlist(self, model: Model) -> None:
+    def enlist(self, model: Network) -> None:
         """Give the model this rank's part of the host, and rank 0's seed. It need not be built."""
 
-    def align(self, model: Model) -> None:
+    def align(self, model: Network) -> None:
         """Check that the ranks have the same model, and give them rank 0's state."""
 
     def require_same(self, what: str, facts: Mapping[str, Any]) -> None:
@@ -60,22 +62,22 @@ class Ranks(Team):
     def share(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         return shards.shared(self._group, batches)
 
-    def measurement(self, model: Model, data: Dataset, count: int, training: bool) -> Measurement:
-        return shards.Shard(model, data, count, training, self._group)
+    def measurement(self, device: Device, model: Network, data: Dataset, count: int, training: bool) -> Measurement:
+        return shards.Shard(device, model, data, count, training, self._group)
 
     def meet(self, doing: str, flag: bool = False) -> bool:
         return self._group.meet(doing, flag)
 
-    def enlist(self, model: Model) -> None:
+    def enlist(self, model: Network) -> None:
         # The device may have been chosen before the other ranks were known.
-        request = model._runtime.request or "auto"
+        request = runtime_of(model).request or "auto"
         if model.backend != "cpu" and ":" not in request:
             own = devices.choose(request, devices.GPU_WORTHY_WORK)
             if not own.is_cpu and own.name != model.backend:
                 model.to(own.name)
         agreement.share_random_state(self._group, model)
 
-    def align(self, model: Model) -> None:
+    def align(self, model: Network) -> None:
         with LOCK:
             self.require_same("models", agreement.description(model))
             agreement.share_state(self._group, model)

@@ -12,20 +12,28 @@ import numpy as np
 from ggnet.backend.process import LOCK, Process
 from ggnet.base import checks
 from ggnet.base.progress import Progress, verbosity
-from ggnet.base.watching import Edits
+from ggnet.base.watching import Edits, Opaque
 from ggnet.data.dataset import Batch, Dataset, Rows
 from ggnet.data.feeds import Feed, Turn
 from ggnet.data.sources import is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, NonFiniteError, ShapeError, StateError
+from ggnet.function import Function
+from ggnet.graph import trace
+from ggnet.graph.dtypes import FLOAT
 from ggnet.graph.noise import Position
-from ggnet.graph.tensor import Array
+from ggnet.graph.tensor import Array, Tensor
 from ggnet.graph.variable import Variable
-from ggnet.models.model import Model, a_model
+from ggnet.layers.structure import title_of, weights_by_name
+from ggnet.networks.network import Network, a_model
 from ggnet.networks.objective import objective_of
 from ggnet.networks.prediction import batch_size_of, limit_of, optional_count, undoing_build
+from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
+from ggnet.networks.runtime import runtime_of, signature_of
+from ggnet.optimizers.optimizer import optimizer_state
+from ggnet.optimizers.updates import rule_of
+from ggnet.tabular.routing import Given
 from ggnet.training import examples
-from ggnet.training.examples import Given
-from ggnet.training.measurement import LOSS, SQUARED_NORM, Blend, Measurement, Update
+from ggnet.training.measurement import LOSS, SQUARED_NORM, Measurement, update_of
 from ggnet.training.tally import Tally
 from ggnet.training.teams import team_for
 
@@ -35,8 +43,8 @@ _LARGEST_STEP = 1e36
 _LARGEST_DECAY = 2
 
 
-def _units(model: Model) -> Any:
-    scaling = model._encoding and model._encoding.response_scaling
+def _units(model: Network) -> Any:
+    scaling = preprocessor_of(model) and preprocessor_of(model).response_scaling
     return scaling and scaling.key
 
 
@@ -47,10 +55,10 @@ def _divergence(what: str, where: str, step: int, rate: float) -> NonFiniteError
     )
 
 
-def _share_encoding(source: Model, target: Model) -> None:
+def _share_encoding(source: Network, target: Network) -> None:
     """Weights mean nothing without the encoding that they were trained under."""
     Edits.total += _units(source) != _units(target)
-    target._encoding = copy.copy(source._encoding)
+    set_preprocessor(target, copy.copy(preprocessor_of(source)))
 
 
 def _require_same_where_quantized(pairs: Iterable[tuple[Variable, Variable]]) -> None:
@@ -60,7 +68,7 @@ def _require_same_where_quantized(pairs: Iterable[tuple[Variable, Variable]]) ->
             target.convert(source.numpy())
 
 
-class Trainer:
+class Trainer(Opaque):
     """Trains a compiled model in place, one batch at a time.
 
     `step` takes batches of any size; `batch_size` is for `evaluate` and `predict`.
@@ -70,12 +78,12 @@ class Trainer:
     # So that a misspelt `trainer.lr = 0.1` raises.
     __slots__ = ("__weakref__", "_aligned", "_key", "_measurement", "_model", "_started", "_team", "batch_size")
 
-    def __init__(self, model: Model, batch_size: int | None = None, *, distribute: str | None = None) -> None:
+    def __init__(self, model: Network, batch_size: int | None = None, *, distribute: str | None = None) -> None:
         self._team = team_for("Trainer", distribute)
-        self._model: Model | None = model
+        self._model: Network | None = model
         self._key: Any = None
         self._measurement: Measurement
-        #: The wiring that the model had when the ranks last compared their models, and their data.
+        #: The signature that the model had when the ranks last compared their models, and their data.
         self._aligned: Any = None
         self._started: Any = None
         with self._team.guard():
@@ -85,7 +93,7 @@ class Trainer:
             self._align()
 
     @property
-    def model(self) -> Model:
+    def model(self) -> Network:
         """The model that is being trained."""
         if self._model is None:
             raise StateError("This Trainer is closed. Make a new one: gg.Trainer(model).")
@@ -103,7 +111,7 @@ class Trainer:
     @property
     def steps(self) -> int:
         """The batches that the model's optimizer has taken, under any trainer or `fit`."""
-        return int(self.model.optimizer._steps)
+        return int(optimizer_state(self.model.optimizer).steps)
 
     def step(self, x: Any = None, y: Any = None, sample_weight: Any = None, *, data: Any = None) -> float:
         """Train on one batch, and return its loss before the update.
@@ -118,7 +126,7 @@ class Trainer:
 
     def gradients(self, x: Any, y: Any = None, sample_weight: Any = None) -> dict[str, Array]:
         """The gradients that `step` would use, before clipping, by weight name. Changes nothing."""
-        return self._loss_and_gradients(x, y, sample_weight)[1]
+        return loss_and_gradients(self, x, y, sample_weight)[1]
 
     def evaluate(
         self,
@@ -138,12 +146,12 @@ class Trainer:
         """As `Model.predict`. Under MPI it is this rank's own work."""
         return self.model.predict(x, None if is_source(x) else self.batch_size, 0)
 
-    def snapshot(self) -> Model:
+    def snapshot(self) -> Any:
         """An independent copy of the model, with its optimizer and random state."""
         with LOCK:
             return copy.deepcopy(self.model)
 
-    def restore(self, snapshot: Model) -> None:
+    def restore(self, snapshot: Network) -> None:
         """Go back to a snapshot's weights, optimizer state, learning rate and random state."""
         model, pairs = self.model, self._paired_weights("restore", snapshot)
         ours, theirs = model.optimizer, snapshot.optimizer
@@ -156,15 +164,16 @@ class Trainer:
         with LOCK:
             for weight, saved in pairs:
                 weight.storage.write(saved.numpy())
-                slots = theirs._slots.get(saved, {})
-                for name in {*slots, *ours._slots.get(weight, {})}:
+                slots = optimizer_state(theirs).slots.get(saved, {})
+                for name in {*slots, *optimizer_state(ours).slots.get(weight, {})}:
                     value = slots[name].numpy() if name in slots else np.zeros(weight.shape, np.float32)
-                    ours._slot(weight, name).storage.write(value)
-            ours.__dict__.update(_steps=theirs._steps, learning_rate=copy.deepcopy(theirs.__dict__["learning_rate"]))
-            model._random = copy.copy(snapshot._random)
+                    optimizer_state(ours).slot(weight, name).storage.write(value)
+            optimizer_state(ours).steps = optimizer_state(theirs).steps
+            vars(ours)["learning_rate"] = copy.deepcopy(vars(theirs)["learning_rate"])
+            runtime_of(model).random = copy.copy(runtime_of(snapshot).random)
             _share_encoding(snapshot, model)
 
-    def update_target(self, target: Model, tau: float = 1.0) -> None:
+    def update_target(self, target: Network, tau: float = 1.0) -> None:
         """Set each weight of `target` to `tau * ours + (1 - tau) * its own`. Running statistics are copied whole.
 
         The blend runs on the trainer's device, and `target` moves there.
@@ -172,20 +181,22 @@ class Trainer:
         model, pairs = self.model, self._paired_weights("update_target", target)
         tau = checks.checked("update_target", "tau", tau, checks.fraction)
 
-        def build() -> Blend:
+        def blend(share: Tensor) -> list[Tensor]:
             _require_same_where_quantized((old, new) for new, old in pairs)
-            return Blend(model, [(new, old) for new, old in pairs if not old.packed], tau == 1)
+            moved = {old: old + (new - old) * share if new.learned and tau < 1 else new for new, old in pairs}
+            trace.current().updates = {old: value for old, value in moved.items() if not old.packed}
+            return []
 
         # Two quantized weights never change, so comparing them once will do.
         _require_same_where_quantized((old, new) for new, old in pairs if not new.packed)
         with LOCK:
             if target.backend != model.backend:
                 target.to(model.backend)
-            # The target keeps the program, so that both go when it does.
-            key = "blend", model.backend, tuple((id(new), new.packed, old.packed) for new, old in pairs), tau == 1
-            program = target._runtime.programs.get(key, build).program
-            program.inputs[0][...] = tau
-            program.run()
+            # The target keeps the function, so that both go when it does.
+            key = "blend", tuple((id(new), new.packed, old.packed) for new, old in pairs), tau == 1
+            function = runtime_of(target).function(target, key, lambda device: Function(device, [((), FLOAT)], blend))
+            function.inputs[0][...] = tau
+            function.run()
             _share_encoding(model, target)
 
     def close(self) -> None:
@@ -205,24 +216,24 @@ class Trainer:
         return "<closed Trainer>" if self._model is None else f"<Trainer of {self._model.name!r} at step {self.steps}>"
 
     def _paired_weights(self, owner: str, other: Any) -> list[tuple[Variable, Variable]]:
-        ours, theirs = self.model._weights_by_name(), checks.checked(owner, "model", other, a_model)._weights_by_name()
+        ours, theirs = weights_by_name(self.model), weights_by_name(checks.checked(owner, "model", other, a_model))
         if len(ours) != len(theirs):
-            raise ShapeError(f"{owner}: the model has {len(ours)} weights, but {other._title} has {len(theirs)}.")
+            raise ShapeError(f"{owner}: the model has {len(ours)} weights, but {title_of(other)} has {len(theirs)}.")
         for (name, weight), counterpart in zip(ours.items(), theirs.values(), strict=True):
             if weight.shape != counterpart.shape:
                 raise ShapeError(
-                    f"{owner}: {name!r} has the shape {weight.shape}, but in {other._title} {counterpart.shape}."
+                    f"{owner}: {name!r} has the shape {weight.shape}, but in {title_of(other)} {counterpart.shape}."
                 )
         return list(zip(ours.values(), theirs.values(), strict=True))
 
     def _align(self) -> None:
-        if self._aligned is not self.model._topology:
+        if self.model.built and self._aligned is not signature_of(self.model):
             self._team.align(self.model)
-            self._aligned = self.model._topology
+            self._aligned = signature_of(self.model)
 
     def _start(self, data: Dataset) -> None:
         """Before the first batch, which may have built the model."""
-        if self._started is not self.model._topology:
+        if self._started is not signature_of(self.model):
             self._team.require_same_data(data)
             self._align()
             self._started = self._aligned
@@ -238,32 +249,24 @@ class Trainer:
 
     def _prepare(self, data: Dataset, count: int, training: bool) -> Measurement:
         """The program for batches of `count` rows. It checks all of `data` the first time."""
-        model, runtime = self.model, self.model._runtime
+        model, runtime = self.model, runtime_of(self.model)
         runtime.notice_changes(model)
         key = data.layout, count, training, Edits.total, Process.revision
         if key != self._key:
-            name = "measure", runtime.device(model), runtime.variant(model), _units(model), *key[:3]
-            self._measurement = runtime.programs.get(
-                (*name, self._team.is_shared), lambda: self._team.measurement(model, data, count, training)
+            name = "measure", _units(model), *key[:3], self._team.is_shared
+            self._measurement = runtime.function(
+                model, name, lambda device: self._team.measurement(device, model, data, count, training)
             )
             self._key = *key[:3], Edits.total, Process.revision
-        data.check(self._measurement.computation)
+        data.check(self._measurement)
         return self._measurement
-
-    def _update_for(self, measurement: Measurement, applies: bool) -> Update:
-        model = self.model
-        idle = model.optimizer._idle_totals(measurement.gradients)
-        staged = tuple(map(id, [*measurement.gradients.values(), *measurement.statistics.values(), *idle]))
-        name = "update", measurement.program.device, model.optimizer, model.optimizer._edits, staged, applies
-        return model._runtime.programs.get(name, lambda: Update(model, measurement, applies))
 
     def _measure(self, data: Dataset, rows: Rows, count: int, training: bool) -> Measurement:
         """Fill in a batch, ready to run."""
-        measurement, random = self._prepare(data, count, training), self.model._random
-        computation = measurement.computation
-        data.filler(computation.inputs)(rows)
-        if computation.is_random:
-            computation.draw_noise(Position(random.seed, random.steps) if training else random.draw())
+        measurement, random = self._prepare(data, count, training), runtime_of(self.model).random
+        data.filler(measurement.inputs)(rows)
+        if measurement.is_random:
+            measurement.draw(Position(random.seed, random.steps) if training else random.draw())
         return measurement
 
     def _train(self, data: Dataset, batches: Iterable[Batch], tally: Tally, where: str = "", first: int = 1) -> None:
@@ -273,21 +276,22 @@ class Trainer:
             with LOCK:
                 if seen != (count, Edits.total, Process.revision):
                     measurement = self._prepare(data, count, True)
-                    computation, optimizer = measurement.computation, model.optimizer
-                    period, state = optimizer.gradient_accumulation_steps or 1, optimizer.__dict__
-                    decay, largest_step = optimizer.weight_decay or 0, _LARGEST_STEP / optimizer._largest_gain()
+                    optimizer, runtime = model.optimizer, runtime_of(model)
+                    period, state = optimizer.gradient_accumulation_steps or 1, optimizer_state(optimizer)
+                    _, step_size, gain = rule_of(optimizer)
+                    decay, largest_step = optimizer.weight_decay or 0, _LARGEST_STEP / gain
                     updates = [
-                        self._update_for(measurement, applies).program for applies in (False, True)[period == 1 :]
+                        update_of(model, measurement, applies).program for applies in (False, True)[period == 1 :]
                     ]
-                    fill, run, rates = data.filler(computation.inputs), computation.run, measurement.rates.data
+                    fill, run, rates = data.filler(measurement.inputs), measurement.run, measurement.rates.data
                     seen = count, Edits.total, Process.revision
-                rate, done, random = optimizer.learning_rate, state["_steps"], model._random
+                rate, done, random = optimizer.learning_rate, state.steps, runtime.random
                 if not (rate < _LARGEST_STEP and rate * decay <= _LARGEST_DECAY):
                     raise _divergence("update would overflow", where, number if where else done + 1, rate)
                 fill(rows)
-                if computation.is_random:
-                    computation.draw_noise(Position(random.seed, random.steps))
-                rates[0], rates[1] = rate, optimizer._step_size(rate, done // period + 1)
+                if measurement.is_random:
+                    measurement.draw(Position(random.seed, random.steps))
+                rates[0], rates[1] = rate, step_size(rate, done // period + 1)
                 run(rows)
 
                 report = measurement.report.tolist()
@@ -299,28 +303,15 @@ class Trainer:
                     )
                     raise _divergence(what, where, number if where else done + 1, rate)
                 update = updates[0] if (done + 1) % period else updates[-1]
+                launch = update.launch or update.link()
                 # No call stands between the counters and the launch, so Ctrl-C cannot part them.
-                state["_steps"] = done + 1
+                state.steps = done + 1
                 random.steps += 1
                 tally.pending += ((measurement, report),)
-                if status := update.launch():
+                if status := launch():
                     update.check(status)
                 if len(tally.pending) >= tally.MOST_PENDING:
                     tally.settle()
-
-    def _loss_and_gradients(self, x: Any, y: Any, sample_weight: Any = None) -> tuple[float, dict[str, Array]]:
-        with self._team.guard(), LOCK:
-            data = examples.gather(self.model, Given(x, y, sample_weight))
-            self._start(data)
-            rows, count = next(self._team.share(data.batches(len(data))))
-            measurement = self._measure(data, rows, count, True)
-            measurement.computation.run(rows)
-            staged = measurement.gradients
-            return measurement.report.item(measurement.objective_at) / len(data), {
-                name: staged[weight].numpy() if weight in staged else np.zeros(weight.shape, np.float32)
-                for name, weight in self.model._weights_by_name().items()
-                if weight.trainable
-            }
 
     def _evaluate(
         self, feed: Feed, level: int, before: Sequence[Any] = (), after: Sequence[Any] = ()
@@ -336,7 +327,7 @@ class Trainer:
                         listener(done, {})
                     with LOCK:
                         measurement = self._measure(data, rows, count, False)
-                        measurement.computation.run(rows)
+                        measurement.run(rows)
                         tally.pending.append((measurement, measurement.report.tolist()))
                     if len(tally.pending) >= tally.MOST_PENDING:
                         tally.settle()
@@ -349,9 +340,24 @@ class Trainer:
         return tally.logs()
 
 
-def evaluate(model: Model, given: Given, batch_size: Any, steps: Any, verbose: Any, return_dict: bool) -> Any:
+def evaluate(model: Network, given: Given, batch_size: Any, steps: Any, verbose: Any, return_dict: bool) -> Any:
     """`Model.evaluate`, where a batch size may be absent."""
     size = optional_count("evaluate", "batch_size", batch_size)
     if is_source(given.x):
         refuse_beside_source("evaluate", batch_size=size)
     return Trainer(model)._score(given, size, steps, verbose, return_dict)
+
+
+def loss_and_gradients(trainer: Trainer, x: Any, y: Any, sample_weight: Any = None) -> tuple[float, dict[str, Array]]:
+    with trainer._team.guard(), LOCK:
+        data = examples.gather(trainer.model, Given(x, y, sample_weight))
+        trainer._start(data)
+        rows, count = next(trainer._team.share(data.batches(len(data))))
+        measurement = trainer._measure(data, rows, count, True)
+        measurement.run(rows)
+        staged = measurement.gradients
+        return measurement.report.item(measurement.objective_at) / len(data), {
+            name: staged[weight].numpy() if weight in staged else np.zeros(weight.shape, np.float32)
+            for name, weight in weights_by_name(trainer.model).items()
+            if weight.trainable
+        }

@@ -72,7 +72,8 @@ def test_product(rows, depth, columns, flip_a, flip_b, has_bias, activation, cou
         a, b = (f.transpose(x) if flip else x for x, flip in ((a, flip_a), (b, flip_b)))
         # On a grid, so that both paths get exact sums and agree on which side of relu's kink they lie.
         a, b, bias = (x + f.stop_gradient(f.floor(8 * x) / 32 - x) for x in (a, b, bias))
-        return nn.dense(a, b, bias if has_bias else None, activation)
+        y = nn.dense(a, b, bias if has_bias else None)
+        return getattr(f, activation)(y) if activation else y
 
     compare(function, [(rows, depth)[:: 1 - 2 * flip_a], (depth, columns)[:: 1 - 2 * flip_b], (columns,)], count)
 
@@ -89,9 +90,9 @@ def test_convolution(batch, size, strides, dilation, channels, filters, mode, co
     window, image = Window(size, strides, dilation), (8, 7)
     padding = nn.window_padding(mode, image, window)
     shapes = [(batch, *image, channels), (*size, channels, filters), (filters,)]
-    compare(lambda x, kernel, bias: nn.convolve(x / 8, kernel, bias, "tanh", window, padding), shapes, count)
+    compare(lambda x, kernel, bias: f.tanh(nn.convolve(x / 8, kernel, bias, window, padding)), shapes, count)
     shapes[1] = (*size, filters, channels)
-    compare(lambda x, kernel, bias: nn.convolve_transposed(x, kernel, bias, None, window, padding), shapes, count)
+    compare(lambda x, kernel, bias: nn.convolve_transposed(x, kernel, bias, window, padding), shapes, count)
 
 
 @given(small, pairs, pairs, medium, st.sampled_from(["same", "valid"]), st.booleans(), threads)

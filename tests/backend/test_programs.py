@@ -15,15 +15,18 @@ from ggnet import layers as L
 from ggnet.backend import devices
 from ggnet.backend.cpu import kernels
 from ggnet.backend.planner import Arenas
-from ggnet.backend.program import Program, ProgramCache, new_trace
+from ggnet.backend.program import Program
 from ggnet.base import machine
+from ggnet.function import Cache
 from ggnet.graph import functions as f
 from ggnet.graph import primitives
 from ggnet.graph.tensor import placeholder
 from ggnet.graph.variable import Variable
+from ggnet.networks.runtime import runtime_of
 from tests.helpers import assert_close, assert_same, mlp, normal, python, value_and_gradients
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(1, 4), min_size=1, max_size=5), st.randoms(use_true_random=True))
 def test_chains_of_views_equal_numpy(backend, shape, random):
     moves, probe = [], np.zeros(shape)
@@ -71,7 +74,8 @@ def test_memory_is_reused():
     x = y = placeholder((1000, 100))
     for _ in range(50):
         y = f.transpose(f.tanh(y) + 1)
-    assert Program(devices.CPU, [x], [y]).nbytes <= 4.1 * 4 * x.size
+    program = Program(devices.CPU, [x], [y])
+    assert program.nbytes + 4 * sum(program._needs) <= 4.1 * 4 * x.size
 
 
 def test_a_program_can_span_several_buffers(backend, monkeypatch):
@@ -81,7 +85,7 @@ def test_a_program_can_span_several_buffers(backend, monkeypatch):
     monkeypatch.setattr(devices.choose(backend), "buffer_limit", 256)
     trainer = gg.Trainer(model.to(backend))
     assert_close(trainer.gradients(x, y), expected, 1e-4)
-    assert len(trainer._measurement.program._buffers) > 3
+    assert len(trainer._measurement.program._needs) > 2
 
 
 def test_assignments_all_see_the_old_values(backend):
@@ -98,10 +102,9 @@ def test_assignments_all_see_the_old_values(backend):
 
 def test_state_persists_and_is_written_at_run_time_offsets(backend):
     device, table, position = devices.choose(backend), Variable.zeros((6, 3)), Variable.zeros(())
-    with new_trace(device).active():
-        rows = placeholder((2, 3))
-        updated = primitives.put_rows(table, position + np.arange(2), rows)
-        program = Program(device, [rows], [f.sum(updated, 0)], {table: updated, position: position + 2})
+    rows = placeholder((2, 3))
+    updated = primitives.put_rows(table, position + np.arange(2), rows)
+    program = Program(device, [rows], [f.sum(updated, 0)], {table: updated, position: position + 2})
     data = normal(6, 3)
     for end in (2, 4, 6):
         program.inputs[0][...] = data[end - 2 : end]
@@ -119,7 +122,7 @@ def test_the_cache_of_programs_is_bounded():
     model = mlp()
     for rows in range(1, 80):
         model.predict(normal(rows, 6), rows)
-    assert len(model._runtime.programs._entries) == ProgramCache.MOST_PROGRAMS
+    assert len(runtime_of(model).functions._entries) == Cache.MOST_FUNCTIONS
 
 
 def test_threads_get_the_serial_results(backend):
@@ -129,6 +132,7 @@ def test_threads_get_the_serial_results(backend):
         assert_same(list(pool.map(model.predict, batches)), [model.predict(x) for x in batches])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_works_or_raises(backend):
     code = f"""

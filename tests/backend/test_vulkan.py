@@ -11,6 +11,7 @@ from ggnet.backend import devices, ggml
 from ggnet.backend.gpu import vulkan
 from ggnet.backend.gpu.vulkan import Adapter, Survey
 from ggnet.backend.memory import Buffer, device_of
+from ggnet.networks.runtime import signature_of
 from tests.helpers import assert_close, assert_same, mlp, normal, python, state_of
 
 X, Y = normal(20, 6), normal(20, 3, seed=1)
@@ -86,7 +87,7 @@ def test_the_choice_of_device(kinds, backend, units, expected, monkeypatch):
     monkeypatch.setattr(vulkan, "survey", lambda: Survey([Adapter(0, kind, kind) for kind in kinds]))
     monkeypatch.setattr(devices, "_vulkan_device", lambda index: index)
     model = gg.Sequential([gg.Input((100, 30)), L.Dense(units)])
-    chosen = devices.choose(backend, model._topology.work())
+    chosen = devices.choose(backend, signature_of(model).work())
     assert getattr(chosen, "name", chosen) == expected
 
 
@@ -107,6 +108,7 @@ def test_large_features_keep_float32_precision(rows, vulkan_device):
     assert_close(trainer.gradients(x, y), expected[1])
 
 
+@pytest.mark.slow
 def test_f16_is_opt_in_fixed_once_used_and_silent(vulkan_device):
     code = """
         import os, pytest
@@ -156,6 +158,7 @@ def test_a_buffer_that_the_device_refuses_is_a_memory_error(vulkan_device):
         devices.choose(vulkan_device).allocate(1 << 40)
 
 
+@pytest.mark.slow
 def test_models_come_and_go(vulkan_device):
     """The software driver corrupts the heap when buffers that it has bound are freed."""
     python(
@@ -163,6 +166,7 @@ def test_models_come_and_go(vulkan_device):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ending", "code"), [("", 0), ("sys.exit(3)", 3), ("raise KeyError", 1)])
 def test_the_process_exits_cleanly(ending, code, backend):
     script = f"""

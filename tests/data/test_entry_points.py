@@ -60,6 +60,7 @@ ENTRIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("entry", ENTRIES)
 def test_every_entry_point_encodes_and_goes_by_name(entry, kind):

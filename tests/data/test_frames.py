@@ -9,6 +9,7 @@ import pytest
 import ggnet as gg
 from ggnet import errors
 from ggnet import layers as L
+from ggnet.networks.preprocessor import preprocessor_of
 from ggnet.tabular import formulas
 from tests.helpers import assert_close, assert_same, python
 
@@ -30,6 +31,7 @@ def fitted(formula=FORMULA, data=CLEAN, *args, epochs=2, **options):
     return model
 
 
+@pytest.mark.slow
 def test_penguins_in_five_lines_and_after_a_reload(tmp_path):
     held = PENGUINS.sample(100, random_state=0)
     with pytest.warns(UserWarning, match=r"rows have missing values \(.*'sex' in"):
@@ -79,7 +81,7 @@ def test_a_formula_is_never_evaluated(tmp_path):
             formulas.parse(text, ["y", "a"])
     model = fitted(f"species ~ log(`{touch}`)", CLEAN.rename(columns={"year": touch}))
     model.save(tmp_path / "m.gguf")
-    assert gg.load_model(tmp_path / "m.gguf")._encoding.predictors == [touch]
+    assert preprocessor_of(gg.load_model(tmp_path / "m.gguf")).predictors == [touch]
     assert not (tmp_path / "ran").exists()
 
 
@@ -95,7 +97,7 @@ def test_the_encoding_is_what_numpy_gives():
     expected = np.column_stack(
         [standard(np.log(frame["body_mass_g"])), *hot[:2], np.zeros(len(frame)), hot[2], crossed]
     )
-    assert_close(model._encoding.inputs(frame), expected, 1e-9)
+    assert_close(preprocessor_of(model).inputs(frame), expected, 1e-9)
     assert_close(model.predict(frame).to_numpy(), model(expected))
 
 
@@ -103,10 +105,10 @@ def test_only_the_training_rows_teach_the_encoding_and_later_fits_keep_it():
     x = pd.DataFrame({"a": np.arange(10.0), "kind": list("ab") * 5})
     model = network(1, None, "mse")
     model.fit(x, 3 * x["a"], validation_split=0.4, verbose=0)
-    before = model._encoding.inputs(x)
+    before = preprocessor_of(model).inputs(x)
     assert_close(before[:, 0], (np.arange(10) - 2.5) / np.arange(6).std())
     model.fit(x.assign(a=x["a"] + 100), 3 * x["a"], verbose=0)
-    assert_same(model._encoding.inputs(x), before)
+    assert_same(preprocessor_of(model).inputs(x), before)
     with pytest.raises(errors.StateError, match="keeps the encoding"):
         fitted().fit("species ~ island", data=CLEAN)
 
@@ -164,7 +166,7 @@ def test_the_encoding_follows_changes_to_the_model():
     gg.Trainer(model).update_target(other)
     pd.testing.assert_frame_equal(other.predict(CLEAN), model.predict(CLEAN))
     model.pop()
-    assert_close(model.predict(CLEAN).to_numpy(), model(model._encoding.inputs(CLEAN)))
+    assert_close(model.predict(CLEAN).to_numpy(), model(preprocessor_of(model).inputs(CLEAN)))
     model.add(L.Dense(1))
     model.fit(CLEAN, epochs=5, verbose=0)
     assert model.predict(CLEAN)["body_mass_g"].mean() == pytest.approx(4200, rel=0.1)
@@ -181,7 +183,7 @@ def test_a_model_trained_on_arrays_warns_when_it_gains_an_encoding():
 
 def test_a_response_behind_an_activation_is_not_scaled():
     model = fitted("bill_depth_mm ~ species", CLEAN, 1, "softplus", "mse")
-    assert model._encoding.response_scaling is None
+    assert preprocessor_of(model).response_scaling is None
 
 
 @pytest.mark.parametrize(
@@ -260,8 +262,7 @@ def test_validation_split_is_seeded_stratified_and_keeps_rare_levels_in_training
     frame = CLEAN.assign(island=CLEAN["island"].where(np.arange(len(CLEAN)) % 40 > 0, "rare" + CLEAN.index.astype(str)))
     model = network()
     sides = [
-        gg.training.examples.gather_split(model, gg.training.examples.Given(FORMULA, data=data), 0.3, None)
-        for data in (frame, frame)
+        gg.training.examples.gather_split(model, gg.Given(FORMULA, data=data), 0.3, None) for data in (frame, frame)
     ]
     assert_same(sides[0][1].arrays, sides[1][1].arrays)
     counts = np.bincount(sides[0][1].arrays[1].astype(int))
@@ -339,7 +340,7 @@ def test_each_fault_of_a_table_is_named_and_changes_nothing(formula, changes, op
     with pytest.raises(gg.GgnetError, match=message):
         model.fit(formula, data=CLEAN.assign(**changes), **options)
     assert not model.built
-    assert model._encoding is None
+    assert preprocessor_of(model) is None
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ import ggnet as gg
 from ggnet import layers as L
 from ggnet.data import mapped, order
 from ggnet.errors import ArgumentError, DataError, ShapeError
+from ggnet.networks.runtime import runtime_of
 from tests.helpers import assert_close, assert_same, classifier, integers, mlp, normal, state_of
 from tests.oracle import twins
 
@@ -270,6 +271,7 @@ STEPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The data ends after", "ignore:Your input ran out")
 @pytest.mark.parametrize("kind", STEPS)
 def test_steps_count_as_in_keras(kind):
@@ -324,6 +326,7 @@ class Stop(Exception):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The data ends after")
 @pytest.mark.parametrize("save_freq", ["epoch", 1])
 @pytest.mark.parametrize("steps", [None, 2])
@@ -539,7 +542,11 @@ def test_a_bad_row_in_a_file_is_named_before_it_trains(shuffle, on_disk, monkeyp
         with pytest.raises(DataError, match=message), warnings.catch_warnings():
             warnings.simplefilter("error")
             model.fit(*map(on_disk, data), 7, shuffle=shuffle, verbose=0)
-        place = np.random.default_rng([model._random.seed, 0]).permutation(33).tolist().index(29) if shuffle else 29
+        place = (
+            np.random.default_rng([runtime_of(model).random.seed, 0]).permutation(33).tolist().index(29)
+            if shuffle
+            else 29
+        )
         assert model.optimizer.iterations == place // 7
     with pytest.raises(DataError, match="row 29"):
         model.predict(on_disk(x), 7)

@@ -12,9 +12,12 @@ from ggnet import layers as L
 from ggnet.backend import portable
 from ggnet.diagnostics import architectures, steps
 from ggnet.formats.gguf import model_file
-from ggnet.graph import nn, primitives
+from ggnet.graph import primitives
 from ggnet.graph.variable import Variable
+from ggnet.layers.structure import walk
+from ggnet.networks.runtime import runtime_of
 from ggnet.optimizers import rules
+from ggnet.optimizers.optimizer import optimizer_state
 from ggnet.quant import quantizing
 from tests.helpers import assert_same, classifier, integers, mlp, normal, state_of
 
@@ -24,6 +27,7 @@ def ggnet(*arguments, **environment):
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
 
 
+@pytest.mark.slow
 def test_all_steps_pass_on_the_cpu_and_leave_nothing_behind(tmp_path):
     done = ggnet("diagnose", "--backend", "cpu", TMPDIR=str(tmp_path))
     *lines, summary = done.stdout.splitlines()
@@ -47,7 +51,7 @@ def test_all_steps_pass_on_vulkan(vulkan_device):
 
 
 def test_the_architectures_cover_every_layer():
-    used = {type(layer) for name in architectures.ARCHITECTURES for layer in architectures.build(name).model._walk()}
+    used = {type(layer) for name in architectures.ARCHITECTURES for layer in walk(architectures.build(name).model)}
     assert {value for value in map(vars(L).get, L.__all__) if isinstance(value, type)} - used == {L.Layer}
 
 
@@ -64,10 +68,10 @@ def nudged(model, *_):
 
 def forgetful(part):
     def spoil(model, *_):
-        model._random.steps *= part != "dropout"
-        model._random.epochs *= part != "shuffle"
+        runtime_of(model).random.steps *= part != "dropout"
+        runtime_of(model).random.epochs *= part != "shuffle"
         if part == "moments":
-            model.optimizer._slots.clear()
+            optimizer_state(model.optimizer).slots.clear()
         return model
 
     return after(model_file, "load_model", spoil)
@@ -87,13 +91,16 @@ FAULTS = {
     "gradient: is 5% too large": after(primitives, "activation_gradient", lambda g, *_: g * 1.05),
     "gradient: is missing": after(primitives, "activation_gradient", lambda g, *_: g * 0),
     "quantize: scrambles the blocks": after(quantizing, "quantize_rows", lambda data, *_: np.roll(data, 18)),
-    "quantize: multiplies wrongly": after(nn, "packed_product", lambda y, *_: y if y is None else y * 1.1),
+    "quantize: multiplies wrongly": after(
+        portable.PortableLowering, "_lower_packed_product", lambda y, self, *_: self._map("scale_bias", y, 1.1, 0.0)
+    ),
     "vulkan: is less precise": after(
         portable.PortableLowering, "_lower_matmul", lambda y, self, *_: self._map("scale_bias", y, 1.0003, 0.0)
     ),
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:All of")
 @pytest.mark.parametrize("fault", FAULTS)
 def test_each_step_catches_its_fault(fault, monkeypatch, tmp_path, request):
@@ -117,6 +124,7 @@ def test_your_own_model_is_checked_and_left_alone(capsys):
     assert_same(state_of(model), before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"), [("crash", "killed by Aborted"), ("hang", "no answer within 6 s"), ("raise", "KeyError")]
 )
@@ -134,6 +142,7 @@ def test_one_step_that_crashes_or_hangs_does_not_stop_the_rest(fault, message):
     assert message in table.loc["freeze", "detail"]
 
 
+@pytest.mark.slow
 def test_a_model_file_is_checked_on_made_up_data(tmp_path):
     ids, extra = gg.Input((None,)), gg.Input((2,))
     h = [ids >> L.Embedding(9, 4, mask_zero=True) >> L.GRU(3), extra] >> L.Concatenate()
@@ -151,6 +160,7 @@ def test_without_vulkan(option, status, code):
     assert done.returncode == code
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [(["--arch", "lstn"], "Did you mean 'lstm'"), (["none.gguf"], "No such file"), (["--backend", "gpu"], "vulkan:N")],

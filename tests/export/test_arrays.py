@@ -217,6 +217,7 @@ def test_a_quantized_model_exports_the_values_that_it_holds(tmp_path):
     assert_close(exported.predict(x, by_frames=True), expected(model, x))
 
 
+@pytest.mark.slow
 def test_every_form_runs_and_matches(tmp_path):
     model, x = blocked_model(), normal(8, 12, 4)
     forms = [(False, True), (True, False), (True, True)]

@@ -221,6 +221,7 @@ def test_importing_the_package_loads_nothing_heavy():
     python("import ggnet.export; assert not {'pandas', 'ggnet.export.c.exporting'} & set(sys.modules)")
 
 
+@pytest.mark.slow
 def test_the_example():
     scores = example("voice_activity")
     assert scores["Pruned"] > max(scores["Baseline, logistic regression"] + 0.03, scores["Dense"] - 0.02)

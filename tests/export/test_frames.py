@@ -77,6 +77,7 @@ def inputs_for(model, length):
     return [integers(4, 2, *shape) if shape in ([1], [length]) else normal(2, *shape) for shape in shapes]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("label", STREAMS)
 def test_any_length_matches_predict(streams, label):
     exported = streams[label]

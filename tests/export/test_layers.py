@@ -7,15 +7,15 @@ import ggnet as gg
 from ggnet import layers as L
 from ggnet.errors import ArgumentError
 from ggnet.export import export_c
+from ggnet.layers.structure import sublayers_of, walk
 from tests.export.programs import expected, link, randomized
 from tests.helpers import assert_close
 from tests.layers import cases
 from tests.layers.cases import IMAGE, SEQUENCE, VECTOR, Case, masked, one
 
-NO_C_FORM = (
-    "SimpleRNN", "Bidirectional", "TimeDistributed", "MultiHeadAttention", "TransformerBlock", "PositionalEmbedding",
-    "DepthwiseConv2D", "Conv2DTranspose",
-)  # fmt: skip
+
+def lacks_a_c_form(layer):
+    return isinstance(layer, L.SimpleRNN) or bool(sublayers_of(layer))
 
 
 def shared(K, L, a, b):
@@ -52,6 +52,13 @@ def other_functions(K, L, x):
     return [ops.sin(h) * ops.cos(h) + ops.sign(h), ops.floor(x) + ops.cast(x, "int32"), ops.erf(h), ops.std(h, -1)]
 
 
+def casts(K, L, x):
+    ops = K.ops
+    whole = ops.cast(x * 100, "int32")
+    typed = K.Sequential([K.Input(VECTOR, dtype="bool"), L.Identity()])(ops.relu(x))
+    return [whole * whole - 3, ops.equal(ops.argmax(x, -1), 2), ops.cast(x, "float16"), ops.cast(x, "bfloat16"), typed]
+
+
 MORE = {
     "shared": Case(shared, (SEQUENCE, SEQUENCE)),
     "nested": Case(nested, (SEQUENCE,), "padded"),
@@ -59,6 +66,7 @@ MORE = {
     "encoder and decoder": Case(encoder_decoder, (SEQUENCE, (4, 3))),
     "bare operators": Case(bare_operators, (SEQUENCE,)),
     "other functions": Case(other_functions, (VECTOR,)),
+    "casts": Case(casts, (VECTOR,)),
     "the input itself": Case(lambda K, L, x: [x, L.Identity()(x), x], (VECTOR,)),
     "an unused input": Case(lambda K, L, x, y: L.Dense(2)(x), (SEQUENCE, VECTOR)),
     "own activation": one("Dense", SEQUENCE, 4, lambda x: gg.ops.relu(x) ** 2 - np.arange(4)),
@@ -98,7 +106,7 @@ MORE = {
     "long sums": Case(lambda K, L, x: L.GlobalAveragePooling1D()(x + 3), ((40000, 2),)),
     "wide softmax": Case(lambda K, L, x: L.Softmax()(x), ((40000,),)),
 }  # fmt: skip
-REFUSED = {label: case for label, case in cases.ALL.items() if label.startswith(NO_C_FORM)}
+REFUSED = {label: case for label, case in cases.ALL.items() if any(map(lacks_a_c_form, case.build(gg).layers))}
 EXPORTED = {label: case for label, case in cases.ALL.items() if label not in REFUSED} | MORE
 
 
@@ -109,6 +117,7 @@ def exported(tmp_path_factory):
     return link(tmp_path_factory.mktemp("layers"), models)
 
 
+@pytest.mark.slow
 def test_the_c_matches_predict(exported, subtests):
     for label, one_model in exported.items():
         with subtests.test(label):
@@ -124,13 +133,16 @@ def test_other_layers_are_refused_by_name(label, tmp_path):
     model = REFUSED[label].build(gg)
     with pytest.raises(ArgumentError) as error:
         export_c(model, tmp_path / "out")
-    names = [layer.name for layer in model.layers if type(layer).__name__ in NO_C_FORM]
+    names = [layer.name for layer in model.layers if lacks_a_c_form(layer)]
     assert names
     assert all(repr(name) in str(error.value) for name in names)
     assert not (tmp_path / "out").exists()
 
 
 def test_every_layer_is_exported_or_refused(exported):
-    seen = {type(layer).__name__ for one_model in exported.values() for layer in one_model.model._walk()}
+    seen = {type(layer).__name__ for one_model in exported.values() for layer in walk(one_model.model)}
     public = {value.__name__ for value in vars(L).values() if isinstance(value, type)}
-    assert public - seen - {"Layer"} == set(NO_C_FORM)
+    refused = {
+        type(layer).__name__ for case in REFUSED.values() for layer in case.build(gg).layers if lacks_a_c_form(layer)
+    }
+    assert public - seen - {"Layer"} == refused

@@ -77,6 +77,7 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", WRITERS)
 def test_a_write_that_fails_at_every_offset(kind, tmp_path):
     (folder := tmp_path / "out").mkdir()

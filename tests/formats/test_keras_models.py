@@ -12,6 +12,7 @@ from ggnet import errors
 from ggnet.base import tree
 from ggnet.cli import main
 from ggnet.formats.keras import layer_order
+from ggnet.networks.runtime import runtime_of, signature_of
 from tests.formats.keras_files import CONFIG, members_of, randomized, saved, with_config, zipped
 from tests.helpers import assert_close, assert_same, integers, normal, python, relative, state_of
 from tests.layers.cases import WITH_KERAS
@@ -95,7 +96,7 @@ def test_every_op(tmp_path):
 
     theirs, x = draw(keras), [normal(3, 4, 6), integers(3, 3, 4)]
     ours = gg.load_model(saved(theirs, tmp_path))
-    assert ours._wiring.output_names == theirs.output_names
+    assert signature_of(ours).output_names == theirs.output_names
     for one, other in zip(ours.predict(x), theirs.predict(x, verbose=0), strict=True):
         assert_close(one, other)
 
@@ -264,12 +265,12 @@ def test_every_loss_metric_initializer_and_regularizer_keeps_its_settings(tmp_pa
 
     def settings(model):
         given = [x.bias_regularizer or x.kernel_initializer for x in model.layers[1:-1]]
-        objects = [x for x in [*given, *tree.leaves(model._objective.settings)] if x is not None]
+        objects = [x for x in [*given, *tree.leaves(runtime_of(model).objective.settings)] if x is not None]
         return [(type(x), x.get_config() | {"dtype": None, "name": None}) for x in objects]
 
     ours = gg.load_model(saved(randomized(make), tmp_path))
     assert settings(ours) == settings(make(gg))
-    assert "found" in [metric.name for metric in ours._objective.settings["metrics"]]
+    assert "found" in [metric.name for metric in runtime_of(ours).objective.settings["metrics"]]
 
 
 def test_mask_ops_reorder_layers_as_in_keras():

@@ -18,6 +18,9 @@ from ggnet.formats.keras import budget
 from tests.formats.keras_files import CONFIG, WEIGHTS, members_of, randomized, saved, with_config, with_weights, zipped
 from tests.helpers import assert_same, python
 
+pytestmark = pytest.mark.slow
+
+
 KERNEL = "layers/dense/vars/0"
 
 
@@ -55,7 +58,7 @@ def test_all_that_cannot_be_honoured_is_in_one_error(tmp_path):
             L.Bidirectional(L.GRU(2, stateful=True, name="kept"))(sequence),
             L.MultiHeadAttention(1, 2, attention_axes=(1, 2), name="grid")(x, x),
             K.ops.cumsum(x, 1),
-            K.ops.cast(x, "float16"),
+            K.ops.cast(x, "uint8"),
             K.ops.pad(x, ((0, 0), (1, 1), (0, 0), (0, 0)), mode="reflect"),
         ]
         return K.Model(x, outputs)
@@ -74,7 +77,7 @@ def test_all_that_cannot_be_honoured_is_in_one_error(tmp_path):
         ("GRU 'forward_kept', GRU 'backward_kept'", "stateful=True", "model.stream()"),
         ("MultiHeadAttention 'grid'", "attention_axes=[1, 2]"),
         ("Cumsum", "no such function"),
-        ("Cast", "float16"),
+        ("Cast", "uint8"),
         ("Pad", "reflect"),
     ]
     assert [parts for parts in expected if not any(all(part in line for part in parts) for line in lines)] == []

@@ -9,6 +9,7 @@ import pytest
 import ggnet as gg
 from ggnet import layers as L
 from ggnet.formats.gguf.archive import FORMAT_VERSION
+from ggnet.layers.structure import walk
 from tests.helpers import assert_close, assert_same
 
 
@@ -27,7 +28,7 @@ def test_a_model_of_every_layer(folder, backend):
     model, x, expected = opened(folder, "plain", backend)
     assert_close(model.predict(x), np.array(expected["output"]))
     assert [layer.name for layer in model.layers if not layer.trainable] == ["part1"]
-    assert len({type(layer) for layer in model._walk()}) > 50
+    assert len({type(layer) for layer in walk(model)}) > 50
 
 
 def test_training_goes_on_from_the_optimizer_and_random_state(folder):

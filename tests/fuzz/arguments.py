@@ -1,8 +1,11 @@
 """Valid random arguments for each layer that takes one tensor, written as Python source."""
 
+import inspect
 import math
 import random
 
+import ggnet as gg
+from ggnet.diagnostics.records import RECORDS, SHAPES
 from tests.layers.cases import ACTIVATIONS, RECURRENT
 
 
@@ -193,6 +196,17 @@ LAYERS = {
     "UpSampling1D": ((3,), lambda d, s: d.some(size=d.randint(1, 3))),
     "UpSampling2D": ((4,), lambda d, s: d.some(size=(d.randint(1, 3), d.randint(1, 2)), interpolation="bilinear")),
 }
+
+
+def _recorded(record):
+    names = inspect.signature(getattr(gg.layers, record.layer)).parameters
+    given = dict(zip(names, record.arguments, strict=False))
+    return (len(SHAPES[record.architecture]) + 1,), lambda d, shape: given | d.some(**record.options)
+
+
+MERGES = (*(record.layer for record in RECORDS if record.architecture == "merges"), "Add", "Concatenate")
+# The functions above go deeper than a record does.
+LAYERS |= {record.layer: _recorded(record) for record in RECORDS if record.layer not in (*LAYERS, *MERGES)}
 
 
 def takes(name, shape):

@@ -8,11 +8,10 @@ import numpy as np
 import ggnet as gg
 from ggnet.base import tree
 from tests.fuzz import arguments
-from tests.fuzz.arguments import LAYERS, Code, call
+from tests.fuzz.arguments import LAYERS, MERGES, Code, call
 from tests.layers.cases import RECURRENT
 
 VOCABULARY = 7
-MERGES = "Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum", "Concatenate", "Dot"
 #: Seed n starts with step n of these, so that any run of as many seeds has them all.
 STEPS = (*LAYERS, *MERGES, "MultiHeadAttention", "Embedding", "operator", "slice", "shared", "nested", "states")
 _OPERATORS = (

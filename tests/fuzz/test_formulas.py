@@ -16,6 +16,9 @@ from ggnet.tabular import formulas
 from tests.fuzz.arguments import Dice
 from tests.helpers import integers, normal, python
 
+pytestmark = pytest.mark.slow
+
+
 ROUNDS = int(300 * float(os.environ.get("GGNET_FUZZ", 1)))
 ROWS = 12
 FRAME = pd.DataFrame(

@@ -12,7 +12,9 @@ import pytest
 import ggnet as gg
 from ggnet.backend.packed import types
 from ggnet.base import tree
+from ggnet.layers.structure import quantizable, takes_stream, weights_by_name
 from ggnet.networks import packing, prediction
+from ggnet.networks.runtime import wiring_of
 from ggnet.networks.topology import run_steps
 from ggnet.quant.quantizing import pack
 from tests.fuzz import scripts, trial
@@ -47,27 +49,31 @@ def streamed(model, x, size):
         stream.feed([one[:, first : first + size] if timed else one for one, timed in zip(x, is_sequence, strict=True)])
         for first in range(0, lengths.pop(), size)
     ]
-    return np.concatenate(chunks, 1) if stream._plan.outputs[0][0] else [y for y in chunks if y is not None][-1]
+    return (
+        np.concatenate(chunks, 1)
+        if stream._plan.outputs[0][0] is not None
+        else [y for y in chunks if y is not None][-1]
+    )
 
 
 def test_every_tensor_of_a_model_streams_exactly_or_is_refused():
     outcomes = Counter()
     for seed, model, x in models():
-        wiring = model._wiring
+        wiring = wiring_of(model)
         tensors = run_steps(wiring.steps, model.inputs, [tree.Slot(number) for number in range(len(wiring.specs))])
         for layer, tensor in zip(wiring.sources, tensors, strict=True):
             part = gg.Model(model.inputs, tensor)
             if (joined := streamed(part, x, 1 + seed % 3)) is not None:
                 assert trial._gap(part.predict(x), joined) <= trial.TOLERANCE, (seed, layer.name)
-            outcomes[joined is not None, layer._takes_stream] += 1
+            outcomes[joined is not None, takes_stream(layer)] += 1
     assert len(outcomes) == 4 and min(outcomes.values()) > len(SEEDS) / 15, outcomes
 
 
 def test_a_model_runs_from_packed_weights_and_reloads(tmp_path):
     close = []
     for seed, model, x in models():
-        guide, matrices = gg.importance(model, x, verbose=0), packing.matrices_of(model)
-        for name, weight in model._weights_by_name().items():
+        guide, matrices = gg.importance(model, x, verbose=0), quantizable(model)
+        for name, weight in weights_by_name(model).items():
             if weight in matrices:
                 kind = types()[("q4_0", "q5_1", "q8_0", "q3_k", "bf16")[seed % 5]]
                 packing.hold(weight, pack(weight.numpy(), matrices[weight], kind, guide.get(name)))

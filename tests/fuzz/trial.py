@@ -7,6 +7,7 @@ import numpy as np
 
 import ggnet as gg
 from ggnet.base import tree
+from ggnet.layers.structure import walk
 from tests.fuzz import scripts
 from tests.fuzz.networks import new_scope
 
@@ -84,7 +85,7 @@ def run(script, path, file, nudge=None):
         original = tree.leaves(model.predict(scope["x"], verbose=0))
         np.testing.assert_equal(predictions, original, "Loading changed the predictions.")
     arrays = weights | scope["history"].history | {f"output {index}": y for index, y in enumerate(predictions)}
-    return Result(arrays=arrays, layers=tuple({type(layer).__name__ for layer in model._walk()}))
+    return Result(arrays=arrays, layers=tuple({type(layer).__name__ for layer in walk(model)}))
 
 
 def _gap(a, b):

@@ -100,6 +100,7 @@ def test_an_op_of_two_tensors(name, backend):
     assert_agrees(name, backend, lambda a, b: GRAPH_FUNCTIONS[name](a * 1, b * 1), OF_TWO[name], *PAIRS.T)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OF_TWO)
 def test_an_op_of_a_tensor_and_a_number(name, backend):
     def both_ways(function, stack, x):
@@ -137,7 +138,9 @@ def test_casts_and_one_hot(backend):
         )
 
     def theirs(x):
-        return np.column_stack([x != 0, np.trunc(x), x, np.equal.outer(x, range(3))])
+        return np.column_stack(
+            [x != 0, np.trunc(np.nan_to_num(x)).clip(-(2**31), 2**31 - 1), x, np.equal.outer(x, range(3))]
+        )
 
     assert_agrees("cast", backend, ours, theirs, VALUES)
 

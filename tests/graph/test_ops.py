@@ -138,13 +138,13 @@ CASES = {
     "one_hot": pair(lambda x: x * f.one_hot(IDS, 37), lambda x: x * np.eye(37)[IDS], A),
     "convert_to_tensor": pair(lambda x: x * f.convert_to_tensor([2]), lambda x: x * 2, A),
     "dense": pair(
-        lambda x, w, b: [nn.dense(x, w, b, name) for name in (None, "relu", "tanh")],
+        lambda x, w, b: [then(nn.dense(x, w, b)) for then in (f.convert_to_tensor, f.relu, f.tanh)],
         lambda x, w, b: [x @ w + b, np.maximum(x @ w + b, 0), np.tanh(x @ w + b)],
         B, (19, 35), (35,),
     ),
     **{
         f"convolve {strides} {dilation}": pair(
-            lambda x, w, b, s=strides, d=dilation: nn.convolve(x, w, b, "relu", Window((3, 2), s, d), PAD),
+            lambda x, w, b, s=strides, d=dilation: f.relu(nn.convolve(x, w, b, Window((3, 2), s, d), PAD)),
             lambda x, w, b, s=strides, d=dilation: np.maximum(
                 np.einsum("nhwcij,ijcf->nhwf", patches(x, (3, 2), s, d, PAD), w) + b, 0
             ),
@@ -153,12 +153,12 @@ CASES = {
         for strides, dilation in [((1, 1), (1, 1)), ((2, 3), (1, 1)), ((1, 1), (2, 3)), ((4, 2), (1, 1))]
     },
     "convolve_depthwise": pair(
-        lambda x, w: nn.convolve_depthwise(x, w, None, None, Window((3, 2), (1, 1)), PAD),
+        lambda x, w: nn.convolve_depthwise(x, w, None, Window((3, 2), (1, 1)), PAD),
         lambda x, w: np.einsum("nhwcij,ijcm->nhwcm", patches(x, (3, 2), (1, 1), (1, 1), PAD), w).reshape(3, 8, 6, 10),
         C, (3, 2, 5, 2),
     ),
     "convolve_transposed": pair(
-        lambda x, w: nn.convolve_transposed(x, w, None, None, Window((3, 2), (2, 1)), [(0, 0)] * 2),
+        lambda x, w: nn.convolve_transposed(x, w, None, Window((3, 2), (2, 1)), [(0, 0)] * 2),
         transposed_convolution,
         C, (3, 2, 9, 5),
     ),
@@ -198,6 +198,7 @@ def test_every_published_op_has_a_case():
     assert set(GRAPH_FUNCTIONS) - {name.split()[0] for name in CASES} == {"arange", "ones", "zeros", "stop_gradient"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_value_and_gradient(name, backend):
     ours, theirs, shapes = CASES[name]

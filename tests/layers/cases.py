@@ -1,9 +1,15 @@
-"""Layers to test, written so that `L` may be ggnet's layers or Keras's."""
+"""Layers to test, written so that `L` may be ggnet's layers or Keras's.
 
+A record in `ggnet.diagnostics.records` gives a layer its cases. Those that are written out here go deeper.
+"""
+
+import importlib.util
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ggnet.diagnostics.records import RECORDS, SHAPES
 from tests.helpers import integers, normal
 
 ROWS = 11
@@ -228,5 +234,23 @@ OUR_OWN = {
         for mode in ("mean", "max", "first", "last")
     },
 }
+
+
+def recorded(record, options):
+    shape, merges = SHAPES[record.architecture], record.architecture == "merges"
+
+    def draw(K, L, *xs):
+        hs = [L.Dense(shape[-1])(x) for x in xs]
+        return getattr(L, record.layer)(*record.arguments, **options)(hs if merges else hs[0])
+
+    return Case(draw, (shape,) * (1 + merges))
+
+
+# Keras takes seconds to import, so its list of layers is read as text.
+_IN_KERAS = (Path(importlib.util.find_spec("keras").origin).parent / "layers/__init__.py").read_text().split()
+for _record in RECORDS:
+    for _options in [{}, *({key: value} for key, value in _record.options.items())]:
+        _cases = WITH_KERAS if _record.layer in _IN_KERAS else OUR_OWN
+        _cases[f"{_record.layer} record {_options}"] = recorded(_record, _options)
 
 ALL = WITH_KERAS | OUR_OWN

@@ -1,4 +1,4 @@
-"""What every exported layer promises. A new layer fails here until it has a case in cases.py."""
+"""What every exported layer promises. A new layer fails here until it has a record in ggnet/diagnostics/records.py."""
 
 import copy
 import json
@@ -11,6 +11,7 @@ import ggnet as gg
 from ggnet.base import tree
 from ggnet.diagnostics import steps
 from ggnet.diagnostics.cases import Case
+from ggnet.layers.structure import walk
 from tests.helpers import assert_close, assert_same, normal
 from tests.layers.cases import ALL
 
@@ -25,7 +26,7 @@ def prepared(name):
 
 
 def test_every_exported_layer_has_a_case_and_a_docstring():
-    assert {type(layer) for case in ALL.values() for layer in case.build(gg)._walk()} >= CLASSES
+    assert {type(layer) for case in ALL.values() for layer in walk(case.build(gg))} >= CLASSES
     assert all(vars(cls).get("__doc__") for cls in CLASSES)
 
 
@@ -56,6 +57,7 @@ def trained(model, x, y):
     return [*results, model.get_weights()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["portable", "vulkan"])
 @pytest.mark.parametrize("name", ALL)
 def test_paths_agree(name, path, request):

@@ -8,9 +8,12 @@ import pytest
 
 import ggnet as gg
 from ggnet.base import tree
+from ggnet.layers.structure import walk
 from tests.helpers import assert_close, normal
 from tests.layers.cases import ROWS, WITH_KERAS
 from tests.oracle import twins
+
+pytestmark = pytest.mark.slow
 
 
 def train(K, model, x, **options):
@@ -40,7 +43,7 @@ def test_layer(backend, name):
 
 
 def test_every_layer_that_keras_has_is_compared():
-    used = {type(inner).__name__ for case in WITH_KERAS.values() for inner in case.build(gg)._walk()}
+    used = {type(inner).__name__ for case in WITH_KERAS.values() for inner in walk(case.build(gg))}
     classes = {getattr(gg.layers, name).__name__ for name in gg.layers.__all__ if hasattr(keras.layers, name)}
     assert {name for name in classes - used if name[0].isupper()} == {"Input", "Layer"}
 

@@ -20,6 +20,7 @@ READERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", READERS)
 def test_padding_changes_nothing(name, backend):
     model = gg.Sequential(
@@ -111,6 +112,7 @@ def stacked(steps):
     return gg.Sequential([gg.Input((steps, 2)), L.LSTM(3, return_sequences=True), L.LSTM(3), L.Dense(1)])
 
 
+@pytest.mark.slow
 def test_two_lstms_train_over_a_thousand_steps(backend):
     model = stacked(1000)
     model.compile(gg.optimizers.SGD(0.1), "mse", backend=backend)
@@ -118,6 +120,7 @@ def test_two_lstms_train_over_a_thousand_steps(backend):
     assert trainer.step(x, y) > 1.2 * trainer.evaluate(x, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cpu_kernels", [True, False])
 def test_a_recurrence_grows_linearly_with_its_length(cpu_kernels):
     gg.configure(cpu_kernels=cpu_kernels, threads=1)

@@ -18,6 +18,8 @@ import ggnet as gg
 from ggnet import errors, ops
 from ggnet import layers as L
 from ggnet.base import tree
+from ggnet.layers.structure import walk
+from ggnet.training.trainer import loss_and_gradients
 from tests.helpers import assert_same, mlp, normal
 from tests.layers.cases import ALL
 
@@ -299,17 +301,18 @@ def answers(model, x):
     """In inference, and the loss in training."""
     outputs = tree.leaves(model.predict(x))
     model.compile(gg.optimizers.SGD(0.0), "mse")
-    return [outputs, np.array(gg.Trainer(model)._loss_and_gradients(x, [0 * y for y in outputs])[0])]
+    return [outputs, np.array(loss_and_gradients(gg.Trainer(model), x, [0 * y for y in outputs])[0])]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ALL)
 def test_every_argument_of_every_layer_is_honoured_or_refused(name, tmp_path):
     """Honoured: the running model then does what one does that is built afresh from the file."""
     original, x = ALL[name].build(gg), ALL[name].inputs()
-    place = max(index for index, layer in enumerate(original._walk()) if layer in original.layers)
-    for index in range(place, len(original._walk())):
-        target = list(original._walk())[index]
+    place = max(index for index, layer in enumerate(walk(original)) if layer in original.layers)
+    for index in range(place, len(walk(original))):
+        target = list(walk(original))[index]
         for key in inspect.signature(type(target)).parameters.keys() - {"name", "args", "kwargs"}:
             for value in other_values(key, getattr(target, key, None)):
                 try:
@@ -319,7 +322,7 @@ def test_every_argument_of_every_layer_is_honoured_or_refused(name, tmp_path):
                 model = copy.deepcopy(original)
                 answers(model, x)
                 try:
-                    setattr(list(model._walk())[index], key, value)
+                    setattr(list(walk(model))[index], key, value)
                     changed = answers(model, x)
                     model.save(tmp_path / "m.gguf")
                 except gg.GgnetError:

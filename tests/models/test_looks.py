@@ -51,6 +51,7 @@ def test_a_missing_extra_says_what_to_install():
     assert "pip install matplotlib" in python(code, check=False).stderr.splitlines()[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_the_tour_runs_under_a_real_kernel(tmp_path):
     notebook = nbformat.read(ROOT / "examples/tour.ipynb", 4)

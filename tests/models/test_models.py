@@ -176,6 +176,7 @@ def test_a_free_length(backend):
         model.predict(data)
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.tuples(st.integers(0, 99), st.integers(0, 99), st.integers(0, 5)), min_size=1, max_size=7),
     st.booleans(),

@@ -7,6 +7,8 @@ from scipy import stats
 import ggnet as gg
 from ggnet import errors, ops
 from ggnet import layers as L
+from ggnet.layers.structure import walk
+from ggnet.networks.runtime import runtime_of
 from tests.helpers import assert_close, assert_same, classifier, integers, mlp, normal
 
 X, Y = normal(12, 6), normal(12, 3, seed=1)
@@ -38,10 +40,10 @@ def test_a_changed_attribute_reaches_cached_programs():
     assert model.evaluate(Y, 0 * Y, verbose=0) == pytest.approx(4 * before)
     loss.factor = 10.0
     assert model.evaluate(Y, 0 * Y, verbose=0) == pytest.approx(40 * before)
-    programs = len(model._runtime.programs._entries)
+    programs = len(runtime_of(model).functions._entries)
     for _ in range(3):
         model.predict(Y, 5)
-    assert len(model._runtime.programs._entries) == programs + 2
+    assert len(runtime_of(model).functions._entries) == programs + 2
 
 
 def test_a_built_layer_refuses_changes_that_its_weights_would_not_follow():
@@ -129,7 +131,7 @@ def test_refused_data_does_not_fix_the_shapes():
 def test_a_clone_has_new_weights_and_the_same_marks():
     model = gg.Sequential([classifier().freeze(), L.Dense(1)])
     clone = gg.models.clone_model(model)
-    assert [layer.trainable for layer in clone._walk()] == [layer.trainable for layer in model._walk()]
+    assert [layer.trainable for layer in walk(clone)] == [layer.trainable for layer in walk(model)]
     assert (clone.get_weights()[0] != model.get_weights()[0]).all()
 
 

@@ -114,6 +114,7 @@ STREAMABLE = {
 }  # fmt: skip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STREAMABLE)
 def test_chunks_give_what_predict_gives(name, backend):
     model, x = STREAMABLE[name]().to(backend), normal(2, 23, 4)
@@ -124,6 +125,7 @@ def test_chunks_give_what_predict_gives(name, backend):
         stream.reset()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ALL)
 def test_every_layer_streams_exactly_or_is_refused(name):
     model, x = ALL[name].build(gg), ALL[name].inputs()
@@ -141,7 +143,7 @@ def test_every_layer_streams_exactly_or_is_refused(name):
         for a in range(0, length, 2)
     ]
     joined = [
-        np.concatenate(parts, 1) if empty else parts[-1]
+        np.concatenate(parts, 1) if empty is not None else parts[-1]
         for parts, (empty, _) in zip(zip(*chunks, strict=True), stream._plan.outputs, strict=True)
     ]
     expected = tree.leaves(model.predict(x))
@@ -168,6 +170,7 @@ def test_a_long_padded_sequence_outgrows_the_cache(backend):
     assert_close(feed_all(model.stream(2), ids, [1, 50, 99]), model.predict(ids))
 
 
+@pytest.mark.slow
 def test_resuming_from_a_snapshot_is_exact(backend, tmp_path):
     model, ids = stack().to(backend), integers(9, 2, 280)
     stream = model.stream(2)

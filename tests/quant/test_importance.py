@@ -105,6 +105,7 @@ def test_more_padding_changes_nothing():
     assert_close(dict(longer), dict(bare))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ALL)
 def test_every_kernel_of_every_layer_is_covered(name):
     model = ALL[name].build(gg)

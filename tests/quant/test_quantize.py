@@ -9,7 +9,9 @@ import ggnet as gg
 from ggnet import layers as L
 from ggnet.backend.packed import PACKED_TYPES, types
 from ggnet.errors import ArgumentError, DataError, StateError
+from ggnet.layers.structure import quantizable
 from ggnet.networks import packing
+from ggnet.networks.runtime import runtime_of
 from ggnet.quant.quantizing import pack
 from tests.helpers import assert_close, assert_same, integers, normal, python, relative
 from tests.layers.cases import ALL
@@ -88,11 +90,12 @@ def test_inputs_outside_float16s_range_keep_their_precision(kind, scale, backend
     assert_close(small.predict(x), x.astype(float) @ small.get_weights()[0], 2e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ALL)
 def test_every_layer_runs_from_packed_weights(name, tmp_path):
     case = ALL[name]
     model, x = case.build(gg), case.inputs()
-    for weight, matrix in packing.matrices_of(model).items():
+    for weight, matrix in quantizable(model).items():
         packing.hold(weight, packed := pack(weight.numpy(), matrix, types()["f16"], None))
         assert 0 < packed.error < 1e-3
     kernels = [name for name in model.named_weights() if name.endswith(("kernel", "embeddings"))]
@@ -247,7 +250,7 @@ def test_no_float32_copy_of_the_weights_is_kept_or_made_to_predict(backend):
     model = gg.Sequential([gg.Input((1,)), L.Embedding(500, 512), L.Dense(512), L.Dense(512)]).to(backend)
     small = gg.quantize(model, "q4_0")
     small.predict([[3]])
-    (computation,) = small._runtime.programs._entries.values()
+    (computation,) = runtime_of(small).functions._entries.values()
     resident = sum(4 * x.size for x in computation.program._storages if not x.packed)
     assert resident == gg.quantization_report(small)["bytes"].sum() < model.count_params() * 0.6
     assert computation.program.nbytes < 512 * 512

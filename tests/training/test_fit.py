@@ -182,6 +182,7 @@ def test_no_setting_can_overflow_the_weights(optimizer):
     assert_same(model.get_weights(), before)
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_result_in_any_process():
     code = """
         gg.utils.set_random_seed(int(sys.argv[1]))

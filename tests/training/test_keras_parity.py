@@ -10,6 +10,8 @@ import ggnet as gg
 from tests.helpers import assert_close, integers, normal
 from tests.oracle import twins
 
+pytestmark = pytest.mark.slow
+
 
 def network(K, outputs=3, activation=None):
     L = K.layers

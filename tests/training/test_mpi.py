@@ -17,11 +17,15 @@ from ggnet.backend.gpu import vulkan
 from ggnet.backend.process import Process
 from ggnet.base import machine
 from ggnet.distributed import agreement, growth
+from ggnet.tabular.routing import Given
 from ggnet.training import examples, shards
 from tests.helpers import ROOT, assert_close, assert_same, mlp, normal, python, state_of
 from tests.layers import cases
 from tests.training import scenarios
 from tests.training.scenarios import X, Y
+
+pytestmark = pytest.mark.slow
+
 
 PRELUDE = """
 import os, pickle, signal, sys, time, warnings, numpy as np, pytest, ggnet as gg
@@ -304,8 +308,8 @@ def test_ranks_on_a_host_take_its_best_devices_in_turn(monkeypatch):
 
 
 def growths(model, x, y):
-    few, many = shards._surveys(model, examples.gather(model, examples.Given(x, y)), len(y), True)
-    return growth.of_terms(few.terms, many.terms, many.rows / few.rows, few.trace.updates.values())
+    few, many = shards._surveys(model, examples.gather(model, Given(x, y)), len(y), True)
+    return growth.of_terms(few.terms, many.terms, few.rows, many.rows, few.trace.updates.values())
 
 
 def test_every_layer_can_be_shared_among_ranks(tmp_path):

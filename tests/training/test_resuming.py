@@ -15,6 +15,7 @@ import pytest
 import ggnet as gg
 from ggnet import callbacks as C
 from ggnet import layers as L
+from ggnet.networks.runtime import runtime_of
 from tests.helpers import assert_same, mlp, normal, state_of
 
 X, Y = normal(11, 6), normal(11, 3, seed=1)
@@ -72,7 +73,7 @@ def at(event, step, action):
     """A callback that acts at the first such event once `step` steps are done."""
 
     def act(*_):
-        if callback.model._random.steps >= step and not done:
+        if runtime_of(callback.model).random.steps >= step and not done:
             done.append(action(callback.model))
 
     done, callback = [], C.LambdaCallback(**{event: act})
@@ -102,6 +103,7 @@ CARRIERS = {
 EVENTS = "on_epoch_begin on_train_batch_begin on_train_batch_end on_test_begin on_test_batch_end on_epoch_end".split()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("carrier", CARRIERS)
 @pytest.mark.parametrize("means", STOPS)
 @pytest.mark.parametrize("event", EVENTS)
@@ -113,6 +115,7 @@ def test_a_stop_at_every_step(event, means, carrier, tmp_path):
         assert_resumes(CARRIERS[carrier](model, tmp_path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("means", ["flag", "error"])
 @pytest.mark.parametrize("data", DATA)
 def test_two_stops_with_every_kind_of_data(data, means, tmp_path):
@@ -126,6 +129,7 @@ def test_two_stops_with_every_kind_of_data(data, means, tmp_path):
         assert_resumes(model, data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("event", EVENTS)
 def test_a_save_from_any_event_or_thread_outlives_a_kill(event, tmp_path):
     def save(model):
@@ -138,6 +142,7 @@ def test_a_save_from_any_event_or_thread_outlives_a_kill(event, tmp_path):
         assert_resumes(gg.load_model(tmp_path / "m.gguf"))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # where a generator is being closed
 def test_ctrl_c_at_every_call():
     """Python looks for a signal when a function starts and when a built-in one returns."""
@@ -183,7 +188,7 @@ def test_a_fit_from_the_start_trains_a_whole_epoch(means, options, tmp_path):
             model.fit(X, Y, 4, verbose=0, callbacks=[at("on_train_batch_end", 0, STOPS[means])], **options)
         assert model.history.next_epoch == 0
     # A loop of short fits must not see the same first batches for ever.
-    assert model._random.epochs == 2 * (means == "flag")
+    assert runtime_of(model).random.epochs == 2 * (means == "flag")
     for one in (through_a_file(model, tmp_path), model):
         one.fit(X, Y, 4, verbose=0, **options)
         assert (one.optimizer.iterations, one.history.next_epoch) == (2 + STEPS, 1)

@@ -85,6 +85,7 @@ def test_every_string_is_covered():
     assert set(metrics._BY_NAME) == {name for table in EXPECTED.values() for name in table}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The metric 'binary_accuracy' scores each")
 @pytest.mark.parametrize("reduction", ["sum_over_batch_size", "mean_with_sample_weight", "sum"])
 @pytest.mark.parametrize(("from_logits", "is_masked", "is_weighted"), list(itertools.product([False, True], repeat=3)))
@@ -234,6 +235,7 @@ COMBINATIONS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("activation", "loss", "tracked", "y", "mend"), COMBINATIONS)
 def test_a_likely_mistake_warns_once_and_names_the_mend(activation, loss, tracked, y, mend, backend):
     def use():

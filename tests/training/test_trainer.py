@@ -136,6 +136,7 @@ def test_accumulation_equals_the_large_batch(backend):
     assert_close(parts.get_weights(), whole.get_weights(), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
 def test_ctrl_c_leaves_the_model_at_a_step_boundary():
     start = stateful()

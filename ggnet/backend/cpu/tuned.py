@@ -3,17 +3,16 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
-from ggnet.backend.cpu import forms, kernels
+from ggnet.backend import expansions
+from ggnet.backend.cpu import forms, fusion, kernels
 from ggnet.backend.cpu.kernels import CONSTANTS
 from ggnet.backend.instructions import Instruction
-from ggnet.backend.lowering import Lowering
 from ggnet.backend.portable import PortableLowering
 from ggnet.backend.process import thread_count
 from ggnet.backend.views import Axis, Block, View, limit_rank, merge, offsets, size_of, walk
 from ggnet.graph.tensor import Tensor
-from ggnet.graph.trace import Overrides
 
 _MAP_RANK = CONSTANTS["MAP_RANK"]
 _TILE_ROWS = CONSTANTS["TILE_ROWS"]
@@ -26,7 +25,6 @@ def _code(function: str | None) -> int:
 
 
 class TunedLowering(PortableLowering):
-    overrides: ClassVar[Overrides] = forms.OVERRIDES
     alignment = 1
     unpacked_types = ()
 
@@ -37,6 +35,10 @@ class TunedLowering(PortableLowering):
         self._panel = 2 * library.lanes
         self._threads = thread_count()
         self._work = 0
+        self.forms = {"gather": expansions.gather, "dense": expansions.dense, **forms.FORMS}
+
+    def fused(self, outputs: list[Tensor]) -> list[Tensor]:
+        return fusion.fused(outputs)
 
     def kernel(self, name: str, writes: dict[str, View], work: int, overwrites: Any = (), **fields: Any) -> None:
         # A view is a field, or the table of an `axis`.
@@ -69,8 +71,6 @@ class TunedLowering(PortableLowering):
         out = self.new(*node.shape)
         self.elementwise(node.attrs["function"], out, self.plain(x))
         return out
-
-    _lower_binary = Lowering._lower_binary
 
     def _lower_select(self, node: Tensor, condition: View, a: View, b: View) -> View:
         condition, a, b = (self.plain(x).broadcast(node.shape) for x in (condition, a, b))
@@ -177,11 +177,6 @@ class TunedLowering(PortableLowering):
         parts = self._partition(1, rows, columns, a.shape[-1], per_image, "rows")
         self._multiply(c, a, b, parts, accumulate=1, row_group=per_image)
         return out
-
-    # The nodes that `fused` makes
-
-    def _lower_pass_through(self, node: Tensor, *inputs: View) -> Sequence[View]:
-        return inputs[: len(node.attrs["shapes"])]
 
     def _lower_kernel(self, node: Tensor, *inputs: View) -> list[View]:
         call: forms.Call = node.attrs["call"]

@@ -13,7 +13,8 @@ from ggnet.export.c.loops import Lowering
 from ggnet.graph import functions as f
 from ggnet.graph.primitives import with_mask
 from ggnet.graph.tensor import Shape, Tensor, as_tensor, placeholder
-from ggnet.layers.recurrent import Recurrent
+from ggnet.graph.trace import Trace
+from ggnet.layers.recurrent import Recurrent, state_count
 
 
 class Value(NamedTuple):
@@ -48,7 +49,7 @@ class Traced(NamedTuple):
 
 def trace(step: Step, function: Callable[..., Any], shapes: Mapping[Slot, Sequence[Shape]]) -> Traced:
     inputs, tensors = [], {}
-    with definitions.new_trace().active():
+    with Trace(is_sealed=True).active():
         for slot in step.inputs:
             data, *mask = parts = [placeholder(shape) for shape in shapes[slot]]
             tensors[slot] = with_mask(data, mask[0] if mask else None)
@@ -67,7 +68,11 @@ class Calls:
         self, step: Step, traced: Traced, values: Mapping[Slot, Value], targets: Sequence[View] | None = None
     ) -> list[Value]:
         given = dict(zip(traced.inputs, (view for slot in step.inputs for view in values[slot].views), strict=True))
-        return traced.values(Lowering(self.code, self.weights, step.path).run(traced.parts, given, targets))
+        return traced.values(self._write(step, traced.parts, given, targets))
+
+    def _write(self, step: Step, outputs: list[Tensor], *arguments: Any) -> list[View]:
+        graph = definitions.in_c_forms(outputs, self.weights)
+        return Lowering(self.code, self.weights, step.path).run(graph, *arguments)
 
     def apply(self, step: Step, function: Callable[..., Any], values: Mapping[Slot, Value]) -> list[Value]:
         shapes = {slot: [view.shape for view in values[slot].views] for slot in step.inputs}
@@ -78,7 +83,7 @@ class Calls:
         self.announce(step)
         if isinstance(step.layer, Recurrent):
             return self._recur(step, values)
-        return self.apply(step, definitions.definition(step.layer, self.weights), values)
+        return self.apply(step, step.layer, values)
 
     def start_states(self, step: Step, values: Mapping[Slot, Value], states: Sequence[View]) -> None:
         if (given := step.argument("initial_state")) is None:
@@ -97,9 +102,9 @@ class Calls:
         is_real = None if mask is None else f"{code.element(mask)} != 0"
         with code.inside(f"if ({is_real})" if is_real else ""):
             given = {placeholder((1, view.size)): view.packed_as((1, view.size)) for view in (x, *states)}
-            with definitions.new_trace().active():
+            with Trace(is_sealed=True).active():
                 new = definitions.cell(layer, self.weights.matrices[layer], *given)
-            for state, view in zip(states, Lowering(code, self.weights, step.path).run(new, given), strict=True):
+            for state, view in zip(states, self._write(step, new, given), strict=True):
                 code.copy(state, view)
         code.copy(output, states[0])
         if is_real and layer.zero_output_for_mask:
@@ -117,7 +122,7 @@ class Calls:
         reading = step._replace(args=(step.args[0], step.argument("mask")), kwargs={})
         x, *masks = (value.data for value in self.apply(reading, operands, values))
         length = x.shape[1]
-        states = [code.scratch((1, layer.units)) for _ in range(layer._states)]
+        states = [code.scratch((1, layer.units)) for _ in range(state_count(layer))]
         output = code.scratch((1, length, layer.units) if layer.return_sequences else (1, layer.units))
         self.start_states(step, values, states)
         with code.loop(length) as turn:

@@ -10,7 +10,7 @@ from ggnet.callbacks.pruning import matrices_of
 from ggnet.export.c import text
 from ggnet.export.c.opus_layout import Layout, lay_out
 from ggnet.graph.tensor import Array, Op, Tensor
-from ggnet.layers.recurrent import Recurrent
+from ggnet.layers.recurrent import Recurrent, state_count
 
 #: A tensor that is one of the arrays.
 STORED = Op("stored")
@@ -52,6 +52,8 @@ class Weights:
         self.macros: list[tuple[str, str, dict[str, int]]] = []
         self.report: list[Entry] = []
         self.matrices: dict[L.Layer, list[Matrix]] = {}
+        #: A layer's first matrix, by the weight that it holds.
+        self.by_weight: dict[Tensor, Matrix] = {}
         self._constants: dict[Any, str] = {}
 
     def add_layers(self, paths: dict[L.Layer, str], model: str) -> None:
@@ -67,6 +69,7 @@ class Weights:
                     self._add_matrix(path, stem + side, *laid_out)
                     for side, laid_out in zip(sides, self._layouts(layer), strict=True)
                 ]
+                self.by_weight[layer.weights[0]] = self.matrices[layer][0]
 
     def constant(self, path: str, name: str, values: Array) -> str:
         """The identifier of any other array of a layer."""
@@ -119,7 +122,7 @@ def _macros(layer: Any) -> dict[str, int]:
         taps, outputs, inputs = layer.kernel.shape
         return {"KERNEL_SIZE": taps, "STRIDE": layer.strides[0], "IN_CHANNELS": inputs, "OUT_CHANNELS": outputs}
     if isinstance(layer, Recurrent):
-        return {"OUT_SIZE": layer.units, "STATE_SIZE": layer.units * layer._states}
+        return {"OUT_SIZE": layer.units, "STATE_SIZE": layer.units * state_count(layer)}
     if isinstance(layer, L.Conv2D):
         return {}
     return {"OUT_SIZE": layer.output_dim if isinstance(layer, L.Embedding) else layer.units}

@@ -1,31 +1,21 @@
-"""The graphs of layers whose weights are stored in another form. Any other layer's graph is its own `call`."""
+"""The forms that ops take in C, where weights are stored in Opus's layouts."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ggnet import layers as L
+from ggnet.backend import integers
 from ggnet.export.c.constants import Matrix, Weights
 from ggnet.export.c.loops import linear
 from ggnet.graph import functions as f
 from ggnet.graph import nn
 from ggnet.graph import primitives as p
 from ggnet.graph.primitives import Window
+from ggnet.graph.rewrites import Rewriter, in_forms
 from ggnet.graph.tensor import Array, Tensor, constant
-from ggnet.graph.trace import Trace
+from ggnet.graph.variable import Variable
 from ggnet.layers.activation import activation_function
-from ggnet.layers.spatial import on_image, window_of
-
-
-def new_trace() -> Trace:
-    return Trace({"max_pool": _max_pool}, is_sealed=True)
-
-
-def definition(layer: Any, weights: Weights) -> Callable[..., Any]:
-    own = _DEFINITIONS.get(type(layer))
-    return functools.partial(own, layer, *weights.matrices.get(layer, ())) if own else layer
 
 
 def named(name: str, values: Array) -> Tensor:
@@ -35,62 +25,57 @@ def named(name: str, values: Array) -> Tensor:
     return tensor
 
 
-def _max_pool(x: Tensor, window: Window, padding: nn.Padding) -> Tensor:
-    return f.max(nn.patches_of(x, window, padding, nn.LOWEST), (3, 4))
-
-
 def _biased(matrix: Matrix, y: Tensor) -> Tensor:
     return f.add(y, matrix.tensor("bias")[: y.shape[-1]]) if "bias" in matrix.parts else y
 
 
-def _dense(layer: L.Dense, matrix: Matrix, inputs: Tensor, training: Any = None) -> Tensor:
-    return p.with_mask(activation_function(layer.activation)(_biased(matrix, linear(matrix, inputs))), inputs.mask)
+class _Forms:
+    def __init__(self, weights: Weights) -> None:
+        self._stored = weights.by_weight
+
+    def dense(self, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor | None:
+        return (matrix := self._stored.get(kernel)) and _biased(matrix, linear(matrix, x))
+
+    def gather(self, table: Tensor, indices: Tensor) -> Tensor | None:
+        return (matrix := self._stored.get(table)) and p.gather(matrix.tensor("weights_float"), indices)
+
+    def convolve(self, x: Tensor, kernel: Tensor, bias: Any, window: Window, padding: nn.Padding) -> Tensor | None:
+        if (matrix := self._stored.get(weight := p.unreshaped(kernel))) is None:
+            return None
+        patches, groups = nn.patches_of(x, window, padding), x.shape[-1] // kernel.shape[2]
+        if weight.ndim == 3 and groups == 1:
+            return _biased(matrix, linear(matrix, patches, 3))
+        stored = (
+            matrix.tensor("weights_float")
+            if weight.ndim == 3
+            else f.transpose(matrix.tensor("weight_float"), (2, 3, 1, 0))
+        )
+        grouped = f.swapaxes(f.reshape(patches, (*patches.shape[:5], groups, -1)), 5, 6)
+        terms = f.expand_dims(grouped, -1) * f.reshape(stored, (*kernel.shape[:3], groups, -1))
+        return _biased(matrix, f.reshape(f.sum(terms, (3, 4, 5)), (*patches.shape[:3], -1)))
+
+    def convolve_transposed(self, x: Tensor, kernel: Tensor, bias: Any, window: Window, crop: nn.Padding) -> Any:
+        if (matrix := self._stored.get(p.unreshaped(kernel))) is None:
+            return None
+        # The bias comes after the sum, where the patches overlap or leave gaps.
+        return _biased(matrix, nn.folded(f.reshape(linear(matrix, x), x.shape[:3] + kernel.shape[:3]), window, crop))
+
+    def max_pool(self, x: Tensor, window: Window, padding: nn.Padding) -> Tensor:
+        return f.max(nn.patches_of(x, window, padding, nn.LOWEST), (3, 4))
+
+    def standardize(self, centred: Tensor, variance: Any, scale: Any, offset: Any, epsilon: float) -> Tensor | None:
+        if not (isinstance(variance, Variable) and isinstance(scale, Variable | None)):
+            return None
+        with np.errstate(all="ignore"):
+            factor = (1 if scale is None else scale.numpy()) / np.sqrt(variance.numpy().astype(float) + epsilon)
+        return nn.biased(centred * named("factor", factor), offset)
 
 
-def _embedding(layer: L.Embedding, matrix: Matrix, inputs: Tensor, training: Any = None) -> Tensor:
-    rows = p.gather(matrix.tensor("weights_float"), f.reshape(inputs, -1))
-    return p.with_mask(f.reshape(rows, (*inputs.shape, -1)), layer.compute_mask(inputs, None))
-
-
-def convolution(layer: Any, matrix: Matrix, inputs: Tensor, training: Any = None, on_taps: bool = False) -> Tensor:
-    """With `on_taps`, axis 1 holds just the frames that one output frame reads."""
-    dilation = (1, *layer.dilation_rate[1:]) if on_taps else layer.dilation_rate
-    window = window_of(layer.kernel_size, layer.strides, dilation)
-    padding = "valid" if on_taps and layer.padding == "causal" else layer.padding
-
-    def convolve(x: Tensor) -> Tensor:
-        patches = nn.patches_of(x, window, nn.window_padding(padding, x.shape[1:3], window))
-        if isinstance(layer, L.Conv1D) and layer.groups == 1:
-            return linear(matrix, patches, 3)
-        if isinstance(layer, L.Conv1D):
-            kernel = f.reshape(matrix.tensor("weights_float"), (*window.size, -1, layer.filters))
-        else:
-            kernel = f.transpose(matrix.tensor("weight_float"), (2, 3, 1, 0))
-        grouped = f.reshape(patches, (*patches.shape[:5], layer.groups, -1))
-        terms = f.expand_dims(f.swapaxes(grouped, 5, 6), -1) * f.reshape(kernel, (*kernel.shape[:3], layer.groups, -1))
-        return f.reshape(f.sum(terms, (3, 4, 5)), (*patches.shape[:3], -1))
-
-    return activation_function(layer.activation)(_biased(matrix, on_image(inputs, convolve)))
-
-
-def _transposed(layer: L.Conv1DTranspose, matrix: Matrix, inputs: Tensor, training: Any = None) -> Tensor:
-    window, (batch, length, _) = window_of(layer.kernel_size, layer.strides, layer.dilation_rate), inputs.shape
-    size = (length - 1) * window.strides[1] + window.extent[1]
-    patches = f.reshape(linear(matrix, inputs), (batch, 1, length, *window.size, layer.filters))
-    y = f.squeeze(p.fold(patches, (batch, 1, size, layer.filters), window), 1)
-    before, after = layer._margins((1, length), window)[1]
-    y = f.pad(y, [(0, 0), (0, max(-after, 0)), (0, 0)])[:, before : size - after]
-    # The bias comes after the sum, where the patches overlap or leave gaps.
-    return activation_function(layer.activation)(_biased(matrix, y))
-
-
-def _batch_normalization(layer: L.BatchNormalization, inputs: Tensor, training: Any = None, mask: Any = None) -> Tensor:
-    gamma = 1 if layer.gamma is None else layer.gamma.numpy()
-    with np.errstate(all="ignore"):
-        factor = gamma / np.sqrt(layer.moving_variance.numpy().astype(float) + layer.epsilon)
-    y = (f.moveaxis(inputs, layer.axis, -1) - layer.moving_mean) * named("factor", factor)
-    y = f.moveaxis(y if layer.beta is None else y + layer.beta, -1, layer.axis)
-    return p.with_mask(y, inputs.mask if mask is None else mask)
+def in_c_forms(outputs: Sequence[Tensor], weights: Weights) -> list[Tensor]:
+    """The graph that `loops` writes. An integer is the nearest float."""
+    forms = _Forms(weights)
+    primitives = in_forms(outputs, {name: getattr(forms, name) for name in vars(_Forms) if name[0] != "_"})
+    return [integers.parts(y)[0] for y in Rewriter(integers.in_floats)(primitives)]
 
 
 def cell(layer: Any, matrices: Sequence[Matrix], x: Tensor, h: Tensor, c: Tensor | None = None) -> list[Tensor]:
@@ -111,13 +96,3 @@ def cell(layer: Any, matrices: Sequence[Matrix], x: Tensor, h: Tensor, c: Tensor
         update, reset = map(gate, f.split(x_gates + linear(recurrent, h, outputs=range(2 * units)), 2, 1))
         candidate = activate(x_new + linear(recurrent, reset * h, outputs=range(2 * units, 3 * units)))
     return [candidate + update * (h - candidate)]
-
-
-_DEFINITIONS: dict[type, Callable[..., Tensor]] = {
-    L.Dense: _dense,
-    L.Embedding: _embedding,
-    L.Conv1D: convolution,
-    L.Conv2D: convolution,
-    L.Conv1DTranspose: _transposed,
-    L.BatchNormalization: _batch_normalization,
-}

@@ -9,9 +9,10 @@ from ggnet.backend.process import LOCK
 from ggnet.base import checks, files
 from ggnet.export.c import frames, header, source, table_steps, text, whole
 from ggnet.export.c.constants import Entry, Weights
-from ggnet.export.c.flattening import Network, Refusal, refusal_error
+from ggnet.export.c.flattening import Flat, Refusal, refusal_error
 from ggnet.export.c.interface import Interface
-from ggnet.models.model import Model, a_model
+from ggnet.models.model import Model
+from ggnet.networks.network import a_model
 
 
 def export(model: Any, folder: Any, name: Any, quantize: Any, sparse: Any) -> pd.DataFrame:
@@ -23,31 +24,31 @@ def export(model: Any, folder: Any, name: Any, quantize: Any, sparse: Any) -> pd
 
     # Under the lock, so that a training step in another thread cannot fall between two weights.
     with LOCK:
-        network = table_steps.encoded(Network.of(model), model)
-        interface, weights = _compile(model, network, name, quantize, sparse)
+        flat = table_steps.encoded(Flat.of(model), model)
+        interface, weights = _compile(model, flat, name, quantize, sparse)
     _write(folder, name, header.write(model, interface, weights), source.write(interface, weights))
     return pd.DataFrame(weights.report, columns=list(Entry._fields))
 
 
-def _compile(model: Model, network: Network, name: str, quantize: bool, sparse: bool) -> tuple[Interface, Weights]:
+def _compile(model: Model, flat: Flat, name: str, quantize: bool, sparse: bool) -> tuple[Interface, Weights]:
     """Frame by frame where the model allows it, because that needs the least memory."""
-    refusals = network.refusals
+    refusals = flat.refusals
     if not refusals:
         weights = Weights(quantize, sparse, source.RUNTIME_NAMES)
         try:
-            return frames.compile_frames(network, name, weights), weights
+            return frames.compile_frames(flat, name, weights), weights
         except Refusal as refusal:
             why_no_frames = str(refusal)
         refusals = [
             f"Input {end.name!r} has the length None, which needs a model that can run frame by frame. But "
             f"{why_no_frames} Give it a length: x = gg.Input(shape); gg.Model(x, model(x))."
-            for end in network.inputs
+            for end in flat.inputs
             if None in end.shape
         ]
     if refusals:
         raise refusal_error(model, refusals)
     weights = Weights(quantize, sparse, source.RUNTIME_NAMES)
-    return whole.compile_whole(network, name, weights, why_no_frames), weights
+    return whole.compile_whole(flat, name, weights, why_no_frames), weights
 
 
 def _write(folder: str, name: str, header_text: str, source_text: str) -> None:

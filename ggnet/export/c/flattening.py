@@ -10,30 +10,27 @@ import numpy as np
 from ggnet import layers as L
 from ggnet.base import tree
 from ggnet.base.tree import Slot
+from ggnet.base.watching import is_built_in
 from ggnet.data.arrays import match
 from ggnet.errors import ArgumentError
-from ggnet.export.c.axes import keeps_apart
 from ggnet.export.c.constants import WITH_MATRICES
 from ggnet.export.c.loops import can_lower
+from ggnet.graph import functions as f
+from ggnet.graph.axes import keeps_apart
+from ggnet.graph.dtypes import EXACT, FLOAT, INT
 from ggnet.graph.primitives import with_mask
+from ggnet.graph.rewrites import in_forms
 from ggnet.graph.tensor import Tensor, ancestors, as_tensor, placeholder
 from ggnet.layers.activation import activation_function
-from ggnet.layers.operation import Operation
 from ggnet.layers.recurrent import Recurrent
-from ggnet.layers.symbolic import Call, OpenShape, Spec, Symbol, infer
+from ggnet.layers.structure import sublayers_of, title_of, walk
+from ggnet.layers.symbolic import OpenShape, Spec, infer, symbol_of
 from ggnet.models import Model
+from ggnet.networks.runtime import wiring_of
 
 WINDOW_POOLING = L.MaxPooling1D, L.MaxPooling2D, L.AveragePooling1D, L.AveragePooling2D
 GLOBAL_POOLING = (
     L.GlobalMaxPooling1D, L.GlobalMaxPooling2D, L.GlobalAveragePooling1D, L.GlobalAveragePooling2D, L.SequencePooling,
-)  # fmt: skip
-_EXPORTED = (
-    *WITH_MATRICES, *WINDOW_POOLING, *GLOBAL_POOLING,
-    L.BatchNormalization, L.LayerNormalization, L.RMSNormalization, L.GroupNormalization, L.Normalization, L.Rescaling,
-    L.Activation, L.ReLU, L.LeakyReLU, L.ELU, L.Softmax,
-    L.Add, L.Subtract, L.Multiply, L.Average, L.Maximum, L.Minimum, L.Concatenate, L.Dot,
-    L.Flatten, L.Reshape, L.Permute, L.RepeatVector, L.ZeroPadding1D, L.ZeroPadding2D, L.UpSampling1D, L.UpSampling2D,
-    L.Dropout, L.Identity, L.Masking, Operation,
 )  # fmt: skip
 
 
@@ -43,7 +40,7 @@ class Refusal(Exception):
 
 def refusal_error(model: Model, refusals: Sequence[str]) -> ArgumentError:
     lines = "".join(f"\n- {refusal}" for refusal in dict.fromkeys(refusals))
-    return ArgumentError(f"{model._title} cannot be exported as C, so no file was written.{lines}")
+    return ArgumentError(f"{title_of(model)} cannot be exported as C, so no file was written.{lines}")
 
 
 class End(NamedTuple):
@@ -88,7 +85,7 @@ class Step(NamedTuple):
 
 
 @dataclass
-class Network:
+class Flat:
     inputs: list[End] = field(default_factory=list)
     outputs: list[End] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
@@ -99,7 +96,7 @@ class Network:
 
     @classmethod
     def of(cls, model: Model) -> Self:
-        self, wiring = cls(), model._wiring
+        self, wiring = cls(), wiring_of(model)
         for name, spec in zip(wiring.input_names, wiring.specs, strict=False):
             self.inputs.append(End(name, self.new_slot(), spec.shape[1:]))
             if None in spec.shape[2:]:
@@ -108,7 +105,7 @@ class Network:
         self.outputs = [End(name, slot) for name, slot in zip(wiring.output_names, outputs, strict=True)]
         self._drop_unused_steps()
         # The arrays and the report follow the order of the weights, and not that of the calls.
-        self.paths = {layer: self.paths[layer] for layer in model._walk() if layer in self.paths} | self.paths
+        self.paths = {layer: self.paths[layer] for layer in walk(model) if layer in self.paths} | self.paths
         for layer, path in self.paths.items():
             for name, values in layer.named_weights().items():
                 if not np.isfinite(values).all():
@@ -120,8 +117,12 @@ class Network:
         return Slot(self._slots)
 
     def _inline(self, model: Model, prefix: str, inputs: list[Slot], training: Any) -> list[Slot]:
-        wiring, slots = model._wiring, list(inputs)
+        wiring, slots = wiring_of(model), list(inputs)
         specs: dict[Slot, Spec] = {}
+        for number, (name, spec) in enumerate(zip(wiring.input_names, wiring.input_specs, strict=True)):
+            if spec.dtype not in (FLOAT, INT):
+                slots[number] = self.new_slot()
+                self.steps.append(Step(f.cast, prefix + name, (inputs[number], spec.dtype), {}, [slots[number]]))
 
         def renamed(leaf: Any) -> Any:
             if not isinstance(leaf, Slot):
@@ -144,7 +145,7 @@ class Network:
         return [slots[slot.number] for slot in tree.leaves(wiring.outputs)]
 
     def _nested_inputs(self, step: Step) -> list[Slot]:
-        names, mask = step.layer._wiring.input_names, step.argument("mask")
+        names, mask = wiring_of(step.layer).input_names, step.argument("mask")
         inputs = tree.leaves(match(step.args[0], names, "inputs", "input"))
         if mask is None:
             return inputs
@@ -170,14 +171,16 @@ def _with_masks(inputs: Sequence[Tensor], masks: Sequence[Any]) -> list[Tensor]:
 
 def _why_refused(step: Step, specs: dict[Slot, Spec], training: Any) -> str | None:
     layer = step.layer
-    if type(layer) not in _EXPORTED:
+    # Of ggnet's own layers, the graph alone decides. It would unroll a recurrence that `calls` has no loop for.
+    activations = [getattr(layer, name, None) for name in ("activation", "recurrent_activation")]
+    lacks_loop = isinstance(layer, Recurrent) and not isinstance(layer, WITH_MATRICES)
+    if not is_built_in(type(layer)) or lacks_loop or any(x not in activations for x in sublayers_of(layer)):
         return "is not among the layers that have a C form."
+    if isinstance(layer, L.Embedding) and layer.input_dim > EXACT:
+        return f"has more than {EXACT:,} ids, and the C code holds an id in a float."
     is_random = any(getattr(layer, rate, 0) for rate in ("rate", "dropout", "recurrent_dropout"))
     if training and (is_random or (isinstance(layer, L.BatchNormalization) and layer.trainable)):
         return "is called with training=True, and the C code only predicts."
-
-    # One for each of two batch sizes, since a real axis may happen to have one of them.
-    verdicts: list[bool] = []
 
     def probe(*tensors: Tensor) -> list[Tensor]:
         inputs = [*tensors, *(x.mask for x in tensors if x.mask is not None)]
@@ -186,16 +189,16 @@ def _why_refused(step: Step, specs: dict[Slot, Spec], training: Any) -> str | No
             # These have graphs of their own, in which only the activations can be a user's.
             shape = outputs[0].shape
             inputs = [placeholder((shape[0], shape[-1]) if isinstance(layer, Recurrent) else shape)]
-            activations = (getattr(layer, name, None) for name in ("activation", "recurrent_activation"))
             outputs = [activation_function(one)(inputs[0]) for one in activations]
         given = set(inputs)
-        if not all(can_lower(x.op) or x in given for x in ancestors(outputs)):
+        if not all(can_lower(x.op) or x in given for x in ancestors(in_forms(outputs, {}))):
             raise Refusal("uses random numbers or another op that has no C form.")
-        verdicts.append(inputs[0].ndim > 0 and keeps_apart(inputs, outputs, 0))
+        if not (inputs[0].ndim and keeps_apart(inputs, outputs, 0)):
+            raise Refusal("works across the rows of a batch, and the C code runs one row.")
         return outputs
 
     try:
-        infer(probe, [Symbol(Call(layer, (), {}, None), 0, specs[slot]) for slot in step.inputs], {})
+        infer(probe, [symbol_of(specs[slot], layer) for slot in step.inputs], {})
     except Refusal as refusal:
         return str(refusal)
-    return None if any(verdicts) else "works across the rows of a batch, and the C code runs one row."
+    return None

@@ -12,21 +12,23 @@ from ggnet import layers as L
 from ggnet.base import tree
 from ggnet.base.tree import Slot
 from ggnet.errors import ShapeError
-from ggnet.export.c import definitions
-from ggnet.export.c.axes import keeps_apart
 from ggnet.export.c.calls import Calls, Traced, Value, trace
 from ggnet.export.c.code import View
 from ggnet.export.c.constants import Weights
-from ggnet.export.c.flattening import GLOBAL_POOLING, WINDOW_POOLING, End, Network, Refusal, Step
+from ggnet.export.c.flattening import GLOBAL_POOLING, WINDOW_POOLING, End, Flat, Refusal, Step
 from ggnet.export.c.interface import Interface, Port, claim_names
 from ggnet.export.c.timing import Timing, can_join, slowest
 from ggnet.export.c.whole import checked_input
 from ggnet.graph import functions as f
+from ggnet.graph import nn
+from ggnet.graph.axes import keeps_apart
+from ggnet.graph.tensor import Tensor
 from ggnet.layers.activation import activation_function
-from ggnet.layers.recurrent import Recurrent
-from ggnet.layers.spatial import window_of
+from ggnet.layers.convolution import margins_of
+from ggnet.layers.recurrent import Recurrent, state_count
+from ggnet.layers.spatial import image_size, on_image, window_of
 
-#: A length that no layer's sizes divide.
+#: Past any limit that a step might cut its input to.
 _LONG = 1_000_003
 _WINDOWED = L.Conv1D, L.Conv2D, *WINDOW_POOLING
 _PADDED = L.ZeroPadding1D, L.ZeroPadding2D
@@ -44,44 +46,53 @@ class Frames(NamedTuple):
         return self.value.each(lambda view: view.row(index).packed_as((1, 1, *view.shape[1:])))
 
 
-def compile_frames(network: Network, name: str, weights: Weights) -> Interface:
+def compile_frames(flat: Flat, name: str, weights: Weights) -> Interface:
     """Raises a `Refusal` for a model that cannot run frame by frame."""
-    timed = _timed_inputs(network)
-    input_names, output_names = claim_names(network, name, weights)
+    timed = _timed_inputs(flat)
+    input_names, output_names = claim_names(flat, name, weights)
     stream = _Stream(weights, timed[0].shape[0])
-    for number, end in enumerate(network.inputs):
+    for number, end in enumerate(flat.inputs):
         value = checked_input(stream.code, number, (1, *end.shape[end in timed :]))
         if end in timed:
             stream.sequences[end.slot] = Frames(value, Timing(), "1")
         else:
             stream.values[end.slot] = value
-    stream.run(network)
+    stream.run(flat)
 
-    inputs = [stream.port(end, label) for end, label in zip(network.inputs, input_names, strict=True)]
-    outputs = [stream.port(end, label) for end, label in zip(network.outputs, output_names, strict=True)]
+    inputs = [stream.port(end, label) for end, label in zip(flat.inputs, input_names, strict=True)]
+    outputs = [stream.port(end, label) for end, label in zip(flat.outputs, output_names, strict=True)]
     code = stream.code
     return Interface(name, inputs, outputs, *code.finish(), code.memory, code.counters, code.fails_late)
 
 
-def _timed_inputs(network: Network) -> list[End]:
+def _timed_inputs(flat: Flat) -> list[End]:
     """Those with a time axis. An input of one axis has it if it holds token ids or a mask."""
-    if any(end.columns for end in network.inputs):
+    if any(end.columns for end in flat.inputs):
         raise Refusal("the model takes the rows of a data frame.")
     per_step: set[Slot] = set()
-    for step in reversed(network.steps):
+    for step in reversed(flat.steps):
         is_plain = not getattr(step.layer, "weights", None) and not isinstance(step.layer, GLOBAL_POOLING)
         if isinstance(step.layer, L.Embedding) or (is_plain and per_step.intersection(step.outputs)):
             per_step.update(step.inputs)
         per_step.update(slot for slot in tree.leaves(step.argument("mask")) if isinstance(slot, Slot))
-    certain = [end for end in network.inputs if len(end.shape) > 1 or None in end.shape]
-    likely = [end for end in network.inputs if len(end.shape) == 1 and end.slot in per_step]
+    certain = [end for end in flat.inputs if len(end.shape) > 1 or None in end.shape]
+    likely = [end for end in flat.inputs if len(end.shape) == 1 and end.slot in per_step]
     lengths = {end.shape[0] for end in certain} or {max((end.shape[0] or 0 for end in likely), default=0)}
-    timed = [end for end in network.inputs if end in certain + likely and end.shape[0] in lengths]
+    timed = [end for end in flat.inputs if end in certain + likely and end.shape[0] in lengths]
     if not timed:
         raise Refusal("no input has a time axis.")
     if len(lengths) > 1:
         raise Refusal(f"the inputs {', '.join(repr(end.name) for end in timed)} differ in length.")
     return timed
+
+
+def _on_taps(layer: Any, inputs: Tensor, training: Any = None) -> Tensor:
+    """A convolution, where axis 1 holds just the frames that one output frame reads."""
+    window = window_of(layer.kernel_size, layer.strides, (1, *layer.dilation_rate[1:]))
+    kernel = f.reshape(layer.kernel, window.size + layer.kernel.shape[-2:])
+    padding = nn.window_padding("valid" if layer.padding == "causal" else layer.padding, image_size(inputs), window)
+    y = on_image(inputs, lambda x: nn.convolve(x, kernel, layer.bias, window, padding))
+    return activation_function(layer.activation)(y)
 
 
 def _in_order(steps: Sequence[Step]) -> list[Step]:
@@ -108,9 +119,9 @@ class _Stream(Calls):
         #: Per summary, the counters that tell whether its recurrent layers have had a frame.
         self.summaries: dict[Slot, list[str]] = {}
 
-    def run(self, network: Network) -> None:
+    def run(self, flat: Flat) -> None:
         code, last = self.code, []
-        for step in _in_order(network.steps):
+        for step in _in_order(flat.steps):
             needs = [flag for slot in step.inputs for flag in self.summaries.get(slot, ())]
             if any(slot in self.sequences for slot in step.inputs):
                 if needs:
@@ -122,7 +133,7 @@ class _Stream(Calls):
             else:
                 self.values.update(zip(step.outputs, self.whole(step, self.values), strict=True))
 
-        outputs = {View.of(f"out{number}", ()): end.slot for number, end in enumerate(network.outputs)}
+        outputs = {View.of(f"out{number}", ()): end.slot for number, end in enumerate(flat.outputs)}
         with code.inside("if (is_last)"):
             for step in last:
                 self.values.update(zip(step.outputs, self.whole(step, self.values), strict=True))
@@ -155,7 +166,7 @@ class _Stream(Calls):
             results = self._pad(step, given)
         else:
             times = self._growth(step, given)
-            results = self._each_frame(step, definitions.definition(layer, self.weights), given, times)
+            results = self._each_frame(step, layer, given, times)
         self.sequences.update(zip(step.outputs, results, strict=True))
 
     def _trace(self, step: Step, function: Callable[..., Any], given: Mapping[Slot, Frames], length: int) -> Traced:
@@ -174,7 +185,8 @@ class _Stream(Calls):
             # A flattened sequence is one vector, not a longer sequence of single numbers.
             times = short.parts[0].shape[1] if short.parts[0].ndim > 2 else 1
             is_alike = [(1, times, *y.shape[2:]) for y in long.parts] == [y.shape for y in short.parts]
-            if is_alike and keeps_apart([x for x in long.inputs if x.shape[1:2] == (_LONG,)], long.parts, 1, times):
+            timed = [x for x, one in zip(long.inputs, short.inputs, strict=True) if x.shape != one.shape]
+            if is_alike and keeps_apart(timed, long.parts, 1, times):
                 return times
         except ShapeError:
             pass
@@ -196,13 +208,13 @@ class _Stream(Calls):
             extent, stride = window.extent[1], window.strides[1]
             if extent > stride:
                 raise Refusal(f"{step.title} has a kernel wider than its stride, so its frames overlap.")
-            if layer._margins((1, 1), window)[1] != (0, extent - stride):
+            if margins_of(layer, window)[1] != (0, extent - stride):
                 raise Refusal(f"{step.title} has an `output_padding` that treats the last frame differently.")
             self._require_plain_activation(step, View.of("", (1, layer.filters)))
             return stride
         if isinstance(layer, GLOBAL_POOLING):
             raise Refusal(f"{step.title} pools over all of time.")
-        return self._frames_from_one(step, definitions.definition(layer, self.weights), given)
+        return self._frames_from_one(step, layer, given)
 
     def _each_frame(
         self, step: Step, function: Callable[..., Any], given: Mapping[Slot, Frames], times: int = 1
@@ -226,7 +238,7 @@ class _Stream(Calls):
             function: Callable[..., Any] = layer
         else:
             taps, stride, gap = layer.kernel_size[0], layer.strides[0], layer.dilation_rate[0]
-            function = functools.partial(definitions.convolution, layer, self.weights.matrices[layer][0], on_taps=True)
+            function = functools.partial(_on_taps, layer)
 
         extent, x = (taps - 1) * gap + 1, frames.value.data
         if layer.padding == "same" and extent > 1:
@@ -280,7 +292,7 @@ class _Stream(Calls):
             raise Refusal(f"{step.title} has a mask that does not come frame by frame.")
         x, mask = frames.value.data, frames.value.mask if explicit is None else given[explicit].value.data
 
-        states, has_started = [code.lasting((1, layer.units)) for _ in range(layer._states)], code.counter()
+        states, has_started = [code.lasting((1, layer.units)) for _ in range(state_count(layer))], code.counter()
         output = code.scratch((x.shape[0], layer.units)) if layer.return_sequences else code.lasting((1, layer.units))
         with code.loop(frames.new) as turn:
             with code.inside(f"if (!{has_started})"):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ggnet.export.c import text
 from ggnet.export.c.constants import Weights
-from ggnet.export.c.flattening import End, Network
+from ggnet.export.c.flattening import End, Flat
 from ggnet.graph.tensor import Shape
 
 _OWN = "state array arrays reset run frame ok not_finite bad_id bad_length has_frame h".split()
@@ -57,7 +57,7 @@ class Interface(NamedTuple):
         return ", ".join([f"{self.name}_state *state", *inputs, *["int length"] * length, *outputs])
 
 
-def claim_names(network: Network, name: str, weights: Weights) -> tuple[list[str], list[str]]:
+def claim_names(flat: Flat, name: str, weights: Weights) -> tuple[list[str], list[str]]:
     """Store the layers' matrices, and give the names of the inputs and of the outputs."""
     for end in _OWN:
         weights.names.claim(f"{name}_{end}")
@@ -66,6 +66,6 @@ def claim_names(network: Network, name: str, weights: Weights) -> tuple[list[str
         stems = [f"{kind}_{text.identifier(end.name, 'x').lower()}" for end in ends] if len(ends) > 1 else [kind]
         return [weights.names.claim(stem, [f"{name}_{{}}_{end}" for end in _PORT_MACROS]) for stem in stems]
 
-    inputs, outputs = names_of(network.inputs, "input"), names_of(network.outputs, "output")
-    weights.add_layers(network.paths, name)
+    inputs, outputs = names_of(flat.inputs, "input"), names_of(flat.outputs, "output")
+    weights.add_layers(flat.paths, name)
     return inputs, outputs

@@ -10,7 +10,7 @@ import numpy as np
 from ggnet.export.c import text
 from ggnet.export.c.code import Code, View
 from ggnet.export.c.constants import Matrix, Weights
-from ggnet.graph.primitives import Window
+from ggnet.graph.primitives import DIFFERENCE, Window
 from ggnet.graph.tensor import Op, Shape, Tensor, ancestors
 
 _LINEAR = Op("linear")
@@ -72,7 +72,7 @@ def _filled(template: str, operands: Sequence[str]) -> str:
 
 
 def can_lower(op: Op) -> bool:
-    return hasattr(Lowering, f"_lower_{op.name}")
+    return op is DIFFERENCE or hasattr(Lowering, f"_lower_{op.name}")
 
 
 class Lowering:

@@ -1,4 +1,4 @@
-"""A data frame's encoding as the first and the last step of a network, so that C gives what `predict(frame)` does."""
+"""A data frame's encoding as the first and the last step of a flat, so that C gives what `predict(frame)` does."""
 
 import functools
 import itertools
@@ -8,29 +8,30 @@ from typing import Any
 import numpy as np
 
 from ggnet.export.c.definitions import named
-from ggnet.export.c.flattening import Network, Step
+from ggnet.export.c.flattening import Flat, Step
 from ggnet.graph import functions as f
 from ggnet.graph.tensor import Tensor
 from ggnet.models import Model
+from ggnet.networks.preprocessor import preprocessor_of
 
 
-def encoded(network: Network, model: Model) -> Network:
-    if (encoding := model._encoding) is None or encoding.takes_arrays:
-        return network
-    first, last, width = network.inputs[0], network.outputs[0], model.outputs[0].shape[1:]
+def encoded(flat: Flat, model: Model) -> Flat:
+    if (encoding := preprocessor_of(model)) is None or encoding.takes_arrays:
+        return flat
+    first, last, width = flat.inputs[0], flat.outputs[0], model.outputs[0].shape[1:]
     takes_row = None not in first.shape + width and math.prod(first.shape) == encoding.width  # type: ignore[arg-type]
-    if len(network.inputs + network.outputs) > 2 or not takes_row:
-        network.refusals.append(f"It was fitted on a data frame, so it needs one input of shape ({encoding.width},).")
-        return network
-    raw, result = network.new_slot(), network.new_slot()
-    network.steps.insert(0, Step(functools.partial(_scaled, encoding), "columns", (raw,), {}, [first.slot]))
-    network.steps.append(Step(functools.partial(_responses, encoding), "responses", (last.slot,), {}, [result]))
+    if len(flat.inputs + flat.outputs) > 2 or not takes_row:
+        flat.refusals.append(f"It was fitted on a data frame, so it needs one input of shape ({encoding.width},).")
+        return flat
+    raw, result = flat.new_slot(), flat.new_slot()
+    flat.steps.insert(0, Step(functools.partial(_scaled, encoding), "columns", (raw,), {}, [first.slot]))
+    flat.steps.append(Step(functools.partial(_responses, encoding), "responses", (last.slot,), {}, [result]))
     names = encoding.outputs(np.full((1, math.prod(width)), 0.5)).columns
     meaning = "the probability of {!r}" if encoding.classes is not None else "{}"
     outputs = [meaning.format(name) for name in names] if encoding.describes_output and encoding.responses else []
-    network.inputs = [first._replace(slot=raw, columns=_input_columns(encoding))]
-    network.outputs = [last._replace(slot=result, columns=outputs)]
-    return network
+    flat.inputs = [first._replace(slot=raw, columns=_input_columns(encoding))]
+    flat.outputs = [last._replace(slot=result, columns=outputs)]
+    return flat
 
 
 def _input_columns(encoding: Any) -> list[str]:

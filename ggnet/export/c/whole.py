@@ -5,7 +5,7 @@ from typing import Any
 from ggnet.export.c.calls import Calls, Value
 from ggnet.export.c.code import Code, View
 from ggnet.export.c.constants import Weights
-from ggnet.export.c.flattening import Network
+from ggnet.export.c.flattening import Flat
 from ggnet.export.c.interface import Interface, Port, claim_names
 
 
@@ -15,17 +15,17 @@ def checked_input(code: Code, number: int, shape: Any) -> Value:
     return Value(view)
 
 
-def compile_whole(network: Network, name: str, weights: Weights, why_no_frames: str) -> Interface:
-    input_names, output_names = claim_names(network, name, weights)
+def compile_whole(flat: Flat, name: str, weights: Weights, why_no_frames: str) -> Interface:
+    input_names, output_names = claim_names(flat, name, weights)
     calls = Calls(weights)
-    values = {end.slot: checked_input(calls.code, n, (1, *end.shape)) for n, end in enumerate(network.inputs)}
-    for step in network.steps:
+    values = {end.slot: checked_input(calls.code, n, (1, *end.shape)) for n, end in enumerate(flat.inputs)}
+    for step in flat.steps:
         values.update(zip(step.outputs, calls.whole(step, values), strict=True))
-    for number, end in enumerate(network.outputs):
+    for number, end in enumerate(flat.outputs):
         calls.code.copy(View.of(f"out{number}", ()), values[end.slot].data)
 
     inputs, outputs = (
         [Port(end, label, values[end.slot].data.shape[1:]) for end, label in zip(ends, labels, strict=True)]
-        for ends, labels in ((network.inputs, input_names), (network.outputs, output_names))
+        for ends, labels in ((flat.inputs, input_names), (flat.outputs, output_names))
     )
     return Interface(name, inputs, outputs, *calls.code.finish(), why_no_frames=why_no_frames)

@@ -12,18 +12,21 @@ from ggnet.backend.process import LOCK
 from ggnet.base import checks, files, machine, names, seeds, tree
 from ggnet.base.codec import Decoder, Encoder, UnknownObjectError
 from ggnet.base.warning import warn
-from ggnet.base.watching import Edits
+from ggnet.base.watching import Edits, edits_of
 from ggnet.errors import FileAccessError, FileFormatError, ShapeError
 from ggnet.formats.gguf import archive, container, rehearsal, schemas
-from ggnet.models.model import Model, a_model
+from ggnet.layers.structure import quantizable, walk, weights_by_name
 from ggnet.networks import packing
+from ggnet.networks.history import History
+from ggnet.networks.network import Network, a_model
 from ggnet.networks.objective import MissingObjective, Objective
 from ggnet.networks.packing import Held
 from ggnet.networks.prediction import undoing_build
-from ggnet.networks.runtime import RandomState
+from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
+from ggnet.networks.runtime import RandomState, runtime_of, signature_of
 from ggnet.networks.topology import require_distinct_names
 from ggnet.optimizers import Optimizer
-from ggnet.training.history import History
+from ggnet.optimizers.optimizer import optimizer_state
 
 
 def _refuse_keras_file(path: str) -> None:
@@ -44,20 +47,25 @@ def _target(filepath: Any, overwrite: bool) -> str:
     return path
 
 
-def _common(model: Model, scores: Mapping[str, float]) -> dict[str, Any]:
+def _common(model: Network, scores: Mapping[str, float]) -> dict[str, Any]:
     """What both kinds of file hold. Weights mean nothing without the encoding that they were trained under."""
     encode = Encoder()
-    return {"scores": encode(dict(scores)), "encoding": model._encoding and encode(model._encoding.to_plain())}
+    return {
+        "scores": encode(dict(scores)),
+        "encoding": preprocessor_of(model) and encode(preprocessor_of(model).to_plain()),
+    }
 
 
 def _history_in(file: archive.Archive) -> History | None:
     if file.document.get("history") is None:
         return None
-    history = History(**schemas.checked("history", Decoder()(file.document["history"]), schemas.HISTORY))
-    lengths = [{name: len(values) for name, values in part.items()} for part in (history.history, history._logged_at)]
+    fields = schemas.checked("history", Decoder()(file.document["history"]), schemas.HISTORY)
+    lengths = [
+        {name: len(values) for name, values in part.items()} for part in (fields["history"], fields["_logged_at"])
+    ]
     if lengths[0] != lengths[1] or 0 in lengths[0].values():
         raise file.reader.damaged("the logs of its history do not fit their epochs")
-    return history
+    return History(**fields)
 
 
 def _encoding_in(file: archive.Archive) -> Any:
@@ -71,8 +79,8 @@ def _encoding_in(file: archive.Archive) -> Any:
 _Tensors = dict[str, dict[str, Held]]
 
 
-def _held(model: Model) -> dict[str, Held]:
-    return {name: weight.packed or weight.storage.view() for name, weight in model._weights_by_name().items()}
+def _held(model: Network) -> dict[str, Held]:
+    return {name: weight.packed or weight.storage.view() for name, weight in weights_by_name(model).items()}
 
 
 def _write(path: str, collect: Callable[[], tuple[dict[str, Any], _Tensors]]) -> None:
@@ -86,33 +94,33 @@ def _write(path: str, collect: Callable[[], tuple[dict[str, Any], _Tensors]]) ->
     archive.write(path, document, tree.transform(lambda x: copies.get(id(x), x), tensors))
 
 
-def save_weights(model: Model, filepath: Any, overwrite: bool = True, scores: Mapping[str, float] = {}) -> None:
+def save_weights(model: Network, filepath: Any, overwrite: bool = True, scores: Mapping[str, float] = {}) -> None:
     path = _target(filepath, overwrite)
-    model._require_built()
+    signature_of(model)
     _write(path, lambda: (_common(model, scores), {"weight": _held(model)}))
 
 
-def _description(model: Model) -> dict[str, Any]:
+def _description(model: Network) -> dict[str, Any]:
     """The model and its compile settings. Raises if they would not load."""
-    encode, weights, runtime = Encoder(), model._weights_by_name(), model._runtime
+    encode, weights, runtime = Encoder(), weights_by_name(model), runtime_of(model)
     document = {
         "model": encode(model),
         # Layers that other layers make are in no config, so their names and marks go here.
-        "layers": [{"name": layer.name, "trainable": layer.trainable} for layer in model._walk()],
+        "layers": [{"name": layer.name, "trainable": layer.trainable} for layer in walk(model)],
         "frozen": [name for name, weight in weights.items() if weight.learned and not weight.trainable],
     }
-    optimizer, objective = model.optimizer, model._objective
+    optimizer, objective = model.optimizer, runtime_of(model).objective
     if isinstance(objective, Objective):
         spared = {
-            "weights": [name for name, weight in weights.items() if weight in optimizer._undecayed],
-            "patterns": optimizer._undecayed_names,
+            "weights": [name for name, weight in weights.items() if weight in optimizer_state(optimizer).undecayed],
+            "patterns": optimizer_state(optimizer).undecayed_names,
         }
         document["compile"] = {
             "optimizer": encode(optimizer),
             "undecayed": spared,
             "settings": encode(objective.settings),
         }
-    key = runtime.variant(model), objective, optimizer, optimizer and optimizer._edits
+    key = runtime.variant(model), objective, optimizer, optimizer and edits_of(optimizer)
     if runtime.rehearsed[0] != key:
         runtime.rehearsed = key, rehearsal.changes_in(model, document, encode)
     layers, others = runtime.rehearsed[1]
@@ -122,15 +130,15 @@ def _description(model: Model) -> dict[str, Any]:
     return document | ({"compile": objective.encoded} if isinstance(objective, MissingObjective) else {})
 
 
-def _training_state(model: Model) -> _Tensors:
-    optimizer, objective = model.optimizer, model._objective
-    state: dict[str, Held] = {"random": np.array(dataclasses.astuple(model._random), np.int64)}
+def _training_state(model: Network) -> _Tensors:
+    optimizer, objective = model.optimizer, runtime_of(model).objective
+    state: dict[str, Held] = {"random": np.array(dataclasses.astuple(runtime_of(model).random), np.int64)}
     if optimizer is not None:
-        steps = optimizer._steps
+        steps = optimizer_state(optimizer).steps
         slots = {
             f"{name}/{kind}": slot.storage.view()
-            for name, weight in model._weights_by_name().items()
-            for kind, slot in optimizer._slots.get(weight, {}).items()
+            for name, weight in weights_by_name(model).items()
+            for kind, slot in optimizer_state(optimizer).slots.get(weight, {}).items()
         }
     elif isinstance(objective, MissingObjective):
         steps, slots = objective.steps, dict(objective.slots)
@@ -140,7 +148,7 @@ def _training_state(model: Model) -> _Tensors:
 
 
 def save_model(
-    model: Model,
+    model: Network,
     filepath: Any,
     overwrite: bool = True,
     include_optimizer: bool = True,
@@ -152,11 +160,11 @@ def save_model(
         return {**_description(model), "history": history, **_common(model, scores)}, tensors
 
     path = _target(filepath, overwrite)
-    model._require_built()
+    signature_of(model)
     _write(path, collect)
 
 
-def require_saveable(model: Model, path: str, weights_only: bool) -> None:
+def require_saveable(model: Network, path: str, weights_only: bool) -> None:
     """Raise now what a save would raise later, short of a full disk."""
     _refuse_keras_file(path)
     files.require_writable(path)
@@ -177,7 +185,7 @@ def _plain_history(history: History) -> dict[str, Any] | None:
         fields = {field.name: state[field.name] for field in dataclasses.fields(History)}
         logs = {str(name): list(map(plain, values)) for name, values in history.history.items() if len(values)}
         epochs = {
-            name: known if len(known := history._logged_at.get(name, [])) == len(values) else list(range(len(values)))
+            name: known if len(known := state["_logged_at"].get(name, [])) == len(values) else list(range(len(values)))
             for name, values in logs.items()
         }
         fields |= {"history": logs, "_logged_at": epochs, "params": {k: plain(x) for k, x in history.params.items()}}
@@ -187,7 +195,7 @@ def _plain_history(history: History) -> dict[str, Any] | None:
         return None
 
 
-def scores_in(filepath: Any, model: Model) -> dict[str, Any]:
+def scores_in(filepath: Any, model: Network) -> dict[str, Any]:
     """The logs of the moment at which a file was saved; none if it holds a model of another structure."""
     with archive.opened(filepath) as file:
         shapes = [tuple(entry["shape"]) for entry in file.entries("weight").values()]
@@ -197,8 +205,8 @@ def scores_in(filepath: Any, model: Model) -> dict[str, Any]:
         return scores or {name: values[-1] for name, values in (_history_in(file) or History()).history.items()}
 
 
-def _require_same_structure(model: Model, stored: Mapping[str, Held], path: str) -> None:
-    own = model._weights_by_name()
+def _require_same_structure(model: Network, stored: Mapping[str, Held], path: str) -> None:
+    own = weights_by_name(model)
     for (name, weight), (theirs, array) in zip(own.items(), stored.items(), strict=False):
         if weight.shape != array.shape or name.rpartition("/")[2] != theirs.rpartition("/")[2]:
             raise ShapeError(
@@ -212,21 +220,21 @@ def _require_same_structure(model: Model, stored: Mapping[str, Held], path: str)
         )
 
 
-def load_weights(model: Model, filepath: Any) -> None:
+def load_weights(model: Network, filepath: Any) -> None:
     with archive.opened(filepath) as file:
         stored, encoding = file.tensors("weight"), _encoding_in(file)
     with undoing_build(model):
         if encoding and not model.built:
             model.build((None, encoding.width))
-        model._require_built()
+        signature_of(model)
         _require_same_structure(model, stored, file.path)
         model.set_weights(map(packing.values_of, stored.values()))
-    model._encoding = encoding
+    set_preprocessor(model, encoding)
     Edits.total += 1
-    model._was_loaded = True
+    runtime_of(model).was_loaded = True
 
 
-def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str) -> Model:
+def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str) -> Network:
     devices.check_name(backend)
     decode = Decoder(custom_objects)
     with archive.opened(filepath) as file:
@@ -235,48 +243,53 @@ def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str) 
             raise FileFormatError(f"{file.path} holds only weights. Build the model, then use model.load_weights.")
         stored, state = file.tensors("weight"), file.tensors("state")
         with seeds.restoring():
-            model: Model = decode(document["model"])
-        layers = checks.checked("load_model", "model", model, a_model)._walk()
+            model: Network = decode(document["model"])
+        layers = walk(checks.checked("load_model", "model", model, a_model))
         for layer, saved in zip(layers, document["layers"], strict=True):
             layer.name = saved["name"]
             layer.__dict__["trainable"] = bool(saved["trainable"])
             names.reserve(layer.name)
             decode.restore_attributes(layer, saved)
         for inner in layers:
-            require_distinct_names(inner.layers if isinstance(inner, Model) else [])
+            require_distinct_names(inner.layers if isinstance(inner, Network) else [])
         _require_same_structure(model, stored, file.path)
-        frozen, matrices = set(document["frozen"]), packing.matrices_of(model)
+        frozen, matrices = set(document["frozen"]), quantizable(model)
         for weight, (name, held) in zip(model.weights, stored.items(), strict=True):
             packing.hold(weight, held)
             if weight.packed and weight.packed.matrix != matrices.get(weight):
                 raise file.reader.damaged(f"{name!r} is quantized in a layout that its layer does not have")
             weight.trainable = name not in frozen
         packing.freeze_quantized(model)
-        model._random = RandomState(*map(int, state["random"])) if "random" in state else RandomState(seeds.draw())
+        runtime_of(model).random = (
+            RandomState(*map(int, state["random"])) if "random" in state else RandomState(seeds.draw())
+        )
         model.history = _history_in(file)
-        model._was_loaded, model._encoding = True, _encoding_in(file)
-        if model._encoding:
-            model._encoding.require_fit(model.outputs[0].shape[1:])
+        runtime_of(model).was_loaded = True
+        set_preprocessor(model, _encoding_in(file))
+        if preprocessor_of(model):
+            preprocessor_of(model).require_fit(signature_of(model).output_specs[0].shape[1:])
         if compile and "compile" in document:
             _restore_training(model, file, decode, int(state.get("steps", 0)))
     return model.to(backend)
 
 
-def _restore_training(model: Model, file: archive.Archive, decode: Decoder, steps: int) -> None:
-    settings, weights = file.document["compile"], model._weights_by_name()
+def _restore_training(model: Network, file: archive.Archive, decode: Decoder, steps: int) -> None:
+    settings, weights = file.document["compile"], weights_by_name(model)
     try:
         optimizer = checks.checked(
             "load_model", "optimizer", decode(settings["optimizer"]), checks.instance_of(Optimizer, "an optimizer")
         )
-        optimizer._steps = checks.checked("load_model", "steps", steps, checks.natural)
+        optimizer_state(optimizer).steps = checks.checked("load_model", "steps", steps, checks.natural)
         spared = settings["undecayed"]
         optimizer.exclude_from_weight_decay([weights[name] for name in spared["weights"]], spared["patterns"])
         for path, entry in file.entries("optimizer").items():
             name, _, kind = path.rpartition("/")
-            optimizer._slot(weights[name], kind).assign(file.read(entry))
+            optimizer_state(optimizer).slot(weights[name], kind).assign(file.read(entry))
         model.optimizer = optimizer
-        model._objective = Objective(schemas.checked("settings", decode(settings["settings"]), schemas.SETTINGS))
+        runtime_of(model).objective = Objective(
+            schemas.checked("settings", decode(settings["settings"]), schemas.SETTINGS)
+        )
     except UnknownObjectError as error:
-        model._objective = MissingObjective(
+        runtime_of(model).objective = MissingObjective(
             str(error), settings, steps, {} if model.optimizer else file.tensors("optimizer")
         )

@@ -17,13 +17,14 @@ import numpy as np
 
 from ggnet.base import seeds, tree
 from ggnet.base.codec import Decoder, Encoder, set_attributes
-from ggnet.base.configurable import Configurable
+from ggnet.base.configurable import Configurable, saved_class
 from ggnet.base.warning import warn
-from ggnet.base.watching import MOST_HOPS, state_of
+from ggnet.base.watching import MOST_HOPS, attributes_of, is_read, runs_users_code, state_of
 from ggnet.errors import ArgumentTypeError, StateError
 from ggnet.graph.variable import Variable
 from ggnet.layers.layer import Layer
-from ggnet.models.model import Model
+from ggnet.layers.structure import own_weights, sublayers_of, title_of, walk, weights_by_name
+from ggnet.networks.network import Network
 from ggnet.networks.topology import require_distinct_names
 
 _MISSING = object()
@@ -59,7 +60,7 @@ def _is_same(ours: Any, theirs: Any, twins: _Twins, hops: int = 0) -> bool:
 
 def _makeup(value: Any) -> Any:
     if isinstance(value, Configurable):
-        return value._attributes()
+        return attributes_of(value)
     if isinstance(value, functools.partial):
         return value.func, value.args, value.keywords
     return id(getattr(value, "__code__", None)), getattr(value, "__name__", None), state_of(value)
@@ -82,13 +83,13 @@ def _encoded(value: Any, is_needed: bool) -> Any:
 
 def _changed(ours: Configurable, twin: Configurable, twins: _Twins) -> dict[str, Any]:
     """What `call` has not been seen to read may matter in another mode, so it is kept where that costs little."""
-    title, changed = getattr(ours, "_title", type(ours).__name__), {}
-    for name, value in ours._attributes().items():
+    title, changed = title_of(ours) if isinstance(ours, Layer) else type(ours).__name__, {}
+    for name, value in attributes_of(ours, twin).items():
         theirs = vars(twin).get(name, getattr(type(twin), name, _MISSING))
-        is_note = theirs is _MISSING and not ours._is_traced
-        if is_note or name in twin._caches or _is_same(value, theirs, twins):
+        is_note = theirs is _MISSING and not runs_users_code(ours)
+        if is_note or _is_same(value, theirs, twins):
             continue
-        is_needed = ours._is_read(name) or twin._is_read(name)
+        is_needed = is_read(ours, name) or is_read(twin, name)
         if is_needed and any(isinstance(leaf, Layer | Variable) for leaf in tree.leaves(value)):
             raise StateError(f"{title} was given the layer or weight `{name}` after it was made")
         try:
@@ -104,30 +105,30 @@ def _warn_of_loss(what: str) -> None:
     warn(f"{what} is not what its arguments make, and a file cannot hold it. Set it again after loading.")
 
 
-def _layer_changes(model: Model, twin: Model) -> list[dict[str, Any]]:
-    layers, others = list(model._walk()), list(twin._walk())
+def _layer_changes(model: Network, twin: Network) -> list[dict[str, Any]]:
+    layers, others = list(walk(model)), list(walk(twin))
     for layer, other in zip(layers, others, strict=False):
-        if isinstance(layer, Model):
+        if isinstance(layer, Network):
             require_distinct_names(layer.layers)
         outlines = [
-            (x._saved_class(), [one._saved_class() for one in x._sublayers()], [weight.shape for weight in x._weights])
+            (saved_class(x), [saved_class(one) for one in sublayers_of(x)], [weight.shape for weight in own_weights(x)])
             for x in (layer, other)
         ]
         if outlines[0] != outlines[1]:
-            raise StateError(f"{layer._title} has other sublayers or weights than its arguments make")
+            raise StateError(f"{title_of(layer)} has other sublayers or weights than its arguments make")
     twins: _Twins = dict(zip([*layers, *model.weights], [*others, *twin.weights], strict=True))
     changes = [_changed(layer, twins[layer], twins) for layer in layers]
-    for name, weight in model._weights_by_name().items():
+    for name, weight in weights_by_name(model).items():
         if not _is_same(weight.regularizer, twins[weight].regularizer, twins):
             _warn_of_loss(f"The regularizer of {name!r}")
     return changes
 
 
 @contextlib.contextmanager
-def _leaving_no_trace(model: Model, runs_own_code: bool) -> Iterator[None]:
+def _leaving_no_trace(model: Network, runs_own_code: bool) -> Iterator[None]:
     """A user's `__init__` may draw random numbers, or freeze a layer that it shares with the real model."""
-    layers = {layer: dict(vars(layer)) for layer in model._walk()} if runs_own_code else {}
-    marks = {weight: weight.trainable for layer in layers for weight in layer._weights}
+    layers = {layer: dict(vars(layer)) for layer in walk(model)} if runs_own_code else {}
+    marks = {weight: weight.trainable for layer in layers for weight in own_weights(layer)}
     with contextlib.ExitStack() as stack, seeds.restoring(rehearsal=True):
         # Another thread would get the same numbers twice.
         if runs_own_code and threading.active_count() == 1:
@@ -142,7 +143,7 @@ def _leaving_no_trace(model: Model, runs_own_code: bool) -> Iterator[None]:
                 weight.trainable = mark
 
 
-def changes_in(model: Model, document: Mapping[str, Any], encode: Encoder) -> Changes:
+def changes_in(model: Network, document: Mapping[str, Any], encode: Encoder) -> Changes:
     """`encode` has made the document's "model" and "compile". Raises if the model would not load as it is."""
     decode, settings = Decoder(encode.custom_objects), document.get("compile", {})
 
@@ -157,15 +158,15 @@ def changes_in(model: Model, document: Mapping[str, Any], encode: Encoder) -> Ch
         except Exception as error:
             why = error if isinstance(error, StateError) else f"building it again raises {error!r}"
             raise StateError(
-                f"{model._title} is not saved, because it would not load: {why}. A layer must follow from the "
+                f"{title_of(model)} is not saved, because it would not load: {why}. A layer must follow from the "
                 "arguments that its `get_config` gives. `save_weights` needs none of them."
             ) from error
         others = {}
         try:
             rebuilt([settings.get("optimizer"), settings.get("settings")])
             for value, number in encode.numbers.items():
-                if value._is_traced and not isinstance(value, Layer):
+                if runs_users_code(value) and not isinstance(value, Layer):
                     others[number] = _changed(value, decode.objects[number], {})
         except Exception as error:
-            warn(f"{model._title} will load only with compile=False: making its settings again raises {error!r}.")
+            warn(f"{title_of(model)} will load only with compile=False: making its settings again raises {error!r}.")
     return Changes(layers, others)

@@ -8,9 +8,12 @@ import numpy as np
 
 from ggnet import layers as L
 from ggnet.base.tree import Slot
+from ggnet.graph.dtypes import AS_IN_KERAS
 from ggnet.layers.operation import Operation
 from ggnet.layers.recurrent import Recurrent
-from ggnet.models import Model
+from ggnet.layers.structure import sublayers_of, title_of
+from ggnet.networks.network import Network
+from ggnet.networks.runtime import wiring_of
 from ggnet.networks.topology import Step, Topology, slots_in
 
 _RECURRENT = Recurrent, L.Bidirectional
@@ -72,45 +75,45 @@ def _of_step(wiring: Topology, index: int, is_masked: bool, is_nested: bool) -> 
     return None
 
 
-def _in_model(model: Model, gets_mask: bool, is_nested: bool) -> Iterator[str]:
-    wiring = model._wiring
+def _in_model(model: Network, gets_mask: bool, is_nested: bool) -> Iterator[str]:
+    wiring = wiring_of(model)
     yield from _of_inputs(model)
     for index, step in enumerate(wiring.steps):
         is_masked = gets_mask or _is_masked(wiring, step)
         if why := _of_step(wiring, index, is_masked, is_nested):
-            yield f"{step.layer._title} {why}"
+            yield f"{title_of(step.layer)} {why}"
         yield from _inside(step.layer, is_masked)
 
 
 def _inside(layer: L.Layer, gets_mask: bool) -> Iterator[str]:
-    if isinstance(layer, Model):
+    if isinstance(layer, Network):
         yield from _in_model(layer, gets_mask, True) if layer.built else ()
         return
     # TimeDistributed keeps a mask of steps to itself.
     gets_mask = gets_mask and not isinstance(layer, L.TimeDistributed)
-    for inner in layer._sublayers():
+    for inner in sublayers_of(layer):
         if gets_mask and isinstance(inner, L.MultiHeadAttention | L.RMSNormalization | L.Softmax):
-            yield f"{inner._title} in {layer._title} may treat padding otherwise than in Keras."
+            yield f"{title_of(inner)} in {title_of(layer)} may treat padding otherwise than in Keras."
         yield from _inside(inner, gets_mask)
 
 
-def _of_inputs(model: Model) -> Iterator[str]:
-    wiring = model._wiring
+def _of_inputs(model: Network) -> Iterator[str]:
+    wiring = wiring_of(model)
 
     def is_indifferent(layer: L.Layer) -> bool:
         """An Embedding raises for anything but whole numbers."""
-        if isinstance(layer, Model):
-            return all(is_indifferent(x.layer) for x in layer._wiring.steps if 0 in slots_in(x))
+        if isinstance(layer, Network):
+            return all(is_indifferent(x.layer) for x in wiring_of(layer).steps if 0 in slots_in(x))
         return isinstance(layer, L.Embedding) or (isinstance(layer, Operation) and layer.function == "not_equal")
 
     for slot, layer in enumerate(wiring.input_layers):
         users = (step.layer for step in wiring.steps if slot in slots_in(step))
-        if layer.dtype not in (None, "float32", "float64") and not all(map(is_indifferent, users)):
+        if layer.dtype not in AS_IN_KERAS and not all(map(is_indifferent, users)):
             yield (
-                f"The input {layer.name!r} is {layer.dtype} in Keras and float32 in ggnet. "
-                f"Predictions differ where {layer.dtype} would round or wrap a value."
+                f"The input {layer.name!r} is {layer.dtype} in Keras and int32 in ggnet. "
+                f"Predictions differ where {layer.dtype} would wrap a value."
             )
 
 
-def found_in(model: Model) -> list[str]:
+def found_in(model: Network) -> list[str]:
     return list(dict.fromkeys(_in_model(model, False, False))) if model.built else []

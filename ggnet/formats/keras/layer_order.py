@@ -10,11 +10,13 @@ from typing import Any
 
 from ggnet import layers as L
 from ggnet.base import tree
+from ggnet.base.configurable import BUILT_IN
 from ggnet.base.tree import Slot
-from ggnet.layers.merging import _Merge
+from ggnet.layers.merging import Merge
 from ggnet.layers.operation import Operation
 from ggnet.layers.symbolic import Call, Spec, Symbol, symbols_in
-from ggnet.models import Model, Sequential
+from ggnet.networks.network import Network
+from ggnet.networks.runtime import wiring_of
 from ggnet.networks.topology import Topology
 
 
@@ -28,19 +30,19 @@ def _output_mask(layer: L.Layer, inputs: list[Symbol], masks: list[Any]) -> Any:
         return _op(*inputs)
     if isinstance(layer, L.Masking):
         return _op(_op(*inputs))
-    if isinstance(layer, Model | L.RMSNormalization) or all(mask is None for mask in masks):
+    if isinstance(layer, Network | L.RMSNormalization) or all(mask is None for mask in masks):
         return None
     if isinstance(layer, L.Concatenate):
         pairs = zip(inputs, masks, strict=True)
         return _op(_op(*(_op(x) if mask is None else _op(_op(mask), _op(x)) for x, mask in pairs)))
-    if isinstance(layer, _Merge):
+    if isinstance(layer, Merge):
         return None if any(mask is None for mask in masks) else functools.reduce(_op, masks)
     return masks[0]
 
 
-def layers_of(model: Model) -> list[L.Layer]:
-    wiring = model._wiring
-    if isinstance(model, Sequential) or not any(spec.mask_shape for spec in wiring.specs):
+def layers_of(model: Network) -> list[L.Layer]:
+    wiring = wiring_of(model)
+    if isinstance(model, BUILT_IN["layer.Sequential"]) or not any(spec.mask_shape for spec in wiring.specs):
         return model.layers
     values = [Call(layer, (), {}, Spec(())).outputs for layer in wiring.input_layers]
     masks: dict[Symbol, Any] = {}
@@ -52,7 +54,7 @@ def layers_of(model: Model) -> list[L.Layer]:
         args, kwargs = tree.transform(fetch, arguments)
         inputs = symbols_in(args[:1])
         given: list[Any] = symbols_in(kwargs.get("mask")) or [masks.get(x) for x in inputs]
-        takes_mask = "mask" in inspect.signature(layer.call).parameters and not isinstance(layer, _Merge)
+        takes_mask = "mask" in inspect.signature(layer.call).parameters and not isinstance(layer, Merge)
         if takes_mask and len(inputs) == len(symbols_in((args, kwargs))):
             kwargs["mask"] = given
         for output in Call(layer, args, kwargs, [Spec(())] * count).outputs:

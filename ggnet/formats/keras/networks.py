@@ -7,15 +7,19 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from ggnet.base import names, tree
+from ggnet.base.configurable import BUILT_IN, name_of
+from ggnet.base.watching import is_built_in
 from ggnet.errors import FileFormatError, GgnetError
 from ggnet.formats.keras import budget, hdf5, operations, weights
 from ggnet.formats.keras.objects import MALFORMED, Objects, Unsupported, explain, is_from_keras
 from ggnet.layers import Bidirectional, InputLayer, Layer, UpSampling2D
+from ggnet.layers.structure import sublayers_of
 from ggnet.layers.symbolic import Symbol, symbols_in
-from ggnet.models import Model, Sequential
+from ggnet.networks.network import Network
 
 _MOST_SHOWN = 50
-_MODELS: dict[str, type[Model]] = {"Functional": Model, "Sequential": Sequential}
+#: Their keys in `BUILT_IN`, since `models` lies above this package.
+_MODELS = {"Functional": "layer.Model", "Sequential": "layer.Sequential"}
 #: A layer's name and the number of one of its calls.
 Node = tuple[str, int]
 
@@ -71,7 +75,7 @@ class Builder(Objects):
         #: What the calls of the model that is being drawn have given so far.
         self._results: dict[Node, list[Symbol]] = {}
 
-    def model(self, config: Mapping[str, Any], stored: hdf5.Contents, path: str) -> Model:
+    def model(self, config: Mapping[str, Any], stored: hdf5.Contents, path: str) -> Network:
         self._stored_names = Counter(stored.names.values())
         # With room to spare, so that a few missing weights get the message that names them.
         self._values_left = budget.MOST_SIZE + sum(x.size for x in stored.arrays.values() if x is not None)
@@ -79,7 +83,7 @@ class Builder(Objects):
             with self._reporting(config):
                 budget.check_calls(_calls_in(config))
                 model = self._layer(config)
-                if not isinstance(model, Model):
+                if not isinstance(model, Network):
                     raise Unsupported("Only Sequential and functional models can be loaded.")
         except Unsupported:
             lines = [f"{', '.join(_abridged(titles))}: {why}" for why, titles in self._problems.items()]
@@ -113,7 +117,7 @@ class Builder(Objects):
 
     def class_of(self, entry: Mapping[str, Any]) -> Any:
         if is_from_keras(entry) and entry["class_name"] in _MODELS:
-            return _MODELS[entry["class_name"]]
+            return BUILT_IN[_MODELS[entry["class_name"]]]
         return super().class_of(entry)
 
     def object(self, entry: Mapping[str, Any]) -> Any:
@@ -131,8 +135,8 @@ class Builder(Objects):
             raise Unsupported(f"custom_objects must hold a subclass of gg.layers.Layer for it, got {cls!r:.100}.")
         if cls is not InputLayer and (known := self._met_before(entry)) is not None:
             return known
-        if cls is Model or cls is Sequential:
-            layer: Layer = self._functional(config) if cls is Model else self._sequential(config)
+        if issubclass(cls, Network) and is_built_in(cls):
+            layer: Layer = self._functional(config) if name_of(cls) == "Model" else self._sequential(config)
         else:
             layer = self._plain_layer(cls, config)
         self.layout.class_names[layer] = entry["class_name"]
@@ -166,8 +170,8 @@ class Builder(Objects):
         if isinstance(layer, Bidirectional):
             self._marks[layer.forward_layer] = layer.layer.trainable
         if isinstance(layer, InputLayer):
-            budget.check_shape(layer._shape)
-        self._costs[layer] = 1 + sum(self._costs.get(inner, 1) for inner in layer._sublayers())
+            budget.check_shape(layer.output.shape)
+        self._costs[layer] = 1 + sum(self._costs.get(inner, 1) for inner in sublayers_of(layer))
         return layer
 
     def _steps(self, entries: list[Any]) -> list[Any]:
@@ -189,14 +193,14 @@ class Builder(Objects):
         budget.check_calls(self._calls)
         return cost
 
-    def _call(self, step: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def _call(self, step: Any, args: list[Any], kwargs: dict[str, Any], chain: Any = None) -> Any:
         if not symbols_in((args, kwargs)):
             raise Unsupported("It is called without a tensor.")
         is_new = isinstance(step, Layer) and not step.built
         if isinstance(step, UpSampling2D):
             # Interpolation makes its tables as it is drawn.
             budget.check_shape((None, *(n and n * k for n, k in zip(args[0].shape[1:], (*step.size, 1), strict=False))))
-        outputs = step(*args, **kwargs)
+        outputs = step(*args, **kwargs) if chain is None else chain.add(step) or chain.output
         for output in tree.leaves(outputs):
             budget.check_shape(output.shape)
         self._spend(tree.leaves(outputs)[1:])
@@ -208,25 +212,23 @@ class Builder(Objects):
 
     # Models
 
-    def _sequential(self, config: Mapping[str, Any]) -> Model:
+    def _sequential(self, config: Mapping[str, Any]) -> Any:
         entries = config["layers"]
         chain = self._steps(entries)
         if not all(isinstance(layer, Layer) for layer in chain):
             raise Unsupported("A Sequential takes only layers.")
-        model, cost = Sequential(name=config["name"]), self._spend(chain)
-        first = chain.pop(0) if chain and isinstance(chain[0], InputLayer) else None
-        model._chain += chain
-        if first is not None:
-            start = last = first.output
-            for layer, entry in zip(chain, entries[1:], strict=True):
-                with self._reporting(entry):
-                    if not isinstance(last := self._call(layer, [last], {}), Symbol):
-                        raise Unsupported("It has several outputs, so it needs a functional model.")
-            model._draw(start, [], last)
+        model: Any = BUILT_IN["layer.Sequential"](name=config["name"])
+        cost = self._spend(chain)
+        for layer, entry in zip(chain, entries, strict=True):
+            with self._reporting(entry):
+                if model.built:
+                    self._call(layer, [model.output], {}, model)
+                else:
+                    model.add(layer)
         self._costs[model] = 1 + cost
         return model
 
-    def _functional(self, config: Mapping[str, Any]) -> Model:
+    def _functional(self, config: Mapping[str, Any]) -> Any:
         entries = {entry["name"]: entry for entry in config["layers"]}
         steps = dict(zip(entries, self._steps(config["layers"]), strict=True))
         nodes = {
@@ -253,7 +255,7 @@ class Builder(Objects):
             match data:
                 case [str(name), int(call), int(index)]:
                     # Here alone, a nested functional model's calls count from 1.
-                    is_functional = isinstance(steps.get(name), Model) and not isinstance(steps[name], Sequential)
+                    is_functional = type(steps.get(name)) is BUILT_IN["layer.Model"]
                     return self._tensor(name, call - is_functional, index)
                 case dict():
                     return {key: end(item) for key, item in data.items()}
@@ -261,7 +263,9 @@ class Builder(Objects):
                     return [end(item) for item in data]
             raise Unsupported(f"{data!r:.100} is not an input or an output.")
 
-        model = Model(end(config["input_layers"]), end(config["output_layers"]), name=config["name"])
+        model: Any = BUILT_IN["layer.Model"](
+            end(config["input_layers"]), end(config["output_layers"]), name=config["name"]
+        )
         self.layout.orders[model] = [step for step in steps.values() if isinstance(step, Layer)]
         self._costs[model] = 1 + cost
         return model

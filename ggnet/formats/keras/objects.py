@@ -1,6 +1,8 @@
 """Keras's serialized objects as ggnet's. Names are looked up in tables; nothing is imported or evaluated."""
 
 import inspect
+import os
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from ggnet import initializers, layers, losses, metrics, optimizers, regularizers
 from ggnet.base import checks
-from ggnet.base.configurable import Configurable, _fields
+from ggnet.base.configurable import Configurable, fields_of, overridden
 from ggnet.errors import ArgumentError, ArgumentTypeError, FileFormatError, GgnetError
 from ggnet.formats.keras import arguments, budget
 from ggnet.layers.activation import activation_function
@@ -45,15 +47,20 @@ def name_of(entry: Mapping[str, Any]) -> str:
     return str(entry["config" if entry["class_name"] == "function" else "class_name"]).rpartition(">")[2]
 
 
+def _is_keras(value: Any) -> bool:
+    """Whether its code, or that of a class that it derives from, lies in Keras's folder."""
+    folders = tuple(folder + os.sep for folder in getattr(sys.modules.get("keras"), "__path__", ()))
+    owners = value, *getattr(value, "__mro__", type(value).__mro__)
+    return any(str(getattr(inspect.getmodule(owner), "__file__", "")).startswith(folders) for owner in owners)
+
+
 class Objects:
     def __init__(self, custom_objects: Mapping[str, Any] | None) -> None:
         if not isinstance(custom_objects, Mapping | None):
             raise ArgumentTypeError(f"`custom_objects` must be a dict from names to objects, got {custom_objects!r}.")
         self.custom = dict(custom_objects or {})
         for name, value in self.custom.items():
-            classes = getattr(value, "__mro__", type(value).__mro__)
-            modules = [str(getattr(owner, "__module__", "")) for owner in (value, *classes)]
-            if not callable(value) or any(module.startswith("keras.") for module in modules):
+            if not callable(value) or _is_keras(value):
                 raise ArgumentTypeError(
                     f"custom_objects[{name!r}] must be a class or function written with ggnet, got {value!r:.100}."
                 )
@@ -123,11 +130,11 @@ class Objects:
 
     def arguments(self, cls: type[Configurable], config: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments for `cls`. The error names each one that it cannot take."""
-        has_own_init = not cls.__init__.__module__.startswith("ggnet.")
+        has_own_init = bool(overridden(cls, "__init__"))
         own = inspect.signature(cls.__init__).parameters if has_own_init else {}
         takes_fields = not has_own_init or any(x.kind is x.VAR_KEYWORD for x in own.values())
-        fields = {name: field for name, field in _fields(cls).items() if takes_fields and name not in own}
-        takes_others = bool(cls.from_config.__module__.partition(".")[0] != "ggnet" or (has_own_init and takes_fields))
+        fields = {name: field for name, field in fields_of(cls).items() if takes_fields and name not in own}
+        takes_others = bool(overridden(cls, "from_config") or (has_own_init and takes_fields))
         if not has_own_init:
             budget.check_arguments(config)
 

@@ -7,20 +7,17 @@ from typing import Any
 from ggnet.base import tree
 from ggnet.formats.keras import arguments, budget
 from ggnet.formats.keras.objects import Objects, Unsupported
+from ggnet.graph.dtypes import AS_IN_KERAS
 from ggnet.graph.shaping import axis_of
 from ggnet.layers.operation import GRAPH_FUNCTIONS, Operation
 
 _MODULES = [f"keras.src.ops.{name}" for name in ("core", "math", "nn", "numpy")]
 _FUNCTIONS = {name.replace("_", ""): name for name in GRAPH_FUNCTIONS}
 _FUNCTIONS |= {"absolute": "abs", "amax": "max", "amin": "min", "truedivide": "divide"}
-#: float32 holds these types' values as Keras does. It would not round or wrap as the narrower ones do.
-_TYPES = [None, "bool", "float32", "float64", "int32", "int64"]
 _NEUTRAL: dict[tuple[str, str], list[Any]] = {
-    ("convert_to_tensor", "dtype"): [None, "float32"],
     ("normalize", "order"): [2],
     ("normalize", "epsilon"): [None],
     ("one_hot", "axis"): [-1],
-    **{(name, "dtype"): _TYPES for name in ("one_hot", "ones_like", "zeros_like")},
 }
 
 
@@ -50,7 +47,7 @@ class Function:
         for name, value in decode(dict(entry["config"])).items():
             if name == "name" or (function, name) == ("unstack", "num") or value in _NEUTRAL.get((function, name), []):
                 continue
-            if name in self._signature.parameters and (name != "dtype" or value in _TYPES):
+            if name in self._signature.parameters and (name != "dtype" or value in AS_IN_KERAS):
                 self._options[name] = value
             elif not arguments.changes_nothing(name, value):
                 raise Unsupported(arguments.unsupported(name, value))
@@ -70,4 +67,4 @@ class Function:
             x = given["x"]
             parts = given.get("indices_or_sections", x.shape[axis_of(given.get("axis", 0), x.ndim)] or 1)
             budget.check_calls(parts if isinstance(parts, int) else len(tree.leaves(parts)))
-        return self.layer._call_on_symbols(bound.args, bound.kwargs)
+        return self.layer(*bound.args, **bound.kwargs)

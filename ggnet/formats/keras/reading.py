@@ -11,8 +11,9 @@ from ggnet.base.watching import Edits
 from ggnet.errors import FileFormatError, GgnetError, OutOfMemoryError, ShapeError
 from ggnet.formats.keras import differences, networks, training, weights, zipped
 from ggnet.formats.keras.objects import MALFORMED, explain
-from ggnet.models.model import Model
-from ggnet.networks.runtime import RandomState
+from ggnet.networks.network import Network
+from ggnet.networks.preprocessor import set_preprocessor
+from ggnet.networks.runtime import RandomState, runtime_of, signature_of
 
 
 @contextlib.contextmanager
@@ -27,7 +28,7 @@ def _explained(path: str) -> Iterator[None]:
         raise FileFormatError(f"{path} cannot be loaded. {explain(error)}") from error
 
 
-def load_model(path: str, custom_objects: Any, compile: bool, backend: str) -> Model:
+def load_model(path: str, custom_objects: Any, compile: bool, backend: str) -> Network:
     devices.check_name(backend)
     builder = networks.Builder(custom_objects)
     with _explained(path):
@@ -43,7 +44,7 @@ def load_model(path: str, custom_objects: Any, compile: bool, backend: str) -> M
         except ShapeError as error:
             raise FileFormatError(str(error)) from None
         model.set_weights(values)
-        model._random, model._was_loaded = RandomState(seeds.draw()), True
+        runtime_of(model).random, runtime_of(model).was_loaded = RandomState(seeds.draw()), True
         warnings = builder.warnings + differences.found_in(model)
         if compile and (settings := config.get("compile_config")):
             warnings += training.restore(model, settings, builder.custom, builder.layout.weights(model), stored)
@@ -52,8 +53,8 @@ def load_model(path: str, custom_objects: Any, compile: bool, backend: str) -> M
     return model.to(backend)
 
 
-def load_weights(model: Model, path: str) -> None:
-    model._require_built()
+def load_weights(model: Network, path: str) -> None:
+    signature_of(model)
     with _explained(path), zipped.opened(path) as file:
         stored = file.weights()
     layout = weights.Layout()
@@ -61,5 +62,6 @@ def load_weights(model: Model, path: str) -> None:
     if names := weights.misplaced(model, layout, stored):
         warn(f"{path} has the layers {', '.join(names)} in another order. As in Keras, weights go by order, not name.")
     model.set_weights(values)
-    model._encoding, model._was_loaded = None, True
+    set_preprocessor(model, None)
+    runtime_of(model).was_loaded = True
     Edits.total += 1

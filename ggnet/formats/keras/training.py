@@ -10,9 +10,13 @@ from ggnet.formats.keras import hdf5
 from ggnet.formats.keras.objects import MALFORMED, Objects, Unsupported, explain, is_from_keras, is_object, name_of
 from ggnet.graph.tensor import Array
 from ggnet.graph.variable import Variable
-from ggnet.models import Model
+from ggnet.layers.structure import weights_by_name
+from ggnet.networks.network import Network
 from ggnet.networks.objective import MissingObjective, Objective
+from ggnet.networks.runtime import runtime_of
 from ggnet.optimizers import Adam, AdamW, Optimizer
+from ggnet.optimizers.optimizer import optimizer_state
+from ggnet.optimizers.updates import rule_of
 
 _ERRORS = GgnetError, *MALFORMED
 _SHORT_NAMES = {"bce": "binary_crossentropy", "cce": "categorical_crossentropy"}
@@ -111,7 +115,7 @@ class _State(NamedTuple):
 
 def _slot_order(optimizer: Optimizer, weights: list[Variable]) -> list[tuple[Variable, str]]:
     """Keras stores one kind of slot after another, except that Adam's two moments alternate."""
-    kinds = list(optimizer._slot_names())
+    kinds = list(rule_of(optimizer).slot_names)
     together = 2 if isinstance(optimizer, Adam | AdamW) else 1
     runs = [["accumulator"] if optimizer.gradient_accumulation_steps else [], kinds[:together]]
     runs += [[kind] for kind in kinds[together:]]
@@ -139,7 +143,7 @@ def _state(optimizer: Optimizer, has_schedule: bool, weights: list[Variable], st
 
 
 def restore(
-    model: Model, config: Any, custom_objects: Mapping[str, Any], weights: list[Variable], stored: hdf5.Contents
+    model: Network, config: Any, custom_objects: Mapping[str, Any], weights: list[Variable], stored: hdf5.Contents
 ) -> list[str]:
     """Compile `model` as Keras had. `weights` are in Keras's order. It returns what to warn of."""
     decode = _Settings(custom_objects)
@@ -157,14 +161,14 @@ def restore(
             decode.warnings.append("The optimizer's state does not fit the trainable weights, so it starts anew.")
         state = found or state
         if schedule is None:
-            optimizer._steps = state.steps
+            optimizer_state(optimizer).steps = state.steps
             for (weight, kind), array in state.slots.items():
-                optimizer._slot(weight, kind).assign(array)
+                optimizer_state(optimizer).slot(weight, kind).assign(array)
             model.optimizer = optimizer
 
     if not decode.problems:
         try:
-            model._objective = objective = Objective(settings)
+            runtime_of(model).objective = objective = Objective(settings)
             if model.built:
                 objective.heads(model)
             return decode.warnings
@@ -177,7 +181,7 @@ def restore(
     slots = {}
     if schedule is not None:
         encoded["optimizer"]["config"]["learning_rate"] = encode(schedule)
-        titles = {weight: name for name, weight in model._weights_by_name().items()}
+        titles = {weight: name for name, weight in weights_by_name(model).items()}
         slots = {f"{titles[weight]}/{kind}": array.copy() for (weight, kind), array in state.slots.items()}
-    model._objective = MissingObjective(" ".join(decode.problems[:20]), encoded, state.steps, slots)
+    runtime_of(model).objective = MissingObjective(" ".join(decode.problems[:20]), encoded, state.steps, slots)
     return decode.warnings

@@ -11,11 +11,12 @@ from ggnet.graph.tensor import Array
 from ggnet.graph.variable import Variable
 from ggnet.layers import Layer
 from ggnet.layers.recurrent import Recurrent
-from ggnet.models import Model
+from ggnet.layers.structure import own_weights, sublayers_of, weights_by_name
+from ggnet.networks.network import Network
 
 
 def _own_weights(layer: Layer) -> list[Variable]:
-    return sorted(layer._weights, key=lambda weight: not weight.learned)
+    return sorted(own_weights(layer), key=lambda weight: not weight.learned)
 
 
 class Layout:
@@ -26,11 +27,11 @@ class Layout:
         self.orders: dict[Layer, list[Layer]] = {}
 
     def _inside(self, layer: Layer) -> list[Layer]:
-        if isinstance(layer, Model) and layer not in self.orders:
+        if isinstance(layer, Network) and layer not in self.orders:
             self.orders[layer] = layer_order.layers_of(layer) if layer.built else layer.layers
-        return self.orders.get(layer) or layer._sublayers()
+        return self.orders.get(layer) or sublayers_of(layer)
 
-    def weights(self, model: Model) -> list[Variable]:
+    def weights(self, model: Network) -> list[Variable]:
         """In the order of Keras's `model.weights`."""
         met: dict[Layer, None] = {}
         pending: list[Layer] = [model]
@@ -40,7 +41,7 @@ class Layout:
                 pending += reversed(self._inside(layer))
         return [weight for layer in met for weight in _own_weights(layer)]
 
-    def groups(self, model: Model) -> dict[Layer, str]:
+    def groups(self, model: Network) -> dict[Layer, str]:
         """Each layer's path, with a "/" after it. A shared layer lies where it is first met."""
         paths: dict[Layer, str] = {}
 
@@ -60,7 +61,7 @@ class Layout:
 
     def _attributes(self, layer: Layer) -> list[tuple[str, Any]]:
         inside = self._inside(layer)
-        if isinstance(layer, Model):
+        if isinstance(layer, Network):
             return [("layers", inside)]
         found = [
             (name, value)
@@ -73,7 +74,7 @@ class Layout:
         counts: Counter[str] = Counter()
         for item in container:
             if isinstance(item, Layer):
-                own_name = "Functional" if type(item) is Model else type(item).__name__
+                own_name = type(item).__name__
                 stem = names.snake_case(self.class_names.get(item, own_name))
             elif isinstance(item, list | tuple | dict):
                 stem = "container"
@@ -88,9 +89,9 @@ def _belongs_to_training(key: str) -> bool:
     return any(part == "optimizer" or part.endswith("metrics") for part in key.split("/"))
 
 
-def matched(model: Model, layout: Layout, stored: hdf5.Contents, path: str) -> list[Array]:
+def matched(model: Network, layout: Layout, stored: hdf5.Contents, path: str) -> list[Array]:
     """The file's value for each of `model.weights`. None may be missing, of another shape, or left over."""
-    titles = {weight: name for name, weight in model._weights_by_name().items()}
+    titles = {weight: name for name, weight in weights_by_name(model).items()}
     remaining = dict(stored.arrays)
     values = {}
     for layer, group in layout.groups(model).items():
@@ -116,7 +117,7 @@ def matched(model: Model, layout: Layout, stored: hdf5.Contents, path: str) -> l
     return [values[weight] for weight in titles]
 
 
-def misplaced(model: Model, layout: Layout, stored: hdf5.Contents) -> list[str]:
+def misplaced(model: Network, layout: Layout, stored: hdf5.Contents) -> list[str]:
     """The layers that get the weights of a sibling, where the file has the same names in another order."""
     siblings: dict[tuple[str, type], dict[str, str | None]] = {}
     for layer, group in layout.groups(model).items():

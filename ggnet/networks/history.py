@@ -1,10 +1,12 @@
 """The record of a `fit`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
 
 from ggnet.base.progress import format_logs
+from ggnet.base.watching import Opaque
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,7 +17,7 @@ class Unfinished(int):
 
 
 @dataclass(repr=False)
-class History:
+class History(Opaque):
     """`history` maps each log's name to its values, and `epoch` lists the epochs, counting from 0."""
 
     params: dict[str, Any] = field(default_factory=dict)
@@ -33,30 +35,14 @@ class History:
     #: While `fit` runs, it gives `_midway`, so that a save at any moment is right.
     _follow = cast(Any, None)
 
-    def _where(self) -> dict[str, Any] | None:
-        midway: dict[str, Any] | None = self._follow() if self._follow else self._midway
-        return midway
-
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_midway": self._where(), "_follow": None}
+        return vars(self) | {"_midway": midway_of(self), "_follow": None}
 
     @property
     def next_epoch(self) -> int:
         """The first epoch that has not finished: the `initial_epoch` that resumes the run."""
         following = self.epoch[-1] + 1 if self.epoch else self.params.get("initial_epoch", 0)
-        return int(midway["place"][0] if (midway := self._where()) else following) or Unfinished(0)
-
-    def _record(self, epoch: int, logs: Mapping[str, Any]) -> None:
-        """Recording an epoch again adds the logs that are new, and replaces the others."""
-        if self.epoch[-1:] != [epoch]:
-            self.epoch.append(epoch)
-        for name, value in logs.items():
-            values, epochs = self.history.setdefault(name, []), self._logged_at.setdefault(name, [])
-            if epochs[-1:] == [epoch]:
-                values[-1] = value
-            else:
-                values.append(value)
-                epochs.append(epoch)
+        return int(midway["place"][0] if (midway := midway_of(self)) else following) or Unfinished(0)
 
     def to_frame(self) -> "pd.DataFrame":
         """One row per epoch and one column per log."""
@@ -77,3 +63,41 @@ class History:
     def __repr__(self) -> str:
         last = format_logs({name: values[-1] for name, values in self.history.items()})
         return f"<History of {len(self.epoch)} epochs{': ' if last else ''}{last}>"
+
+
+def record(history: History, epoch: int, logs: Mapping[str, Any]) -> None:
+    """Recording an epoch again adds the logs that are new, and replaces the others."""
+    if history.epoch[-1:] != [epoch]:
+        history.epoch.append(epoch)
+    for name, value in logs.items():
+        values, epochs = history.history.setdefault(name, []), history._logged_at.setdefault(name, [])
+        if epochs[-1:] == [epoch]:
+            values[-1] = value
+        else:
+            values.append(value)
+            epochs.append(epoch)
+
+
+def midway_of(history: History) -> dict[str, Any] | None:
+    midway: dict[str, Any] | None = history._follow() if history._follow else history._midway
+    return midway
+
+
+def was_interrupted(history: History) -> bool:
+    return history._was_interrupted
+
+
+def end(history: History, is_interrupted: bool) -> None:
+    history._was_interrupted = is_interrupted
+
+
+@contextmanager
+def under_way(history: History, earlier: History, midway: Callable[..., Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """For a run that goes on with `earlier`. Gives the callbacks' counters, and the logs of the epoch before."""
+    last = [history.params["initial_epoch"] - 1]
+    logs = {name: earlier.history[name][-1] for name, epochs in earlier._logged_at.items() if epochs[-1:] == last}
+    history._counters, history._follow, history._was_interrupted = dict(earlier._counters), midway, True
+    try:
+        yield history._counters, logs
+    finally:
+        history._midway, history._follow = midway(has_ended=True), None

@@ -1,19 +1,59 @@
 """How a metric follows its output's loss, and the combinations of the two that are almost surely mistakes."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ggnet import losses, metrics
+from ggnet import losses
+from ggnet.base.configurable import overridden
 from ggnet.base.warning import warn
 from ggnet.graph import functions as f
 from ggnet.graph import targets, trace
+from ggnet.graph.nonlinear import ending_of
 from ggnet.graph.primitives import with_mask
 from ggnet.graph.tensor import Array, Tensor
+from ggnet.metrics import confusion, means
 from ggnet.metrics.means import AccuracyByShape
-from ggnet.networks.objective import Head, Tracked, ending_of
+from ggnet.metrics.metric import Metric
 
 _SAMPLED_ROWS = 256
+
+
+class Tracked(NamedTuple):
+    name: str
+    metric: Metric
+    is_weighted: bool
+    #: Whether a string named it, so that it has no arguments of the user's to keep.
+    is_named: bool
+
+
+class Finisher(NamedTuple):
+    """Makes a log of the numbers that each batch reports. They add up, unless it has a `merge`."""
+
+    result: Callable[[Array], Any]
+    merge: Callable[[Array, Array], Array] | None = None
+
+
+def measured(metric: Metric, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> tuple[Finisher, list[Tensor]]:
+    """As in Keras, the metric's `result` then gives what was logged last."""
+
+    def result(total: Array) -> Any:
+        metric._reported = total
+        return metric._result(total)
+
+    return Finisher(result, None if metric._is_additive else metric._merge), metric._statistics(y_true, y_pred, weight)
+
+
+def direction_of(metric: Metric) -> str | None:
+    return metric._direction
+
+
+def is_on_differences(user: Any) -> bool:
+    """Whether a loss or metric stays the same when targets and predictions move together."""
+    is_loss = isinstance(user, losses.MeanSquaredError | losses.MeanAbsoluteError | losses.Huber)
+    is_metric = isinstance(user, means.MeanSquaredError | means.MeanAbsoluteError | means.R2Score)
+    return (is_loss or is_metric) and not overridden(type(user), "call")
 
 
 class Reading(NamedTuple):
@@ -32,7 +72,7 @@ class Reading(NamedTuple):
     def for_metric(self, tracked: Tracked, y_true: Tensor, y_pred: Tensor) -> Tensor:
         """The output without the ignored labels and, if a string named the metric, as probabilities."""
         metric, mask = tracked.metric, y_pred.mask
-        is_own_function = isinstance(metric, metrics.MeanMetricWrapper) and metric._built_in_loss is None
+        is_own_function = isinstance(metric, means.MeanMetricWrapper) and metric._built_in_loss is None
         if self.ignored is not None and not is_own_function and y_true.size * y_pred.shape[-1] == y_pred.size:
             kept = f.not_equal(f.reshape(y_true, y_pred.shape[:-1]), self.ignored)
             mask = targets.combined(targets.mask_for(kept, y_pred), kept)
@@ -41,10 +81,10 @@ class Reading(NamedTuple):
         return with_mask(y_pred, mask)
 
 
-def _mistake(tracked: Tracked, head: Head, link: str | None, y_pred: Tensor, y: Array) -> str | None:
+def _mistake(tracked: Tracked, loss: Any, link: str | None, y_pred: Tensor, y: Array) -> str | None:
     metric, units = tracked.metric, y_pred.shape[-1] if y_pred.ndim > 1 else 1
     expected, ending = metric._expects(y_pred), ending_of(y_pred)
-    is_binary = link == "sigmoid" or isinstance(head.loss, losses.BinaryCrossentropy)
+    is_binary = link == "sigmoid" or isinstance(loss, losses.BinaryCrossentropy)
     is_softmax = "softmax" in (ending, link)
     if link and expected == "probabilities" and not tracked.is_named:
         return (
@@ -58,26 +98,28 @@ def _mistake(tracked: Tracked, head: Head, link: str | None, y_pred: Tensor, y: 
             f"compares only the highest of the {units} outputs, but the loss takes each by itself. "
             'Use "binary_accuracy".'
         )
-    if isinstance(metric, metrics.BinaryAccuracy) and is_softmax and units > 2:
+    if isinstance(metric, means.BinaryAccuracy) and is_softmax and units > 2:
         return f'scores each of {units} classes by itself, so it is high for any model. Use "accuracy".'
     if is_softmax and units == 2:
-        if isinstance(metric, metrics.Precision | metrics.Recall) and metric.class_id is None:
+        if isinstance(metric, confusion.Precision | confusion.Recall) and metric.class_id is None:
             return "counts both classes of the softmax as positive, which gives the accuracy. Give it class_id=1."
-        if isinstance(metric, metrics.AUC):
+        if isinstance(metric, confusion.AUC):
             return "counts both classes of the softmax as positive. End the model with one unit and a sigmoid."
-    compares_bits = isinstance(metric, metrics.BinaryAccuracy) or (isinstance(metric, AccuracyByShape) and units == 1)
+    compares_bits = isinstance(metric, means.BinaryAccuracy) or (isinstance(metric, AccuracyByShape) and units == 1)
     if compares_bits and y_pred.mask is None and not np.isin(y[:_SAMPLED_ROWS], (0, 1)).all():
         return 'counts a target as right only if it is 0 or 1, and some are neither. For others, use "mae".'
     return None
 
 
-def warn_of_mistakes(head: Head, link: str | None, y_pred: Tensor, y: Array) -> None:
-    if isinstance(head.loss, losses._Crossentropy) and not head.loss.from_logits and ending_of(y_pred) == "linear":
-        squash = "sigmoid" if isinstance(head.loss, losses.BinaryCrossentropy) else "softmax"
+def warn_of_mistakes(
+    name: str, loss: Any, metrics: Sequence[Tracked], link: str | None, y_pred: Tensor, y: Array
+) -> None:
+    if isinstance(loss, losses.Crossentropy) and not loss.from_logits and ending_of(y_pred) == "linear":
+        squash = "sigmoid" if isinstance(loss, losses.BinaryCrossentropy) else "softmax"
         warn(
-            f"The loss takes probabilities, but the output {head.name!r} ends with no activation. "
+            f"The loss takes probabilities, but the output {name!r} ends with no activation. "
             f'End it with "{squash}", or give the loss from_logits=True.'
         )
-    for tracked in head.tracked:
-        if mistake := _mistake(tracked, head, link, y_pred, y):
+    for tracked in metrics:
+        if mistake := _mistake(tracked, loss, link, y_pred, y):
             warn(f"The metric {tracked.name!r} {mistake}")

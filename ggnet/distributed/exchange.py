@@ -1,0 +1,48 @@
+"""The buffer that the ranks add up."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ggnet.backend.devices import Device
+from ggnet.backend.memory import Buffer, place
+from ggnet.backend.planner import aligned
+from ggnet.graph.variable import Variable
+
+
+class Staging:
+    """Staging variables side by side, with `spare` floats behind them. On the CPU, MPI works on them in place."""
+
+    def __init__(self, device: Device, variables: Sequence[Variable], spare: int) -> None:
+        self.staged = {x: Variable.zeros(x.shape) for x in variables}
+        members = [*self.staged.values(), Variable.zeros((spare,))]
+        place(members, device)
+        sizes: dict[Buffer, int] = {}
+        for member in members:
+            storage: Any = member.storage
+            sizes[storage.buffer] = storage.offset + aligned(member.size)
+        host = next(iter(sizes)).host
+        self.values = np.zeros(sum(sizes.values()), np.float32) if host is None else host
+        self.spare = self.values[self.values.size - aligned(spare) :][:spare]
+        parts = np.split(self.values, np.cumsum(list(sizes.values()))[:-1])
+        self._remote = list(zip(sizes, parts, strict=True)) if host is None and variables else []
+
+    def download(self) -> None:
+        for buffer, part in self._remote:
+            buffer.read(0, part)
+
+    def upload(self) -> None:
+        for buffer, part in self._remote:
+            buffer.write(0, part)
+
+
+#: Batches of all sizes use one buffer, for as long as a function holds it.
+_live: weakref.WeakValueDictionary[Any, Staging] = weakref.WeakValueDictionary()
+
+
+def staging_for(device: Device, variables: Sequence[Variable], spare: int) -> Staging:
+    key = device, tuple(map(id, variables)), spare
+    _live[key] = staging = _live.get(key) or Staging(device, variables, spare)
+    return staging

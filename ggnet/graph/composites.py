@@ -1,0 +1,70 @@
+"""Coarse ops as single nodes. Each is defined in other ops, which give it its gradient and its axis rule."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+from ggnet.graph.dtypes import FLOAT, INT
+from ggnet.graph.tensor import Op, Shape, Tensor, as_tensor, several
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+#: The same values as a new node, perhaps of another type that holds them.
+COPY = Op("reshape", lambda y, g: [g])
+#: Marks a tensor's place among a composite's arguments.
+_TENSOR = object()
+
+
+def copy(x: Tensor, dtype: str | None = None, **attrs: Any) -> Tensor:
+    return Tensor(COPY, [x], x.shape, dtype or x.dtype, **attrs)
+
+
+def _each(function: Callable[[Any], Any], values: Sequence[Any]) -> list[Any]:
+    return [_each(function, value) if type(value) is list else function(value) for value in values]
+
+
+def with_tensors(function: Callable[[Tensor], Any], values: Sequence[Any]) -> list[Any]:
+    """Arguments, with `function` applied to the tensors among them and in their lists."""
+    return _each(lambda value: function(value) if isinstance(value, Tensor) else value, values)
+
+
+def node_of(op: Op, values: Sequence[Any], shapes: Shape | list[Shape], dtype: str = FLOAT) -> Any:
+    """A composite's result; a list of them for a list of shapes. It computes in floats."""
+    inputs: list[Tensor] = []
+
+    def place(x: Tensor) -> object:
+        inputs.append(copy(x, FLOAT) if x.dtype == INT else as_tensor(x))
+        return _TENSOR
+
+    template = with_tensors(place, values)
+    if isinstance(shapes, list):
+        return several(op, inputs, shapes, dtype, arguments=template)
+    return Tensor(op, inputs, shapes, dtype, arguments=template)
+
+
+def arguments(node: Tensor) -> list[Any]:
+    """Those of a composite's definition, or a primitive's inputs."""
+    inputs = iter(node.inputs)
+    return _each(
+        lambda x: next(inputs) if x is _TENSOR else x, node.attrs.get("arguments") or [_TENSOR] * len(node.inputs)
+    )
+
+
+def expanded(node: Tensor) -> Any:
+    """What a composite stands for; None for any other node."""
+    return node.op.definition and node.op.definition(*arguments(node))
+
+
+def composite(definition: F) -> F:
+    """Makes a call one node. All that the definition uses must be among its arguments, which go by position."""
+    op = Op(definition.__name__, definition=definition)
+
+    @functools.wraps(definition)
+    def call(*values: Any) -> Any:
+        # The definition is also the shape rule.
+        result = definition(*with_tensors(lambda x: copy(x, FLOAT), values))
+        if isinstance(result, list):
+            return node_of(op, values, [y.shape for y in result])
+        return node_of(op, values, result.shape, result.dtype)
+
+    return cast(F, call)

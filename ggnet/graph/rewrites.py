@@ -1,0 +1,57 @@
+"""Copies of a graph with some nodes replaced: how a backend or an exporter chooses forms, and fuses ops."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ggnet.base import tree
+from ggnet.graph import composites, trace
+from ggnet.graph.primitives import BINARY, UNARY
+from ggnet.graph.tensor import OUTPUT, Tensor, ancestors
+
+#: By the name of an op, or of an elementwise function: from its arguments to an equal, or to None to decline.
+Forms = Mapping[str, Callable[..., Any]]
+
+
+class Rewriter:
+    """`rule` gets each node on its new inputs, and gives what takes its place or None. That is rewritten in turn.
+
+    Every node is copied, so the order of creation stays the order to compute in.
+    """
+
+    def __init__(self, rule: Callable[[Tensor], Any] = composites.expanded) -> None:
+        self._rule = rule
+        #: What each tensor has become.
+        self.new: dict[Tensor, Any] = {}
+
+    def __call__(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        # In a trace of its own, where no variable reads as the value that it was assigned.
+        with trace.Trace().active():
+            return self._rewritten(outputs)
+
+    def _rewritten(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        for node in ancestors(outputs, self.new):
+            self.visit(node)
+        return [self.new[y] for y in outputs]
+
+    def visit(self, node: Tensor) -> None:
+        new = self.new
+        inputs = [new[x] for x in node.inputs]
+        if node.op is OUTPUT and isinstance(inputs[0], list):
+            new[node] = inputs[0][node.attrs["index"]]
+            return
+        with trace.scoped(node.scope):
+            made = node.on(inputs) if inputs else node
+            result = self._rule(made)
+        new[made] = made
+        new[node] = made if result is None else tree.refill(result, self._rewritten(tree.leaves(result)))
+
+
+def in_forms(outputs: Sequence[Tensor], forms: Forms) -> list[Tensor]:
+    """The graph with no composite left: each node takes its form, or else its definition."""
+
+    def rule(node: Tensor) -> Any:
+        form = forms.get(node.kind if node.op in (UNARY, BINARY) else node.op.name)
+        result = form(*composites.arguments(node)) if form else None
+        return composites.expanded(node) if result is None else result
+
+    return Rewriter(rule)(outputs)

@@ -1,0 +1,123 @@
+"""A model that is drawn as a graph of layers."""
+
+from typing import Any, Self
+
+from ggnet.base import seeds, tree
+from ggnet.base.configurable import Configurable
+from ggnet.base.watching import is_built_in
+from ggnet.data.arrays import match
+from ggnet.errors import ShapeError
+from ggnet.graph import functions as f
+from ggnet.graph.primitives import with_mask
+from ggnet.graph.tensor import as_tensor
+from ggnet.layers.input import InputLayer
+from ggnet.layers.layer import Layer
+from ggnet.layers.symbolic import Symbol
+from ggnet.models.model import Model
+from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
+from ggnet.networks.runtime import signature_of, wiring_of
+from ggnet.networks.topology import Step, Topology, normal_form, run_steps, slots_in
+
+
+class Functional(Model):
+    """What `Model(inputs, outputs)` makes."""
+
+    _known_as = "Model"
+    #: The symbolic inputs and outputs, and the steps between them.
+    _symbols: Any = None
+    _topology: Topology | None = None
+
+    def _connect(self, inputs: Any, outputs: Any) -> None:
+        ends = normal_form(inputs, "inputs"), normal_form(outputs, "outputs")
+        self._set_ends(*ends, Topology(*ends))
+        set_preprocessor(self, self._inherited_preprocessor())
+        if not self.trainable:
+            self.trainable = False
+
+    def _set_ends(self, inputs: Any, outputs: Any, topology: Topology | None = None) -> None:
+        shape = tree.transform(lambda symbol: symbol.shape, inputs)
+        vars(self).update(_symbols=(inputs, outputs), _topology=topology, input_shape=shape, built=True)
+        if isinstance(inputs, Symbol) and isinstance(inputs.call.layer, InputLayer):
+            inputs.call.models[id(self)] = self
+        self._count_edit()
+
+    def _inherited_preprocessor(self) -> Any:
+        """That of a model that this new one is cut from or drawn around. Its weights mean nothing without it."""
+        if len(inputs := self.inputs) > 1 or inputs[0].ndim != 2:
+            return None
+        for other in list(inputs[0].call.models.values()):
+            if (theirs := preprocessor_of(other)) and not set(other.weights).isdisjoint(self.weights):
+                return theirs.lent([x.key for x in other.outputs] == [x.key for x in self.outputs])
+        steps = wiring_of(self).steps
+        first = [step.layer for step in steps if 0 in slots_in(step)]
+        theirs = preprocessor_of(first[0]) if len(first) == 1 and isinstance(first[0], Model) else None
+        return theirs and theirs.lent(len(steps) == len(self.outputs) == 1)
+
+    @property
+    def _signature(self) -> Topology | None:
+        return self._topology
+
+    def _sublayers(self) -> list[Layer]:
+        return list(wiring_of(self).layers)
+
+    def _end(self, side: int) -> Any:
+        return self._symbols[side] if self._symbols else signature_of(self)  # which raises
+
+    @property
+    def input(self) -> Any:
+        """The symbolic input, or the list or dict of them."""
+        return self._end(0)
+
+    @property
+    def output(self) -> Any:
+        """The symbolic output, or the list or dict of them."""
+        return self._end(1)
+
+    def call(self, inputs: Any, mask: Any = None) -> Any:
+        wiring = wiring_of(self)
+        values = tree.leaves(match(inputs, wiring.input_names, "inputs", "input"))
+        if [x.ndim for x in values] != [len(shape) for shape in wiring.accepted]:
+            raise ShapeError(f"Its inputs have the shapes {', '.join(map(str, wiring.accepted))}.")
+        masks = [x.mask for x in values]
+        if mask is not None:
+            masks = [
+                x if x is None else as_tensor(x) for x in tree.leaves(match(mask, wiring.input_names, "mask", "input"))
+            ]
+        given = zip(values, wiring.input_specs, masks, strict=True)
+        return wiring.run([with_mask(f.cast(x, spec.dtype), mask) for x, spec, mask in given])
+
+    def _saved_class(self) -> type[Configurable]:
+        """A subclass can only be a way of drawing the layers, so a file needs nothing of it."""
+        return next(cls for cls in type(self).__mro__ if is_built_in(cls))
+
+    def _describe(self) -> dict[str, Any]:
+        wiring = wiring_of(self)
+        inputs, steps = tree.refill(wiring.inputs, wiring.input_layers), [list(step[:3]) for step in wiring.steps]
+        return {
+            "name": self.name,
+            "trainable": self.trainable,
+            "inputs": inputs,
+            "steps": steps,
+            "outputs": wiring.outputs,
+        }
+
+    @classmethod
+    def _rebuild(cls, description: dict[str, Any]) -> Self:
+        inputs = tree.transform(lambda layer: layer.output, description["inputs"])
+        outputs = run_steps([Step(*step) for step in description["steps"]], tree.leaves(inputs), description["outputs"])
+        model = cls(inputs, outputs, name=description["name"])
+        # Not through the setter, which would reach the layers: each has its own mark.
+        model.__dict__["trainable"] = bool(description["trainable"])
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The symbols form a chain too deep to pickle; running the steps makes them again.
+        return super().__getstate__() | {"_symbols": None, "_topology": self._signature}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if wiring := self._topology:
+            inputs = [layer.output for layer in wiring.input_layers]
+            with seeds.restoring():
+                self._set_ends(tree.refill(wiring.inputs, inputs), wiring.run(inputs), wiring)
+            wiring.set_specs(*self._symbols)

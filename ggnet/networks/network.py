@@ -1,0 +1,136 @@
+"""A layer that runs on arrays: on a device, in batches, and behind a preprocessor."""
+
+import copy
+from typing import Any, ClassVar, Self
+
+from ggnet.backend.memory import place
+from ggnet.base import checks, seeds
+from ggnet.base.watching import Edits
+from ggnet.errors import ArgumentError
+from ggnet.graph import trace
+from ggnet.layers import settings
+from ggnet.layers.layer import Layer
+from ggnet.layers.symbolic import symbols_in
+from ggnet.networks import packing, prediction, selection
+from ggnet.networks.runtime import Runtime
+from ggnet.networks.topology import Signature
+
+#: The parts of a `Runtime` that pickles and copies hold, by their names there.
+_KEPT = {"_random": "random", "_objective": "objective", "_encoding": "preprocessor", "_was_loaded": "was_loaded"}
+
+
+class Network(Layer):
+    """The base of `Model`. It is built once it has a `_signature`, and need not be a graph of layers."""
+
+    _takes_list: ClassVar[bool | None] = None
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._runtime = Runtime()
+        self._runtime.random.seed = seeds.draw()
+        #: The optimizer that `compile` set.
+        self.optimizer: Any = None
+        #: The `History` of the latest `fit`, even an interrupted one.
+        self.history: Any = None
+        #: A callback sets this to end `fit`.
+        self.stop_training = False
+
+    @property
+    def _signature(self) -> Signature | None:
+        return None
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The layers, in Keras's order. A functional model's include its inputs."""
+        return self._sublayers()
+
+    def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
+        """A layer by its index in `layers`, its name, or a path such as "blk1/attention"."""
+        if (name is None) == (index is None):
+            raise ArgumentError("get_layer takes either `name` or `index`.")
+        if name is not None:
+            return selection.by_name(self, checks.checked("get_layer", "name", name, checks.text))
+        return selection.by_position(self, checks.checked("get_layer", "index", index, checks.integer()))[0]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if trace.is_active() or symbols_in((args, kwargs)) or not (args or "inputs" in kwargs):
+            return super().__call__(*args, **kwargs)
+        x, *rest = args or [kwargs.pop("inputs")]
+        return prediction.call(self, x, lambda encoded: Layer.__call__(self, encoded, *rest, **kwargs))
+
+    def freeze(self, *layers: Any, prefix: str | None = None) -> Self:
+        """Stop training some layers, from the next step on; all of them if none is given.
+
+        Choose them by name, by index or slice of `layers`, or by the `prefix` of their weights' names.
+        """
+        for layer in selection.select(self, layers, prefix):
+            layer.trainable = False
+        return self
+
+    def unfreeze(self, *layers: Any, prefix: str | None = None) -> Self:
+        """The reverse of `freeze`."""
+        for layer in selection.select(self, layers, prefix):
+            layer.trainable = True
+        return self
+
+    @property
+    def backend(self) -> str:
+        """Where the model runs: "cpu" or "vulkan:N"."""
+        return self._runtime.device(self).name
+
+    def to(self, backend: str) -> Self:
+        """Move the weights and the optimizer's state to "cpu", "vulkan", "vulkan:N" or "auto"."""
+        runtime = Runtime()
+        runtime.select(backend)
+        vars(runtime).update({name: getattr(self._runtime, name) for name in _KEPT.values()})
+        slots = self.optimizer.variables if self.optimizer else []
+        place([*self.weights, *slots], runtime.device(self))
+        self._runtime = runtime
+        Edits.total += 1
+        return self
+
+    def predict(
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        steps: int | None = None,
+        **unknown: Any,
+    ) -> Any:
+        """The outputs for `x`, as float32 arrays. By default a bar appears only if it takes over a second.
+
+        A model that was fitted on a DataFrame returns one for one, with a column per class or response.
+        """
+        if unknown:
+            checks.reject_unknown(self.predict, unknown)
+        return prediction.predict(self, x, batch_size, verbose, steps)
+
+    def predict_classes(self, x: Any, batch_size: int | None = None, verbose: int | str = "auto") -> Any:
+        """The index of each row's highest output; for a single unit, 1 where its probability exceeds 0.5.
+
+        A model that was fitted on a DataFrame returns a Series of the original labels.
+        """
+        return prediction.predict_classes(self, x, batch_size, verbose)
+
+    def dequantize(self) -> Self:
+        """Hold the quantized weights as float32 again, and unfreeze their layers."""
+        packing.replace(self, ((weight, weight.numpy()) for weight in self.weights if weight.packed))
+        return self
+
+    def _attributes(self) -> dict[str, Any]:
+        return {"activity_regularizer": self.activity_regularizer}
+
+    def _assigned(self, name: str, value: Any) -> None:
+        settings.check_attribute(self, name, value)
+        Edits.total += name == "optimizer"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {key: getattr(self._runtime, name) for key, name in _KEPT.items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _runtime=copy.copy(state["_runtime"]))
+        vars(self._runtime).update({name: vars(self).pop(key) for key, name in _KEPT.items()})
+
+
+#: The check for an argument that is a model.
+a_model = checks.instance_of(Network, "a model")
