@@ -1,7 +1,7 @@
 """NumPy-like functions for writing layers, losses and metrics. Gradients come for free.
 
 Inside a layer's `call` they build the graph, on symbolic tensors they become steps of a functional
-model, and on plain arrays they return arrays. Every tensor is float32; true is 1.0.
+model, and on plain arrays they return arrays. There, true is 1.0.
 """
 
 from typing import Any

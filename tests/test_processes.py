@@ -10,7 +10,7 @@ import pytest
 from ggnet.backend.process import LOCK
 from tests.helpers import ROOT, python
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and fork")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and fork")]
 
 #: What a threaded PyTorch op does to the OpenMP library that ggml shares with it.
 OTHERS_THREADS = """

@@ -22,7 +22,7 @@ class Callback(Configurable):
     model: Any = None
     params: Any = None
     #: During `fit`: the counts that the history keeps, by callback.
-    _counters: Any = None
+    _kept_counts: Any = None
 
     def set_model(self, model: Any) -> None:
         """Called by `fit` before training."""
@@ -82,7 +82,7 @@ class Callback(Configurable):
 
     def _commit(self, key: str, counts: dict[str, Any], rate: float | None = None) -> None:
         """Keep counts for a run that resumes this one. No call parts them from a new `rate`, so Ctrl-C cannot."""
-        counters = {} if self._counters is None else self._counters
+        counters = {} if self._kept_counts is None else self._kept_counts
         optimizer = self.model.optimizer
         if rate is not None:
             require_settable_rate(optimizer)
@@ -120,12 +120,12 @@ class Hooks:
         """Inside, the callbacks keep their counts in `counters`, and start from what is there."""
         try:
             for callback in self.all:
-                callback._counters = counters
+                callback._kept_counts = counters
                 callback._resume(logs)
             yield
         finally:
             for callback in self.all:
-                callback._counters = None
+                callback._kept_counts = None
 
 
 _EVENTS = [name for name in vars(Callback) if name.startswith("on_")]
@@ -161,7 +161,7 @@ class LearningRateScheduler(Callback):
     _applied_to = None
 
     def _resume(self, logs: dict[str, Any]) -> None:
-        self._applied_to = self._counters.get("LearningRateScheduler", {}).get("epoch")
+        self._applied_to = self._kept_counts.get("LearningRateScheduler", {}).get("epoch")
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         optimizer = self.model.optimizer

@@ -34,7 +34,7 @@ class Monitor(Callback):
 
     def _is_unfinished(self, epoch: int) -> bool:
         """A stop has cut it short. It counts once a later run has finished it."""
-        return self._counters is not None and self.model.history.next_epoch == epoch
+        return self._kept_counts is not None and self.model.history.next_epoch == epoch
 
     def _keep(self, epoch: int, rate: float | None = None) -> None:
         if not self._is_unfinished(epoch):
@@ -43,7 +43,7 @@ class Monitor(Callback):
     def _resume(self, logs: dict[str, Any]) -> None:
         if not self._kept:
             return
-        counts, last = self._counters.get(self._key, {}), self.params["initial_epoch"] - 1
+        counts, last = self._kept_counts.get(self._key, {}), self.params["initial_epoch"] - 1
         for name in self._kept:
             setattr(self, name, counts.get(name, getattr(self, name)))
         if counts.get("epoch", last) != last and self.monitor in logs:

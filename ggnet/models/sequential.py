@@ -35,7 +35,7 @@ class Sequential(Functional):
         super().__init__(trainable=trainable, name=name)
         self._chain: list[Layer] = []
         #: Those that its layers have had, so that `add` need not look at each layer.
-        self._names: set[str] = set()
+        self._layer_names: set[str] = set()
         #: The input's shape came from data, so only the layers can say what other lengths they take.
         self._is_inferred = False
         for layer in layers or ():
@@ -77,7 +77,7 @@ class Sequential(Functional):
             return self._draw(layer.output, [])
         if self in walk(layer):
             raise ArgumentError(f"{title_of(self)} cannot contain itself.")
-        if layer.name in self._names:
+        if layer.name in self._layer_names:
             require_distinct_names([*([self.input.call.layer] if self.built else []), *self._chain, layer])
         if self.built:
             self._draw(self.input, [layer], self.output)
@@ -88,7 +88,7 @@ class Sequential(Functional):
         # A first model's weights mean nothing without the preprocessor that they were trained under.
         source = layer if not self._chain and isinstance(layer, Model) else self
         self._chain.append(layer)
-        self._names.add(layer.name)
+        self._layer_names.add(layer.name)
         self._keep_preprocessor_of(source)
         if not self.trainable:
             layer.trainable = False
@@ -131,12 +131,12 @@ class Sequential(Functional):
                 raise ArgumentError(f"{title_of(layer)} has several outputs, so it needs a functional gg.Model.")
         self._set_ends(first, last)
         self._is_inferred |= is_inferred
-        self._names.add(first.name)
+        self._layer_names.add(first.name)
 
     def __rshift__(self, layer: Any) -> "Sequential":
         longer = Sequential()
         longer._chain += self._chain
-        longer._names |= self._names
+        longer._layer_names |= self._layer_names
         set_preprocessor(longer, preprocessor_of(self))
         if self.built:
             longer._draw(self.input, [], self.output, self._is_inferred)
@@ -158,12 +158,12 @@ class Sequential(Functional):
         model = cls(name=description["name"])
         model.__dict__["trainable"] = bool(description["trainable"])
         model._chain += description["layers"]
-        model._names |= {layer.name for layer in model._chain}
+        model._layer_names |= {layer.name for layer in model._chain}
         if description["input"]:
             model._draw(description["input"].output, model._chain, is_inferred=description["is_inferred"])
         return model
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._names = {layer.name for layer in self._chain}
+        self._layer_names = {layer.name for layer in self._chain}
         self._open_lengths()

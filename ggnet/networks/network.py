@@ -97,7 +97,7 @@ class Network(Layer):
         steps: int | None = None,
         **unknown: Any,
     ) -> Any:
-        """The outputs for `x`, as float32 arrays. By default a bar appears only if it takes over a second.
+        """The outputs for `x`, as arrays. By default a bar appears only if it takes over a second.
 
         A model that was fitted on a DataFrame returns one for one, with a column per class or response.
         """

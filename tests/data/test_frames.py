@@ -11,6 +11,7 @@ from ggnet import errors
 from ggnet import layers as L
 from ggnet.networks.preprocessor import preprocessor_of
 from ggnet.tabular import formulas
+from ggnet.tabular.routing import Given
 from tests.helpers import assert_close, assert_same, python
 
 PENGUINS = gg.datasets.penguins()
@@ -261,9 +262,7 @@ def test_a_frame_and_a_series_of_labels():
 def test_validation_split_is_seeded_stratified_and_keeps_rare_levels_in_training():
     frame = CLEAN.assign(island=CLEAN["island"].where(np.arange(len(CLEAN)) % 40 > 0, "rare" + CLEAN.index.astype(str)))
     model = network()
-    sides = [
-        gg.training.examples.gather_split(model, gg.Given(FORMULA, data=data), 0.3, None) for data in (frame, frame)
-    ]
+    sides = [gg.training.examples.gather_split(model, Given(FORMULA, data=data), 0.3, None) for data in (frame, frame)]
     assert_same(sides[0][1].arrays, sides[1][1].arrays)
     counts = np.bincount(sides[0][1].arrays[1].astype(int))
     assert np.abs(counts - 0.3 * CLEAN["species"].value_counts().sort_index()).max() <= 3

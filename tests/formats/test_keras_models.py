@@ -17,7 +17,10 @@ from tests.formats.keras_files import CONFIG, members_of, randomized, saved, wit
 from tests.helpers import assert_close, assert_same, integers, normal, python, relative, state_of
 from tests.layers.cases import WITH_KERAS
 
-pytestmark = pytest.mark.filterwarnings("error:(?s).*differences from Keras", "ignore:.*(mask|`inputs` as a dict)")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("error:(?s).*differences from Keras", "ignore:.*(mask|`inputs` as a dict)"),
+]
 
 
 def fit(model, x, y, epochs=2):

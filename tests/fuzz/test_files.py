@@ -13,7 +13,7 @@ from ggnet.formats import limits
 from tests.helpers import python
 
 ROUNDS = int(400 * float(os.environ.get("GGNET_FUZZ", 1)))
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's caps")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's caps")]
 
 
 def test_a_damaged_file_works_or_is_refused():

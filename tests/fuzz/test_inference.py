@@ -21,7 +21,7 @@ from tests.fuzz import scripts, trial
 from tests.fuzz.networks import new_scope
 
 SEEDS = range(int(150 * float(os.environ.get("GGNET_FUZZ", 1))))
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
 def models():

@@ -22,7 +22,7 @@ ODD_VALUES = [
     [None], [2, 2], [-1, -1], [[1, 2], [3]], [10**6] * 3, {"class_name": "__lambda__", "config": {}},
 ]  # fmt: skip
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
 def functional(K):
