@@ -29,14 +29,22 @@ from ggnet.export import export_c
 from ggnet.layers import Input, Layer
 from ggnet.models import Model, Sequential, load_model
 from ggnet.networks.history import History
-from ggnet.quant.importance import Importance, importance
-from ggnet.quant.mixing import mix, sensitivity
-from ggnet.quant.quantizing import quantization_report, quantize
 from ggnet.training.trainer import Trainer
 from ggnet.version import __version__
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from ggnet.quant.importance import Importance, importance
+    from ggnet.quant.mixing import mix, sensitivity
+    from ggnet.quant.quantizing import quantization_report, quantize
+
+#: These load on first use.
+_LATER = {
+    **dict.fromkeys(("Importance", "importance"), "importance"),
+    **dict.fromkeys(("mix", "sensitivity"), "mixing"),
+    **dict.fromkeys(("quantization_report", "quantize"), "quantizing"),
+}
 
 __all__ = [
     "GgnetError", "History", "Importance", "Input", "Layer", "Model", "Sequential", "Trainer", "__version__",
@@ -51,6 +59,8 @@ watching.close_built_ins()
 
 
 def __getattr__(name: str) -> Any:
+    if name in _LATER:
+        return getattr(importlib.import_module(f"ggnet.quant.{_LATER[name]}"), name)
     if name != "sklearn":
         raise AttributeError(f"module 'ggnet' has no attribute {name!r}")
     return importlib.import_module("ggnet.sklearn")

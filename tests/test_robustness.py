@@ -164,6 +164,7 @@ def test_threads_that_train_and_predict_get_the_serial_results(backend):
     assert float(on_path(backend, code)) == 0
 
 
+@pytest.mark.slow
 @needs_linux
 @pytest.mark.parametrize(("threads", "started"), [("auto", 0), (3, 2)])
 def test_on_one_core_no_threads_start_unless_asked_for(threads, started):

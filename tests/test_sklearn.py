@@ -54,6 +54,7 @@ def test_a_grid_search_with_two_workers(estimator, x, y):
     assert search.best_score_ > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 def test_workers_and_affinity_limit_the_threads():
     threads = joblib.Parallel(2)(joblib.delayed(gg.configure)() for _ in range(2))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ggnet.errors import ShapeError
+from ggnet.errors import DataError, ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import primitives as p
 from ggnet.graph.composites import COPY
@@ -40,10 +40,16 @@ def parts(x: Tensor) -> Sequence[Tensor]:
     return x.inputs if x.op is _PAIR else [x]
 
 
-def split(values: Array, near: Array, rest: Array) -> None:
-    """On the host. As in Keras, a fraction is dropped."""
+def split(values: Array, near: Array, rest: Array | None) -> None:
+    """On the host. As in Keras, a fraction is dropped. Where no `rest` is read, any size will do."""
     near[...] = whole = np.trunc(values)
-    rest[...] = whole - near
+    if rest is not None:
+        if not -(2**31) <= whole.min() <= whole.max() < 2**31:
+            raise DataError(
+                f"An integer input has {whole.flat[np.abs(whole).argmax()]:.0f}, which int32 cannot hold. "
+                "Make the numbers smaller, or leave the Input as float32."
+            )
+        rest[...] = whole - near
 
 
 def join(values: Array, near: Array, rest: Array) -> None:
@@ -99,10 +105,11 @@ def _reduction(node: Tensor, x: _Integer) -> Tensor:
 def _moved(node: Tensor, inputs: Sequence[_Integer]) -> Any:
     """Both parts move alike. An index or a condition only says how."""
     control = {p.GATHER: 1, p.SELECT: 0}.get(node.op)
-    bound = max(abs(int(node.attrs.get("fill", 0))), *(x.bound for n, x in enumerate(inputs) if n != control))
+    fill = node.attrs.get("fill", 0)
+    bound = max(abs(int(fill)), *(x.bound for n, x in enumerate(inputs) if n != control))
     near = node.on([x.near for x in inputs], FLOAT)
     rests = [x.near if n == control else x.rest for n, x in enumerate(inputs)]
-    rest = node.on(rests, FLOAT, **{"fill": 0.0} if node.op is p.EMBED else {})
+    rest = node.on(rests, FLOAT, **{"fill": fill - float(np.float32(fill))} if node.op is p.EMBED else {})
     if node.op is p.SPLIT:
         return [pair(*both, bound) for both in zip(outputs_of(near), outputs_of(rest), strict=True)]
     return pair(near, rest, bound)
@@ -110,8 +117,11 @@ def _moved(node: Tensor, inputs: Sequence[_Integer]) -> Any:
 
 def in_floats(node: Tensor) -> Any:
     """The rule for a `Rewriter`, on a graph with no composites."""
-    if node.op is _PAIR or not (node.dtype == INT or any(x.op is _PAIR for x in node.inputs)):
+    if node.op is _PAIR:
         return None
+    if node.dtype != INT and _PAIR not in [x.op for x in node.inputs]:
+        # These only tell tensors apart, and would hide neighbours from each other.
+        return node.inputs[0] if node.op in (COPY, p.STOP_GRADIENT) and node.dtype != BOOL else None
     inputs = [
         _Integer(x.inputs[0], x.inputs[1], x.attrs["bound"])
         if x.op is _PAIR

@@ -83,6 +83,7 @@ class Program:
         given, wanted = ([part for x in group for part in integers.parts(x)] for group in (in_floats(inputs), wanted))
         values, leaves = lowering.lower(lowering.fused(wanted)), lowering.leaves
         feeds, results = [x for x in leaves if x.op is FEED], wanted[: len(wanted) - len(updates)]
+        is_read = [x.inputs[1] in leaves for x in in_floats(inputs) if x.dtype == INT]
         for tensor in (*given, *updates):
             leaves.setdefault(tensor, Block(tensor.size))
         variables = [x for x in leaves if isinstance(x, Variable)]
@@ -108,7 +109,9 @@ class Program:
         entries = _by_tensor(inputs, arrays := iter(self._given.arrays), np.float64)
         exits = _by_tensor(outputs, iter(self._results.arrays), np.int32)
         self.inputs, self.outputs = ([group[0] for group in side] for side in (entries, exits))
-        self._entries, self._exits = ([group for group in side if group[1:]] for side in (entries, exits))
+        self._exits = [group for group in exits if group[1:]]
+        wide = zip((group for group in entries if group[1:]), is_read, strict=True)
+        self._entries = [(values, near, rest if has_rest else None) for (values, near, rest), has_rest in wide]
         #: The arrays of the graph's `feed` nodes.
         self.feeds = dict(zip(feeds, arrays, strict=True))
         self._threads = thread_count() if lowering.work() >= _THREADED_WORK else 1
@@ -158,8 +161,8 @@ class Program:
             feed.attrs["fill"](array, position)
 
     def run(self) -> None:
-        for arrays in self._entries:
-            integers.split(*arrays)
+        for entry in self._entries:
+            integers.split(*entry)
         if is_remote := not self.device.is_cpu:
             self._given.upload()
         if status := (self.launch or self.link())():

@@ -4,8 +4,8 @@ The constructor, its checks, `get_config` and `repr` all derive from the fields.
 write its own `__init__` instead, as in Keras; its arguments are then recorded for `get_config`.
 """
 
-import functools
 import inspect
+import types
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY
@@ -60,7 +60,7 @@ class _Signature:
         if instance is not None:
             return None
         if owner.__init__ is not Configurable.__init__:
-            return inspect.signature(functools.partial(owner.__init__, None))
+            return inspect.signature(types.MethodType(owner.__init__, owner))
         kinds = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
         return inspect.Signature(
             [

@@ -14,7 +14,6 @@ from ggnet.base.checks import Flag, Text
 from ggnet.callbacks.callback import Callback
 from ggnet.callbacks.monitoring import Monitor, OptionalNumber
 from ggnet.errors import ArgumentError, GgnetError
-from ggnet.formats.gguf import model_file
 from ggnet.networks.runtime import runtime_of
 
 FilePath = Annotated[str, checks.file_path]
@@ -52,6 +51,8 @@ class ModelCheckpoint(Monitor):
 
     def _require_saveable(self) -> None:
         """Now, so that a mistake does not cost an epoch."""
+        from ggnet.formats.gguf import model_file
+
         for name in re.findall(r"(?<!{){(val_\w+)", self.filepath):
             is_logged = name in self.params["metrics"] and self.save_freq == "epoch"
             if name.removeprefix("val_") in self.params["metrics"] and not is_logged:
@@ -85,6 +86,8 @@ class ModelCheckpoint(Monitor):
             self._save(logs)
 
     def _save(self, logs: dict[str, Any]) -> None:
+        from ggnet.formats.gguf import model_file
+
         current = self._current(logs) if self.save_best_only else None
         if self.save_best_only and (current is None or not self._beats(current, self.best)):
             return

@@ -256,7 +256,9 @@ def _mirrored(x: Tensor) -> Tensor:
 
 def minimum(x1: Any, x2: Any) -> Tensor:
     """The smaller of two, elementwise."""
-    return _mirrored(maximum(*map(_mirrored, p.alike(as_tensor(x1), as_tensor(x2)))))
+    a, b = p.alike(as_tensor(x1), as_tensor(x2))
+    dtype = of_arithmetic(a.dtype, b.dtype)
+    return _mirrored(maximum(_mirrored(cast(a, dtype)), _mirrored(cast(b, dtype))))
 
 
 def clip(x: Any, x_min: Any, x_max: Any) -> Tensor:

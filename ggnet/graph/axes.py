@@ -68,6 +68,11 @@ class Follower:
         place = self.places[self.reach(tensor)]
         return place.span if place and place.axis == axis and tensor.shape[axis] == self.size * place.span else 0
 
+    def repeats_along(self, tensor: Tensor, place: Place) -> bool:
+        """Whether the tensor is as long as the axis there, and the same at every place, as `zeros_like` is."""
+        y, size = self.reach(tensor), self.size * place.span
+        return not self.places[y] and y.shape[place.axis :][:1] == (size,) and self._are_uniform([(y, place)])
+
     def carried(self, y: Tensor, number: int, place: Place) -> Place | None:
         """Where a place in an input of `y` ends up, if anywhere."""
         node = _maker(y)
@@ -118,6 +123,6 @@ def keeps_apart(inputs: Sequence[Tensor], outputs: Sequence[Tensor], axis: int, 
     follower = Follower(inputs[0].shape[axis])
     follower.places |= dict.fromkeys(inputs, Place(axis))
     try:
-        return all(follower.leads(y, axis) == times for y in outputs)
+        return all(follower.leads(y, axis) == times or follower.repeats_along(y, Place(axis, times)) for y in outputs)
     except Mixed:
         return False

@@ -128,7 +128,7 @@ def slice_(x: Tensor, shape: Shape, starts: Shape, steps: Shape) -> Tensor:
 def embed(x: Tensor, shape: Shape, starts: Shape, steps: Shape, fill: float = 0.0) -> Tensor:
     """The inverse of `slice_`: `x` inside a larger tensor of `fill`."""
     _require_inside(x.shape, shape, starts, steps)
-    is_whole = x.dtype == INT and abs(fill) <= EXACT and fill == int(fill)
+    is_whole = x.dtype == INT and -(2**31) <= fill < 2**31 and fill == int(fill)
     dtype = x.dtype if is_whole or not fill else FLOAT
     return x if shape == x.shape else Tensor(EMBED, [x], shape, dtype, starts=starts, steps=steps, fill=fill)
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ggnet.base import tree
 from ggnet.graph import composites, trace
 from ggnet.graph.primitives import BINARY, UNARY
 from ggnet.graph.tensor import OUTPUT, Tensor, ancestors
@@ -39,11 +38,14 @@ class Rewriter:
         if node.op is OUTPUT and isinstance(inputs[0], list):
             new[node] = inputs[0][node.attrs["index"]]
             return
+        made = node.on(inputs) if inputs else node
         with trace.scoped(node.scope):
-            made = node.on(inputs) if inputs else node
             result = self._rule(made)
         new[made] = made
-        new[node] = made if result is None else tree.refill(result, self._rewritten(tree.leaves(result)))
+        if isinstance(result, list):
+            new[node] = self._rewritten(result)
+        else:
+            new[node] = made if result is None else self._rewritten([result])[0]
 
 
 def in_forms(outputs: Sequence[Tensor], forms: Forms) -> list[Tensor]:

@@ -73,7 +73,10 @@ class Tensor(Operators):
 
     def on(self, inputs: Sequence["Tensor"], dtype: str | None = None, **attrs: Any) -> "Tensor":
         """The same op on other inputs."""
-        return Tensor(self.op, inputs, self.shape, dtype or self.dtype, **self.attrs | attrs)
+        new = object.__new__(Tensor)
+        new.op, new.inputs, new.shape, new.dtype = self.op, tuple(inputs), self.shape, dtype or self.dtype
+        new.attrs, new.mask, new.serial, new.scope = self.attrs | attrs, None, next(_serials), self.scope
+        return new
 
     def _apply(self, function: str, *args: Any) -> Any:
         return getattr(self.functions, function)(*args)
@@ -119,7 +122,8 @@ def as_tensor(value: Any) -> Tensor:
         # A variable that was assigned earlier in this trace reads as its new value.
         return trace.current().updates.get(value, value) if value.op is VARIABLE else value
     result = constant(value)
-    result.mask = None if (mask := _masks.get(id(value))) is None else constant(mask)
+    if (mask := _masks.get(id(value))) is not None and mask.shape == result.shape[: mask.ndim]:
+        result.mask = constant(mask)
     return result
 
 

@@ -23,7 +23,7 @@ from ggnet.function import evaluate
 from ggnet.graph import functions as f
 from ggnet.graph import trace
 from ggnet.graph.matrices import Matrix
-from ggnet.graph.primitives import with_mask
+from ggnet.graph.primitives import as_float, with_mask
 from ggnet.graph.tensor import Array, Tensor, as_tensor
 from ggnet.graph.variable import Variable
 from ggnet.layers import settings
@@ -233,7 +233,7 @@ class Layer(Configurable):
                 outputs = current.call_layer(self, args, kwargs) if current.call_layer else self.call(*args, **kwargs)
                 if regularizer := regularizers.get(self.activity_regularizer):
                     for output in tree.leaves(outputs):
-                        self.add_loss(regularizer(output) / output.shape[0])
+                        self.add_loss(regularizer(as_float(output)) / output.shape[0])
                 return self._with_masks(outputs, args[0], kwargs.get("mask", implied["mask"]))
         finally:
             current.training = outer_training

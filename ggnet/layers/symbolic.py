@@ -1,9 +1,10 @@
 """The symbolic tensors that functional models are drawn with, and how their shapes are found."""
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 from weakref import WeakValueDictionary
 
@@ -42,8 +43,14 @@ class Call:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     specs: Any
-    #: For an input: the models that start with it.
-    models: "WeakValueDictionary[int, Any]" = field(default_factory=WeakValueDictionary)
+
+    @functools.cached_property
+    def models(self) -> "WeakValueDictionary[int, Any]":
+        """For an input: the models that start with it."""
+        return WeakValueDictionary()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "models"}
 
     @property
     def inputs(self) -> list["Symbol"]:
@@ -63,7 +70,11 @@ class Symbol(Operators):
 
     def __init__(self, call: Call, index: int, spec: Spec) -> None:
         self.call, self.index, self.spec = call, index, spec
-        self.shape, self.dtype = spec.shape, spec.dtype
+        self.shape = spec.shape
+
+    @property
+    def dtype(self) -> str:  # type: ignore[override]
+        return self.spec.dtype
 
     @property
     def key(self) -> tuple[Call, int]:

@@ -8,15 +8,21 @@ from ggnet.base.watching import is_built_in
 from ggnet.data.arrays import match
 from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
+from ggnet.graph.dtypes import INT
 from ggnet.graph.primitives import with_mask
-from ggnet.graph.tensor import as_tensor
+from ggnet.graph.tensor import Tensor, as_tensor, exact
 from ggnet.layers.input import InputLayer
 from ggnet.layers.layer import Layer
-from ggnet.layers.symbolic import Symbol
+from ggnet.layers.symbolic import Spec, Symbol
 from ggnet.models.model import Model
 from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
 from ggnet.networks.runtime import signature_of, wiring_of
 from ggnet.networks.topology import Step, Topology, normal_form, run_steps, slots_in
+
+
+def _converted(x: Tensor, spec: Spec) -> Tensor:
+    """Integers that int32 cannot hold stay floats, as in `predict`."""
+    return exact(x) if spec.dtype == INT and "whole" in x.attrs else f.cast(x, spec.dtype)
 
 
 class Functional(Model):
@@ -54,7 +60,7 @@ class Functional(Model):
         return theirs and theirs.lent(len(steps) == len(self.outputs) == 1)
 
     @property
-    def _signature(self) -> Topology | None:
+    def _io_signature(self) -> Topology | None:
         return self._topology
 
     def _sublayers(self) -> list[Layer]:
@@ -83,8 +89,7 @@ class Functional(Model):
             masks = [
                 x if x is None else as_tensor(x) for x in tree.leaves(match(mask, wiring.input_names, "mask", "input"))
             ]
-        given = zip(values, wiring.input_specs, masks, strict=True)
-        return wiring.run([with_mask(f.cast(x, spec.dtype), mask) for x, spec, mask in given])
+        return wiring.run(list(map(with_mask, map(_converted, values, wiring.input_specs), masks)))
 
     def _saved_class(self) -> type[Configurable]:
         """A subclass can only be a way of drawing the layers, so a file needs nothing of it."""
@@ -112,7 +117,7 @@ class Functional(Model):
 
     def __getstate__(self) -> dict[str, Any]:
         # The symbols form a chain too deep to pickle; running the steps makes them again.
-        return super().__getstate__() | {"_symbols": None, "_topology": self._signature}
+        return super().__getstate__() | {"_symbols": None, "_topology": self._io_signature}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

@@ -45,7 +45,7 @@ class Sequential(Functional):
         """`add` does that."""
 
     @property
-    def _signature(self) -> Topology | None:
+    def _io_signature(self) -> Topology | None:
         """Found on first use, and not for each layer that is added."""
         if self._topology is None and self._symbols:
             self._topology = Topology(*self._symbols)

@@ -20,7 +20,7 @@ _KEPT = {"_random": "random", "_objective": "objective", "_encoding": "preproces
 
 
 class Network(Layer):
-    """The base of `Model`. It is built once it has a `_signature`, and need not be a graph of layers."""
+    """The base of `Model`. It is built once it has a `_io_signature`, and need not be a graph of layers."""
 
     _takes_list: ClassVar[bool | None] = None
 
@@ -36,7 +36,7 @@ class Network(Layer):
         self.stop_training = False
 
     @property
-    def _signature(self) -> Signature | None:
+    def _io_signature(self) -> Signature | None:
         return None
 
     @property

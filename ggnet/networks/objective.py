@@ -46,7 +46,7 @@ class Objective(Watched):
                     get(leaf)
         self._leaves = tuple(tree.leaves(self.settings))
         self._heads: list[Head] = []
-        self._signature: Signature | None = None
+        self._io_signature: Signature | None = None
         self._cutoffs: tuple[Any, list[float]] = None, []
         self.warnings: set[str] = set()
         #: For a table's standardised response: what `responses.divisor_of` found, once it has been asked.
@@ -60,10 +60,10 @@ class Objective(Watched):
         return Objective, (self.settings,)
 
     def heads(self, model: Network) -> list[Head]:
-        if self._signature is not signature_of(model):
+        if self._io_signature is not signature_of(model):
             self._heads = self._sort_by_output(signature_of(model).output_names)
             endings_of(model)
-            self._signature = signature_of(model)
+            self._io_signature = signature_of(model)
         return self._heads
 
     def cutoffs(self, model: Network) -> list[float]:

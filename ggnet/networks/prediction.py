@@ -109,7 +109,7 @@ def _predict_batch(model: "Network", x: Array) -> Any:
 
 def takes_rows(model: "Network") -> bool:
     """Whether the model maps one row of numbers to another, as a table needs. One that is not built yet may."""
-    if (ends := model._signature) is None:
+    if (ends := model._io_signature) is None:
         return True
     is_lone = not any(isinstance(side, list | dict) for side in (ends.inputs, ends.outputs))
     return is_lone and all(len(spec.shape) <= 2 for spec in (*ends.input_specs, *ends.output_specs))
@@ -157,7 +157,7 @@ def predict_arrays(model: "Network", x: Any, batch_size: Any, verbose: Any, step
     size = batch_size_of("predict", batch_size)
     level = 0 if verbose in (0, "auto") else verbosity("predict", verbose)
     is_small = type(x) is np.ndarray and x.ndim > 0 and len(x) <= size and not level and steps is None
-    if is_small and (ends := model._signature) and (result := _predict_batch(model, x)) is not None:
+    if is_small and (ends := model._io_signature) and (result := _predict_batch(model, x)) is not None:
         return {ends.output_names[0]: result} if type(ends.outputs) is dict else result
 
     limit = limit_of("predict", steps)

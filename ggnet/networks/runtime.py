@@ -113,9 +113,9 @@ class Runtime(Opaque):
             if self._weights and (device := device_of(self._weights[0])):
                 return device
         if self._device is None:
-            if model._signature is None:
+            if model._io_signature is None:
                 return devices.CPU
-            self._device = devices.choose("auto", model._signature.work())
+            self._device = devices.choose("auto", model._io_signature.work())
         return self._device
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -127,7 +127,7 @@ def runtime_of(model: "Network") -> Runtime:
 
 
 def signature_of(model: "Network") -> Signature:
-    if (signature := model._signature) is None:
+    if (signature := model._io_signature) is None:
         raise StateError(f"{title_of(model)} is not built yet. Start it with gg.Input(shape), or give it data.")
     return signature
 

@@ -110,7 +110,7 @@ class Topology(Signature):
         """Each weight counts once per position."""
         total, slot = 0.0, len(self.input_layers)
         for step in self.steps:
-            inner = getattr(step.layer, "_signature", None)
+            inner = getattr(step.layer, "_io_signature", None)
             shapes = [self.specs[number].shape for number in (*slots_in(step), slot)]
             positions = max(_positions(shape) for shape in shapes)
             products = sum(weight.size for weight in step.layer.weights if weight.name != "embeddings")

@@ -4,15 +4,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from ggnet.backend import devices
 from ggnet.backend.devices import Device
-from ggnet.backend.process import LOCK
 from ggnet.base import checks
 from ggnet.data.dataset import Batch, Dataset
-from ggnet.distributed import agreement, group
+from ggnet.distributed import group  # noqa: F401  # It ends a job whose rank fails before it has joined.
 from ggnet.networks.network import Network
-from ggnet.networks.runtime import runtime_of
-from ggnet.training import shards
 from ggnet.training.measurement import Measurement
 
 
@@ -49,45 +45,9 @@ class Team:
         pass
 
 
-class Ranks(Team):
-    is_shared = True
-
-    def __init__(self) -> None:
-        self._group = group.join()
-        self.rank = self._group.rank
-
-    def guard(self) -> AbstractContextManager[None]:
-        return self._group.guard()
-
-    def share(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        return shards.shared(self._group, batches)
-
-    def measurement(self, device: Device, model: Network, data: Dataset, count: int, training: bool) -> Measurement:
-        return shards.Shard(device, model, data, count, training, self._group)
-
-    def meet(self, doing: str, flag: bool = False) -> bool:
-        return self._group.meet(doing, flag)
-
-    def enlist(self, model: Network) -> None:
-        # The device may have been chosen before the other ranks were known.
-        request = runtime_of(model).request or "auto"
-        if model.backend != "cpu" and ":" not in request:
-            own = devices.choose(request, devices.GPU_WORTHY_WORK)
-            if not own.is_cpu and own.name != model.backend:
-                model.to(own.name)
-        agreement.share_random_state(self._group, model)
-
-    def align(self, model: Network) -> None:
-        with LOCK:
-            self.require_same("models", agreement.description(model))
-            agreement.share_state(self._group, model)
-
-    def require_same(self, what: str, facts: Mapping[str, Any]) -> None:
-        agreement.require_same(self._group, what, facts)
-
-    def require_same_data(self, data: Dataset) -> None:
-        agreement.require_same_data(self._group, data)
-
-
 def team_for(owner: str, distribute: Any) -> Team:
-    return Team() if checks.checked(owner, "distribute", distribute, checks.one_of(None, "mpi")) is None else Ranks()
+    if checks.checked(owner, "distribute", distribute, checks.one_of(None, "mpi")) is None:
+        return Team()
+    from ggnet.training.ranks import Ranks
+
+    return Ranks()

@@ -59,6 +59,7 @@ def test_a_model_from_vulkan_opens_without_a_device(vulkan_device, tmp_path):
     assert_close(np.array(json.loads(done.stdout)), np.array([model.predict(X)] * 2))
 
 
+@pytest.mark.slow
 def test_without_a_device_vulkan_raises_and_says_what_to_install():
     done = python("print(gg.devices().detail.iloc[-1]); mlp(backend='vulkan')", check=False, **NO_DRIVER)
     assert "BackendError" in done.stderr

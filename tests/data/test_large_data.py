@@ -502,6 +502,7 @@ def test_bad_labels_and_ragged_predictions_are_named():
 # Memory-mapped arrays
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [np.asarray, np.float64, np.float16, np.asfortranarray, lambda x: x.astype(">f4")])
 def test_mapped_arrays_give_what_arrays_in_memory_give(form, on_disk, backend, monkeypatch):
     monkeypatch.setattr(mapped, "_BLOCK_BATCHES", 2)
@@ -516,6 +517,7 @@ def test_mapped_arrays_give_what_arrays_in_memory_give(form, on_disk, backend, m
     assert_same(*results)
 
 
+@pytest.mark.slow
 def test_a_mapped_array_is_never_copied_whole(on_disk):
     x, y = on_disk(np.ones((30_000, 600), np.uint8)[:, ::-1]), on_disk(np.eye(300, dtype=bool)[integers(300, 30_000)])
     model = gg.Sequential([L.Dense(1), L.Dense(300, "softmax")])

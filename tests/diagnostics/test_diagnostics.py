@@ -114,6 +114,7 @@ def test_each_step_catches_its_fault(fault, monkeypatch, tmp_path, request):
     assert outcome.value is not None
 
 
+@pytest.mark.slow
 def test_your_own_model_is_checked_and_left_alone(capsys):
     model = classifier(L.BatchNormalization(), L.Dropout(0.2), metrics=["accuracy"])
     x, y = normal(100, 6), integers(3, 100)
@@ -153,6 +154,7 @@ def test_a_model_file_is_checked_on_made_up_data(tmp_path):
     assert [row["status"] for row in json.loads(done.stdout)] == ["PASS"] * 7 + ["SKIP"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("option", "status", "code"), [([], "SKIP", 0), (["--require-vulkan"], "ERROR", 1)])
 def test_without_vulkan(option, status, code):
     done = ggnet("diagnose", "--arch", "mlp", *option, VK_ICD_FILENAMES="/nonexistent", VK_DRIVER_FILES="/nonexistent")
@@ -171,6 +173,7 @@ def test_bad_arguments_get_one_line(arguments, message):
     assert message in done.stderr
 
 
+@pytest.mark.slow
 def test_devices_command():
     assert "ggml 0.15.3" in ggnet("devices").stdout
     assert json.loads(ggnet("devices", "--json").stdout)[0]["backend"] == "cpu"

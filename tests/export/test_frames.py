@@ -90,6 +90,7 @@ def test_any_length_matches_predict(streams, label):
             assert_close(ours, theirs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("label", "counts"),
     [

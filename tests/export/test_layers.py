@@ -67,6 +67,10 @@ MORE = {
     "bare operators": Case(bare_operators, (SEQUENCE,)),
     "other functions": Case(other_functions, (VECTOR,)),
     "casts": Case(casts, (VECTOR,)),
+    "zeros like": Case(lambda K, L, x: L.GRU(5)(x + K.ops.ones_like(x), K.ops.zeros_like(x[:, 0])), (SEQUENCE,)),
+    "an integer input": Case(
+        lambda K, L, x: K.Sequential([K.Input(SEQUENCE, dtype="int32"), L.Dense(2)])(x * 3), (SEQUENCE,)
+    ),
     "the input itself": Case(lambda K, L, x: [x, L.Identity()(x), x], (VECTOR,)),
     "an unused input": Case(lambda K, L, x, y: L.Dense(2)(x), (SEQUENCE, VECTOR)),
     "own activation": one("Dense", SEQUENCE, 4, lambda x: gg.ops.relu(x) ** 2 - np.arange(4)),
@@ -139,6 +143,7 @@ def test_other_layers_are_refused_by_name(label, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_every_layer_is_exported_or_refused(exported):
     seen = {type(layer).__name__ for one_model in exported.values() for layer in walk(one_model.model)}
     public = {value.__name__ for value in vars(L).values() if isinstance(value, type)}

@@ -24,6 +24,7 @@ def path(tmp_path):
     return tmp_path / "m.gguf"
 
 
+@pytest.mark.slow
 def test_saving_and_loading_again_and_again_in_new_processes(path):
     model = classifier(L.BatchNormalization(), L.Dropout(0.3), metrics=["accuracy"])
     model.fit(X, LABELS, 8, 2, 0)
@@ -272,6 +273,7 @@ def test_a_full_disk_leaves_the_earlier_file(path, monkeypatch):
     assert_same(gg.load_model(path).get_weights(), first.get_weights())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_limit", ["SIG_DFL", "SIG_IGN"])
 def test_a_save_that_is_killed_or_cut_short_leaves_the_earlier_file(path, on_limit):
     first = mlp()

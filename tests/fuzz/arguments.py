@@ -204,7 +204,8 @@ def _recorded(record):
     return (len(SHAPES[record.architecture]) + 1,), lambda d, shape: given | d.some(**record.options)
 
 
-MERGES = (*(record.layer for record in RECORDS if record.architecture == "merges"), "Add", "Concatenate")
+MERGES = "Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum", "Concatenate", "Dot"
+MERGES += tuple(record.layer for record in RECORDS if record.architecture == "merges" and record.layer not in MERGES)
 # The functions above go deeper than a record does.
 LAYERS |= {record.layer: _recorded(record) for record in RECORDS if record.layer not in (*LAYERS, *MERGES)}
 

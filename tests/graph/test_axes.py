@@ -26,6 +26,7 @@ FUNCTIONS = {
     "elementwise": lambda x: f.where(x > 0, f.tanh(x), x * x) + 1,
     "a table by position": lambda x: x * W,
     "a uniform table": lambda x: x + f.reshape(f.tanh(f.broadcast_to(W[0], (16, 4))) @ W, (4, 4, 4)),
+    "zeros like": f.zeros_like,
     "transposed and back": lambda x: f.transpose(f.exp(f.transpose(x, (2, 0, 3, 1))), (1, 3, 0, 2)),
     "transposed": lambda x: x + f.swapaxes(x, 1, 2),
     "folded and back": lambda x: f.reshape(f.softmax(f.reshape(x, (16, 16))), SHAPE),

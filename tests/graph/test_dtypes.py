@@ -1,5 +1,6 @@
 """Types of tensors, against NumPy, ml_dtypes and Keras."""
 
+import itertools
 import pickle
 
 import ml_dtypes
@@ -41,6 +42,7 @@ ON_INTEGERS = {
     "where": lambda m, a, b: m.where(a > b, a, 0) + m.zeros_like(a) + m.ones_like(b),
     "movement": lambda m, a, b: m.tile(m.flip(m.split(a, 2, 1)[1], 1)[:, ::3], (1, 2)),
     "pad and take": lambda m, a, b: m.take(m.pad(a, [(0, 0), (2, 1)], constant_values=-3), [0, 10, 14, -1], 1),
+    "a large fill": lambda m, a, b: m.pad(a, [(0, 0), (0, 1)], constant_values=2**31 - 1),
     "matmul": lambda m, a, b: m.matmul(m.reshape(a, (-1, 4, 6)), m.reshape(b, (-1, 6, 4))),
     "with a bool": lambda m, a, b: a * (b > 0),
 }
@@ -51,6 +53,30 @@ def test_int32_is_exact_and_wraps(backend, name):
     ours = run(backend, ON_INTEGERS[name], A, B)
     assert ours.dtype == np.int32
     assert ours.tolist() == ON_INTEGERS[name](np, A, B).astype(np.int32).tolist()
+
+
+@pytest.mark.parametrize("name", ["add", "subtract", "multiply", "divide", "maximum", "minimum", "power", "greater"])
+def test_every_pair_of_types_gives_the_numbers_of_numpy(name):
+    operands = [np.array([1, 2, 5], kind) for kind in ("int32", "int64", "uint8", "float16", "float32")]
+    operands += [np.array([True] * 3), 3, 2.5, True, -4]
+    for a, b in itertools.product(operands, repeat=2):
+        if not (name == "power" and np.min(a) < 0):
+            assert_close(getattr(ops, name)(a, b), getattr(np, name)(np.asarray(a, float), np.asarray(b, float)))
+
+
+def test_integers_beyond_int32_are_floats_or_an_error():
+    x, large = gg.Input((1,), dtype="int64"), np.array([[3_000_000_000]])
+    as_floats = gg.Model(x, x / 2)
+    assert as_floats.predict(large) == as_floats(large) == 1.5e9
+    for y in (x, (x - 1) / 2):
+        with pytest.raises(DataError, match="3000000000, which int32 cannot hold"):
+            gg.Model(x, y).predict(large)
+
+
+def test_a_penalty_on_integers_does_not_wrap():
+    model = gg.Sequential([gg.Input((1,), dtype="int32"), L.Identity(activity_regularizer="l2")])
+    model.compile("sgd")
+    assert model.evaluate([[50_000]], verbose=0) == pytest.approx(0.01 * 50_000**2)
 
 
 def test_comparisons_of_int32_are_exact(backend):

@@ -45,6 +45,7 @@ def test_round_trips(name, tmp_path):
         assert_same(other.predict(x), model.predict(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ALL)
 def test_gradients_match_finite_differences(name, tmp_path):
     outcome = steps.gradient(steps.Bench(Case(*prepared(name), None), "cpu", tmp_path))

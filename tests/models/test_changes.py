@@ -88,6 +88,7 @@ def changes(holder):
         yield lambda layer: change(layer.bounds)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", USES)
 @pytest.mark.parametrize("holder", HOLDERS)
 def test_a_change_of_any_kind_takes_effect(holder, use):

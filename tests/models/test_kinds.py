@@ -45,15 +45,26 @@ def test_a_model_without_its_own_call_is_functional():
         assert_same(twin.predict(normal(3, 6)), model.predict(normal(3, 6)))
 
 
+def test_symbols_pickle_and_need_only_what_the_first_release_gave_them():
+    x = gg.Input((6,))
+    y = L.Dense(2)(x)
+    model, (first, last) = gg.Model(x, y), pickle.loads(pickle.dumps((x, y)))
+    assert (set(vars(first)), set(vars(first.call))) == (
+        {"call", "index", "spec", "shape"},
+        {"layer", "args", "kwargs", "specs"},
+    )
+    assert_same(gg.Model(first, last).predict(normal(3, 6)), model.predict(normal(3, 6)))
+
+
 def test_training_needs_no_graph_of_layers():
     """All that `fit`, `evaluate` and `predict` ask of a model is its `call` and its signature."""
 
     class NoGraph(gg.Model):
-        _signature = Signature()
+        _io_signature = Signature()
 
         def __init__(self, hidden, head):
             super(gg.Model, self).__init__()
-            self.hidden, self.head, self.built, ends = hidden, head, True, self._signature
+            self.hidden, self.head, self.built, ends = hidden, head, True, self._io_signature
             ends.inputs, ends.outputs, ends.input_names, ends.output_names = 0, 0, ["x"], ["y"]
             ends.set_specs(*(symbol_of(Spec((None, width)), self) for width in (6, 3)))
 

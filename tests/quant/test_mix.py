@@ -160,6 +160,7 @@ def test_any_gguf_file(kind, tmp_path, capsys, monkeypatch):
     assert "\x1b" not in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_memory_does_not_follow_the_files_size(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     peaks = []

@@ -5,7 +5,6 @@ from collections import Counter
 
 from ggnet.backend.cpu.forms import KERNEL
 from ggnet.graph import primitives as p
-from ggnet.graph.composites import COPY
 from ggnet.graph.rewrites import Rewriter
 from ggnet.graph.tensor import OUTPUT, Op, Tensor, ancestors, outputs_of
 
@@ -15,8 +14,6 @@ _FOLD_PRODUCT = Op("fold_product")
 
 
 def fused(outputs: list[Tensor]) -> list[Tensor]:
-    # Without the nodes that only tell tensors apart, so that the uses of each value are counted together.
-    outputs = Rewriter(lambda y: y.inputs[0] if y.op in (COPY, p.STOP_GRADIENT) else None)(outputs)
     nodes = ancestors(outputs)
     uses, shared = Counter([*outputs, *(x for node in nodes for x in node.inputs)]), set[Tensor]()
 

@@ -27,6 +27,7 @@ from ggnet.layers.structure import sublayers_of, title_of, walk
 from ggnet.layers.symbolic import OpenShape, Spec, infer, symbol_of
 from ggnet.models import Model
 from ggnet.networks.runtime import wiring_of
+from ggnet.networks.topology import slots_in
 
 WINDOW_POOLING = L.MaxPooling1D, L.MaxPooling2D, L.AveragePooling1D, L.AveragePooling2D
 GLOBAL_POOLING = (
@@ -120,7 +121,10 @@ class Flat:
         wiring, slots = wiring_of(model), list(inputs)
         specs: dict[Slot, Spec] = {}
         for number, (name, spec) in enumerate(zip(wiring.input_names, wiring.input_specs, strict=True)):
-            if spec.dtype not in (FLOAT, INT):
+            # An id that is not whole is an error, as in `predict`.
+            users = [step.layer for step in wiring.steps if number in slots_in(step)]
+            is_id = spec.dtype == INT and any(isinstance(x, L.Embedding | Model) for x in users)
+            if spec.dtype != FLOAT and not is_id:
                 slots[number] = self.new_slot()
                 self.steps.append(Step(f.cast, prefix + name, (inputs[number], spec.dtype), {}, [slots[number]]))
 
