@@ -72,7 +72,7 @@ class Function:
         flag = [f.sum(f.stack(list(map(_violations, self.device_checks))))] if self.device_checks else []
         self.program = Program(device, self._placeholders, [*results, *flag], trace.updates)
         self.inputs, self.outputs = self.program.inputs, self.program.outputs[: len(results)]
-        self.dtypes = [handed_out(y.dtype) for y in results]
+        self.dtypes = [np.dtype(handed_out(y.dtype)) for y in results]
         self.is_random, self._position = bool(trace.noise), Position(0, 0)
 
     def draw(self, position: Position) -> None:
