@@ -116,7 +116,7 @@ def _moved(node: Tensor, inputs: Sequence[_Integer]) -> Any:
 
 
 def in_floats(node: Tensor) -> Any:
-    """The rule for a `Rewriter`, on a graph with no composites."""
+    """A `Rewriter`'s rule for primitives."""
     if node.op is _PAIR:
         return None
     if node.dtype != INT and _PAIR not in [x.op for x in node.inputs]:

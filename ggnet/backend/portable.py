@@ -10,6 +10,7 @@ import numpy as np
 from ggnet.backend import expansions, ggml
 from ggnet.backend.instructions import Instruction, Operand
 from ggnet.backend.lowering import Lowering
+from ggnet.backend.process import thread_count
 from ggnet.backend.views import ALIGNMENT, View, Walk, limit_rank, walk
 from ggnet.graph.primitives import resized
 from ggnet.graph.tensor import Tensor
@@ -47,6 +48,10 @@ class PortableLowering(Lowering):
             x.__name__: x for x in (expansions.power, expansions.gather, expansions.dense)
         }
         self.forms |= {"expm1": expansions.expm1} if is_cpu else {}
+
+    @functools.cached_property
+    def threads(self) -> int:
+        return thread_count()
 
     def fused(self, outputs: list[Tensor]) -> list[Tensor]:
         """The last rewrite, on a graph of floats with no composites."""

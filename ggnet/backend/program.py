@@ -14,13 +14,13 @@ from ggnet.backend.emit import Graph
 from ggnet.backend.memory import Buffer, Resident, allocate, place
 from ggnet.backend.planner import Arenas, aligned
 from ggnet.backend.portable import PortableLowering
-from ggnet.backend.process import Process, thread_count
+from ggnet.backend.process import Process
 from ggnet.backend.scratch import Scratch
 from ggnet.backend.views import Block
 from ggnet.errors import BackendError
 from ggnet.graph.dtypes import INT
 from ggnet.graph.noise import FEED, Position
-from ggnet.graph.rewrites import Rewriter, in_forms
+from ggnet.graph.rewrites import in_forms
 from ggnet.graph.tensor import Array, Tensor
 from ggnet.graph.variable import Variable
 
@@ -78,8 +78,8 @@ class Program:
         self.device = device
         self._settings = self._current_settings()
         lowering = _path(device)(device.is_cpu)
-        in_floats = Rewriter(integers.in_floats)
-        wanted = in_floats(in_forms([*outputs, *updates.values()], lowering.forms))
+        in_floats = in_forms(lowering.forms, integers.in_floats)
+        wanted = in_floats([*outputs, *updates.values()])
         given, wanted = ([part for x in group for part in integers.parts(x)] for group in (in_floats(inputs), wanted))
         values, leaves = lowering.lower(lowering.fused(wanted)), lowering.leaves
         feeds, results = [x for x in leaves if x.op is FEED], wanted[: len(wanted) - len(updates)]
@@ -114,7 +114,7 @@ class Program:
         self._entries = [(values, near, rest if has_rest else None) for (values, near, rest), has_rest in wide]
         #: The arrays of the graph's `feed` nodes.
         self.feeds = dict(zip(feeds, arrays, strict=True))
-        self._threads = thread_count() if lowering.work() >= _THREADED_WORK else 1
+        self._threads = lowering.threads if lowering.work() >= _THREADED_WORK else 1
         self._instructions, self._needs = lowering.instructions, arenas.sizes
         self._scratch = Scratch.suiting(device, sum(arenas.sizes))
         self.link()

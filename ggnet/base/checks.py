@@ -79,7 +79,7 @@ def integer(least: float = -math.inf, most: float = math.inf) -> Check:
     what = "an integer" + (f" of at least {least}" if least > -math.inf else "")
 
     def check(value: Any) -> int:
-        if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        if type(value) is not int and (isinstance(value, bool) or not isinstance(value, numbers.Integral)):
             raise Expected(what, wrong_type=True)
         if int(value) < least:
             raise Expected(what)

@@ -62,8 +62,8 @@ def _from_records(name: str) -> Case:
     x = Input(SHAPES[name])
     h = x >> L.Dense(SHAPES[name][-1], name="frozen")
     given = [h, x >> L.Dense(h.shape[-1])] if name == "merges" else h
-    layers = [getattr(L, record.layer)(*record.arguments) for record in RECORDS if record.architecture == name]
-    return _functional(x, [layer(given) >> L.Flatten() for layer in layers] >> L.Concatenate())
+    outputs = [getattr(L, record.layer)(*record.arguments)(given) for record in RECORDS if record.architecture == name]
+    return _functional(x, [y >> L.Flatten() if y.ndim > 2 else y for y in outputs] >> L.Concatenate())
 
 
 def _padded_sequences() -> Case:

@@ -13,6 +13,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 COPY = Op("reshape", lambda y, g: [g])
 #: Marks a tensor's place among a composite's arguments.
 _TENSOR = object()
+_MOST_KEPT = 1000
 
 
 def copy(x: Tensor, dtype: str | None = None, **attrs: Any) -> Tensor:
@@ -59,12 +60,17 @@ def composite(definition: F) -> F:
     """Makes a call one node. All that the definition uses must be among its arguments, which go by position."""
     op = Op(definition.__name__, definition=definition)
 
+    known: dict[str, tuple[Shape | list[Shape], str]] = {}
+
     @functools.wraps(definition)
     def call(*values: Any) -> Any:
-        # The definition is also the shape rule.
-        result = definition(*with_tensors(lambda x: copy(x, FLOAT), values))
-        if isinstance(result, list):
-            return node_of(op, values, [y.shape for y in result])
-        return node_of(op, values, result.shape, result.dtype)
+        # The definition is also the shape rule. Layers are traced many times over, so its answers are kept.
+        if (found := known.get(key := repr(with_tensors(lambda x: x.shape, values)))) is None:
+            result = definition(*with_tensors(lambda x: copy(x, FLOAT), values))
+            found = ([y.shape for y in result], FLOAT) if isinstance(result, list) else (result.shape, result.dtype)
+            if len(known) > _MOST_KEPT:
+                known.clear()
+            known[key] = found
+        return node_of(op, values, *found)
 
     return cast(F, call)

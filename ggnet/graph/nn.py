@@ -23,7 +23,7 @@ def biased(y: Tensor, bias: Tensor | None) -> Tensor:
 @composite
 def dense(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
     """`x @ kernel + bias` on the last axis of `x`."""
-    y = biased(p.matmul(f.reshape(x, (-1, x.shape[-1])), kernel), bias)
+    y = biased(p.matmul(p.reshape(x, (x.size // x.shape[-1], x.shape[-1])), kernel), bias)
     return p.reshape(y, (*x.shape[:-1], kernel.shape[1]))
 
 

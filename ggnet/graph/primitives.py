@@ -3,6 +3,7 @@
 Arguments are in normal form (tensors, non-negative sorted axes). `functions` is the friendly face.
 """
 
+import functools
 import itertools
 import math
 import numbers
@@ -95,6 +96,7 @@ def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
     return Tensor(TRANSPOSE, [x], (x.shape[axis] for axis in order), x.dtype, order=tuple(order))
 
 
+@functools.lru_cache(4096)
 def broadcast_shape(*shapes: Shape) -> Shape:
     result = []
     for sizes in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):

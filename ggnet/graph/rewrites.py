@@ -39,8 +39,7 @@ class Rewriter:
             new[node] = inputs[0][node.attrs["index"]]
             return
         made = node.on(inputs) if inputs else node
-        with trace.scoped(node.scope):
-            result = self._rule(made)
+        result = trace.in_scope(node.scope, self._rule, made)
         new[made] = made
         if isinstance(result, list):
             new[node] = self._rewritten(result)
@@ -48,12 +47,14 @@ class Rewriter:
             new[node] = made if result is None else self._rewritten([result])[0]
 
 
-def in_forms(outputs: Sequence[Tensor], forms: Forms) -> list[Tensor]:
-    """The graph with no composite left: each node takes its form, or else its definition."""
+def in_forms(forms: Forms, otherwise: Callable[[Tensor], Any] = lambda _: None) -> Rewriter:
+    """Leaves no composite: each node takes its form, or else its definition. `otherwise` is the rule for the rest."""
 
     def rule(node: Tensor) -> Any:
-        form = forms.get(node.kind if node.op in (UNARY, BINARY) else node.op.name)
-        result = form(*composites.arguments(node)) if form else None
-        return composites.expanded(node) if result is None else result
+        op = node.op
+        form = forms.get(node.attrs["function"] if op is UNARY or op is BINARY else op.name)
+        if form and (result := form(*composites.arguments(node))) is not None:
+            return result
+        return composites.expanded(node) if op.definition else otherwise(node)
 
-    return Rewriter(rule)(outputs)
+    return Rewriter(rule)

@@ -30,6 +30,8 @@ _INTEGERS = checks.one_or_many(checks.integer(most=2**63 - 1))
 
 
 def _integers(value: Any, argument: str) -> Shape:
+    if type(value) is int and abs(value) < 2**63:
+        return (value,)
     result = checks.checked("ops", argument, value, _INTEGERS)
     return result if isinstance(result, tuple) else (result,)
 

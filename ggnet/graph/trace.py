@@ -80,14 +80,20 @@ def current() -> Trace:
     return _trace.get() or Trace()
 
 
-class scoped:
-    """Label new tensors with `name`, for profiles and messages. It is entered for each node of each pass."""
+@contextmanager
+def scoped(name: str) -> Iterator[None]:
+    """Label new tensors with `name`, for profiles and messages."""
+    token = _scope.set(name)
+    try:
+        yield
+    finally:
+        _scope.reset(token)
 
-    def __init__(self, name: str) -> None:
-        self._name = name
 
-    def __enter__(self) -> None:
-        self._token = _scope.set(self._name)
-
-    def __exit__(self, *error: object) -> None:
-        _scope.reset(self._token)
+def in_scope(name: str, function: Callable[[Tensor], Any], node: Tensor) -> Any:
+    """`scoped` for each node of a pass, at a fraction of its cost."""
+    token = _scope.set(name)
+    try:
+        return function(node)
+    finally:
+        _scope.reset(token)

@@ -17,7 +17,7 @@ from ggnet.base.checks import Flag, Float32
 from ggnet.base.configurable import Configurable, name_of
 from ggnet.base.machine import require_memory
 from ggnet.base.warning import warn
-from ggnet.base.watching import Edits, is_built_in
+from ggnet.base.watching import BOOKKEEPING, Edits, is_built_in
 from ggnet.errors import ArgumentTypeError, ShapeError, StateError
 from ggnet.function import evaluate
 from ggnet.graph import functions as f
@@ -342,7 +342,8 @@ class Layer(Configurable):
     # Sublayers and weights
 
     def _sublayers(self) -> list["Layer"]:
-        attributes = [value for name, value in vars(self).items() if name != "_own_arguments"]
+        holders = Layer, list, tuple, dict
+        attributes = [x for name, x in vars(self).items() if isinstance(x, holders) and name not in BOOKKEEPING]
         return list(dict.fromkeys(leaf for leaf in tree.leaves(attributes) if isinstance(leaf, Layer)))
 
     def _matrix(self, weight: Variable) -> Matrix | None:

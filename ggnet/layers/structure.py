@@ -28,9 +28,10 @@ def walk(outer: "Layer") -> dict["Layer", str]:
     while pending:
         layer, path = pending.pop()
         if layer not in paths:
-            paths[layer], inner = path, layer._sublayers()
-            steps = zip(inner, names.distinct(x.name for x in inner), strict=True)
-            pending += reversed([(sublayer, f"{path}{name}/") for sublayer, name in steps])
+            paths[layer] = path
+            if inner := layer._sublayers():
+                steps = zip(inner, names.distinct(x.name for x in inner), strict=True)
+                pending += reversed([(sublayer, f"{path}{name}/") for sublayer, name in steps])
     return paths
 
 

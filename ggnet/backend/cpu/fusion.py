@@ -24,9 +24,9 @@ def fused(outputs: list[Tensor]) -> list[Tensor]:
         return x if x.op.name == "matmul" and x not in shared and not x.attrs.get("activation") else None
 
     def rule(y: Tensor) -> Tensor | None:
-        if y.kind in ("relu_gradient", "tanh_gradient", "sigmoid_gradient"):
+        if (kind := y.kind) in ("relu_gradient", "tanh_gradient", "sigmoid_gradient"):
             return _before_unpooling(y)
-        if not (y.kind in ("add", "relu", "tanh", "fold") and (x := product_behind(y.inputs[0])) is not None):
+        if not (kind in ("add", "relu", "tanh", "fold") and (x := product_behind(y.inputs[0])) is not None):
             return None
         if y.op is p.UNARY:
             return p.reshape(Tensor(_PRODUCT, x.inputs, x.shape, activation=y.kind), y.shape)

@@ -10,7 +10,6 @@ from ggnet.backend.cpu import forms, fusion, kernels
 from ggnet.backend.cpu.kernels import CONSTANTS
 from ggnet.backend.instructions import Instruction
 from ggnet.backend.portable import PortableLowering
-from ggnet.backend.process import thread_count
 from ggnet.backend.views import Axis, Block, View, limit_rank, merge, offsets, size_of, walk
 from ggnet.graph.tensor import Tensor
 
@@ -33,7 +32,6 @@ class TunedLowering(PortableLowering):
         library = kernels.library()
         assert library is not None
         self._panel = 2 * library.lanes
-        self._threads = thread_count()
         self._work = 0
         self.forms = {"gather": expansions.gather, "dense": expansions.dense, **forms.FORMS}
 
@@ -128,24 +126,22 @@ class TunedLowering(PortableLowering):
             height = math.ceil(tiles / parts[0]) * group
             width, deep = math.ceil(panels / parts[1]), math.ceil(depth / parts[2])
             packing, reading = 4 * width, height / 2
-            summing = 2000 + parts[2] * batch * rows * panels * 4 / self._threads if parts[2] > 1 else 0
-            tasks = math.ceil(batch * math.prod(parts) / self._threads)
+            summing = 2000 + parts[2] * batch * rows * panels * 4 / self.threads if parts[2] > 1 else 0
+            tasks = math.ceil(batch * math.prod(parts) / self.threads)
             return tasks * deep * (height * width + packing + reading) + summing
 
         def choices(name: str, limit: int) -> list[int]:
-            return (
-                [n for n in range(1, min(self._threads, limit) + 1) if self._threads % n == 0] if name in cut else [1]
-            )
+            return [n for n in range(1, min(self.threads, limit) + 1) if self.threads % n == 0] if name in cut else [1]
 
         candidates = itertools.product(choices("rows", tiles), choices("columns", panels), choices("depth", depth))
-        return min((parts for parts in candidates if math.prod(parts) <= self._threads), key=cycles)
+        return min((parts for parts in candidates if math.prod(parts) <= self.threads), key=cycles)
 
     def _multiply(self, c: View, a: View, b: View, parts: tuple[int, int, int], **fields: Any) -> None:
         for name, view in {"a": a, "b": b, "c": c}.items():
             for part, axes in {"batch": view.axes[:-2], "rows": view.axes[-2:-1], "columns": view.axes[-1:]}.items():
                 fields[f"{name}_{part}"] = self._axis(axes)
         *leading, rows, columns = c.shape
-        scratch = self.new(self._threads, CONSTANTS["BLOCK_DEPTH"], CONSTANTS["BLOCK_COLUMNS"])
+        scratch = self.new(self.threads, CONSTANTS["BLOCK_DEPTH"], CONSTANTS["BLOCK_COLUMNS"])
         self.kernel(
             "product", {"c": c, "scratch": scratch}, c.size * a.shape[-1] // 8 + b.size, a=a, b=b,
             batch=math.prod(leading), rows=rows, columns=columns, depth=a.shape[-1],

@@ -12,7 +12,7 @@ from ggnet.graph import functions as f
 from ggnet.graph import nn
 from ggnet.graph import primitives as p
 from ggnet.graph.primitives import Window
-from ggnet.graph.rewrites import Rewriter, in_forms
+from ggnet.graph.rewrites import in_forms
 from ggnet.graph.tensor import Array, Tensor, constant
 from ggnet.graph.variable import Variable
 from ggnet.layers.activation import activation_function
@@ -74,8 +74,8 @@ class _Forms:
 def in_c_forms(outputs: Sequence[Tensor], weights: Weights) -> list[Tensor]:
     """The graph that `loops` writes. An integer is the nearest float."""
     forms = _Forms(weights)
-    primitives = in_forms(outputs, {name: getattr(forms, name) for name in vars(_Forms) if name[0] != "_"})
-    return [integers.parts(y)[0] for y in Rewriter(integers.in_floats)(primitives)]
+    by_name = {name: getattr(forms, name) for name in vars(_Forms) if name[0] != "_"}
+    return [integers.parts(y)[0] for y in in_forms(by_name, integers.in_floats)(outputs)]
 
 
 def cell(layer: Any, matrices: Sequence[Matrix], x: Tensor, h: Tensor, c: Tensor | None = None) -> list[Tensor]:

@@ -19,7 +19,7 @@ from ggnet.graph import functions as f
 from ggnet.graph.axes import keeps_apart
 from ggnet.graph.dtypes import EXACT, FLOAT, INT
 from ggnet.graph.primitives import with_mask
-from ggnet.graph.rewrites import in_forms
+from ggnet.graph.rewrites import Rewriter
 from ggnet.graph.tensor import Tensor, ancestors, as_tensor, placeholder
 from ggnet.layers.activation import activation_function
 from ggnet.layers.recurrent import Recurrent
@@ -195,7 +195,7 @@ def _why_refused(step: Step, specs: dict[Slot, Spec], training: Any) -> str | No
             inputs = [placeholder((shape[0], shape[-1]) if isinstance(layer, Recurrent) else shape)]
             outputs = [activation_function(one)(inputs[0]) for one in activations]
         given = set(inputs)
-        if not all(can_lower(x.op) or x in given for x in ancestors(in_forms(outputs, {}))):
+        if not all(can_lower(x.op) or x in given for x in ancestors(Rewriter()(outputs))):
             raise Refusal("uses random numbers or another op that has no C form.")
         if not (inputs[0].ndim and keeps_apart(inputs, outputs, 0)):
             raise Refusal("works across the rows of a batch, and the C code runs one row.")
