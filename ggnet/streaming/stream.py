@@ -156,7 +156,7 @@ class Stream(Opaque):
     def _make_room(self, carried: Carried, steps: int) -> None:
         for name in carried.caches:
             if carried.variables[name].shape[0] < steps:
-                # The programs hold the smaller cache.
+                # The functions hold the smaller cache.
                 self._functions.clear()
                 carried.make_room(name, reach(steps))
 

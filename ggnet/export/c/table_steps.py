@@ -1,4 +1,4 @@
-"""A data frame's encoding as the first and the last step of a flat, so that C gives what `predict(frame)` does."""
+"""A data frame's encoding as the first and the last step of a model, so that C gives what `predict(frame)` does."""
 
 import functools
 import itertools
