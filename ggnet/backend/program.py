@@ -80,10 +80,11 @@ class Program:
         lowering = _path(device)(device.is_cpu)
         in_floats = in_forms(lowering.forms, integers.in_floats)
         wanted = in_floats([*outputs, *updates.values()])
-        given, wanted = ([part for x in group for part in integers.parts(x)] for group in (in_floats(inputs), wanted))
+        entering = in_floats(inputs)
+        given, wanted = ([part for x in group for part in integers.parts(x)] for group in (entering, wanted))
         values, leaves = lowering.lower(lowering.fused(wanted)), lowering.leaves
         feeds, results = [x for x in leaves if x.op is FEED], wanted[: len(wanted) - len(updates)]
-        is_read = [x.inputs[1] in leaves for x in in_floats(inputs) if x.dtype == INT]
+        is_read = [x.inputs[1] in leaves for x in entering if x.dtype == INT]
         for tensor in (*given, *updates):
             leaves.setdefault(tensor, Block(tensor.size))
         variables = [x for x in leaves if isinstance(x, Variable)]

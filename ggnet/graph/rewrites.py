@@ -47,7 +47,7 @@ class Rewriter:
             new[node] = made if result is None else self._rewritten([result])[0]
 
 
-def in_forms(forms: Forms, otherwise: Callable[[Tensor], Any] = lambda _: None) -> Rewriter:
+def in_forms(forms: Forms, otherwise: Callable[[Tensor], Any]) -> Rewriter:
     """Leaves no composite: each node takes its form, or else its definition. `otherwise` is the rule for the rest."""
 
     def rule(node: Tensor) -> Any:

@@ -83,10 +83,8 @@ class _Sliding(Layer):
         if stream:
             x, margins = continued(stream, x, window, self.padding, margins)
 
-        y, activate = (
-            on_image(x, lambda x: convolve(x, kernel, bias, window, margins)),
-            activation_function(self.activation),
-        )
+        y = on_image(x, lambda x: convolve(x, kernel, bias, window, margins))
+        activate = activation_function(self.activation)
         if stream and callable(self.activation):
             # A user's function may work across time.
             steps = placeholder(resized(y.shape, 1, next(stand_ins([y.shape], 1000))))

@@ -131,7 +131,7 @@ class Recurrent(Affine):
         y = f.concatenate(
             [nn.dense(x * dropout_mask(x.shape[1:], self.dropout, self.seed), one, None) for one in kernels], -1
         )
-        return y if bias is None else f.add(y, bias)
+        return nn.biased(y, bias)
 
     def compute_mask(self, inputs: Tensor, mask: Any) -> Any:
         if mask is None or not self.return_sequences:

@@ -91,8 +91,9 @@ def predictor(model: "Network", shapes: tuple[Shape, ...], count: int) -> Functi
                 raise ShapeError(f"The output {name!r} has the shape {output.shape} for a batch of {count} rows.")
         return outputs
 
-    specs = input_specs(model, shapes, count)
-    return model._runtime.function(model, (shapes, count), lambda device: Function(device, specs, body))
+    return model._runtime.function(
+        model, (shapes, count), lambda device: Function(device, input_specs(model, shapes, count), body)
+    )
 
 
 def _predict_batch(model: "Network", x: Array) -> Any:
@@ -185,7 +186,8 @@ def _outputs(model: "Network", feed: ArrayFeed, progress: Progress | None = None
             function.run(rows)
             if not results:
                 require_memory(sum(y[0].nbytes for y in function.outputs) * total, "The predictions")
-                results = [np.empty((total, *y.shape[1:]), y.dtype) for y in function.results()]
+                typed = zip(function.outputs, function.dtypes, strict=True)
+                results = [np.empty((total, *y.shape[1:]), dtype) for y, dtype in typed]
             for result, output in zip(results, function.outputs, strict=True):
                 result[rows] = output
         if progress and time.monotonic() >= progress.due:

@@ -15,10 +15,6 @@ from ggnet.layers.structure import own_weights, sublayers_of, weights_by_name
 from ggnet.networks.network import Network
 
 
-def _own_weights(layer: Layer) -> list[Variable]:
-    return sorted(own_weights(layer), key=lambda weight: not weight.learned)
-
-
 class Layout:
     """Where a model's description is at hand, it says what Keras's classes and orders were."""
 
@@ -39,7 +35,7 @@ class Layout:
             if (layer := pending.pop()) not in met:
                 met[layer] = None
                 pending += reversed(self._inside(layer))
-        return [weight for layer in met for weight in _own_weights(layer)]
+        return [weight for layer in met for weight in own_weights(layer)]
 
     def groups(self, model: Network) -> dict[Layer, str]:
         """Each layer's path, with a "/" after it. A shared layer lies where it is first met."""
@@ -95,7 +91,7 @@ def matched(model: Network, layout: Layout, stored: hdf5.Contents, path: str) ->
     remaining = dict(stored.arrays)
     values = {}
     for layer, group in layout.groups(model).items():
-        for index, weight in enumerate(_own_weights(layer)):
+        for index, weight in enumerate(own_weights(layer)):
             key = f"{group}{'cell/' * isinstance(layer, Recurrent)}vars/{index}"
             name = titles.get(weight, f"{layer.name}/{weight.name}")
             if key not in remaining:
