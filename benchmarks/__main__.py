@@ -27,6 +27,7 @@ def product(options):
     import ggnet as gg
     from ggnet.backend import devices
     from ggnet.backend.program import Program
+    from ggnet.graph.primitives import matmul
     from ggnet.graph.variable import Variable
 
     gg.configure(threads=options.threads)
@@ -34,7 +35,7 @@ def product(options):
     for m, k, n in PRODUCT_SHAPES:
         a, b = (np.random.default_rng(0).standard_normal(shape, np.float32) for shape in ((m, k), (k, n)))
         program, out = (
-            Program(devices.choose(options.backend), [], [Variable(a) @ Variable(b)]),
+            Program(devices.choose(options.backend), [], [matmul(Variable(a), Variable(b))]),
             np.empty((m, n), np.float32),
         )
         runs = {"ggnet": program.run, "numpy": lambda a=a, b=b, out=out: np.matmul(a, b, out=out)}

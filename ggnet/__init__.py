@@ -26,9 +26,13 @@ from ggnet.base import moved, watching
 from ggnet.diagnostics import diagnose
 from ggnet.errors import GgnetError
 from ggnet.export import export_c
+from ggnet.graph.variable import Variable
 from ggnet.layers import Input, Layer
 from ggnet.models import Model, Sequential, load_model
 from ggnet.networks.history import History
+from ggnet.tracing.compiled import function
+from ggnet.tracing.tape import GradientTape
+from ggnet.tracing.transforms import grad, jvp, value_and_grad, vjp, vmap
 from ggnet.training.trainer import Trainer
 from ggnet.version import __version__
 
@@ -47,10 +51,11 @@ _LATER = {
 }
 
 __all__ = [
-    "GgnetError", "History", "Importance", "Input", "Layer", "Model", "Sequential", "Trainer", "__version__",
-    "activations", "callbacks", "configure", "datasets", "devices", "diagnose", "errors", "export_c", "importance",
-    "initializers", "layers", "load_model", "losses", "metrics", "mix", "models", "ops", "optimizers",
-    "quantization_report", "quantize", "random", "regularizers", "sensitivity", "utils",
+    "GgnetError", "GradientTape", "History", "Importance", "Input", "Layer", "Model", "Sequential", "Trainer",
+    "Variable", "__version__", "activations", "callbacks", "configure", "datasets", "devices", "diagnose", "errors",
+    "export_c", "function", "grad", "importance", "initializers", "jvp", "layers", "load_model", "losses", "metrics",
+    "mix", "models", "ops", "optimizers", "quantization_report", "quantize", "random", "regularizers", "sensitivity",
+    "utils", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
 
 

@@ -12,6 +12,7 @@ from ggnet.base.configurable import Configurable, look_up, name_or_callable
 from ggnet.base.machine import require_memory
 from ggnet.errors import ArgumentError, ShapeError, StateError
 from ggnet.graph.tensor import Array, Shape
+from ggnet.graph.variable import Variable
 
 __all__ = [
     "Constant", "GlorotNormal", "GlorotUniform", "HeNormal", "HeUniform", "Identity", "Initializer", "LecunNormal",
@@ -224,3 +225,6 @@ def get(identifier: Any) -> Callable[..., Any]:
 
 
 InitializerLike = Annotated[Any, name_or_callable(lambda name: look_up(name, _BY_NAME, "initializer"), "initializer")]
+
+
+Variable.initializer_for = staticmethod(get)

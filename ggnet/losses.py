@@ -10,11 +10,11 @@ from ggnet.base.codec import FUNCTIONS
 from ggnet.base.configurable import Configurable, look_up, overridden
 from ggnet.base.warning import warn
 from ggnet.errors import ArgumentTypeError, ShapeError, StateError
-from ggnet.function import run_or_trace
 from ggnet.graph import functions as f
 from ggnet.graph import nn, targets, trace
 from ggnet.graph.nonlinear import logits_behind
 from ggnet.graph.tensor import Tensor, as_tensor
+from ggnet.tracing.function import run_or_trace
 
 __all__ = [
     "BinaryCrossentropy", "CategoricalCrossentropy", "Huber", "Loss", "MeanAbsoluteError", "MeanSquaredError",
@@ -52,6 +52,7 @@ class Loss(Configurable):
         """The reduced loss. On arrays it returns an array."""
 
         def build() -> Tensor:
+            trace.current().met[id(self)] = self
             weight = None if sample_weight is None else as_tensor(sample_weight)
             total, divisor = terms_of(self, as_tensor(y_true), as_tensor(y_pred), weight)
             return f.divide_no_nan(total, divisor) if isinstance(divisor, Tensor) else f.multiply(total, 1 / divisor)

@@ -12,6 +12,7 @@ from ggnet.data.arrays import as_array
 from ggnet.errors import ArgumentError, DataError, MissingExtraError, ShapeError
 from ggnet.graph.tensor import Array
 from ggnet.models import Model, Sequential
+from ggnet.networks.prediction import build_for
 from ggnet.networks.runtime import runtime_of
 from ggnet.tabular.encoding import Scaling, probabilities
 from ggnet.tabular.responses import is_indifferent, limits_its_output
@@ -98,7 +99,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 model = checks.checked(
                     owner, "model(n_features, n_outputs)", made, checks.instance_of(Model, "a ggnet model")
                 )
-            model.build((None, features))
+            build_for(model, (None, features))
         self._owns_optimizer = model.optimizer is None
         if self._owns_optimizer:
             model.compile(optimizers.AdamW(self.learning_rate, self.weight_decay), loss)

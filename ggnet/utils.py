@@ -8,11 +8,12 @@ import numpy as np
 from ggnet.base import checks, names, seeds
 from ggnet.base.machine import require_memory
 from ggnet.data.arrays import as_array
-from ggnet.function import require_in_range
+from ggnet.errors import ArgumentError
 from ggnet.graph.tensor import Array, placeholder
 from ggnet.graph.trace import RangeCheck
+from ggnet.tracing.function import require_in_range
 
-__all__ = ["clear_session", "set_random_seed", "to_categorical"]
+__all__ = ["clear_session", "set_random_seed", "to_categorical", "unpack_x_y_sample_weight"]
 
 
 def set_random_seed(seed: int) -> None:
@@ -40,3 +41,12 @@ def to_categorical(x: Any, num_classes: int | None = None) -> Array:
 def clear_session() -> None:
     """Start automatic layer names afresh. Memory needs no such call."""
     names.reset()
+
+
+def unpack_x_y_sample_weight(data: Any) -> tuple[Any, Any, Any]:
+    """The `data` of a `train_step` as `(x, y, sample_weight)`, with None for what it lacks."""
+    parts = data if isinstance(data, tuple) else (data,)
+    if not 0 < len(parts) <= 3:
+        raise ArgumentError(f"`data` must be x, (x,), (x, y) or (x, y, sample_weight), got {len(parts)} items.")
+    x, y, sample_weight, *_ = *parts, None, None
+    return x, y, sample_weight

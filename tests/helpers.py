@@ -10,11 +10,11 @@ import ggnet as gg
 from ggnet import layers as L
 from ggnet.backend import devices
 from ggnet.base import tree
-from ggnet.function import Function
 from ggnet.graph import autodiff
 from ggnet.graph import functions as f
 from ggnet.graph.noise import Position
 from ggnet.optimizers.optimizer import optimizer_state
+from ggnet.tracing.function import Function
 
 ROOT = Path(__file__).parent.parent
 

@@ -30,6 +30,8 @@ HANDED_OUT = {
 
 def members(cls):
     """Those that it does not inherit from another public class. Fields are in the signature."""
+    if cls is Variable:
+        return sorted([*HANDED_OUT["weight"][1].split(), "assign_sub"])
     names = {}
     # `gg.Model(...)` gives a Functional.
     for base in (Functional if cls is gg.Model else cls).__mro__:
@@ -158,6 +160,8 @@ def test_positions_and_defaults_are_those_of_keras():
         "ggnet.metrics.BinaryAccuracy threshold dtype",
         # These mean the same, or change no number.
         "ggnet.Layer.compute_mask mask previous_mask",
+        # These are as in Keras on TensorFlow.
+        *(f"ggnet.Model.{name}_step data state" for name in ("train", "test", "predict")),
         "ggnet.ops.stop_gradient x variable",
         "ggnet.Model.summary show_trainable=True",
     }

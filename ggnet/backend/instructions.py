@@ -8,6 +8,9 @@ from ggnet.backend import ggml
 from ggnet.backend.views import Block
 from ggnet.graph.tensor import Shape
 
+#: The name of an instruction whose one argument is a Python function that changes a block in place.
+ON_HOST = "host"
+
 
 class Operand(NamedTuple):
     """A ggml tensor: up to four axes in NumPy's order. Without strides it is contiguous."""

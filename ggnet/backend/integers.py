@@ -14,9 +14,19 @@ import numpy as np
 from ggnet.errors import DataError, ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import primitives as p
-from ggnet.graph.composites import COPY
 from ggnet.graph.dtypes import BOOL, EXACT, FLOAT, INT
-from ggnet.graph.tensor import CONSTANT, PLACEHOLDER, Array, Op, Tensor, constant, outputs_of, placeholder
+from ggnet.graph.tensor import (
+    CONSTANT,
+    COPY,
+    PLACEHOLDER,
+    VARIABLE,
+    Array,
+    Op,
+    Tensor,
+    constant,
+    outputs_of,
+    placeholder,
+)
 
 _PAIR = Op("pair")
 _HALF = 2**16
@@ -120,6 +130,8 @@ def in_floats(node: Tensor) -> Any:
     if node.op is _PAIR:
         return None
     if node.dtype != INT and _PAIR not in [x.op for x in node.inputs]:
+        if node.op is p.RESHAPE and node.inputs[0].op is p.RESHAPE:
+            return p.reshape(node.inputs[0], node.shape)
         # These only tell tensors apart, and would hide neighbours from each other.
         return node.inputs[0] if node.op in (COPY, p.STOP_GRADIENT) and node.dtype != BOOL else None
     inputs = [
@@ -137,6 +149,8 @@ def in_floats(node: Tensor) -> Any:
         return outputs_of(made) if "shapes" in made.attrs else made
     if node.op is PLACEHOLDER:
         return pair(placeholder(node.shape), placeholder(node.shape))
+    if node.op is VARIABLE:
+        return pair(Tensor(p.RESHAPE, [node], node.shape), None, EXACT)
     if node.op is CONSTANT:
         whole, near = node.attrs["whole"].astype(float), node.attrs["value"]
         return pair(constant(near), constant(whole - near), int(np.abs(whole).max()))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ggnet.backend.expansions import unpacked
-from ggnet.backend.instructions import Instruction
+from ggnet.backend.instructions import ON_HOST, Instruction
 from ggnet.backend.views import Block, View, size_of
 from ggnet.graph.primitives import Window
 from ggnet.graph.tensor import OUTPUT, Array, Shape, Tensor, ancestors
@@ -27,18 +27,19 @@ class Lowering(abc.ABC):
         #: The blocks of placeholders and variables.
         self.leaves: dict[Tensor, Block] = {}
         self.packed_weights: set[Variable] = set()
+        self._views: dict[Tensor, Any] = {}
         self._known: dict[Hashable, Any] = {}
         self._scope = self._label = ""
 
     def lower(self, outputs: Sequence[Tensor]) -> list[View]:
-        views: dict[Tensor, Any] = {}
+        views = self._views
 
         def unpack(weight: Any) -> View:
             # Just before its first use, so that few weights are in float32 at any one time.
             (views[weight],) = self.lower([unpacked(weight)])
             return views[weight]  # type: ignore[no-any-return]
 
-        for node in ancestors(outputs):
+        for node in ancestors(outputs, views):
             if isinstance(node, Variable) and node.packed:
                 continue
             inputs = [views[x] if x in views else unpack(x) for x in node.inputs]
@@ -134,8 +135,12 @@ class Lowering(abc.ABC):
     def _lower_output(self, node: Tensor, outputs: Sequence[View]) -> View:
         return outputs[int(node.attrs["index"])]
 
-    # Movement
+    def _lower_exchange(self, node: Tensor, x: View) -> View:
+        out = self.copied(x)
+        self.emit(Instruction(ON_HOST, [out.block], [out.block], [node.attrs["call"]]))
+        return out
 
+    # Movement
     def _lower_reshape(self, node: Tensor, x: View) -> View:
         return self.reshape(x, *node.shape)
 

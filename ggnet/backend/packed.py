@@ -93,7 +93,7 @@ class Packed:
         require_memory(data.nbytes, f"A quantized weight of shape {shape}")
         words = np.zeros(-(-data.nbytes // 4), np.float32)
         words.view(np.uint8)[: data.nbytes] = data
-        return cls(kind, matrix, shape, Variable(words))
+        return cls(kind, matrix, shape, Variable.of(words))
 
     @property
     def nbytes(self) -> int:

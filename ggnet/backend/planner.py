@@ -77,10 +77,11 @@ def _last_uses(instructions: Iterable[Instruction]) -> dict[Block, int]:
     return {block: time for time, x in enumerate(instructions) for block in (*x.reads, *x.writes)}
 
 
-def deliver(lowering: Lowering, assignments: Sequence[tuple[Block, View]]) -> dict[Block, Block]:
+def deliver(lowering: Lowering, assignments: Sequence[tuple[Block, View]], first: int = 0) -> dict[Block, Block]:
     """Make each value end up in its target, as if all were assigned at once after the last instruction.
 
     Returns the blocks that can simply be computed in their targets; the other values get a copy.
+    No instruction before the `first` writes to a target.
     """
     targets = {target for target, _ in assignments}
     values = [lowering.copied(view) if view.block in targets else view for _, view in assignments]
@@ -91,7 +92,7 @@ def deliver(lowering: Lowering, assignments: Sequence[tuple[Block, View]]) -> di
     aliases: dict[Block, Block] = {}
     for (target, _), value in zip(assignments, values, strict=True):
         born, old_value_needed = first_write.get(value.block), last_use.get(target, -1)
-        if born is not None and value.is_whole and value.block not in aliases:
+        if born is not None and born >= first and value.is_whole and value.block not in aliases:
             replaces = old_value_needed == born and (value.block, target) in instructions[born].overwrites
             if old_value_needed < born or replaces:
                 aliases[value.block] = target

@@ -1,6 +1,8 @@
 """A graph compiled for one device and one set of shapes."""
 
+import functools
 import itertools
+import operator
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
@@ -11,6 +13,7 @@ from ggnet.backend.cpu import kernels
 from ggnet.backend.cpu.tuned import TunedLowering
 from ggnet.backend.devices import Device
 from ggnet.backend.emit import Graph
+from ggnet.backend.instructions import ON_HOST, Instruction
 from ggnet.backend.memory import Buffer, Resident, allocate, place
 from ggnet.backend.planner import Arenas, aligned
 from ggnet.backend.portable import PortableLowering
@@ -20,8 +23,9 @@ from ggnet.backend.views import Block
 from ggnet.errors import BackendError
 from ggnet.graph.dtypes import INT
 from ggnet.graph.noise import FEED, Position
+from ggnet.graph.primitives import as_float
 from ggnet.graph.rewrites import in_forms
-from ggnet.graph.tensor import Array, Tensor
+from ggnet.graph.tensor import Array, Tensor, kept_error
 from ggnet.graph.variable import Variable
 
 #: Below this many floats per instruction, waiting for other threads costs more than they save.
@@ -61,10 +65,19 @@ def _by_tensor(tensors: Sequence[Tensor], parts: Iterator[Array], dtype: type) -
     return [[np.zeros(x.shape, dtype), next(parts), next(parts)] if x.dtype == INT else [next(parts)] for x in tensors]
 
 
+def _on_host(instruction: Instruction, buffer: Buffer, offset: int) -> int:
+    values = np.empty(instruction.writes[0].size, np.float32)
+    buffer.read(offset, values)
+    instruction.arguments[0](values)
+    buffer.write(offset, values)
+    return 0
+
+
 class Program:
     """Fill the arrays in `inputs`, call `run`, and read the arrays in `outputs`, all under `LOCK`.
 
-    `updates` are assigned as if at the end of the run: every read sees the old values.
+    `updates` are assigned as if at the end of the run: every read sees the old values. If it `defers` them, `run`
+    computes only what the outputs need, and `commit` does the rest. No other program may run between the two.
     """
 
     def __init__(
@@ -73,29 +86,34 @@ class Program:
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
         updates: Mapping[Variable, Tensor] | None = None,
+        defers: bool = False,
     ) -> None:
         updates = updates or {}
         self.device = device
         self._settings = self._current_settings()
         lowering = _path(device)(device.is_cpu)
         in_floats = in_forms(lowering.forms, integers.in_floats)
-        wanted = in_floats([*outputs, *updates.values()])
+        wanted = in_floats([*outputs, *map(as_float, updates.values())])
         entering = in_floats(inputs)
         given, wanted = ([part for x in group for part in integers.parts(x)] for group in (entering, wanted))
-        values, leaves = lowering.lower(lowering.fused(wanted)), lowering.leaves
-        feeds, results = [x for x in leaves if x.op is FEED], wanted[: len(wanted) - len(updates)]
+        results, leaves = wanted[: len(wanted) - len(updates)], lowering.leaves
+        leaves |= {variable: Block(variable.size) for variable in updates}
+        targets, wanted = [Block(x.size) for x in results], lowering.fused(wanted)
+        pairs, aliases = list(zip([*targets, *leaves.values()], wanted, strict=True)), dict[Block, Block]()
+        for phase in (pairs[: len(results)], pairs[len(results) :]) if defers else (pairs,):
+            first, values = len(lowering.instructions), lowering.lower([y for _, y in phase])
+            aliases |= planner.deliver(lowering, [(x, y) for (x, _), y in zip(phase, values, strict=True)], first)
+        self._commit_at = first if defers else len(lowering.instructions)
+        feeds = [x for x in leaves if x.op is FEED]
         is_read = [x.inputs[1] in leaves for x in entering if x.dtype == INT]
-        for tensor in (*given, *updates):
+        for tensor in given:
             leaves.setdefault(tensor, Block(tensor.size))
         variables = [x for x in leaves if isinstance(x, Variable)]
         if len(variables) + len(given) + len(feeds) < len(leaves):
-            raise BackendError("A layer or loss uses a tensor from an earlier call. Do not keep tensors between calls.")
-        targets = [Block(x.size) for x in results]
-        aliases = planner.deliver(
-            lowering, list(zip([*targets, *map(leaves.__getitem__, updates)], values, strict=True))
-        )
+            raise kept_error()
 
         place(variables, device)
+        self.variables = variables
         self._storages = {variable: variable.storage for variable in (*variables, *lowering.packed_weights)}
         self._revision = Process.revision
         for variable in variables:
@@ -132,13 +150,25 @@ class Program:
     def link(self) -> Callable[[], int]:
         """Bind the instructions to the scratch memory as it is now. Returns `launch`."""
         self._buffers = self._scratch.lend(self, self._needs)
-        self._graph: Graph | None = Graph(self._instructions, self._locate, self.device, self._threads)
+        self._graphs: list[Graph] = []
+        deferred = self._instructions[self._commit_at :]
+        self.commit: Callable[[], int] = self._launcher(deferred) if deferred else int
         #: Runs the graph with no transfers, and returns 0 on success. None while the program is not linked.
-        self.launch: Callable[[], int] | None = self._graph.launch
+        self.launch: Callable[[], int] | None = self._launcher(self._instructions[: self._commit_at])
         return self.launch
 
+    def _launcher(self, instructions: Sequence[Instruction]) -> Callable[[], int]:
+        parts: list[Callable[[], int]] = []
+        for is_on_host, group in itertools.groupby(instructions, lambda one: one.name == ON_HOST):
+            if is_on_host:
+                parts += [functools.partial(_on_host, one, *self._locate(one.writes[0])) for one in group]
+            else:
+                self._graphs.append(Graph(list(group), self._locate, self.device, self._threads))
+                parts.append(self._graphs[-1].launch)
+        return parts[0] if len(parts) == 1 else lambda: next(filter(None, map(operator.call, parts)), 0)
+
     def unlink(self) -> None:
-        self.launch, self._graph, self._buffers = None, None, []
+        self.launch, self.commit, self._graphs, self._buffers = None, int, [], []
 
     def _locate(self, block: Block) -> tuple[Buffer, int]:
         home = block.home

@@ -70,6 +70,16 @@ class _Signature:
         )
 
 
+class Computed:
+    """As `property`, but an attribute of the same name hides it: a user's class may have one."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function, self.__doc__ = function, function.__doc__
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        return self if instance is None else self._function(instance)
+
+
 class Configurable(Watched):
     __signature__: ClassVar[Any] = _Signature()
 

@@ -1,8 +1,12 @@
 """Nested lists, tuples and dicts."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+import numbers
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 _BRANCHING = dict, list, tuple
 
@@ -32,11 +36,51 @@ def transform(function: Callable[[Any], Any], tree: Any) -> Any:
         return function(tree)
     if isinstance(tree, dict):
         return {key: transform(function, branch) for key, branch in tree.items()}
-    branches = [transform(function, branch) for branch in tree]
-    return branches if isinstance(tree, list) else tuple(branches)
+    return _like(tree, [transform(function, branch) for branch in tree])
 
 
 def refill(tree: Any, values: Iterable[Any]) -> Any:
     """The same nesting, with `values` as its leaves."""
     remaining = iter(values)
     return transform(lambda _: next(remaining), tree)
+
+
+def flat_dict(values: Mapping[Any, Any]) -> dict[Any, Any]:
+    """A value that is a dict gives its own items."""
+    return {
+        name: leaf
+        for key, value in values.items()
+        for name, leaf in (flat_dict(value) if isinstance(value, dict) else {key: value}).items()
+    }
+
+
+def outline(tree: Any) -> Any:
+    """The shapes of the leaves. It is equal for two nests that can stand in for each other."""
+    if isinstance(tree, dict):
+        return {key: outline(branch) for key, branch in tree.items()}
+    if isinstance(tree, _BRANCHING):
+        return list(map(outline, tree))
+    return None if tree is None else tuple(getattr(tree, "shape", ()))
+
+
+def aligned(model: Any, tree: Any) -> Any:
+    """`tree`, nested alike, with its dicts in the order of those in `model`."""
+    if isinstance(model, dict):
+        return {key: aligned(branch, tree[key]) for key, branch in model.items()}
+    return [aligned(*pair) for pair in zip(model, tree, strict=True)] if isinstance(model, _BRANCHING) else tree
+
+
+def arrays_in(tree: Any) -> Any:
+    """The same nesting, with each list of plain numbers as an array."""
+    if isinstance(tree, list) and tree and all(isinstance(leaf, numbers.Real) for leaf in leaves(tree)):
+        with contextlib.suppress(ValueError):
+            return np.array(tree)
+    if isinstance(tree, dict):
+        return {key: arrays_in(branch) for key, branch in tree.items()}
+    return _like(tree, list(map(arrays_in, tree))) if isinstance(tree, _BRANCHING) else tree
+
+
+def _like(sequence: Any, items: list[Any]) -> Any:
+    if isinstance(sequence, list):
+        return items
+    return sequence._make(items) if hasattr(sequence, "_make") else tuple(items)

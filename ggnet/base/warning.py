@@ -1,5 +1,6 @@
-"""Warnings that point at the user's line, however deep inside ggnet they arise."""
+"""Warnings and messages that point at the user's line, however deep inside ggnet they arise."""
 
+import linecache
 import os
 import sys
 import traceback
@@ -8,7 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+import numpy as np
+
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NUMPY = os.path.dirname(np.__file__) + os.sep
 _given: ContextVar[set[str] | None] = ContextVar("given", default=None)
 
 
@@ -20,6 +24,15 @@ def once(given: set[str]) -> Iterator[None]:
         yield
     finally:
         _given.reset(token)
+
+
+def users_line() -> str:
+    """The innermost line that is neither ggnet's nor NumPy's, to end a message with."""
+    for frame, number in traceback.walk_stack(sys._getframe()):
+        if not (file := frame.f_code.co_filename).startswith((_PACKAGE, _NUMPY)):
+            code = linecache.getline(file, number, frame.f_globals).strip()
+            return f'\n  File "{file}", line {number}' + (f"\n    {code}" if code else "")
+    return ""
 
 
 def warn(message: str) -> None:

@@ -14,8 +14,8 @@ import numpy as np
 from ggnet.base.warning import warn
 
 #: What ggnet keeps on an object for its own purposes, or follows in other ways.
-BOOKKEEPING = frozenset("_caches _calls _edits _looks _own_arguments _weights built name trainable".split())
-TRACED_FAMILIES = "layer", "loss", "regularizer"
+BOOKKEEPING = frozenset("_built_for _caches _calls _edits _looks _own_arguments _weights built name trainable".split())
+TRACED_FAMILIES = "layer", "loss", "regularizer", "metric", "optimizer", "schedule"
 #: Through other libraries' objects, which may lead anywhere.
 MOST_HOPS = 2
 _LARGEST_WATCHED_ARRAY = 16 << 20
@@ -73,7 +73,8 @@ class _Look:
     def _enter(self, value: Any, hops: int) -> list[tuple[Any, int]]:
         """Returns what lies inside `value`."""
         if isinstance(value, Watched):
-            self.others += [value] * (value._family in (*TRACED_FAMILIES, "metric"))
+            # Most schedules run on the host, and no graph depends on them.
+            self.others += [value] * (value._family in TRACED_FAMILIES and value._family != "schedule")
         elif isinstance(value, np.ndarray):
             if value.nbytes <= _LARGEST_WATCHED_ARRAY and value.dtype.kind in "biuf":
                 before = value.tobytes()
@@ -114,7 +115,7 @@ def noting_reads(self: "Watched", name: str) -> Any:
 
 class Watched(Opaque):
     _edits = 0
-    #: True for users' own layers, losses and regularizers, whose code may read any attribute.
+    #: True for users' own classes of the `TRACED_FAMILIES`, whose code may read any attribute.
     _is_traced: ClassVar[bool] = False
     _family: ClassVar[str] = ""
     #: The attributes that its own code has changed while it was traced. They are no settings, and are left alone.
@@ -181,7 +182,7 @@ def is_built_in(cls: type) -> bool:
 
 
 def runs_users_code(owner: Watched) -> bool:
-    """Whether it is a user's own layer, loss or regularizer."""
+    """Whether it is a user's own layer, loss, regularizer, metric, optimizer or schedule."""
     return owner._is_traced
 
 

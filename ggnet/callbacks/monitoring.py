@@ -11,7 +11,8 @@ from ggnet.base.checks import Flag, Natural, NonNegative, Number, Rate, Text
 from ggnet.callbacks.callback import Callback
 from ggnet.errors import ArgumentError, StateError
 from ggnet.metrics.scoring import direction_of
-from ggnet.networks.objective import objective_of
+from ggnet.networks.objective import logged_metrics
+from ggnet.networks.runtime import has_own_steps
 from ggnet.optimizers.schedules import LearningRateSchedule
 
 OptionalNumber = Annotated[float | None, checks.optional(checks.number())]
@@ -75,10 +76,10 @@ class Monitor(Callback):
 
     def _direction(self) -> str:
         name = self.monitor.removeprefix("val_")
-        tracked = {one.name: one.metric for head in objective_of(self.model).heads(self.model) for one in head.tracked}
-        if name not in tracked or name.endswith(("loss", "crossentropy", "error")):
+        tracked = logged_metrics(self.model)
+        if name.endswith(("loss", "crossentropy", "error")) or not (name in tracked or has_own_steps(self.model)):
             return "min"
-        if direction := direction_of(tracked[name]):
+        if name in tracked and (direction := direction_of(tracked[name])):
             return str(direction)
         raise ArgumentError(f'{type(self).__name__} cannot tell which way {name!r} improves. Set mode="min" or "max".')
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from ggnet.base import names
+from ggnet.base.tree import Slot
 from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, GgnetError, ShapeError
 from ggnet.graph.tensor import Array
 
@@ -171,6 +172,24 @@ def match(value: Any, keys: Sequence[str], what: str, kind: str, optional: Seque
             f"or a dict by name. Got {given}."
         )
     return list(value)
+
+
+def is_nest(value: Any) -> bool:
+    """For a model with no `Input`s: whether this is several arrays. A list of numbers or of lists is one."""
+    if isinstance(value, list | tuple):
+        return bool(value) and all(getattr(x, "ndim", 0) or (type(x) in (tuple, dict) and is_nest(x)) for x in value)
+    return isinstance(value, Mapping)
+
+
+def nested_arrays(value: Any, what: str, arrays: dict[str, Array], keeps_type: bool = False) -> Any:
+    """Adds the checked arrays to `arrays`, under names for messages. Returns the nest of their slots there."""
+    if not is_nest(value):
+        arrays[what] = as_array(value, what, True, keeps_type)
+        return Slot(len(arrays) - 1)
+    if isinstance(value, Mapping):
+        return {key: nested_arrays(item, f"{what}[{key!r}]", arrays) for key, item in value.items()}
+    items = [nested_arrays(item, f"{what}[{number}]", arrays) for number, item in enumerate(value)]
+    return items if isinstance(value, list) else tuple(items)
 
 
 def unwrap(value: Any, rank: int) -> Any:

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from ggnet.data.arrays import chunks
 from ggnet.data.order import Order
 from ggnet.data.reader import Reader
 from ggnet.errors import ArgumentError, DataError, ShapeError
-from ggnet.function import Function, require_in_range
 from ggnet.graph.tensor import Array
 from ggnet.graph.trace import RangeCheck
+from ggnet.tracing.function import Function, require_in_range
 
 Rows = slice | Array
 #: A batch's rows and their number.
@@ -31,6 +32,8 @@ class Dataset:
 
     #: What a message says first, when the rows are one batch of a source.
     where = ""
+    #: For a step of the user's own: its `data`, with a slot for each array.
+    nesting: Any = None
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
         self.names, self.arrays = tuple(arrays), list(arrays.values())

@@ -9,8 +9,8 @@ import numpy as np
 from ggnet.data.arrays import is_mapped, require_finite
 from ggnet.data.dataset import Batch, Dataset, Rows
 from ggnet.data.reader import Reader
-from ggnet.function import Function, require_in_range
 from ggnet.graph.tensor import Array
+from ggnet.tracing.function import Function, require_in_range
 
 #: Small batches are read many at a time: a hand-over between threads costs more than a tiny model's step.
 _BLOCK_VALUES = 1 << 19

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ggnet import layers as L
+from ggnet import ops
 from ggnet.base import names, seeds
 from ggnet.diagnostics.cases import ROWS, Case, made_up_inputs
 from ggnet.diagnostics.records import RECORDS, SHAPES
@@ -109,6 +110,18 @@ ARCHITECTURES: dict[str, Callable[[], Case]] = {
         _block("blk1", 16, norm="layer", causal=True, rope=True, dropout=0.1),
         L.SequencePooling("last"),
         frozen="blk1/",
+    ),
+    "delta_attention": lambda: _chain(
+        (24, 8),
+        L.GatedDeltaNet(2, 4, name="frozen"),
+        _block("blk1", 16, causal=True),
+        L.GatedDeltaNet(1, 4, 3, 2),
+        L.SequencePooling("last"),
+    ),
+    "cells": lambda: _chain(
+        (5, 3),
+        L.RNN([L.LSTMCell(4), L.GRUCell(3), L.SimpleRNNCell(4, "gelu")], name="frozen", stateful=True),
+        L.Lambda(ops.tanh),
     ),
     **{name: functools.partial(_from_records, name) for name in SHAPES},
     "time_distributed": lambda: _chain(

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -16,12 +16,11 @@ from ggnet.diagnostics.cases import BATCH_SIZE, Case
 from ggnet.graph.tensor import Array
 from ggnet.layers.structure import quantizable, weights_by_name
 from ggnet.models import Model, load_model
-from ggnet.networks import packing
+from ggnet.networks import packing, parts
 from ggnet.networks.objective import objective_of
-from ggnet.networks.runtime import runtime_of
 from ggnet.quant.importance import importance
 from ggnet.quant.quantizing import pack
-from ggnet.training.trainer import Trainer, loss_and_gradients
+from ggnet.training.trainer import Trainer, losses_and_gradients
 
 LOAD_TOLERANCE, VULKAN_TOLERANCE, GRADIENT_TOLERANCE = 1e-5, 1e-4, 1e-2
 #: Four bits give a weight matrix an error near 0.1. The CPU rounds what it multiplies to eight.
@@ -43,8 +42,15 @@ class Bench(NamedTuple):
 
     def model(self, optimizer: Any = None, backend: str | None = None) -> Model:
         model = copy.deepcopy(self.case.model).to(backend or self.backend)
-        if optimizer is not None:
-            model.compile(optimizer, **objective_of(model).settings)
+        if optimizer is not None and (arguments := objective_of(model).arguments):
+            args, kwargs = tree.transform(
+                lambda x: copy.deepcopy(optimizers.get(optimizer)) if isinstance(x, optimizers.Optimizer) else x,
+                arguments,
+            )
+            model.compile(*args, **kwargs)
+        elif optimizer is not None:
+            # A subclass that only draws its layers may have a `compile` with other arguments.
+            Model.compile(model, optimizer, **objective_of(model).settings)
         return model
 
     def train(self, model: Model, epochs: int) -> Model:
@@ -52,7 +58,13 @@ class Bench(NamedTuple):
         return model
 
     def predict(self, model: Model) -> list[Array]:
-        return tree.leaves(model.predict(self.case.x, BATCH_SIZE, verbose=0))
+        """It changes no state. For a model that cannot predict, the logs of one step stand in."""
+        if not self.case.predicts:
+            x, y = self.batch()
+            logs = copy.deepcopy(model).fit(x, y, BATCH_SIZE, shuffle=False, verbose=0).history
+            return list(map(np.array, logs.values()))
+        with parts.keeping(model):
+            return tree.leaves(model.predict(self.case.x, BATCH_SIZE, verbose=0))
 
     def reloaded(self, model: Model) -> Model:
         model.save(self.folder / "model.gguf")
@@ -61,7 +73,8 @@ class Bench(NamedTuple):
     @staticmethod
     def custom_objects(model: Model) -> dict[str, Any]:
         encode = Encoder()
-        encode([model, model.optimizer, objective_of(model).settings])
+        encode([model, model.optimizer, objective_of(model).settings, objective_of(model).arguments])
+        encode(parts.inner_optimizers(model))
         return encode.custom_objects
 
     def batch(self, rows: slice = slice(BATCH_SIZE)) -> Any:
@@ -82,25 +95,30 @@ _NOTHING_TO_TRAIN = Outcome("SKIP", None, "the model has no trainable weights")
 
 
 def fit(bench: Bench) -> Outcome:
-    def loss(model: Model) -> float:
-        # In training mode and always with the same dropout masks, so that only the weights differ.
-        random, runtime_of(model).random = runtime_of(model).random, copy.copy(runtime_of(bench.case.model).random)
-        value, _ = loss_and_gradients(Trainer(model), bench.case.x, bench.case.y)
-        runtime_of(model).random = random
-        return value
+    def losses(model: Model) -> list[float]:
+        # In training mode and always with the same noise and states, so that only the weights differ.
+        probe = bench.model()
+        probe.set_weights(model.get_weights())
+        batches = map(bench.batch, (slice(BATCH_SIZE), slice(-BATCH_SIZE, None)))
+        by_batch = [[value for value, _ in losses_and_gradients(Trainer(probe), *batch)] for batch in batches]
+        return np.mean(by_batch, 0).tolist()  # type: ignore[no-any-return]
 
     # A model that has converged needs small steps to get any lower.
     for rate in (1e-3, 1e-5):
         model = bench.model(optimizers.Adam(rate))
-        before = loss(model)
-        after = loss(bench.train(model, 5))
+        before, after = losses(model), losses(bench.train(model, 5))
         if after < before:
             break
     if not all(np.isfinite(output).all() for output in bench.predict(model)):
         return Outcome("FAIL", math.nan, "the predictions are not finite")
     if not model.trainable_weights:
         return _NOTHING_TO_TRAIN
-    return Outcome("PASS" if after < before else "FAIL", after, f"loss {before:.6g} -> {after:.6g}")
+    if len(before) != 1:
+        moved = difference(model.get_weights(), bench.case.model.get_weights())
+        return Outcome(
+            "PASS" if moved > 0 else "FAIL", moved, f"{len(before)} losses; the weights moved by {moved:.2g}"
+        )
+    return Outcome("PASS" if after < before else "FAIL", after[0], f"loss {before[0]:.6g} -> {after[0]:.6g}")
 
 
 def load(bench: Bench) -> Outcome:
@@ -116,7 +134,9 @@ def trainer(bench: Bench) -> Outcome:
     with Trainer(bench.reloaded(model), BATCH_SIZE) as live:
         snapshot = live.snapshot()
         before = bench.predict(snapshot)
-        error = float(np.max([difference(live.predict(bench.case.x), expected), difference(before, expected)]))
+        error = float(
+            np.max([difference(bench.predict(cast(Model, live.model)), expected), difference(before, expected)])
+        )
         for _ in range(3):
             live.step(*bench.batch())
     if drift := difference(bench.predict(snapshot), before):
@@ -155,7 +175,7 @@ def resume(bench: Bench) -> Outcome:
 
 def _finite_difference_errors(model: Model, batch: Any, names: Iterable[str]) -> dict[str, float]:
     live, weights, generator = Trainer(model), weights_by_name(model), np.random.default_rng(0)
-    loss, gradients = loss_and_gradients(live, *batch)
+    loss, gradients = losses_and_gradients(live, *batch)[0]
     # Rounding swamps a gradient that is tiny beside the others or beside the loss, so it is judged on their scale.
     whole = math.hypot(*(float(np.linalg.norm(g)) for g in gradients.values()))
     least_scale = max(0.02 * whole, 0.005 * abs(loss), 1e-12)
@@ -172,7 +192,7 @@ def _finite_difference_errors(model: Model, batch: Any, names: Iterable[str]) ->
             sides = []
             for sign in (1, -1):
                 weights[name].assign(value + sign * step * direction)
-                sides.append(loss_and_gradients(live, *batch)[0])
+                sides.append(losses_and_gradients(live, *batch)[0][0])
             miss = abs((sides[0] - sides[1]) / (2 * step) - float(np.vdot(g, direction)))
             if (best := min(best, miss / max(norm, least_scale))) <= GRADIENT_TOLERANCE / 4:
                 break
@@ -184,9 +204,12 @@ def _finite_difference_errors(model: Model, batch: Any, names: Iterable[str]) ->
 
 def gradient(bench: Bench) -> Outcome:
     model = bench.model()
-    errors = {name: math.inf for name, weight in weights_by_name(model).items() if weight.trainable}
-    if not errors:
+    if not model.trainable_weights:
         return _NOTHING_TO_TRAIN
+    # Of several losses, only the first is taken before any weight has moved.
+    if not (found := losses_and_gradients(Trainer(model), *bench.batch())):
+        return Outcome("SKIP", None, "the step takes no gradient by weights outside a loop or a branch")
+    errors = dict.fromkeys(found[0][1], math.inf)
     # One batch may sit right on a ReLU's kink, where there is no slope. A wrong gradient is wrong on both.
     for rows in (slice(BATCH_SIZE), slice(-BATCH_SIZE, None)):
         doubtful = [name for name, error in errors.items() if error > GRADIENT_TOLERANCE]
@@ -200,7 +223,7 @@ def quantize(bench: Bench) -> Outcome:
     matrices = quantizable(model)
     if not matrices:
         return Outcome("SKIP", None, "the model has no weight matrix")
-    guide = importance(model, bench.batch()[0], BATCH_SIZE, verbose=0)
+    guide: Any = importance(model, bench.batch()[0], BATCH_SIZE, verbose=0) if bench.case.predicts else {}
     # `gg.quantize` would hold rows this short as f16, and leave the blocks untried.
     for name, weight in weights_by_name(model).items():
         if weight in matrices:

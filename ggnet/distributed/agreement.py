@@ -10,15 +10,18 @@ import numpy as np
 
 from ggnet.base.configurable import Configurable
 from ggnet.base.tree import Slot
+from ggnet.base.watching import runs_users_code
 from ggnet.data.dataset import Dataset
 from ggnet.distributed.group import Group
 from ggnet.errors import ArgumentError, DataError
 from ggnet.graph.variable import Variable
 from ggnet.layers.layer import Layer
 from ggnet.layers.structure import walk
+from ggnet.networks import parts
 from ggnet.networks.network import Network
 from ggnet.networks.objective import objective_of
-from ggnet.networks.runtime import RandomState, runtime_of, wiring_of
+from ggnet.networks.runtime import RandomState, has_own_steps, is_drawn, runtime_of, wiring_of
+from ggnet.optimizers import Optimizer
 from ggnet.optimizers.optimizer import optimizer_state
 
 _SAMPLED_ROWS = 32
@@ -62,10 +65,15 @@ def description(model: Network) -> dict[str, str]:
             facts[f"layer {number}"] = _settings(layer)
     for number, weight in enumerate(model.weights):
         facts[f"weight {number}"] = f"a {'trainable' if weight.trainable else 'frozen'} {weight!r}"
-    wirings = [wiring_of(layer) for layer in walk(model) if isinstance(layer, Network)]
+    wirings = [
+        wiring_of(layer) for layer in walk(model) if isinstance(layer, Network) and is_drawn(layer) and layer.built
+    ]
     facts["the wiring"] = _plain([[step[1:3] for step in wiring.steps] for wiring in wirings])
     facts["the optimizer"] = _settings(model.optimizer)
-    for number, head in enumerate(objective_of(model).heads(model)):
+    for path, part in parts.parts_of(model).items():
+        if isinstance(part, Optimizer) and part is not model.optimizer:
+            facts[f"the optimizer at {path}"] = _settings(part)
+    for number, head in enumerate([] if has_own_steps(model) else objective_of(model).heads(model)):
         facts[f"the loss of output {number}"] = f"{head.weight:g} * {_plain(head.loss)}"
         facts[f"the list of metrics of output {number}"] = _plain([one[1:] for one in head.tracked])
     return facts
@@ -115,6 +123,8 @@ def share_state(group: Group, model: Network) -> None:
     """Take rank 0's weights, optimizer state and random state. Only what differs is sent and written."""
     doing, optimizer, weights = "shares its weights", model.optimizer, model.weights
     share_random_state(group, model)
+    others = parts.states_of(model, without="" if runs_users_code(optimizer) else parts.MAIN_OPTIMIZER)
+    parts.set_states(model, group.first(doing, others))
     rate = optimizer.__dict__["learning_rate"]
     own_slots = [sorted(optimizer_state(optimizer).slots.get(weight, {})) for weight in weights]
     optimizer_state(optimizer).steps, first_rate, slots = group.first(

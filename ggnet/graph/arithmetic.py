@@ -11,7 +11,6 @@ from ggnet.base import checks
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import primitives as p
 from ggnet.graph.casts import cast
-from ggnet.graph.composites import copy
 from ggnet.graph.dtypes import BOOL, INT, of_arithmetic
 from ggnet.graph.shaping import (
     Axes,
@@ -25,10 +24,10 @@ from ggnet.graph.shaping import (
     squeeze,
     stack,
 )
-from ggnet.graph.tensor import CONSTANT, Tensor, as_tensor, exact
+from ggnet.graph.tensor import CONSTANT, Tensor, as_tensor, copy, exact
 
 __all__ = [
-    "abs", "add", "all", "any", "argmax", "clip", "cos", "divide", "divide_no_nan", "equal", "erf", "exp",
+    "abs", "add", "all", "any", "argmax", "clip", "cos", "cumsum", "divide", "divide_no_nan", "equal", "erf", "exp",
     "expm1", "floor", "greater", "greater_equal", "less", "less_equal", "log", "logical_and", "logical_not",
     "logical_or", "logsumexp", "matmul", "max", "maximum", "mean", "min", "minimum", "multiply", "negative",
     "normalize", "not_equal", "one_hot", "power", "rsqrt", "sign", "sin", "sqrt", "square", "std", "subtract",
@@ -313,6 +312,23 @@ def any(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
 def all(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """True where no value is 0."""
     return logical_not(max(logical_not(x), axis, keepdims))
+
+
+def accumulated(x: Tensor, axis: int, function: str) -> Tensor:
+    """Running sums or products, in as many passes as the length has bits. No later value touches an earlier one."""
+    starts, steps, size = (0,) * x.ndim, (1,) * x.ndim, x.shape[axis]
+    for bit in range((size - 1).bit_length()):
+        earlier = p.slice_(x, p.resized(x.shape, axis, size - 2**bit), starts, steps)
+        shifted = p.embed(earlier, x.shape, p.resized(starts, axis, 2**bit), steps, float(function == "multiply"))
+        x = p.binary(function, x, shifted)
+    return x
+
+
+def cumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
+    """The running sums along an axis, or of all values in a row."""
+    x = reshape(x, -1) if axis is None else as_tensor(x)
+    x = cast(x, dtype or (INT if x.dtype == BOOL else x.dtype))
+    return accumulated(x, axis_of(axis or 0, x.ndim), "add")
 
 
 def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:

@@ -1,4 +1,4 @@
-"""Reverse-mode differentiation, from graph to graph. It knows no backend."""
+"""Differentiation, from graph to graph. It knows no backend."""
 
 import functools
 from collections.abc import Container, Mapping, Sequence
@@ -7,14 +7,37 @@ from typing import Any
 from ggnet.base import tree
 from ggnet.graph import composites, primitives, trace
 from ggnet.graph.dtypes import BOOL, INT
-from ggnet.graph.tensor import OUTPUT, Op, Shape, Tensor, ancestors
+from ggnet.graph.tensor import OUTPUT, Before, Op, Shape, Tensor, ancestors, copy
 
 
 def gradients(loss: Tensor, sources: Sequence[Tensor]) -> list[Tensor | None]:
     """The gradient of the sum of `loss` for each source; None where the loss does not depend on it."""
+    return pull([loss], [primitives.full(loss.shape, 1)], sources, set())
+
+
+def pull(
+    outputs: Sequence[Tensor], cotangents: Sequence[Tensor | None], sources: Sequence[Tensor], ends: Container[Tensor]
+) -> list[Tensor | None]:
+    """The vector-Jacobian product. It does not look behind the tensors in `ends`."""
+    seeds: dict[Tensor, Tensor] = {}
     # In a trace of its own, where no variable reads as the value that it was assigned.
     with trace.Trace().active():
-        return _pull({loss: primitives.full(loss.shape, 1)}, sources, set())
+        for y, g in zip(outputs, cotangents, strict=True):
+            if g is not None and y.dtype not in (INT, BOOL):
+                seeds[y] = _add(seeds.get(y), g)
+        return _pull(seeds, sources, ends)
+
+
+def push(
+    outputs: Sequence[Tensor], sources: Sequence[Tensor], tangents: Sequence[Tensor], ends: Container[Tensor]
+) -> list[Tensor | None]:
+    """The Jacobian-vector product. `pull` is linear in its cotangents, so pulling it in turn transposes it."""
+    before, cotangents = Before(), [copy(primitives.full(y.shape, 0)) for y in outputs]
+    return pull(filled(pull(outputs, cotangents, sources, ends), sources), tangents, cotangents, before)
+
+
+def filled(parts: Sequence[Tensor | None], like: Sequence[Tensor]) -> list[Tensor]:
+    return [primitives.full(x.shape, 0) if part is None else part for part, x in zip(parts, like, strict=True)]
 
 
 def _pull(seeds: Mapping[Tensor, Tensor], sources: Sequence[Tensor], ends: Container[Tensor]) -> list[Tensor | None]:
@@ -54,14 +77,12 @@ def _gradient_op(op: Op) -> Op:
 
         def source(x: Tensor) -> Tensor:
             # One tensor may be two of the arguments, or follow from another.
-            sources.append(composites.copy(x))
+            sources.append(copy(x))
             return sources[-1]
 
         assert op.definition
         results = tree.leaves(op.definition(*composites.with_tensors(source, arguments)))
-        seeds = {composites.copy(y): one for y, one in zip(results, tree.leaves(g), strict=True) if one is not None}
-        parts = zip(sources, _pull(seeds, sources, set(sources)), strict=True)
-        return [primitives.full(x.shape, 0) if part is None else part for x, part in parts]
+        return filled(pull(results, tree.leaves(g), sources, set(sources)), sources)
 
     return Op(f"{op.name}_gradient", definition=definition)
 

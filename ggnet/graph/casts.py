@@ -3,9 +3,9 @@
 from typing import Any
 
 from ggnet.graph import primitives as p
-from ggnet.graph.composites import composite, copy
+from ggnet.graph.composites import composite
 from ggnet.graph.dtypes import BOOL, FLOAT, INT, held_as
-from ggnet.graph.tensor import Tensor, as_tensor, constant, exact
+from ggnet.graph.tensor import Tensor, as_tensor, constant, copy, exact
 
 __all__ = ["cast"]
 

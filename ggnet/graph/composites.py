@@ -5,19 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from ggnet.graph.dtypes import FLOAT, INT
-from ggnet.graph.tensor import Op, Shape, Tensor, as_tensor, several
+from ggnet.graph.tensor import Op, Shape, Tensor, as_tensor, copy, several
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-#: The same values as a new node, perhaps of another type that holds them.
-COPY = Op("reshape", lambda y, g: [g])
 #: Marks a tensor's place among a composite's arguments.
 _TENSOR = object()
 _MOST_KEPT = 1000
-
-
-def copy(x: Tensor, dtype: str | None = None, **attrs: Any) -> Tensor:
-    return Tensor(COPY, [x], x.shape, dtype or x.dtype, **attrs)
 
 
 def _each(function: Callable[[Any], Any], values: Sequence[Any]) -> list[Any]:
@@ -29,18 +23,26 @@ def with_tensors(function: Callable[[Tensor], Any], values: Sequence[Any]) -> li
     return _each(lambda value: function(value) if isinstance(value, Tensor) else value, values)
 
 
-def node_of(op: Op, values: Sequence[Any], shapes: Shape | list[Shape], dtype: str = FLOAT) -> Any:
-    """A composite's result; a list of them for a list of shapes. It computes in floats."""
+def node_of(op: Op, values: Sequence[Any], shapes: Shape | list[Shape], dtype: str | list[str] = FLOAT) -> Any:
+    """A composite's result; a list of them for a list of shapes."""
     inputs: list[Tensor] = []
 
     def place(x: Tensor) -> object:
-        inputs.append(copy(x, FLOAT) if x.dtype == INT else as_tensor(x))
+        inputs.append(x)
         return _TENSOR
 
     template = with_tensors(place, values)
+    if isinstance(dtype, list):
+        return several(op, inputs, cast(list[Shape], shapes), arguments=template, dtypes=dtype)
     if isinstance(shapes, list):
         return several(op, inputs, shapes, dtype, arguments=template)
     return Tensor(op, inputs, shapes, dtype, arguments=template)
+
+
+def in_float(x: Tensor) -> Tensor:
+    """An argument as a composite computes with it."""
+    x = as_tensor(x)
+    return copy(x, FLOAT) if x.dtype == INT else x
 
 
 def arguments(node: Tensor) -> list[Any]:
@@ -71,6 +73,6 @@ def composite(definition: F) -> F:
             if len(known) > _MOST_KEPT:
                 known.clear()
             known[key] = found
-        return node_of(op, values, *found)
+        return node_of(op, with_tensors(in_float, values), *found)
 
     return cast(F, call)

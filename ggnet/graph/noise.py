@@ -36,6 +36,11 @@ def feed(shape: Shape, fill: Callable[[Array, Position], None], mask: "Mask | No
     return Tensor(FEED, (), shape, arguments=[shape, mask], fill=fill)
 
 
+def repeated(noise: Tensor, count: int) -> Tensor:
+    """So many independent draws like this one."""
+    return feed((count, *noise.shape), noise.attrs["fill"], noise.attrs["arguments"][1])
+
+
 class Layout(NamedTuple):
     """Where the batch lies in some noise, for a process that holds only some of its rows."""
 
@@ -134,6 +139,12 @@ def dropout_mask(shape: Shape, rate: float, seed: int | None = None) -> Tensor:
 def uniform(shape: Shape, seed: int | None = None) -> Tensor:
     """Values between 0 and 1."""
     return _noted(feed(shape, _next_call(shape, 0, seed).fill_uniform))
+
+
+def uniform_at(shape: Shape, place: Callable[[], tuple[int, int]]) -> Tensor:
+    """As `uniform`, but from the seed and the step that `place` gives at each run."""
+    mask = _next_call(shape, 0, None)._replace(call=0)
+    return _noted(feed(shape, lambda out, position: mask.fill_uniform(out, Position(*place(), position.first_row))))
 
 
 def _next_call(shape: Shape, rate: float, seed: int | None) -> Mask:

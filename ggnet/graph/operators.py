@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ggnet.base.warning import users_line
 from ggnet.base.watching import Opaque
 from ggnet.errors import ArgumentTypeError
 
@@ -95,11 +96,33 @@ class Operators(Opaque):
     def __getitem__(self, key: Any) -> Any:
         return self._apply("get_item", self, key)
 
+    def _refusal(self, lack: str, advice: str) -> ArgumentTypeError:
+        return ArgumentTypeError(f"A symbolic tensor {lack}. {advice}{users_line()}")
+
     def __bool__(self) -> bool:
-        raise ArgumentTypeError("A symbolic tensor has no truth value. Use gg.ops.where instead of `if`.")
+        raise self._refusal("has no truth value", "Use gg.ops.where or gg.ops.cond instead of `if`.")
+
+    def __float__(self) -> float:
+        raise self._refusal(
+            "is no Python number", "Compute with gg.ops, and return the tensor to get its value after the call."
+        )
+
+    def __int__(self) -> int:
+        return int(float(self))
+
+    def item(self) -> Any:
+        return float(self)
+
+    def numpy(self) -> Any:
+        return self.__array__()
+
+    def __index__(self) -> int:
+        raise self._refusal("is no Python integer", "Use gg.ops.take for an index, and a Python number for a size.")
 
     def __iter__(self) -> Iterator[Any]:
-        raise ArgumentTypeError("A symbolic tensor cannot be iterated. Use gg.ops.unstack or an index.")
+        raise self._refusal("cannot be iterated", "Use gg.ops.unstack, an index or gg.ops.scan.")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        raise ArgumentTypeError("A symbolic tensor has no value for NumPy. Use the functions in gg.ops.")
+        raise self._refusal(
+            "has no value for NumPy", "Use the functions in gg.ops, and return what you want as an array."
+        )

@@ -13,12 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ggnet.errors import ShapeError
-from ggnet.graph.composites import composite, copy
+from ggnet.graph import trace
+from ggnet.graph.composites import composite
 from ggnet.graph.dtypes import BOOL, EXACT, FLOAT, INT, common, of_arithmetic
-from ggnet.graph.tensor import Op, Shape, Tensor, constant, exact, several
+from ggnet.graph.tensor import Op, Shape, Tensor, constant, copy, exact, several
 
 
-def _elementwise(y: Tensor, number: int, axis: int) -> int:
+def elementwise(y: Tensor, number: int, axis: int) -> int:
     return axis + y.ndim - y.inputs[number].ndim
 
 
@@ -53,7 +54,7 @@ TRANSPOSE = Op(
     lambda y, g: [transpose(g, inverse_order(y.attrs["order"]))],
     lambda y, _, axis: y.attrs["order"].index(axis),
 )
-BROADCAST = Op("broadcast", lambda y, g: [g], _elementwise)
+BROADCAST = Op("broadcast", lambda y, g: [g], elementwise)
 SLICE = Op("slice", lambda y, g: [embed(g, y.inputs[0].shape, y.attrs["starts"], y.attrs["steps"])], _unless_resized)
 EMBED = Op("embed", _embed_gradient, _unless_resized)
 CONCAT = Op("concat", _concat_gradient, _unless_resized)
@@ -63,13 +64,17 @@ STOP_GRADIENT = Op("reshape")
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     if math.prod(shape) != x.size:
         raise ShapeError(f"Cannot reshape {x.shape} to {tuple(shape)}: the sizes differ.")
-    x = unreshaped(x)
+    # A tape may be asked for the gradient by `x`, so nothing may pass it by.
+    if x.op is RESHAPE:
+        x = with_mask(x, None) if getattr(trace.active(), "tapes", None) else unreshaped(x)
     return x if x.shape == tuple(shape) else Tensor(RESHAPE, [x], shape, x.dtype)
 
 
 def unreshaped(x: Tensor) -> Tensor:
     """The tensor that `x` is a reshape of, or else `x`."""
-    return x.inputs[0] if x.op is RESHAPE else x
+    while x.op is RESHAPE:
+        x = x.inputs[0]
+    return x
 
 
 def with_mask(x: Tensor, mask: Tensor | None) -> Tensor:
@@ -268,16 +273,16 @@ _BINARY_GRADIENTS: dict[str, Callable[[Tensor, Tensor, Tensor, Tensor], list[Ten
     "power": _power_gradient,
 }
 
-UNARY = Op("unary", lambda y, g: [_UNARY_GRADIENTS[y.kind](y.inputs[0], y, g)], _elementwise)
-STAIRCASE = Op("unary", None, _elementwise)
-AFFINE = Op("affine", lambda y, g: [affine(g, y.attrs["scale"], 0)], _elementwise)
-BINARY = Op("binary", lambda y, g: _BINARY_GRADIENTS[y.kind](y.inputs[0], y.inputs[1], y, g), _elementwise)
+UNARY = Op("unary", lambda y, g: [_UNARY_GRADIENTS[y.kind](y.inputs[0], y, g)], elementwise)
+STAIRCASE = Op("unary", None, elementwise)
+AFFINE = Op("affine", lambda y, g: [affine(g, y.attrs["scale"], 0)], elementwise)
+BINARY = Op("binary", lambda y, g: _BINARY_GRADIENTS[y.kind](y.inputs[0], y.inputs[1], y, g), elementwise)
 #: `a - b` of integers as a float: perhaps rounded, but never wrapped, so its sign is right.
-DIFFERENCE = Op("difference", None, _elementwise)
+DIFFERENCE = Op("difference", None, elementwise)
 SELECT = Op(
     "select",
     lambda y, g: [None, select(y.inputs[0], g, constant(0)), select(y.inputs[0], constant(0), g)],
-    _elementwise,
+    elementwise,
 )
 
 

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ggnet.graph import functions as f
-from ggnet.graph import nn, trace
-from ggnet.graph.composites import node_of
+from ggnet.graph import nn
+from ggnet.graph.composites import in_float, node_of, with_tensors
+from ggnet.graph.control import scan
 from ggnet.graph.tensor import Op, Tensor
 
 Activation = Callable[[Tensor], Tensor]
@@ -29,40 +30,43 @@ def recur(cell: Cell, inputs: Tensor, states: Sequence[Tensor], mask: Tensor | N
     `inputs` is (time, batch, gates * units), already projected. `mask` is (time, batch); a masked
     step keeps the states.
     """
-    is_usual = cell.activation is f.tanh and cell.gate is f.sigmoid and not cell.dropout
-    if not (is_usual or trace.current().is_dry):
+    inputs, *states = map(in_float, (inputs, *states))
+    if not (cell.activation is f.tanh and cell.gate is f.sigmoid and not cell.dropout):
         # An activation may be a user's code, which must run while its layer is traced.
-        return _unrolled(cell, inputs, states, mask)
-    shapes = [inputs.shape[:1] + states[0].shape, *(x.shape for x in states)]
-    results: list[Tensor] = node_of(RECURRENCE, [cell.kind, inputs, cell.kernel, cell.bias, list(states), mask], shapes)
+        return _scanned(cell, inputs, states, mask)
+    arguments = with_tensors(in_float, [cell.kind, inputs, cell.kernel, cell.bias, states, mask])
+    results: list[Tensor] = node_of(
+        RECURRENCE, arguments, [inputs.shape[:1] + states[0].shape, *(x.shape for x in states)]
+    )
     return results
 
 
 def _recurrence(
     kind: str, inputs: Tensor, kernel: Tensor, bias: Tensor | None, states: list[Tensor], mask: Tensor | None
 ) -> list[Tensor]:
-    return _unrolled(Cell(kind, kernel, bias), inputs, states, None if mask is None else f.stop_gradient(mask))
+    return _scanned(Cell(kind, kernel, bias), inputs, states, None if mask is None else f.stop_gradient(mask))
 
 
-#: Its shapes come from `recur`, because the definition takes as long as the sequence is.
 RECURRENCE = Op("recurrence", definition=_recurrence)
 
 
-def _unrolled(cell: Cell, inputs: Tensor, states: Sequence[Tensor], mask: Tensor | None) -> list[Tensor]:
-    step = _stepper(cell)
-    keeps = [] if mask is None else f.unstack(f.expand_dims(mask, -1))
-    skips = [] if mask is None else f.unstack(f.expand_dims(1 - mask, -1))
-    outputs = []
-    for time, x in enumerate(f.unstack(inputs)):
-        new = step(x, *states)
-        if mask is not None:
-            new = [after * keeps[time] + before * skips[time] for before, after in zip(states, new, strict=True)]
-        states = new
-        outputs.append(states[0])
-    return [f.stack(outputs), *states]
+def _scanned(cell: Cell, inputs: Tensor, states: Sequence[Tensor], mask: Tensor | None) -> list[Tensor]:
+    advance = stepper(cell)
+
+    def step(old: list[Tensor], row: tuple[Tensor, Tensor | None, Tensor | None]) -> tuple[list[Tensor], Tensor]:
+        x, keeps, skips = row
+        new = advance(x, *old)
+        if keeps is not None:
+            new = [after * keeps + before * skips for before, after in zip(old, new, strict=True)]
+        return new, new[0]
+
+    masks = [None, None] if mask is None else [f.expand_dims(one, -1) for one in (mask, 1 - mask)]
+    last, outputs = scan(step, list(states), (inputs, *masks))
+    return [outputs, *last]
 
 
-def _stepper(cell: Cell) -> Callable[..., list[Tensor]]:
+def stepper(cell: Cell) -> Callable[..., list[Tensor]]:
+    """From a projected input and the states to the new states."""
     units = cell.kernel.shape[0]
     kernels = f.split(cell.kernel, cell.kernel.shape[1] // units, 1)
 

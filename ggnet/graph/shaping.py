@@ -13,13 +13,13 @@ from ggnet.base import checks
 from ggnet.base.machine import require_memory
 from ggnet.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ggnet.graph import primitives as p
-from ggnet.graph import trace
+from ggnet.graph import tensor, trace
 from ggnet.graph.casts import cast
-from ggnet.graph.dtypes import EXACT
+from ggnet.graph.dtypes import EXACT, INT
 from ggnet.graph.tensor import Shape, Tensor, as_tensor, constant, exact
 
 __all__ = [
-    "arange", "broadcast_to", "concatenate", "convert_to_tensor", "expand_dims", "flip", "full", "get_item",
+    "arange", "broadcast_to", "concatenate", "convert_to_tensor", "copy", "expand_dims", "flip", "full", "get_item",
     "moveaxis", "ones", "ones_like", "pad", "repeat", "reshape", "split", "squeeze", "stack", "stop_gradient",
     "swapaxes", "take", "tile", "transpose", "unstack", "zeros", "zeros_like",
 ]  # fmt: skip
@@ -56,6 +56,11 @@ def require_room(counts: Sequence[int], what: str) -> None:
 def convert_to_tensor(x: Any, dtype: Any = None) -> Tensor:
     """`x` as a tensor."""
     return as_tensor(x) if dtype is None else cast(x, dtype)
+
+
+def copy(x: Any) -> Tensor:
+    """The values that `x` has now. Its derivatives are the identity."""
+    return tensor.copy(as_tensor(x))
 
 
 def full(shape: Sequence[int], fill_value: Any, dtype: Any = None) -> Tensor:
@@ -267,9 +272,19 @@ def flip(x: Any, axis: Axes = None) -> Tensor:
 
 
 def get_item(x: Any, key: Any) -> Tensor:
-    """`x[key]`, for integers, slices, None and `...`."""
+    """`x[key]`, for integers, int32 scalars, slices, None and `...`."""
     x = as_tensor(x)
     parts = list(key) if isinstance(key, tuple) else [key]
+    for place, part in enumerate(parts):
+        if isinstance(part, Tensor) and not part.ndim and part.dtype == INT:
+            # As a loop's counter is. It leaves an axis of size 1, which the index 0 then drops.
+            taking = [one is not None and one is not ... for one in parts]
+            axis = (
+                -builtins.sum(taking[place:])
+                if any(one is ... for one in parts[:place])
+                else builtins.sum(taking[:place])
+            )
+            x, parts[place] = take(x, reshape(part, 1), axis), 0
     for part in parts:
         if isinstance(part, bool) or not (part is None or part is ... or isinstance(part, numbers.Integral | slice)):
             raise ArgumentTypeError(f"Cannot index a tensor with {part!r:.100}. Use gg.ops.take for lists.")

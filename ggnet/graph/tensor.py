@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ggnet.base.warning import users_line
 from ggnet.errors import ArgumentTypeError, ShapeError
 from ggnet.graph import trace
 from ggnet.graph.dtypes import BOOL, FLOAT, INT
@@ -39,6 +40,12 @@ class Op:
 
 
 PLACEHOLDER, CONSTANT, VARIABLE, OUTPUT = map(Op, ("placeholder", "constant", "variable", "output"))
+#: The same values as a new node, perhaps of another type that holds them.
+COPY = Op("reshape", lambda y, g: [g])
+_KEPT = (
+    "A tensor from an earlier call was kept beyond its trace, where it has no value. "
+    "Return it from the traced function, or assign it to a gg.Variable."
+)
 
 
 class Tensor(Operators):
@@ -79,10 +86,41 @@ class Tensor(Operators):
         return new
 
     def _apply(self, function: str, *args: Any) -> Any:
-        return getattr(self.functions, function)(*args)
+        return fixed(getattr(self.functions, function)(*args))
+
+    def _refusal(self, lack: str, advice: str) -> ArgumentTypeError:
+        is_kept = not trace.is_active() and _needs_inputs(self)
+        return kept_error() if is_kept else super()._refusal(lack, advice)
 
     def __repr__(self) -> str:
         return f"<Tensor {self.op.name} {self.shape} {self.dtype}>"
+
+
+class Before:
+    """The tensors that exist when this is made, and all variables."""
+
+    def __init__(self) -> None:
+        self.serial = next(_serials)
+
+    def __contains__(self, x: Any) -> bool:
+        return bool(x.serial < self.serial)
+
+
+def kept_error() -> ArgumentTypeError:
+    return ArgumentTypeError(_KEPT + users_line())
+
+
+def _needs_inputs(x: Tensor) -> bool:
+    return any(not y.inputs and y.op not in (CONSTANT, VARIABLE) for y in ancestors([x]))
+
+
+def copy(x: Tensor, dtype: str | None = None, **attrs: Any) -> Tensor:
+    return Tensor(COPY, [x], x.shape, dtype or x.dtype, **attrs)
+
+
+def fixed(y: Any) -> Any:
+    """An op's result. One that is a variable's own value, as `w + 0` is, must not follow later assignments."""
+    return copy(y) if isinstance(y, Tensor) and (y.op is VARIABLE or "is_assigned" in y.attrs) else y
 
 
 def placeholder(shape: Iterable[int], dtype: str = FLOAT) -> Tensor:
@@ -119,8 +157,12 @@ def remember_mask(array: Array, mask: Array) -> None:
 
 def as_tensor(value: Any) -> Tensor:
     if isinstance(value, Tensor):
+        if (current := trace.active()) is None or value.serial >= current.first:
+            return value
+        if value.op is not VARIABLE and _needs_inputs(value):
+            raise kept_error()
         # A variable that was assigned earlier in this trace reads as its new value.
-        return trace.current().updates.get(value, value) if value.op is VARIABLE else value
+        return current.updates.get(value, value)
     result = constant(value)
     if (mask := _masks.get(id(value))) is not None and mask.shape == result.shape[: mask.ndim]:
         result.mask = constant(mask)
@@ -135,7 +177,9 @@ def several(
 
 
 def outputs_of(node: Tensor) -> list[Tensor]:
-    return [Tensor(OUTPUT, (node,), shape, node.dtype, index=i) for i, shape in enumerate(node.attrs["shapes"])]
+    shapes = node.attrs["shapes"]
+    kinds = zip(shapes, node.attrs.get("dtypes") or [node.dtype] * len(shapes), strict=True)
+    return [Tensor(OUTPUT, (node,), shape, dtype, index=i) for i, (shape, dtype) in enumerate(kinds)]
 
 
 def ancestors(outputs: Iterable[Tensor], known: Container[Tensor] = frozenset()) -> list[Tensor]:

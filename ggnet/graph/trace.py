@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ggnet.base.watching import Edits, Watched, accept_changes
@@ -13,7 +13,9 @@ from ggnet.graph.dtypes import EXACT, INT
 
 if TYPE_CHECKING:
     from ggnet.graph.matrices import Inputs
+    from ggnet.graph.sharing import Sharing
     from ggnet.graph.tensor import Tensor
+    from ggnet.graph.variable import Ledger, Variable
 
 
 class RangeCheck(NamedTuple):
@@ -33,15 +35,48 @@ class RangeCheck(NamedTuple):
         return cls(ids, EXACT, f'{what} are floats. For all {limit} of them, use dtype="int32". As it is, they')
 
 
+class Penalty(NamedTuple):
+    """What a layer gave to `add_loss`."""
+
+    value: Tensor
+    layer: Any
+
+
+class Restart(BaseException):
+    """The trace has made weights that code before it did not see. A second trace will."""
+
+
 @dataclass
 class Trace:
     training: bool = False
-    #: True while a finished model runs, when it is too late to make weights.
+    #: True while a finished model runs, when only the `build` of an older layer may make weights.
     is_sealed: bool = False
+    #: The layers that were made in it. Each trace would give them new weights.
+    strays: list[Any] = field(default_factory=list)
+    #: The weights that were made. While it `may_restart`, a gradient that misses one starts the trace again.
+    made: list[Variable] = field(default_factory=list)
+    may_restart: bool = False
+    #: A tensor with a lower serial is a variable, or comes from elsewhere.
+    first: int = 0
     #: True where only shapes are wanted, and no data will follow.
     is_dry: bool = False
     updates: dict[Any, Tensor] = field(default_factory=dict)
-    penalties: list[Tensor] = field(default_factory=list)
+    #: The variable of each value that was ever assigned, and those values that an optimizer answers for.
+    versions: dict[Tensor, Variable] = field(default_factory=dict)
+    vouched: set[Tensor] = field(default_factory=set)
+    #: By the metric, optimizer or generator that each belongs to.
+    ledgers: dict[Any, Ledger] = field(default_factory=dict)
+    #: The tensors that stand for a metric's result, and what gives that on the host.
+    results: dict[Tensor, Callable[[], Any]] = field(default_factory=dict)
+    #: Each loss that was differentiated by weights, with their gradients.
+    objectives: list[tuple[Tensor, dict[Variable, Tensor]]] = field(default_factory=list)
+    #: How often one run passes here, inside loops.
+    repeats: int = 1
+    #: The open `GradientTape`s, which may be asked about any tensor.
+    tapes: list[Any] = field(default_factory=list)
+    #: Set where other processes have the rest of the batch.
+    sharing: Sharing | None = None
+    penalties: list[Penalty] = field(default_factory=list)
     checks: list[RangeCheck] = field(default_factory=list)
     #: What a cross-entropy has taken for logits, and the activation that would make probabilities of it.
     logits: dict[Tensor, str] = field(default_factory=dict)
@@ -52,13 +87,22 @@ class Trace:
     call_layer: Callable[..., Any] | None = None
     #: Users' objects whose attributes were read, by id. What they do to themselves here is no edit.
     watched: dict[int, Watched] = field(default_factory=dict)
+    #: The layers and optimizers that took part, by id.
+    met: dict[int, Watched] = field(default_factory=dict)
+
+    def nested(self, repeats: int = 1, **changes: Any) -> Trace:
+        """For the body of a loop or a branch. What it assigns and notes counts only once the caller passes it on."""
+        matrix_inputs: Any = None if self.matrix_inputs is None else []
+        apart = {"penalties": [], "checks": [], "objectives": [], "matrix_inputs": matrix_inputs} | changes
+        return replace(self, updates=dict(self.updates), repeats=self.repeats * repeats, **apart)
 
     @contextmanager
     def active(self) -> Iterator[Trace]:
-        token = _trace.set(self)
+        token, outer_building = _trace.set(self), _building.set(False)
         try:
             yield self
         finally:
+            _building.reset(outer_building)
             _trace.reset(token)
             for owner in self.watched.values():
                 accept_changes(owner)
@@ -66,7 +110,8 @@ class Trace:
 
 _trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
 _scope = ContextVar("scope", default="")
-scope = _scope.get
+_building = ContextVar("building", default=False)
+scope, active, is_building = _scope.get, _trace.get, _building.get
 
 
 def is_active() -> bool:
@@ -78,6 +123,25 @@ Edits.traced = lambda: getattr(_trace.get(), "watched", None)
 
 def current() -> Trace:
     return _trace.get() or Trace()
+
+
+@contextmanager
+def suspended() -> Iterator[None]:
+    token = _trace.set(None)
+    try:
+        yield
+    finally:
+        _trace.reset(token)
+
+
+@contextmanager
+def building() -> Iterator[None]:
+    """Around a layer's `__init__` and `build`. There, arrays are assigned at once and `weight * 2` is a tensor."""
+    token = _building.set(True)
+    try:
+        yield
+    finally:
+        _building.reset(token)
 
 
 @contextmanager

@@ -1,19 +1,29 @@
 """Tensors that keep a value between runs."""
 
-from typing import TYPE_CHECKING, Any, Protocol, cast
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, cast
 
 import numpy as np
 
-from ggnet.base import seeds
+from ggnet.base import checks, seeds
 from ggnet.base.machine import require_memory
 from ggnet.base.watching import Edits
-from ggnet.errors import DataError, ShapeError
+from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
 from ggnet.graph import trace
+from ggnet.graph.casts import cast as cast_to
+from ggnet.graph.dtypes import BOOL, EXACT, FLOAT, INT, handed_out, held_as
+from ggnet.graph.operators import Operators
 from ggnet.graph.primitives import as_float
-from ggnet.graph.tensor import VARIABLE, Array, Shape, Tensor
+from ggnet.graph.tensor import VARIABLE, Array, Shape, Tensor, as_tensor, constant, copy
 
 if TYPE_CHECKING:
     from ggnet.backend.packed import Packed
+
+
+#: Roles. A loose variable belongs to whichever layer has it as an attribute. State is no weight, and changes in
+#: prediction too. A total is a metric's state, which the processes of a job add up.
+OWNED, LOOSE, STATE, TOTAL = "owned", "loose", "state", "total"
 
 
 class Storage(Protocol):
@@ -49,23 +59,66 @@ def _copy_of(value: Array) -> Array:
 
 
 class Variable(Tensor):
-    """A weight or a piece of state. `numpy()` copies its value and `assign()` replaces it."""
+    """A weight or a piece of state, from an array or from an initializer and a `shape`.
 
-    __slots__ = ("__weakref__", "_trainable", "learned", "name", "regularizer", "storage")
+    As an attribute of a layer, it is among that layer's weights. An int32 one holds up to 2**24 either way.
+    """
 
-    def __init__(self, value: Array, name: str = "", trainable: bool = False, regularizer: Any = None) -> None:
+    __slots__ = ("__weakref__", "_trainable", "learned", "name", "regularizer", "role", "storage")
+
+    storage: Storage
+    #: Set by `initializers`, which lies above this package.
+    initializer_for: ClassVar[Callable[[Any], Any]]
+
+    def __init__(
+        self,
+        initializer: Any,
+        shape: Sequence[int] | None = None,
+        dtype: Any = None,
+        trainable: Any = True,
+        *,
+        name: str | None = None,
+    ) -> None:
+        if isinstance(shape, str):  # as in the pickles of version 0.1.0
+            self._start(initializer, shape, dtype, trainable)
+            return
+        sizes = checks.checked("Variable", "shape", shape, checks.optional(checks.sequence(checks.count)))
+        if isinstance(initializer, str) or callable(initializer):
+            if sizes is None:
+                raise ArgumentTypeError(f"Variable: the initializer {initializer!r:.100} needs a `shape`.")
+            require_memory(8 * math.prod(sizes), f"A variable of shape {sizes}")
+            with trace.suspended():
+                initializer = Variable.initializer_for(initializer)(sizes, dtype=FLOAT)
+        value = constant(initializer.numpy() if isinstance(initializer, Tensor) else initializer)
+        if (kind := held_as(dtype or value.dtype, "Variable")) not in (FLOAT, INT, BOOL):
+            raise ArgumentError(f"Variable: `dtype` must be float32, int32 or bool, got {dtype!r}.")
+        label = checks.checked("Variable", "name", name, checks.optional(checks.text)) or "variable"
+        is_learned = checks.checked("Variable", "trainable", trainable, checks.flag) and kind == FLOAT
+        self._start(np.broadcast_to(np.float32(0), sizes or value.shape), label.replace("/", "_"), is_learned)
+        self.dtype, self.role = kind, STATE
+        # As state, it may start at infinity.
+        self.storage = HostStorage(self.convert(value.attrs.get("whole", value.attrs["value"])))
+        self.role = LOOSE
+
+    def _start(self, value: Array, name: str, trainable: bool, regularizer: Any = None) -> None:
         super().__init__(VARIABLE, (), value.shape)
-        self.serial = -1
-        self.name = name
+        self.serial, self.name, self.role = -1, name, OWNED
         self.regularizer = regularizer
         #: False for running statistics, which no unfreezing makes trainable.
         self.learned = self._trainable = trainable
-        self.storage: Storage = HostStorage(np.asarray(value, np.float32))
+        self.storage = HostStorage(np.asarray(value, np.float32))
 
     @classmethod
-    def zeros(cls, shape: Shape, name: str = "") -> "Variable":
+    def of(cls, value: Array, name: str = "", trainable: bool = False, regularizer: Any = None) -> Self:
+        """One of ggnet's own, which takes `value` over as it is."""
+        variable = object.__new__(cls)
+        variable._start(value, name, trainable, regularizer)
+        return variable
+
+    @classmethod
+    def zeros(cls, shape: Shape, name: str = "") -> Self:
         require_memory(4 * int(np.prod(shape, dtype=object)), f"A tensor of shape {shape}")
-        return cls(np.zeros(shape, np.float32), name)
+        return cls.of(np.zeros(shape, np.float32), name)
 
     @property
     def trainable(self) -> bool:
@@ -87,23 +140,32 @@ class Variable(Tensor):
         return cast("Packed", self.storage) if hasattr(self.storage, "words") else None
 
     @property
+    def is_state(self) -> bool:
+        return self.role in (STATE, TOTAL)
+
+    @property
     def nbytes(self) -> int:
         """The memory that its value takes."""
         return self.packed.nbytes if self.packed else 4 * self.size
 
     def numpy(self) -> Array:
         """A copy of the value."""
-        return self.storage.read()
+        return self.storage.read().astype(handed_out(self.dtype), copy=False)
 
     def assign(self, value: Any) -> None:
-        """Set the value now or, given a tensor inside a layer, when the training step succeeds."""
-        if isinstance(value, Tensor) and trace.is_active():
-            self._require_shape(value.shape, self.name)
-            if self.packed:
-                raise self.packed.refusal(repr(self.name))
-            trace.current().updates[self] = as_float(value)
-        else:
-            self.write(self.convert(value))
+        """Set the value now or, in a trace, from here on and for good once the run succeeds."""
+        if (current := trace.active()) is None or (trace.is_building() and not isinstance(value, Tensor)):
+            return self.write(self.convert(value))
+        value = as_tensor(value)
+        self._require_shape(value.shape, self.name)
+        if self.packed:
+            raise self.packed.refusal(repr(self.name))
+        current.updates[self] = new = copy(cast_to(value, self.dtype), is_assigned=True)
+        current.versions[new] = self
+        if self.dtype == INT:
+            current.checks.append(
+                trace.RangeCheck(abs(as_float(new)), EXACT, f"sizes in the int32 variable {self.name!r}")
+            )
 
     def write(self, array: Array) -> None:
         if not seeds.is_rehearsing():
@@ -111,7 +173,14 @@ class Variable(Tensor):
 
     def assign_add(self, value: Any) -> None:
         """`assign` the sum of the current value and `value`."""
-        self.assign(self + value if trace.is_active() else self.numpy() + value)
+        self.assign(self._operand(value) + value)
+
+    def assign_sub(self, value: Any) -> None:
+        """`assign` the current value less `value`."""
+        self.assign(self._operand(value) - value)
+
+    def _operand(self, other: Any) -> Any:
+        return self if trace.is_active() and (isinstance(other, Tensor) or not trace.is_building()) else self.numpy()
 
     def convert(self, value: Any, name: str = "") -> Array:
         """`value` as this variable would hold it. Messages call the variable `name`."""
@@ -123,8 +192,12 @@ class Variable(Tensor):
         except (TypeError, ValueError):
             raise DataError(f"The weight {name!r} takes numbers, got {value!r:.100}.") from None
         self._require_shape(array.shape, name)
-        if not np.isfinite(array).all():
+        if not (self.is_state or np.isfinite(array).all()):
             raise DataError(f"The value for the weight {name!r} holds NaN or infinity.")
+        if self.dtype != FLOAT:
+            array = np.asarray(np.trunc(array) if self.dtype == INT else array != 0, np.float32)
+            if not (np.abs(array) < EXACT).all():
+                raise DataError(f"The int32 variable {name!r} holds sizes below {EXACT:,}, got {value!r:.100}.")
         if self.packed and not np.array_equal(array, self.numpy()):
             raise self.packed.refusal(repr(name))
         return array
@@ -136,6 +209,20 @@ class Variable(Tensor):
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         return np.asarray(self.numpy(), dtype)
 
+    def __float__(self) -> float:
+        return super().__float__() if trace.is_active() else float(self.numpy().item())
+
+    def __bool__(self) -> bool:
+        return super().__bool__() if trace.is_active() else bool(self.numpy())
+
+    def _apply(self, function: str, *args: Any) -> Any:
+        """Outside a trace, NumPy computes."""
+        has_tensor = any(isinstance(x, Operators) and not isinstance(x, Variable) for x in args)
+        if has_tensor or trace.is_active() or trace.is_building():
+            return super()._apply(function, *args)
+        arrays = [x.numpy() if isinstance(x, Variable) else x for x in args]
+        return arrays[0][arrays[1]] if function == "get_item" else getattr(np, function)(*arrays)
+
     def __eq__(self, other: Any) -> Any:
         # `weight in layer.weights` must work.
         return self is other if isinstance(other, Variable) else super().__eq__(other)
@@ -143,13 +230,35 @@ class Variable(Tensor):
     __hash__ = Tensor.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state: dict[str, Any] = {"_trainable": self._trainable}
+        state: dict[str, Any] = {"_trainable": self._trainable, "role": self.role, "dtype": self.dtype}
         if self.packed:
             state |= {"storage": self.packed, "shape": self.shape}
         # A pickle or a deep copy is one more copy.
         require_memory(2 * self.nbytes, f"A copy of the weight {self.name!r}")
-        value = np.zeros(()) if self.packed else self.numpy()
-        return Variable, (value, self.name, self.learned, self.regularizer), (None, state)
+        value = np.zeros(()) if self.packed else self.storage.read()
+        return Variable.of, (value, self.name, self.learned, self.regularizer), (None, state)
 
     def __repr__(self) -> str:
         return f"<Variable {self.name} {self.shape}>"
+
+
+class Ledger(Variable):
+    """Zeros at the start of each run. What a run leaves in it goes to its owner on the host.
+
+    `book` takes those numbers, raises if they are bad, and returns a call of C code that enters them.
+    """
+
+    __slots__ = ("book", "tables", "uses")
+    book: Callable[[list[float]], Callable[[], Any]]
+    #: The most times that one run uses it, and feeds that have a row for each.
+    uses: int
+    tables: dict[Any, Tensor]
+
+    @classmethod
+    def for_owner(cls, owner: Any, size: int, book: Callable[[list[float]], Callable[[], Any]]) -> "Ledger":
+        """The one of the active trace."""
+        ledgers = trace.current().ledgers
+        if owner not in ledgers:
+            ledgers[owner] = ledger = cls.zeros((size,), type(owner).__name__)
+            ledger.role, ledger.book, ledger.uses, ledger.tables = STATE, book, 0, {}
+        return ledgers[owner]

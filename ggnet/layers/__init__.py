@@ -2,8 +2,10 @@
 
 from ggnet.layers.activation import ELU, Activation, LeakyReLU, ReLU, Softmax
 from ggnet.layers.attention import MultiHeadAttention, TransformerBlock
+from ggnet.layers.cells import GRUCell, LSTMCell, SimpleRNNCell, StackedRNNCells
 from ggnet.layers.convolution import Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose, DepthwiseConv2D
 from ggnet.layers.core import Dense, Dropout, Identity, Masking
+from ggnet.layers.delta_net import GatedDeltaNet
 from ggnet.layers.embedding import Embedding, PositionalEmbedding
 from ggnet.layers.input import Input, InputLayer
 from ggnet.layers.layer import Layer
@@ -38,7 +40,7 @@ from ggnet.layers.pooling import (
     SequencePooling,
 )
 from ggnet.layers.preprocessing import Normalization, Rescaling
-from ggnet.layers.recurrent import GRU, LSTM, SimpleRNN
+from ggnet.layers.recurrent import GRU, LSTM, RNN, SimpleRNN
 from ggnet.layers.reshaping import (
     Flatten,
     Permute,
@@ -49,21 +51,22 @@ from ggnet.layers.reshaping import (
     ZeroPadding1D,
     ZeroPadding2D,
 )
-from ggnet.layers.wrappers import Bidirectional, TimeDistributed
+from ggnet.layers.wrappers import Bidirectional, Lambda, TimeDistributed
 
 MaxPool1D, MaxPool2D, AvgPool1D, AvgPool2D = MaxPooling1D, MaxPooling2D, AveragePooling1D, AveragePooling2D
 GlobalMaxPool1D, GlobalMaxPool2D = GlobalMaxPooling1D, GlobalMaxPooling2D
 GlobalAvgPool1D, GlobalAvgPool2D = GlobalAveragePooling1D, GlobalAveragePooling2D
 
 __all__ = [
-    "ELU", "GRU", "LSTM", "Activation", "Add", "Average", "AveragePooling1D", "AveragePooling2D", "AvgPool1D",
+    "ELU", "GRU", "LSTM", "RNN", "Activation", "Add", "Average", "AveragePooling1D", "AveragePooling2D", "AvgPool1D",
     "AvgPool2D", "BatchNormalization", "Bidirectional", "Concatenate", "Conv1D", "Conv1DTranspose", "Conv2D",
-    "Conv2DTranspose", "Dense", "DepthwiseConv2D", "Dot", "Dropout", "Embedding", "Flatten", "GlobalAveragePooling1D",
-    "GlobalAveragePooling2D", "GlobalAvgPool1D", "GlobalAvgPool2D", "GlobalMaxPool1D", "GlobalMaxPool2D",
-    "GlobalMaxPooling1D", "GlobalMaxPooling2D", "GroupNormalization", "Identity", "Input", "InputLayer", "Layer",
-    "LayerNormalization", "LeakyReLU", "Masking", "MaxPool1D", "MaxPool2D", "MaxPooling1D", "MaxPooling2D", "Maximum",
-    "Minimum", "MultiHeadAttention", "Multiply", "Normalization", "Permute", "PositionalEmbedding", "RMSNormalization",
-    "ReLU", "RepeatVector", "Rescaling", "Reshape", "SequencePooling", "SimpleRNN", "Softmax", "Subtract",
-    "TimeDistributed", "TransformerBlock", "UpSampling1D", "UpSampling2D", "ZeroPadding1D", "ZeroPadding2D", "add",
-    "average", "concatenate", "dot", "maximum", "minimum", "multiply", "subtract",
+    "Conv2DTranspose", "Dense", "DepthwiseConv2D", "Dot", "Dropout", "Embedding", "Flatten", "GRUCell", "GatedDeltaNet",
+    "GlobalAveragePooling1D", "GlobalAveragePooling2D", "GlobalAvgPool1D", "GlobalAvgPool2D", "GlobalMaxPool1D",
+    "GlobalMaxPool2D", "GlobalMaxPooling1D", "GlobalMaxPooling2D", "GroupNormalization", "Identity", "Input",
+    "InputLayer", "LSTMCell", "Lambda", "Layer", "LayerNormalization", "LeakyReLU", "Masking", "MaxPool1D", "MaxPool2D",
+    "MaxPooling1D", "MaxPooling2D", "Maximum", "Minimum", "MultiHeadAttention", "Multiply", "Normalization", "Permute",
+    "PositionalEmbedding", "RMSNormalization", "ReLU", "RepeatVector", "Rescaling", "Reshape", "SequencePooling",
+    "SimpleRNN", "SimpleRNNCell", "Softmax", "StackedRNNCells", "Subtract", "TimeDistributed", "TransformerBlock",
+    "UpSampling1D", "UpSampling2D", "ZeroPadding1D", "ZeroPadding2D", "add", "average", "concatenate", "dot", "maximum",
+    "minimum", "multiply", "subtract",
 ]  # fmt: skip

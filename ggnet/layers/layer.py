@@ -14,23 +14,23 @@ import numpy as np
 from ggnet import initializers, regularizers
 from ggnet.base import checks, names, seeds, tree
 from ggnet.base.checks import Flag, Float32
-from ggnet.base.configurable import Configurable, name_of
+from ggnet.base.configurable import Computed, Configurable, name_of
 from ggnet.base.machine import require_memory
-from ggnet.base.warning import warn
+from ggnet.base.warning import users_line, warn
 from ggnet.base.watching import BOOKKEEPING, Edits, is_built_in
 from ggnet.errors import ArgumentTypeError, ShapeError, StateError
-from ggnet.function import evaluate
 from ggnet.graph import functions as f
 from ggnet.graph import trace
 from ggnet.graph.matrices import Matrix
 from ggnet.graph.primitives import as_float, with_mask
 from ggnet.graph.tensor import Array, Tensor, as_tensor
-from ggnet.graph.variable import Variable
+from ggnet.graph.variable import LOOSE, Variable
 from ggnet.layers import settings
 from ggnet.layers.shapes import open_shape
-from ggnet.layers.structure import parameters_of, title_of, walk, weights_by_name
+from ggnet.layers.structure import own_weights, parameters_of, title_of, walk, weights_by_name
 from ggnet.layers.symbolic import Call, OpenShape, Spec, Symbol, infer, symbol_of, symbols_in
 from ggnet.regularizers import RegularizerLike
+from ggnet.tracing.function import evaluate, run_or_trace
 
 
 def _layer_name(value: Any) -> str:
@@ -78,11 +78,14 @@ class Layer(Configurable):
     _takes_list: ClassVar[bool | None] = False
     #: The arguments that are used once, when the layer is made.
     _fixed: ClassVar[tuple[str, ...]] = ()
+    _built_for: Any = None
     __array_ufunc__ = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls, *args, **kwargs)
         Layer._unbuild(self)
+        if (current := trace.active()) and current.is_sealed and not trace.is_building():
+            current.strays.append(self)
         return self
 
     def __post_init__(self) -> None:
@@ -118,10 +121,11 @@ class Layer(Configurable):
         name: str | None = None,
     ) -> Variable:
         """Make a weight of this layer."""
-        if trace.current().is_sealed:
+        current = trace.current()
+        if current.is_sealed and (not trace.is_building() or any(self in walk(x) for x in current.strays)):
             raise StateError(
                 f"{trace.scope() or title_of(self)} makes new weights while the model runs. "
-                "Make layers in `__init__` or `build`, and weights in `build`; never in `call`."
+                "Make layers in `__init__` or `build`, and weights in `build`; never in `call`." + users_line()
             )
         sizes = checks.checked(title_of(self), "shape", shape, checks.sequence(checks.count))
         checks.checked(title_of(self), "dtype", dtype, checks.one_of(None, "float32"))
@@ -129,11 +133,12 @@ class Layer(Configurable):
             require_memory(8 * math.prod(sizes), f"A weight of shape {sizes} in {title_of(self)}")
         name = names.distinct([*(weight.name for weight in self._weights), name or "variable"])[-1]
         # It takes no memory until it gets its values.
-        weight = Variable(np.broadcast_to(np.float32(0), sizes), name, trainable, regularizers.get(regularizer))
+        weight = Variable.of(np.broadcast_to(np.float32(0), sizes), name, trainable, regularizers.get(regularizer))
         if not seeds.is_restoring():
             values = initializers.get(initializer or "glorot_uniform")(sizes, dtype="float32")
-            weight.assign(evaluate(lambda: values) if isinstance(values, Tensor) else values)
+            weight.write(weight.convert(evaluate(lambda: values) if isinstance(values, Tensor) else values))
         weight.trainable = self.trainable
+        current.made.append(weight)
         self._weights.append(weight)
         return weight
 
@@ -141,10 +146,17 @@ class Layer(Configurable):
         """Inside `call`: add the sum of `loss` to the training loss."""
         if not trace.is_active():
             raise StateError(f"{title_of(self)}: `add_loss` works only inside a layer's `call`.")
-        trace.current().penalties.append(f.sum(loss))
+        trace.current().penalties.append(trace.Penalty(f.sum(loss), self))
+
+    @Computed
+    def losses(self) -> list[Any]:
+        """What it and its sublayers gave to `add_loss` in their latest call of this trace, and their regularizers."""
+        inside = walk(self)
+        added = [value for value, layer in trace.current().penalties if layer in inside]
+        weights = [x for x in self.trainable_weights if x.regularizer]
+        return added + (run_or_trace(lambda: [f.sum(x.regularizer(x)) for x in weights]) if weights else [])
 
     # Calling
-
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not self.name:
             raise StateError(f"{type(self).__name__}.__init__ must call super().__init__(**kwargs).")
@@ -161,7 +173,7 @@ class Layer(Configurable):
             named = {key: as_tensor(x) if isinstance(x, np.ndarray) else x for key, x in kwargs.items()}
             return self._call_on_tensors(*self._as_tensors(args), **named)
 
-        return evaluate(build, near=self.weights)
+        return evaluate(build)
 
     def __rrshift__(self, inputs: Any) -> Any:
         return self(inputs)
@@ -214,7 +226,10 @@ class Layer(Configurable):
 
     def _call_on_tensors(self, *args: Any, **kwargs: Any) -> Any:
         current, parameters = trace.current(), parameters_of(type(self).call)
-        outer_training = current.training
+        outer_training, current.met[id(self)] = current.training, self
+        if current.penalties and not trace.scope():
+            inside = walk(self)
+            current.penalties[:] = [one for one in current.penalties if one.layer not in inside]
         if (training := kwargs.pop("training", None)) is not None:
             current.training = checks.checked(title_of(self), "training", training, checks.flag)
         bound = dict(zip(parameters, args, strict=False)) | kwargs
@@ -292,12 +307,16 @@ class Layer(Configurable):
         super().__init_subclass__()
         if "call" in vars(cls) and not is_built_in(cls):
             cls._takes_list = None
+        if "__init__" in vars(cls) and not is_built_in(cls):
+            cls.__init__ = trace.building()(cls.__init__)  # type: ignore[method-assign]
         if build := vars(cls).get("build"):
             # `layer.build(shape)` may be called by hand, and then must not run a second time.
             @functools.wraps(build)
             def build_and_mark(self: Layer, *args: Any, **kwargs: Any) -> None:
                 if not self.built:
-                    build(self, *args, **kwargs)
+                    with trace.building():
+                        build(self, *args, **kwargs)
+                    self._built_for = args, kwargs
                     self.built = self.built or type(self).build is build_and_mark
 
             cls.build = build_and_mark  # type: ignore[method-assign]
@@ -405,7 +424,7 @@ class Layer(Configurable):
             )
         for layer in walk(self):
             layer.__dict__["trainable"] = value
-            for weight in layer._weights:
+            for weight in own_weights(layer):
                 weight.trainable = value
         Edits.total += 1
 
@@ -416,9 +435,9 @@ class Layer(Configurable):
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if not self.trainable:
-            for sublayer in tree.leaves(value):
-                if isinstance(sublayer, Layer):
-                    sublayer.trainable = False
+            for part in tree.leaves(value):
+                if isinstance(part, Layer) or (isinstance(part, Variable) and part.role == LOOSE):
+                    part.trainable = False
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_calls": []}

@@ -6,18 +6,20 @@ import math
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from ggnet.base import checks, names, tree
+from ggnet.base import checks, names
 from ggnet.base.codec import FUNCTIONS
 from ggnet.base.warning import warn
 from ggnet.errors import ArgumentTypeError
-from ggnet.function import run_or_trace
-from ggnet.graph import arithmetic, casts, nonlinear, shaping
-from ggnet.graph.variable import Variable
+from ggnet.graph import arithmetic, casts, control, delta, nonlinear, shaping
+from ggnet.graph.tensor import fixed
 from ggnet.layers.layer import Layer
 from ggnet.layers.symbolic import Symbol, symbols_in
+from ggnet.tracing.function import run_or_trace
 
 GRAPH_FUNCTIONS = {
-    name: getattr(module, name) for module in (nonlinear, arithmetic, casts, shaping) for name in module.__all__
+    name: getattr(module, name)
+    for module in (nonlinear, arithmetic, casts, shaping, control, delta)
+    for name in module.__all__
 }
 #: Per function, the position that Keras gives to another argument, and that argument.
 _READ_OTHERWISE = {"normalize": (2, "order"), "unstack": (1, "num")}
@@ -63,9 +65,10 @@ def publish(name: str) -> Callable[..., Any]:
             ours = list(signature.parameters)[int(position)]
             warn(f"ops.{name} takes this position for `{ours}`, and Keras for `{theirs}`. Pass either by name.")
         if symbols_in((args, kwargs)):
+            if name in control.__all__:
+                raise ArgumentTypeError(f"ops.{name} takes no symbolic tensors. Use it in the `call` of a layer.")
             return _apply(name, *bound.args, **bound.kwargs)
-        weights = [leaf for leaf in tree.leaves((args, kwargs)) if isinstance(leaf, Variable)]
-        return run_or_trace(lambda: function(*args, **kwargs), near=weights)
+        return run_or_trace(lambda: fixed(function(*args, **kwargs)))
 
     published.__module__ = "ggnet.ops"
     FUNCTIONS[f"ops.{name}"] = published

@@ -1,73 +1,49 @@
 """Recurrent layers over (batch, time, features)."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from ggnet import initializers
-from ggnet.base import checks, tree
-from ggnet.base.checks import Count, Flag, Rate, Seed
-from ggnet.errors import ShapeError
+from ggnet.base import tree
+from ggnet.base.checks import Flag
+from ggnet.base.configurable import Computed
+from ggnet.errors import ShapeError, StateError
 from ggnet.graph import functions as f
-from ggnet.graph import nn
-from ggnet.graph.matrices import note_inputs
-from ggnet.graph.noise import dropout_mask
-from ggnet.graph.recurrence import Cell, recur
-from ggnet.graph.tensor import Array, Shape, Tensor, as_tensor
-from ggnet.initializers import InitializerLike
-from ggnet.layers.activation import ActivationLike, activation_function
-from ggnet.layers.core import Affine
-from ggnet.layers.shapes import feature_count, require_features
+from ggnet.graph import trace
+from ggnet.graph.state import State, Stateful, restore
+from ggnet.graph.tensor import Shape, Tensor, as_tensor
+from ggnet.graph.variable import STATE, Variable
+from ggnet.layers import cells
+from ggnet.layers.layer import Layer
+from ggnet.layers.shapes import require_features, require_steps
 from ggnet.layers.stream_state import StreamState
+from ggnet.layers.structure import title_of
 from ggnet.layers.symbolic import OpenShape
-from ggnet.regularizers import RegularizerLike
 
 
-def _never_stateful(value: Any) -> bool:
-    if checks.flag(value):
-        raise checks.Expected("False (to carry the state from call to call, use model.stream())")
-    return False
-
-
-class Recurrent(Affine):
+class Looping(Layer, Stateful):
     """The base of recurrent layers. A masked step keeps the state and repeats the output before it."""
 
-    units: Count
-    activation: ActivationLike = "tanh"
     _: KW_ONLY
-    recurrent_initializer: InitializerLike = "orthogonal"
-    recurrent_regularizer: RegularizerLike = None
-    dropout: Rate = 0.0
-    recurrent_dropout: Rate = 0.0
     return_sequences: Flag = False
     return_state: Flag = False
     go_backwards: Flag = False
     zero_output_for_mask: Flag = False
-    stateful: Annotated[bool, _never_stateful] = False
+    stateful: Flag = False
     #: In Keras this changes the speed and never the result.
     unroll: Flag = False
-    seed: Seed = None
 
-    _gates: ClassVar[int] = 1
-    _states: ClassVar[int] = 1
+    #: Whether its first states may be other than zeros.
+    _has_own_start: ClassVar[bool] = True
+    _carried: Sequence[Variable] = ()
+    _caches = frozenset(("_carried",))
 
-    def build(self, input_shape: OpenShape) -> None:
-        width = self._gates * self.units
-        self._add_kernel(feature_count(input_shape, 3), width)
-        self.recurrent_kernel = self.add_weight(
-            (self.units, width),
-            self.recurrent_initializer,
-            regularizer=self.recurrent_regularizer,
-            name="recurrent_kernel",
-        )
-        self._build_bias(width)
+    def _zero_states(self, batch: int) -> list[Any]:
+        raise NotImplementedError
 
-    def _build_bias(self, width: int) -> None:
-        self._add_bias(width)
-
-    def _cell(self) -> tuple[Cell, Tensor | None]:
-        """The recipe of a step, and the bias of the input's projection."""
+    def _recur(self, x: Tensor, states: list[Any], mask: Tensor | None, training: bool) -> cells.Run:
         raise NotImplementedError
 
     def call(
@@ -78,60 +54,38 @@ class Recurrent(Affine):
         training: bool = False,
         stream: StreamState | None = None,
     ) -> Any:
-        require_features(sequences, self.kernel.shape[0], 3)
-        batch, length, _ = sequences.shape
-        states = self._initial_states(initial_state, batch)
-        carried = [stream.state(f"state_{number}", x.shape) for number, x in enumerate(states)] if stream else []
+        self._require_sequences(sequences)
+        batch, length, *_ = sequences.shape
+        zeros = self._zero_states(batch)
+        states = cells.require_states(zeros if initial_state is None else initial_state, zeros, "`initial_state`")
         if stream and self.go_backwards:
             stream.refuse("it reads the sequence from its end")
-        if stream and (initial_state is None or not stream._is_first()):
-            states = list(carried)
+        carried = [stream.state(f"state_{n}", x.shape) for n, x in enumerate(states)] if stream else self._kept(states)
+        starts_anew = initial_state is not None or self._has_own_start
+        if carried and not (starts_anew and (stream._is_first() if stream else initial_state is not None)):
+            states = list(map(as_tensor, carried))
         x = f.swapaxes(sequences, 0, 1)
         if mask is not None:
             mask = f.transpose(f.broadcast_to(f.not_equal(mask, 0), (batch, length)))
         if self.go_backwards:
             x, mask = f.flip(x, 0), None if mask is None else f.flip(mask, 0)
 
-        cell, bias = self._cell()
-        if training and self.recurrent_dropout:
-            masks = [dropout_mask(states[0].shape, self.recurrent_dropout, self.seed) for _ in range(self._gates)]
-            cell = cell._replace(dropout=masks)
-        first = states[0]
-        outputs, *states = recur(cell, self._project(x, bias, training), states, mask)
+        outputs, states = self._recur(x, tree.refill(zeros, states), mask, training)
         for variable, state in zip(carried, states, strict=False):
             variable.assign(state)
-
-        def by_row(steps: Tensor) -> tuple[Tensor, Tensor | None]:
-            return f.swapaxes(steps, 0, 1), None if mask is None else f.transpose(mask)
-
-        note_inputs(self.kernel, lambda: by_row(x))
-        note_inputs(self.recurrent_kernel, lambda: by_row(f.concatenate([first[None], outputs])[:-1]))
-
-        output = outputs if self.return_sequences else states[0]
+        output = outputs if self.return_sequences else self._last(outputs, states)
         if mask is not None and self.zero_output_for_mask:
-            output = output * f.expand_dims(mask if self.return_sequences else mask[-1], -1)
+            real = mask if self.return_sequences else mask[-1]
+            output = output * f.reshape(real, real.shape + (1,) * (output.ndim - real.ndim))
         if self.return_sequences:
             output = f.swapaxes(output, 0, 1)
-        return (output, *states) if self.return_state else output
+        return (output, *tree.refill(zeros, states)) if self.return_state else output
 
-    def _initial_states(self, given: Any, batch: int) -> list[Tensor]:
-        shape = (batch, self.units)
-        states = [f.zeros(shape)] * self._states if given is None else [as_tensor(x) for x in tree.leaves(given)]
-        if [x.shape for x in states] != [shape] * self._states:
-            shapes = [x.shape for x in states]
-            raise ShapeError(f"`initial_state` must be {self._states} of shape {shape}, got the shapes {shapes}.")
-        return states
+    def _require_sequences(self, x: Tensor) -> None:
+        require_steps(x.shape)
 
-    def _project(self, x: Tensor, bias: Tensor | None, training: bool) -> Tensor:
-        """All steps' input terms in one product. A dropout mask holds for all steps."""
-        if not (training and self.dropout):
-            return nn.dense(x, self.kernel, bias)
-        parts = self._gates if self.recurrent_dropout else 1
-        kernels = f.split(self.kernel, parts, 1)
-        y = f.concatenate(
-            [nn.dense(x * dropout_mask(x.shape[1:], self.dropout, self.seed), one, None) for one in kernels], -1
-        )
-        return nn.biased(y, bias)
+    def _last(self, outputs: Tensor, states: list[Tensor]) -> Tensor:
+        return f.get_item(outputs, -1)
 
     def compute_mask(self, inputs: Tensor, mask: Any) -> Any:
         if mask is None or not self.return_sequences:
@@ -139,56 +93,110 @@ class Recurrent(Affine):
         # The outputs come in the order in which the steps were read.
         return f.flip(mask, -1) if self.go_backwards else as_tensor(mask)
 
+    # With stateful=True
 
-class SimpleRNN(Recurrent):
+    def _kept(self, states: Sequence[Tensor]) -> Sequence[Variable]:
+        """The first batch fixes their number of rows."""
+        current = trace.current()
+        if self.stateful and current.sharing:
+            raise StateError(f"{title_of(self)} is stateful, so its batches cannot be shared among ranks.")
+        if not self.stateful or current.is_dry:
+            return ()
+        if not self._carried:
+            self._carry([x.shape for x in states])
+        if (rows := self._carried[0].shape[0]) != states[0].shape[0]:
+            raise ShapeError(
+                f"It is stateful, and holds the states of {rows} rows. Give it batch_size={rows}, and a number of rows "
+                "which that divides. For other sequences, use model.stream()."
+            )
+        return self._carried
+
+    def _carry(self, shapes: Sequence[Shape]) -> None:
+        vars(self)["_carried"] = [Variable.zeros(shape, "state") for shape in shapes]
+        for variable in self._carried:
+            variable.role = STATE
+
+    @Computed
+    def states(self) -> list[Variable]:
+        """With stateful=True, what the next batch starts from. There are none before the first batch."""
+        return list(self._carried)
+
+    def reset_state(self) -> None:
+        """With stateful=True, let the next batch start from zeros."""
+        for variable in self._carried:
+            variable.assign(np.zeros(variable.shape))
+
+    reset_states = reset_state
+
+    def _get_state(self, weights: Sequence[Variable]) -> State:
+        values = {str(number): x.storage.read() for number, x in enumerate(self._carried)}
+        return {"count": len(values), **values} if self.stateful else {}
+
+    def _set_state(self, state: State, weights: Sequence[Variable]) -> None:
+        values = [state[str(number)] for number in range(state["count"])]
+        if [x.shape for x in values] != [x.shape for x in self._carried]:
+            self._carry([x.shape for x in values])
+            self._count_edit()
+        for variable, value in zip(self._carried, values, strict=True):
+            restore(variable, value)
+
+
+class Recurrent(cells.Gates, Looping):
+    """A built-in cell and its loop in one layer."""
+
+    _rank, _has_own_start = 3, False
+
+    def _require_sequences(self, x: Tensor) -> None:
+        require_features(x, self.kernel.shape[0], 3)
+
+    def _last(self, outputs: Tensor, states: list[Tensor]) -> Tensor:
+        return states[0]
+
+
+class SimpleRNN(Recurrent, cells.SimpleGates):
     """`h = activation(x @ kernel + h @ recurrent_kernel + bias)`."""
 
-    def _cell(self) -> tuple[Cell, Tensor | None]:
-        return Cell("simple", self.recurrent_kernel, None, activation_function(self.activation)), self.bias
 
-
-class _Gated(Recurrent):
-    recurrent_activation: ActivationLike = "sigmoid"
-
-    def _gated_cell(self, kind: str, bias: Tensor | None = None) -> Cell:
-        activation, gate = map(activation_function, (self.activation, self.recurrent_activation))
-        return Cell(kind, self.recurrent_kernel, bias, activation, gate)
-
-
-class LSTM(_Gated):
+class LSTM(Recurrent, cells.LSTMGates):
     """Long short-term memory. The gates are in the order i, f, c, o, and the states are [h, c]."""
 
-    _: KW_ONLY
-    unit_forget_bias: Flag = True
-    _gates, _states = 4, 2
 
-    def _build_bias(self, width: int) -> None:
-        def with_open_forget_gate(shape: Shape, dtype: Any = None) -> Array:
-            values = np.array(initializers.get(self.bias_initializer)(shape, dtype=dtype))
-            values[self.units : 2 * self.units] = 1
-            return values
-
-        self._add_bias(width, initializer=with_open_forget_gate if self.unit_forget_bias else None)
-
-    def _cell(self) -> tuple[Cell, Tensor | None]:
-        return self._gated_cell("lstm"), self.bias
-
-
-class GRU(_Gated):
+class GRU(Recurrent, cells.GRUGates):
     """Gated recurrent unit. The gates are in the order z, r, h."""
 
-    _: KW_ONLY
-    reset_after: Flag = True
-    _gates = 3
 
-    def _build_bias(self, width: int) -> None:
-        self._add_bias(*((2, width) if self.reset_after else (width,)))
+def _cell_or_cells(value: Any) -> Layer:
+    return cells.StackedRNNCells(value) if isinstance(value, list | tuple) else cells.a_cell(value)
 
-    def _cell(self) -> tuple[Cell, Tensor | None]:
-        if not self.reset_after:
-            return self._gated_cell("gru_reset_before"), self.bias
-        input_bias, recurrent_bias = (None, None) if self.bias is None else f.unstack(self.bias)
-        return self._gated_cell("gru", recurrent_bias), input_bias
+
+class RNN(Looping):
+    """Runs a cell, or a list of them, over time.
+
+    A cell of your own is a layer with a `state_size` and a `call(inputs, states)` that returns `(output, states)`.
+    That is traced once, whatever the length.
+    """
+
+    cell: Annotated[Layer, _cell_or_cells]
+    return_sequences: Flag = False
+    return_state: Flag = False
+    go_backwards: Flag = False
+    stateful: Flag = False
+    _fixed = ("cell",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.trainable:
+            self.trainable = False
+
+    def build(self, input_shape: OpenShape) -> None:
+        require_steps(input_shape)
+        cells.build_cell(self.cell, (input_shape[0], *input_shape[2:]))
+
+    def _zero_states(self, batch: int) -> list[Any]:
+        return cells.zero_states(self.cell, batch)
+
+    def _recur(self, x: Tensor, states: list[Any], mask: Tensor | None, training: bool) -> cells.Run:
+        return cells.run_cell(self.cell, x, states, mask, training)
 
 
 def state_count(layer: Recurrent) -> int:

@@ -28,3 +28,8 @@ def require_features(x: Tensor, size: int, rank: int | None = None, axis: int = 
     if feature_count(x.shape, rank, axis) != size:
         built_for = tuple(size if index == axis % x.ndim else None for index in range(x.ndim))
         raise ShapeError(f"Its weights were made for the shape {built_for}.")
+
+
+def require_steps(shape: OpenShape) -> None:
+    if len(shape) < 3:
+        raise ShapeError("It needs at least 3 axes: the batch, the time, and what the inner layer takes.")

@@ -37,7 +37,7 @@ class Carried:
     def make_room(self, name: str, rows: int) -> None:
         cache = self.variables[name]
         require_memory(8 * rows * cache.shape[1], f"A cache of {rows} steps")
-        self.variables[name] = Variable(np.pad(cache.numpy(), [(0, rows - cache.shape[0]), (0, 0)]))
+        self.variables[name] = Variable.of(np.pad(cache.numpy(), [(0, rows - cache.shape[0]), (0, 0)]))
 
 
 def reach(steps: int) -> int:

@@ -1,23 +1,29 @@
-"""Layers that run another layer."""
+"""Layers that run another layer, or a function."""
 
 import functools
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Container
 from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
-from ggnet.base import checks, tree
-from ggnet.errors import ArgumentError, ShapeError
+from ggnet.base import checks, seeds, tree
+from ggnet.base.codec import Decoder, Encoder
+from ggnet.base.warning import warn
+from ggnet.errors import ArgumentError
 from ggnet.graph import functions as f
+from ggnet.graph import trace
 from ggnet.graph.matrices import padded_batch
 from ggnet.graph.primitives import with_mask
-from ggnet.graph.tensor import Tensor, as_tensor
+from ggnet.graph.tensor import Before, Tensor, ancestors, as_tensor
+from ggnet.graph.variable import Variable
 from ggnet.layers.layer import Layer
 from ggnet.layers.normalization import BatchNormalization
-from ggnet.layers.recurrent import Recurrent
+from ggnet.layers.recurrent import Looping
+from ggnet.layers.shapes import require_steps
 from ggnet.layers.structure import title_of, walk
 from ggnet.layers.symbolic import OpenShape, Spec
 
-_recurrent = checks.instance_of(Recurrent, "a SimpleRNN, LSTM or GRU")
+_recurrent = checks.instance_of(Looping, "a SimpleRNN, LSTM, GRU or RNN")
 _MERGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "concat": lambda a, b: f.concatenate([a, b], -1),
     "sum": f.add,
@@ -29,18 +35,23 @@ _MERGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 class Bidirectional(Layer):
     """Runs copies of a recurrent layer forwards and backwards, and merges their outputs."""
 
-    layer: Annotated[Recurrent, _recurrent]
+    layer: Annotated[Looping, _recurrent]
     merge_mode: Annotated[str | None, checks.one_of(*_MERGES, None)] = "concat"
     _: KW_ONLY
-    backward_layer: Annotated[Recurrent | None, checks.optional(_recurrent)] = None
+    backward_layer: Annotated[Looping | None, checks.optional(_recurrent)] = None
     _fixed = "layer", "backward_layer"
 
     def __post_init__(self) -> None:
         super().__post_init__()
 
-        def copy(prefix: str, go_backwards: bool) -> Recurrent:
+        def copy(prefix: str, go_backwards: bool) -> Looping:
             changes = {"name": prefix + self.layer.name, "go_backwards": go_backwards}
-            return type(self.layer).from_config(self.layer.get_config() | changes)
+            config = self.layer.get_config() | changes
+            if "cell" in config:
+                encode = Encoder()
+                described = encode(config["cell"])
+                config["cell"] = Decoder(encode.custom_objects)(described)
+            return type(self.layer).from_config(config)
 
         self.forward_layer = forward = copy("forward_", self.layer.go_backwards)
         self._backward = backward = self.backward_layer or copy("backward_", not self.layer.go_backwards)
@@ -60,6 +71,13 @@ class Bidirectional(Layer):
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | ({"backward_layer": None} if self._made_backward else {})
+
+    def reset_state(self) -> None:
+        """With a stateful layer, let the next batch start from zeros in both directions."""
+        self.forward_layer.reset_state()
+        self._backward.reset_state()
+
+    reset_states = reset_state
 
     def _sublayers(self) -> list[Layer]:
         return [self.forward_layer, self._backward]
@@ -95,19 +113,14 @@ class TimeDistributed(Layer):
             self.layer.trainable = False
 
     def build(self, input_shape: OpenShape) -> None:
-        self._require_steps(input_shape)
+        require_steps(input_shape)
         self.layer.compute_output_shape((None, *input_shape[2:]))
 
     def _counts_padding(self, x: Spec) -> bool:
         return len(x.mask_shape or ()) == 2 and any(isinstance(one, BatchNormalization) for one in walk(self))
 
-    @staticmethod
-    def _require_steps(shape: OpenShape) -> None:
-        if len(shape) < 3:
-            raise ShapeError("It needs at least 3 axes: the batch, the time, and what the inner layer takes.")
-
     def call(self, inputs: Tensor, training: bool = False, mask: Any = None) -> Any:
-        self._require_steps(inputs.shape)
+        require_steps(inputs.shape)
         batch, length, *rest = inputs.shape
         # A mask with more axes than batch and time also describes what the inner layer gets.
         inner_mask = None if mask is None or as_tensor(mask).ndim < 3 else as_tensor(mask)
@@ -126,3 +139,45 @@ class TimeDistributed(Layer):
 
     def compute_mask(self, inputs: Tensor, mask: Any) -> Any:
         return None if mask is None else f.max(mask, tuple(range(2, as_tensor(mask).ndim)))
+
+
+class Lambda(Layer):
+    """Applies `function(inputs, **arguments)`, which is written in `gg.ops` and may take `mask` and `training` too.
+
+    A file holds only the function's name: supply it again in `custom_objects`. `mask` is the output's padding mask, or
+    a function `(inputs, mask)` that gives it. The output's shape is found by tracing, whatever `output_shape` says.
+    """
+
+    function: Annotated[Callable[..., Any], checks.function]
+    output_shape: Annotated[Any, None] = None
+    mask: Annotated[Any, None] = None
+    arguments: Annotated[dict[str, Any] | None, checks.optional(checks.instance_of(dict, "a dict"))] = None
+    _takes_list = None
+
+    def call(self, inputs: Any, mask: Any = None, training: bool = False) -> Any:
+        before, wanted = Before(), self._wanted()
+        implied = {name: value for name, value in {"mask": mask, "training": training}.items() if name in wanted}
+        outputs = self.function(inputs, **implied | (self.arguments or {}))
+        if trace.current().is_dry and not trace.current().is_sealed and not seeds.is_restoring():
+            nodes = ancestors((y for y in tree.leaves(outputs) if isinstance(y, Tensor)), before)
+            used = {x for node in nodes for x in node.inputs if isinstance(x, Variable) and x.trainable}
+            if strays := used - {*self.weights, *tree.leaves(inputs)}:
+                warn(
+                    f"{title_of(self)} uses the weight {min(x.name for x in strays)!r}, but does not hold it. Unless "
+                    "another layer of the model does, it is neither trained nor saved. Write a subclass of Layer."
+                )
+        return outputs
+
+    def _wanted(self) -> Container[str]:
+        try:
+            return inspect.signature(self.function).parameters
+        except ValueError:  # some built-in functions show no signature
+            return ()
+
+    @property
+    def _handles_masks(self) -> bool:
+        return self.mask is not None or "mask" in self._wanted()
+
+    def compute_mask(self, inputs: Any, mask: Any) -> Any:
+        own = self.mask(inputs, mask) if callable(self.mask) else self.mask
+        return tree.transform(lambda x: x if x is None else as_tensor(x), own)

@@ -11,6 +11,7 @@ from ggnet.metrics.means import (
     AccuracyByShape,
     BinaryAccuracy,
     CategoricalAccuracy,
+    Mean,
     MeanAbsoluteError,
     MeanMetricWrapper,
     MeanSquaredError,
@@ -18,21 +19,22 @@ from ggnet.metrics.means import (
     RootMeanSquaredError,
     SparseCategoricalAccuracy,
     SparseTopKCategoricalAccuracy,
+    Sum,
     TopKCategoricalAccuracy,
 )
 from ggnet.metrics.metric import Metric
 
 __all__ = [
-    "AUC", "BinaryAccuracy", "CategoricalAccuracy", "F1Score", "MeanAbsoluteError", "MeanMetricWrapper",
+    "AUC", "BinaryAccuracy", "CategoricalAccuracy", "F1Score", "Mean", "MeanAbsoluteError", "MeanMetricWrapper",
     "MeanSquaredError", "Metric", "Precision", "R2Score", "Recall", "RootMeanSquaredError",
-    "SparseCategoricalAccuracy", "SparseTopKCategoricalAccuracy", "TopKCategoricalAccuracy", "get",
+    "SparseCategoricalAccuracy", "SparseTopKCategoricalAccuracy", "Sum", "TopKCategoricalAccuracy", "get",
 ]  # fmt: skip
 
 _BY_NAME: dict[str, Any] = {
     **{
         names.snake_case(name): globals()[name]
         for name in __all__
-        if name not in ("Metric", "MeanMetricWrapper", "get")
+        if name not in ("Metric", "Mean", "MeanMetricWrapper", "Sum", "get")
     },
     **{name: getattr(losses, name) for name in losses.__all__ if name.endswith("_crossentropy")},
     "accuracy": AccuracyByShape,

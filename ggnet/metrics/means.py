@@ -11,9 +11,9 @@ from ggnet.base.checks import Count, Function, Natural, Number, OptionalText
 from ggnet.base.watching import runs_users_code
 from ggnet.errors import ArgumentTypeError
 from ggnet.graph import functions as f
+from ggnet.graph import noise, targets, trace
 from ggnet.graph import primitives as p
-from ggnet.graph import targets
-from ggnet.graph.tensor import Array, Tensor
+from ggnet.graph.tensor import Array, Tensor, as_tensor
 from ggnet.losses import Loss
 from ggnet.metrics.metric import Metric, ratio
 
@@ -36,6 +36,56 @@ class _Mean(Metric):
 
     def _result(self, total: Array) -> Any:
         return float(total[0] / total[1]) if total[1] else 0.0
+
+    def _totals(self) -> list[Tensor]:
+        """In a trace: the sum and its weight, over the earlier runs and this one so far."""
+
+        def fill(out: Array, _: Any) -> None:
+            out[:] = 0 if (total := self._settled()) is None else total
+
+        return f.unstack(noise.feed((2,), fill) + self._ledger(2))
+
+    def _traced_result(self) -> Tensor:
+        return f.divide_no_nan(*self._totals())
+
+
+class Mean(_Mean):
+    """The weighted mean of all the values that it is given, such as the losses of a `train_step`."""
+
+    name: OptionalText = "mean"
+
+    def update_state(self, values: Any, sample_weight: Any = None) -> None:  # type: ignore[override]
+        """Count these values too."""
+
+        def statistics() -> list[Tensor]:
+            (x,) = targets.floats(values)
+            weight = self._weight_of_one() if sample_weight is None and not x.ndim else sample_weight
+            if weight is None:
+                return [f.sum(x), f.full((), x.size)]
+            weight = as_tensor(weight)
+            weight = targets.spread(weight, x, self._kind) if x.ndim else f.mean(weight)
+            return [f.sum(x * weight), f.sum(weight)]
+
+        self._count(statistics)
+
+    def _weight_of_one(self) -> float | None:
+        """One number for a batch that ranks share is the mean of theirs."""
+        return sharing.share if (sharing := trace.current().sharing) else None
+
+
+class Sum(Mean):
+    """The weighted sum of all the values that it is given."""
+
+    name: OptionalText = "sum"
+
+    def _weight_of_one(self) -> None:
+        return None
+
+    def _result(self, total: Array) -> Any:
+        return float(total[0])
+
+    def _traced_result(self) -> Tensor:
+        return self._totals()[0]
 
 
 class MeanMetricWrapper(_Mean):
@@ -88,6 +138,9 @@ class RootMeanSquaredError(MeanSquaredError):
 
     def _result(self, total: Array) -> Any:
         return float(np.sqrt(super()._result(total)))
+
+    def _traced_result(self) -> Tensor:
+        return f.sqrt(super()._traced_result())
 
 
 class MeanAbsoluteError(_Mean):

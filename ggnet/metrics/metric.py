@@ -1,18 +1,24 @@
 """The base of metrics: each batch gives a few sums on the device, and the host finishes them."""
 
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ggnet.base import names
+from ggnet.base import checks, names, tree
 from ggnet.base.checks import Float32, OptionalText
 from ggnet.base.configurable import Configurable, overridden
-from ggnet.errors import ArgumentTypeError
-from ggnet.function import evaluate
+from ggnet.base.warning import users_line
+from ggnet.errors import ArgumentTypeError, StateError
 from ggnet.graph import functions as f
-from ggnet.graph import targets
-from ggnet.graph.tensor import Array, Tensor, as_tensor
+from ggnet.graph import targets, trace
+from ggnet.graph.composites import node_of
+from ggnet.graph.state import State, Stateful, variables_in
+from ggnet.graph.tensor import Array, Op, Tensor, as_tensor
+from ggnet.graph.variable import LOOSE, STATE, TOTAL, Ledger, Variable
+from ggnet.tracing.function import Action, run_or_trace
 
 
 def ratio(numerator: Any, denominator: Any) -> Array:
@@ -22,8 +28,41 @@ def ratio(numerator: Any, denominator: Any) -> Array:
     return result
 
 
-class Metric(Configurable):
-    """The base class. For a metric of your own, give `compile` a function `(y_true, y_pred)` in `gg.ops`."""
+def _no_result(name: str) -> Tensor:
+    raise StateError(
+        f"The host computes the result of the metric {name!r}, so a traced function can only return it as it is."
+    )
+
+
+_HOST_RESULT = Op("result", definition=_no_result)
+_MOST_PENDING = 256
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if not (value := np.asarray(value)).ndim else value
+
+
+def _reporting(result: Callable[["Metric"], Any]) -> Callable[["Metric"], Any]:
+    """`result` gives plain numbers. In a trace it gives tensors that are known for what they are, so that a log of one
+    costs a step nothing."""
+
+    @functools.wraps(result)
+    def reporting(self: "Metric") -> Any:
+        if (current := trace.active()) is None:
+            return tree.transform(_plain, result(self))
+        tensors = tree.transform(f.copy, result(self))
+        for number, y in enumerate(tree.leaves(tensors)):
+            current.results[y] = functools.partial(lambda number: tree.leaves(reporting(self))[number], number)
+        return tensors
+
+    return reporting
+
+
+class Metric(Configurable, Stateful):
+    """The base class. A subclass keeps its state in `add_variable`, and defines `update_state` and `result`.
+
+    For the mean of a value per row, a function `(y_true, y_pred)` in `gg.ops` will do.
+    """
 
     _: KW_ONLY
     name: OptionalText = None
@@ -36,22 +75,58 @@ class Metric(Configurable):
     _is_additive: ClassVar[bool] = True
     #: The counts behind what `fit` or `evaluate` reported last, until `update_state` goes on with its own.
     _reported: Array | None = None
+    _total: Array | None = None
+    _caches = frozenset(("_pending", "_reported", "_total"))
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "result" in vars(cls):
+            cls.result = _reporting(cls.result)  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
-        if overridden(type(self), "update_state", "result") or type(self)._statistics is Metric._statistics:
+        if type(self)._result is Metric._result and type(self).result is Metric.result:
             raise ArgumentTypeError(
-                f"{type(self).__name__}: subclasses of Metric with their own state are not supported. "
-                "Give `compile` a function (y_true, y_pred) in gg.ops; its mean is reported."
+                f"{type(self).__name__}: a subclass of Metric must define `update_state` and `result`."
             )
         self.__dict__["name"] = self.name or self._kind
-        self._total: Array | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        for leaf in tree.leaves(value):
+            if isinstance(leaf, Variable) and leaf.role == LOOSE and not leaf.learned:
+                leaf.role = TOTAL
+        super().__setattr__(name, value)
+
+    def add_variable(
+        self,
+        shape: Sequence[int],
+        initializer: Any,
+        dtype: Any = None,
+        aggregation: str = "sum",
+        name: str | None = None,
+    ) -> Variable:
+        """A part of the state. Under MPI, the ranks' changes to it are joined by their "sum" or their "mean"."""
+        variable = Variable(initializer, shape, dtype, False, name=name)
+        adds = checks.checked("add_variable", "aggregation", aggregation, checks.one_of("sum", "mean")) == "sum"
+        variable.role = TOTAL if adds else STATE
+        return variable
+
+    def add_weight(
+        self, shape: Sequence[int] = (), initializer: Any = "zeros", dtype: Any = None, name: str | None = None
+    ) -> Variable:
+        """As `add_variable`."""
+        return self.add_variable(shape, initializer, dtype, name=name)
+
+    @property
+    def variables(self) -> list[Variable]:
+        """Those of a subclass. ggnet's own metrics count on the host, in float64."""
+        return [x for x in variables_in(self).values() if x.is_state]
 
     @property
     def _kind(self) -> str:
         return names.snake_case(type(self).__name__)
 
     def _statistics(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:
-        raise NotImplementedError
+        raise StateError(f"{type(self).__name__} cannot be updated with targets and predictions.")
 
     def _expects(self, y_pred: Tensor) -> str | None:
         """Of a classifier: "probabilities" or "logits", or None if either will do."""
@@ -71,22 +146,82 @@ class Metric(Configurable):
         return targets.combined(spread, targets.mask_for(values, y_pred))
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        """Count these arrays too. `fit` and `evaluate` keep their own counts."""
+        """Count these too, now or in a trace. For compiled metrics, `fit` and `evaluate` keep their own counts."""
         weight = None if sample_weight is None else as_tensor(sample_weight)
-        true, predicted = targets.floats(y_true, y_pred)
-        parts = evaluate(lambda: self._statistics(true, predicted, weight))
-        batch = np.concatenate([np.ravel(part) for part in parts], dtype=float)
-        self._total, self._reported = batch if self._total is None else self._merge(self._total, batch), None
+        self._count(lambda: self._statistics(*targets.floats(y_true, y_pred), weight))  # type: ignore[call-arg]
 
+    def _count(self, statistics: Callable[[], list[Tensor]]) -> None:
+        def enter() -> None:
+            current, batch = trace.current(), f.concatenate([f.reshape(part, -1) for part in statistics()])
+            ledger = self._ledger(batch.size)
+            ledger.uses += current.repeats
+            if not self._is_additive and (ledger.uses > 1 or current.sharing):
+                raise StateError(f"{type(self).__name__} takes one batch per step of your own, in one process.")
+            ledger.assign_add(batch)
+
+        run_or_trace(enter)
+
+    def _ledger(self, size: int) -> Ledger:
+        pending = vars(self).setdefault("_pending", [])
+
+        def book(numbers: list[float]) -> Action:
+            if len(pending) >= _MOST_PENDING:
+                self._settled()
+            return functools.partial(pending.append, numbers)
+
+        trace.current().met[id(self)] = self
+        ledger = Ledger.for_owner(self, size, book)
+        ledger.role = TOTAL
+        return ledger
+
+    def _settled(self) -> Array | None:
+        """The total, with the batches that were waiting. Adding many at a time costs a step less."""
+        if pending := vars(self).get("_pending"):
+            batches = np.array([*([] if self._total is None else [self._total]), *pending])
+            self._reset_to(batches.sum(0) if self._is_additive else functools.reduce(self._merge, batches))
+        return self._total
+
+    def _reset_to(self, total: Array | None) -> None:
+        own, pending = vars(self), vars(self).get("_pending", [])
+        # With no call between them, so that Ctrl-C cannot count a batch twice.
+        own["_total"], own["_reported"], pending[:] = total, None, ()
+
+    def _traced_result(self) -> Tensor:
+        return node_of(_HOST_RESULT, [self.name], ())  # type: ignore[no-any-return]
+
+    @_reporting
     def result(self) -> Any:
-        """What `fit` or `evaluate` reported last or, if it came later, the value over all that `update_state` saw."""
-        total = self._total if self._reported is None else self._reported
+        """The value over all that `update_state` saw or, if that came later, what `fit` or `evaluate` reported."""
+        if trace.is_active():
+            return self._traced_result()
+        total = self._settled()
+        total = total if self._reported is None else self._reported
         return 0.0 if total is None else self._result(total)
 
     def reset_state(self) -> None:
-        """Forget what was counted."""
-        self._total = self._reported = None
+        """Forget what was counted. Variables become zeros, and metrics in its attributes are reset too."""
+        if trace.is_active() and type(self)._result is not Metric._result:
+            raise StateError(f"{type(self).__name__} counts on the host. Reset it outside the trace.{users_line()}")
+        self._reset_to(None)
+        for variable in self.variables:
+            variable.assign(np.zeros(variable.shape))
+        for inner in tree.leaves(list(vars(self).values())):
+            if isinstance(inner, Metric):
+                inner.reset_state()
 
-    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        self.update_state(y_true, y_pred, sample_weight)
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        self.update_state(*args, **kwargs)
         return self.result()
+
+    def _get_state(self, weights: Sequence[Variable]) -> State:
+        total = self._settled()
+        return {**super()._get_state(weights), "total": None if total is None else total.tolist()}
+
+    def _set_state(self, state: State, weights: Sequence[Variable]) -> None:
+        super()._set_state(state, weights)
+        self._reset_to(None if state["total"] is None else np.array(state["total"], float))
+
+
+def has_own_state(metric: Any) -> bool:
+    """Whether only its `update_state` and `result` can tell its value."""
+    return isinstance(metric, Metric) and bool(overridden(type(metric), "update_state", "result"))

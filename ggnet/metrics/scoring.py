@@ -15,7 +15,7 @@ from ggnet.graph.primitives import with_mask
 from ggnet.graph.tensor import Array, Tensor
 from ggnet.metrics import confusion, means
 from ggnet.metrics.means import AccuracyByShape
-from ggnet.metrics.metric import Metric
+from ggnet.metrics.metric import Metric, has_own_state
 
 _SAMPLED_ROWS = 256
 
@@ -35,11 +35,24 @@ class Finisher(NamedTuple):
     merge: Callable[[Array, Array], Array] | None = None
 
 
+def reading_of(metric: Metric) -> Finisher:
+    return Finisher(lambda _: metric.result())
+
+
+def update(metric: Metric, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> None:
+    """A user's `update_state` need not take weights."""
+    metric.update_state(y_true, y_pred, **{} if weight is None else {"sample_weight": weight})
+
+
 def measured(metric: Metric, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> tuple[Finisher, list[Tensor]]:
     """As in Keras, the metric's `result` then gives what was logged last."""
+    if has_own_state(metric):
+        update(metric, y_true, y_pred, weight)
+        return reading_of(metric), []
 
     def result(total: Array) -> Any:
-        metric._reported = total
+        metric._settled()
+        vars(metric)["_reported"] = total
         return metric._result(total)
 
     return Finisher(result, None if metric._is_additive else metric._merge), metric._statistics(y_true, y_pred, weight)
@@ -53,7 +66,7 @@ def is_on_differences(user: Any) -> bool:
     """Whether a loss or metric stays the same when targets and predictions move together."""
     is_loss = isinstance(user, losses.MeanSquaredError | losses.MeanAbsoluteError | losses.Huber)
     is_metric = isinstance(user, means.MeanSquaredError | means.MeanAbsoluteError | means.R2Score)
-    return (is_loss or is_metric) and not overridden(type(user), "call")
+    return (is_loss or is_metric) and not overridden(type(user), "call", "update_state")
 
 
 class Reading(NamedTuple):
@@ -86,6 +99,8 @@ def _mistake(tracked: Tracked, loss: Any, link: str | None, y_pred: Tensor, y: A
     expected, ending = metric._expects(y_pred), ending_of(y_pred)
     is_binary = link == "sigmoid" or isinstance(loss, losses.BinaryCrossentropy)
     is_softmax = "softmax" in (ending, link)
+    if has_own_state(metric):
+        return None
     if link and expected == "probabilities" and not tracked.is_named:
         return (
             "takes probabilities, but the loss has from_logits=True, so it gets logits. Name it by a string, "

@@ -1,9 +1,11 @@
 """A model that is drawn as a graph of layers."""
 
+import inspect
+from collections.abc import Iterable
 from typing import Any, Self
 
 from ggnet.base import seeds, tree
-from ggnet.base.configurable import Configurable
+from ggnet.base.configurable import Configurable, overridden
 from ggnet.base.watching import is_built_in
 from ggnet.data.arrays import match
 from ggnet.errors import ShapeError
@@ -13,8 +15,8 @@ from ggnet.graph.primitives import with_mask
 from ggnet.graph.tensor import Tensor, as_tensor, exact
 from ggnet.layers.input import InputLayer
 from ggnet.layers.layer import Layer
-from ggnet.layers.symbolic import Spec, Symbol
-from ggnet.models.model import Model
+from ggnet.layers.symbolic import Spec, Symbol, symbols_in
+from ggnet.models.model import HOOKS, Model
 from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
 from ggnet.networks.runtime import signature_of, wiring_of
 from ggnet.networks.topology import Step, Topology, normal_form, run_steps, slots_in
@@ -29,6 +31,7 @@ class Functional(Model):
     """What `Model(inputs, outputs)` makes."""
 
     _known_as = "Model"
+    _is_drawn = True
     #: The symbolic inputs and outputs, and the steps between them.
     _symbols: Any = None
     _topology: Topology | None = None
@@ -64,7 +67,17 @@ class Functional(Model):
         return self._topology
 
     def _sublayers(self) -> list[Layer]:
-        return list(wiring_of(self).layers)
+        return self._with_attribute_layers(wiring_of(self).layers)
+
+    def _with_attribute_layers(self, drawn: Iterable[Layer]) -> list[Layer]:
+        """A subclass's own steps may use layers that are no part of its graph."""
+        return list(dict.fromkeys([*drawn, *(() if is_built_in(self._saved_class()) else Layer._sublayers(self))]))
+
+    def build(self, input_shape: Any) -> None:
+        """A functional model is built as it is drawn."""
+
+    def _build_for(self, shapes: Any) -> None:
+        self.build(shapes)
 
     def _end(self, side: int) -> Any:
         return self._symbols[side] if self._symbols else signature_of(self)  # which raises
@@ -92,10 +105,22 @@ class Functional(Model):
         return wiring.run(list(map(with_mask, map(_converted, values, wiring.input_specs), masks)))
 
     def _saved_class(self) -> type[Configurable]:
-        """A subclass can only be a way of drawing the layers, so a file needs nothing of it."""
+        """A file needs nothing of a subclass that is only a way of drawing the layers."""
+        if is_built_in(type(self)) or overridden(type(self), *HOOKS):
+            return type(self)
         return next(cls for cls in type(self).__mro__ if is_built_in(cls))
 
+    def _is_saved_as_graph(self) -> bool:
+        """False for a subclass with code of its own whose `__init__` does the drawing."""
+        if is_built_in(self._saved_class()) or not overridden(type(self), "__init__"):
+            return True
+        parameters = inspect.signature(type(self).__init__).parameters
+        return "inputs" in parameters or any(x.kind is x.VAR_POSITIONAL for x in parameters.values())
+
     def _describe(self) -> dict[str, Any]:
+        return self._drawing() if self._is_saved_as_graph() else super()._describe()
+
+    def _drawing(self) -> dict[str, Any]:
         wiring = wiring_of(self)
         inputs, steps = tree.refill(wiring.inputs, wiring.input_layers), [list(step[:3]) for step in wiring.steps]
         return {
@@ -104,20 +129,29 @@ class Functional(Model):
             "inputs": inputs,
             "steps": steps,
             "outputs": wiring.outputs,
+        } | self._other_arguments()
+
+    def _other_arguments(self) -> dict[str, Any]:
+        """Those of a subclass with code of its own, beside what it is drawn from."""
+        given = {} if is_built_in(self._saved_class()) else vars(self)["_own_arguments"]
+        others = {
+            name: x for name, x in given.items() if name not in ("inputs", "outputs", "layers", "name", "trainable")
         }
+        return {"arguments": others} if others else {}
 
     @classmethod
-    def _rebuild(cls, description: dict[str, Any]) -> Self:
+    def _redraw(cls, description: dict[str, Any]) -> Self:
         inputs = tree.transform(lambda layer: layer.output, description["inputs"])
         outputs = run_steps([Step(*step) for step in description["steps"]], tree.leaves(inputs), description["outputs"])
-        model = cls(inputs, outputs, name=description["name"])
+        model = cls(inputs, outputs, name=description["name"], **description.get("arguments", {}))
         # Not through the setter, which would reach the layers: each has its own mark.
         model.__dict__["trainable"] = bool(description["trainable"])
         return model
 
     def __getstate__(self) -> dict[str, Any]:
         # The symbols form a chain too deep to pickle; running the steps makes them again.
-        return super().__getstate__() | {"_symbols": None, "_topology": self._io_signature}
+        given = {name: x for name, x in vars(self)["_own_arguments"].items() if not symbols_in(x)}
+        return super().__getstate__() | {"_symbols": None, "_topology": self._io_signature, "_own_arguments": given}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

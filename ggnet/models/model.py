@@ -1,5 +1,6 @@
 """A layer that can train."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -7,13 +8,19 @@ from typing import TYPE_CHECKING, Any, Self, cast
 from ggnet.base import checks, tree
 from ggnet.base.codec import Decoder, Encoder
 from ggnet.base.configurable import BUILT_IN, overridden
-from ggnet.errors import ArgumentTypeError
-from ggnet.layers.structure import title_of
+from ggnet.base.watching import is_built_in
+from ggnet.graph.tensor import Tensor
+from ggnet.layers.shapes import open_shape
+from ggnet.layers.structure import build_by, build_records, title_of
+from ggnet.layers.symbolic import Spec, infer, symbol_of
 from ggnet.models import summary
+from ggnet.models.hooks import Steps
 from ggnet.networks.history import History
-from ggnet.networks.network import Network, a_model
+from ggnet.networks.network import a_model
 from ggnet.networks.objective import compile_model, objective_of
 from ggnet.networks.prediction import has_heads
+from ggnet.networks.runtime import has_own_steps, is_ready, runtime_of
+from ggnet.networks.topology import Signature
 from ggnet.streaming.stream import Stream
 from ggnet.tabular.routing import Given
 from ggnet.training import fitting, trainer
@@ -24,35 +31,112 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
-class Model(Network):
+#: A class with one of these is more than a way of drawing layers.
+HOOKS = "call", "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics"
+#: The keys of a description that are no arguments.
+_BUILT, _INPUTS = "(built)", "(inputs)"
+
+
+def _make_functional(cls: Any) -> Any:
+    """As in Keras, a subclass that is given inputs and outputs becomes a functional model."""
+    functional = BUILT_IN["layer.Model"]
+    if not issubclass(cls, functional):
+        bases = [functional if base is Model else base for base in cls.__bases__]
+        cls.__bases__ = tuple(dict.fromkeys([*bases, functional]))
+    return cls
+
+
+def _recorded(compile: Callable[..., Any]) -> Callable[..., Any]:
+    """A file holds the arguments of a user's `compile`, and loading calls it again."""
+
+    @functools.wraps(compile)
+    def compile_and_record(self: "Model", *args: Any, **kwargs: Any) -> Any:
+        result = compile(self, *args, **kwargs)
+        if runtime_of(self).objective is None:
+            Model.compile(self)
+        if not is_built_in(self._saved_class()):
+            objective_of(self).arguments = args, {name: x for name, x in kwargs.items() if name != "backend"}
+        return result
+
+    return compile_and_record
+
+
+def _spec_of(x: Tensor) -> Spec:
+    return Spec((None, *x.shape[1:]) if x.ndim else ())
+
+
+class Model(Steps):
     """A layer that can be compiled, fitted and saved.
 
     `Model(inputs, outputs)` has the layers between symbolic tensors, which come alone or in a list or dict.
+    A subclass makes its layers in `__init__` and defines `call`, or a `train_step`, or both.
     """
 
+    _signature: Signature | None = None
+
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        """As in Keras, a model with no `call` of its own is a functional one."""
-        functional: Any = BUILT_IN["layer.Model"]
-        if cls is not Model and not issubclass(cls, functional) and not overridden(cls, "call"):
-            bases = [functional if base is Model else base for base in cls.__bases__]
-            cls.__bases__ = tuple(dict.fromkeys([*bases, functional]))
-        return super().__new__(functional if cls is Model else cls, *args, **kwargs)
+        kind: Any = BUILT_IN["layer.Model"] if cls is Model else cls
+        return cast(Self, super().__new__(kind, *args, **kwargs))
 
     def __init__(self, inputs: Any = None, outputs: Any = None, **kwargs: Any) -> None:
-        hooks = "call", "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics"
-        for method in overridden(type(self), *hooks):
-            raise ArgumentTypeError(
-                f"A model subclass with its own `{method}` is not supported. Put the computation and any "
-                "`add_loss` in a subclass of gg.layers.Layer, and write your own loop with gg.Trainer."
-            )
+        if inputs is not None or outputs is not None:
+            _make_functional(type(self))
         super().__init__(**kwargs)
         self._connect(inputs, outputs)
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "compile" in vars(cls):
+            cls.compile = _recorded(cls.compile)  # type: ignore[method-assign]
 
     def _connect(self, inputs: Any, outputs: Any) -> None:
         """For a kind of model that is drawn between two ends."""
 
-    # Structure
+    # Building, for a model that is not drawn
 
+    @property
+    def _io_signature(self) -> Signature | None:
+        return self._signature
+
+    def build(self, input_shape: Any) -> None:
+        """Make the weights, by tracing `call` on inputs of this shape, or of a list or dict of shapes."""
+
+        def spec(shape: Any) -> Any:
+            if isinstance(shape, dict):
+                return {key: spec(one) for key, one in shape.items()}
+            if isinstance(shape, list | tuple) and shape and isinstance(shape[0], list | tuple | dict):
+                return list(map(spec, shape))
+            return Spec(checks.checked(title_of(self), "input_shape", shape, open_shape))
+
+        if overridden(type(self), "build", "call") == ["call"]:
+            self._build_for(spec(input_shape))
+
+    def _ensure_built(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self._is_drawn or overridden(type(self), "build"):
+            super()._ensure_built(args, kwargs)
+
+    def _build_for(self, shapes: Any) -> None:
+        run = self.predict_step if overridden(type(self), "call", "predict_step") == ["predict_step"] else self
+        outputs = infer(run, [tree.transform(lambda spec: symbol_of(spec, self), shapes)], {})
+        vars(self).update(_signature=Signature.of(shapes, outputs), built=True)
+
+    def _call_on_tensors(self, *args: Any, **kwargs: Any) -> Any:
+        outputs = super()._call_on_tensors(*args, **kwargs)
+        self.built, takes_data = True, all(isinstance(x, Tensor) and x.ndim for x in tree.leaves(args))
+        if self._io_signature is None and takes_data and len(args) == 1 and kwargs.keys() <= {"training", "mask"}:
+            vars(self)["_signature"] = Signature.of(*tree.transform(_spec_of, (args[0], outputs)))
+        return outputs
+
+    def _unbuild(self) -> None:
+        super()._unbuild()
+        vars(self).pop("_signature", None)
+        runtime_of(self).forget()
+
+    def count_params(self) -> int:
+        """The number of values in all weights."""
+        return sum(weight.size for weight in self.weights) if is_ready(self) else super().count_params()
+
+    # Structure
     @property
     def inputs(self) -> list[Any]:
         """The symbolic inputs, as a list."""
@@ -94,7 +178,7 @@ class Model(Network):
         return summary.Summary(self, False, True).html()
 
     def __repr__(self) -> str:
-        size = f"{self.count_params():,} parameters, on {self.backend}" if self.built else "not built"
+        size = f"{self.count_params():,} parameters, on {self.backend}" if is_ready(self) else "not built"
         return f"<{title_of(self)}: {len(self.layers)} layers, {size}>"
 
     # Training
@@ -120,6 +204,8 @@ class Model(Network):
     @property
     def metrics_names(self) -> list[str]:
         """The names of what `evaluate` returns, in its order. There are none until the model is built and compiled."""
+        if has_own_steps(self):
+            return list(self.get_metrics_result())
         return objective_of(self).log_names(self) if has_heads(self) else []
 
     def fit(
@@ -220,15 +306,43 @@ class Model(Network):
         load_weights(self, filepath)
 
     def get_config(self) -> dict[str, Any]:
-        """The architecture, as JSON can hold it."""
-        config: dict[str, Any] = Encoder()(self)
+        """The architecture, as JSON can hold it. For a subclass that is not drawn, the arguments that make it."""
+        config: dict[str, Any] = Encoder()(self) if self._is_saved_as_graph() else super().get_config()
         return config
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], custom_objects: Mapping[str, Any] | None = None) -> Self:
         """A model with this architecture and new weights."""
-        model: Self = Decoder(custom_objects)(dict(config))
+        if not is_built_in(cls) and not (config.keys() & {"class", "custom_class"}):
+            return cls(**config)
+        model: Self = Decoder({cls.__name__: cls, **(custom_objects or {})})(dict(config))
         return model
+
+    def _is_saved_as_graph(self) -> bool:
+        return False
+
+    def _describe(self) -> dict[str, Any]:
+        ends = None if self._is_drawn else self._signature
+        shapes = ends and [ends.inputs, [spec.shape for spec in ends.input_specs]]
+        return {**self.get_config(), _BUILT: build_records(self), _INPUTS: shapes}
+
+    @classmethod
+    def _rebuild(cls, description: dict[str, Any]) -> Self:
+        if _BUILT not in description:
+            return cast(Self, _make_functional(cls)._redraw(description))
+        records, inputs = description.pop(_BUILT), description.pop(_INPUTS)
+        model = cls.from_config(description)
+        build_by(model, records)
+        if inputs:
+            shapes = checks.checked(title_of(model), "inputs", inputs[1], checks.sequence(open_shape))
+            model._build_for(tree.refill(inputs[0], map(Spec, shapes)))
+        return model
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_topology" in state and not self._is_drawn:
+            _make_functional(type(self)).__setstate__(self, state)
+        else:
+            super().__setstate__(state)
 
 
 def load_model(

@@ -17,7 +17,6 @@ from ggnet.layers.symbolic import Symbol
 from ggnet.models.functional import Functional
 from ggnet.models.model import Model
 from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
-from ggnet.networks.runtime import runtime_of
 from ggnet.networks.topology import Topology, input_like, require_distinct_names
 
 
@@ -57,7 +56,7 @@ class Sequential(Functional):
             self._topology.accepted = [(None,) * (len(shape) - 1) + shape[-1:]]
 
     def _sublayers(self) -> list[Layer]:
-        return list(dict.fromkeys(self._chain))
+        return self._with_attribute_layers(self._chain)
 
     @property
     def layers(self) -> list[Layer]:
@@ -121,7 +120,6 @@ class Sequential(Functional):
     def _unbuild(self) -> None:
         super()._unbuild()
         self.__dict__.update(_topology=None, _symbols=None, _is_inferred=False, input_shape=None)
-        runtime_of(self).forget()
 
     def _draw(self, first: Symbol, layers: Iterable[Layer], last: Any = None, is_inferred: bool = False) -> None:
         last = first if last is None else last
@@ -143,7 +141,7 @@ class Sequential(Functional):
         longer.add(layer)
         return longer
 
-    def _describe(self) -> dict[str, Any]:
+    def _drawing(self) -> dict[str, Any]:
         first = self.input.call.layer if self.built else None
         return {
             "name": self.name,
@@ -151,11 +149,11 @@ class Sequential(Functional):
             "input": first,
             "is_inferred": self._is_inferred,
             "layers": self.layers,
-        }
+        } | self._other_arguments()
 
     @classmethod
-    def _rebuild(cls, description: dict[str, Any]) -> Self:
-        model = cls(name=description["name"])
+    def _redraw(cls, description: dict[str, Any]) -> Self:
+        model = cls(name=description["name"], **description.get("arguments", {}))
         model.__dict__["trainable"] = bool(description["trainable"])
         model._chain += description["layers"]
         model._layer_names |= {layer.name for layer in model._chain}

@@ -8,13 +8,19 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ggnet.base.configurable import name_of
+from ggnet.base import tree
+from ggnet.base.configurable import name_of, overridden
 from ggnet.base.machine import format_bytes
+from ggnet.graph import trace
+from ggnet.graph.tensor import Tensor
 from ggnet.layers.input import InputLayer
 from ggnet.layers.layer import Layer
+from ggnet.layers.structure import sublayers_of
+from ggnet.layers.symbolic import infer, symbol_of
 from ggnet.networks.network import Network
+from ggnet.networks.prediction import forward
 from ggnet.networks.preprocessor import preprocessor_of
-from ggnet.networks.runtime import wiring_of
+from ggnet.networks.runtime import is_drawn, is_ready, known_signature, wiring_of
 from ggnet.networks.topology import slots_in
 
 _HEADER = "Layer (type)", "Output shape", "Params", "Frozen", "Connected to"
@@ -30,18 +36,52 @@ def _lists_inputs(model: Network) -> bool:
     return any(isinstance(layer, InputLayer) for layer in model.layers)
 
 
+def _own_shapes(layer: Layer) -> list[str]:
+    signature = known_signature(layer) if isinstance(layer, Network) else None
+    return [str(spec.shape) for spec in signature.output_specs] if signature else ["?"]
+
+
+def _traced_shapes(model: Network) -> dict[Layer, list[str]]:
+    """For a model that is not drawn: what each layer gives in its `call`."""
+    layers: list[Layer] = []
+
+    def outputs_of_all(*inputs: Tensor) -> list[Tensor]:
+        found: list[tuple[Layer, Tensor]] = []
+
+        def call(layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            outputs = layer.call(*args, **kwargs)
+            found.extend((layer, y) for y in tree.leaves(outputs))
+            return outputs
+
+        trace.current().call_layer = call
+        forward(model, inputs)
+        layers[:] = (layer for layer, _ in found)
+        return [y for _, y in found]
+
+    shapes: dict[Layer, list[str]] = {}
+    if (signature := known_signature(model)) and overridden(type(model), "call"):
+        specs = infer(outputs_of_all, [symbol_of(spec, model) for spec in signature.input_specs], {})
+        for layer, spec in zip(layers, specs, strict=True):
+            shapes.setdefault(layer, []).append(str(spec.shape))
+    return shapes
+
+
 def _rows(model: Network, expand_nested: bool, indent: str = "") -> Iterator[tuple[str, ...]]:
-    wiring = wiring_of(model) if model.built else None
-    for layer in wiring.operations if wiring and _lists_inputs(model) else model.layers:
-        shapes, parents = ["?"], []
-        if wiring:
+    wiring = wiring_of(model) if model.built and is_drawn(model) else None
+    traced, drawn = (
+        {} if is_drawn(model) else _traced_shapes(model),
+        wiring.operations if wiring and _lists_inputs(model) else [],
+    )
+    for layer in [*(listed := drawn or model.layers), *(x for x in sublayers_of(model) if x not in listed)]:
+        shapes, parents = traced.get(layer) or _own_shapes(layer), []
+        if wiring and layer in wiring.sources:
             shapes = [
                 str(spec.shape) for spec, source in zip(wiring.specs, wiring.sources, strict=True) if source is layer
             ]
             parents = [
                 wiring.sources[slot].name for step in wiring.steps if step.layer is layer for slot in slots_in(step)
             ]
-        count = f"{layer.count_params():,}" if layer.built else "?"
+        count = f"{sum(x.size for x in layer.weights):,}" if layer.built or layer.weights else "?"
         title = f"{indent}{layer.name} ({name_of(type(layer))})"
         yield title, ", ".join(dict.fromkeys(shapes)), count, _frozen_mark(layer), ", ".join(dict.fromkeys(parents))
         if expand_nested and isinstance(layer, Network):
@@ -59,7 +99,7 @@ class Summary:
             f"Trainable params: {trainable:,}",
             f"Non-trainable params: {total - trainable:,}",
         ]
-        self.footer = counts if model.built else ["Not built yet: the first data, or an Input, fixes the shapes."]
+        self.footer = counts if is_ready(model) else ["Not built yet: the first data, or an Input, fixes the shapes."]
         if kinds := Counter(weight.packed.type.name for weight in model.weights if weight.packed):
             self.footer.append(f"Quantized: {', '.join(f'{count} in {kind}' for kind, count in kinds.items())}")
         if preprocessor := preprocessor_of(model):

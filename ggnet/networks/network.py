@@ -5,24 +5,31 @@ from typing import Any, ClassVar, Self
 
 from ggnet.backend.memory import place
 from ggnet.base import checks, seeds
-from ggnet.base.watching import Edits
+from ggnet.base.watching import Edits, is_built_in
 from ggnet.errors import ArgumentError
 from ggnet.graph import trace
 from ggnet.layers import settings
 from ggnet.layers.layer import Layer
 from ggnet.layers.symbolic import symbols_in
-from ggnet.networks import packing, prediction, selection
+from ggnet.networks import packing, parts, prediction, selection
 from ggnet.networks.runtime import Runtime
 from ggnet.networks.topology import Signature
+from ggnet.optimizers import Optimizer
 
 #: The parts of a `Runtime` that pickles and copies hold, by their names there.
 _KEPT = {"_random": "random", "_objective": "objective", "_encoding": "preprocessor", "_was_loaded": "was_loaded"}
+#: What ggnet keeps among a model's attributes.
+_OURS = (
+    "_runtime", "_signature", "_symbols", "_topology", "_chain", "_layer_names", "_is_inferred", "optimizer", "history",
+    "stop_training", "input_shape",
+)  # fmt: skip
 
 
 class Network(Layer):
     """The base of `Model`. It is built once it has a `_io_signature`, and need not be a graph of layers."""
 
     _takes_list: ClassVar[bool | None] = None
+    _is_drawn: ClassVar[bool] = False
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -38,6 +45,10 @@ class Network(Layer):
     @property
     def _io_signature(self) -> Signature | None:
         return None
+
+    def _build_for(self, shapes: Any) -> None:
+        """Give it a signature, for inputs of these nested shapes."""
+        self.build(shapes)
 
     @property
     def layers(self) -> list[Layer]:
@@ -83,7 +94,8 @@ class Network(Layer):
         runtime = Runtime()
         runtime.select(backend)
         vars(runtime).update({name: getattr(self._runtime, name) for name in _KEPT.values()})
-        slots = self.optimizer.variables if self.optimizer else []
+        runtime.unclaimed = self._runtime.unclaimed
+        slots = [x for part in parts.parts_of(self).values() if isinstance(part, Optimizer) for x in part.variables]
         place([*self.weights, *slots], runtime.device(self))
         self._runtime = runtime
         Edits.total += 1
@@ -118,7 +130,9 @@ class Network(Layer):
         return self
 
     def _attributes(self) -> dict[str, Any]:
-        return {"activity_regularizer": self.activity_regularizer}
+        if is_built_in(self._saved_class()):
+            return {"activity_regularizer": self.activity_regularizer}
+        return {name: value for name, value in super()._attributes().items() if name not in _OURS}
 
     def _assigned(self, name: str, value: Any) -> None:
         settings.check_attribute(self, name, value)

@@ -1,13 +1,13 @@
-"""What `compile` chose, sorted out by output."""
+"""What `compile` chose."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ggnet import losses, metrics, optimizers
-from ggnet.base import checks, names, tree
+from ggnet.base import tree
 from ggnet.base.watching import Edits, Watched
-from ggnet.data.arrays import match
 from ggnet.errors import ArgumentError, GgnetError, StateError
 from ggnet.graph.nonlinear import ending_of, logits_behind
 from ggnet.graph.tensor import Tensor, placeholder
@@ -15,24 +15,12 @@ from ggnet.graph.trace import Trace
 from ggnet.layers.structure import title_of
 from ggnet.layers.symbolic import infer, symbol_of
 from ggnet.losses import Loss
-from ggnet.metrics.scoring import Tracked
+from ggnet.networks.heads import Head, Scorer, heads_for
 from ggnet.networks.network import Network
+from ggnet.networks.parts import own_metrics
 from ggnet.networks.prediction import forward
-from ggnet.networks.runtime import signature_of
+from ggnet.networks.runtime import has_own_steps, signature_of
 from ggnet.networks.topology import Signature
-
-
-class Head(NamedTuple):
-    """One output and what is asked of it."""
-
-    name: str
-    loss: Loss | None
-    weight: float
-    tracked: list[Tracked]
-
-    @property
-    def needs_targets(self) -> bool:
-        return self.loss is not None or bool(self.tracked)
 
 
 class Objective(Watched):
@@ -51,17 +39,28 @@ class Objective(Watched):
         self.warnings: set[str] = set()
         #: For a table's standardised response: what `responses.divisor_of` found, once it has been asked.
         self.divisors: dict[Any, float | None] = {}
+        #: What a `compile` of the user's own was called with.
+        self.arguments: tuple[Any, Any] | None = None
+
+    @functools.cached_property
+    def trackers(self) -> tuple[metrics.Mean, Scorer]:
+        """For a model with steps of its own."""
+        return metrics.Mean("loss"), Scorer(self.settings)
 
     def _attributes(self) -> dict[str, Any]:
         """The lists and dicts are its own copies, so only the objects in them can change."""
         return {"_leaves": self._leaves}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Objective, (self.settings,)
+        return (
+            Objective,
+            (self.settings,),
+            {x: vars(self).get(x) for x in ("arguments", "trackers") if vars(self).get(x)},
+        )
 
     def heads(self, model: Network) -> list[Head]:
         if self._io_signature is not signature_of(model):
-            self._heads = self._sort_by_output(signature_of(model).output_names)
+            self._heads = heads_for(self.settings, signature_of(model).output_names)
             endings_of(model)
             self._io_signature = signature_of(model)
         return self._heads
@@ -78,37 +77,6 @@ class Objective(Watched):
         heads = self.heads(model)
         by_output = [f"{head.name}_loss" for head in heads if head.loss is not None and len(heads) > 1]
         return ["loss", *by_output, *(one.name for head in heads for one in head.tracked)]
-
-    def _by_output(self, name: str, keys: Sequence[str], default: Any = None) -> list[Any]:
-        """One loss or weight serves all outputs. Only a dict of losses must name every one."""
-        value = self.settings[name]
-        if not isinstance(value, Mapping | list | tuple):
-            return [default if value is None else value] * len(keys)
-        if len(keys) == 1 and not isinstance(value, Mapping) and not name.endswith("metrics"):
-            if len(value) != 1:
-                raise ArgumentError(f"The model has one output, but `{name}` has {len(value)} items.")
-            value = value[0]
-        items = match(value, keys, name, "output", () if name == "loss" else keys)
-        return [default if item is None else item for item in items]
-
-    def _sort_by_output(self, keys: Sequence[str]) -> list[Head]:
-        heads, taken = [], ["loss", *(f"{key}_loss" for key in keys)]
-        columns = (self._by_output(name, keys) for name in ("loss", "metrics", "weighted_metrics"))
-        for key, weight, loss, plain, weighted in zip(
-            keys, self._by_output("loss_weights", keys, 1.0), *columns, strict=True
-        ):
-            tracked = []
-            for group, is_weighted in ((plain, False), (weighted, True)):
-                for item in (item for item in tree.leaves(group) if item is not None):
-                    metric, stem = metrics.get(item), f"{key}_" if len(keys) > 1 else ""
-                    stem += "weighted_" if is_weighted and f"{stem}{metric.name}" in taken else ""
-                    taken = names.distinct([*taken, f"{stem}{metric.name}"])
-                    tracked.append(Tracked(taken[-1], metric, is_weighted, isinstance(item, str)))
-            loss = None if loss is None else losses.get(loss)
-            if loss is not None and loss.reduction in ("none", None):
-                raise ArgumentError(f"compile: the loss {loss.name!r} needs a `reduction` that gives one number.")
-            heads.append(Head(key, loss, checks.checked("compile", "loss_weights", weight, checks.number()), tracked))
-        return heads
 
 
 class MissingObjective(NamedTuple):
@@ -166,10 +134,19 @@ def compile_model(
 ) -> None:
     optimizer = optimizers.get(optimizer)
     objective = Objective({"loss": loss, "loss_weights": loss_weights, "metrics": plain, "weighted_metrics": weighted})
-    if model.built:
+    if model._io_signature and not has_own_steps(model):
         objective.heads(model)
     if backend is not None:
         model.to(backend)
     model._runtime.forget()
+    model._runtime.unclaimed = {}
     model.optimizer, model._runtime.objective = optimizer, objective
     Edits.total += 1
+
+
+def logged_metrics(model: Network) -> dict[str, metrics.Metric]:
+    """By the names of their logs."""
+    own = {str(metric.name): metric for metric in own_metrics(model)}
+    if has_own_steps(model):
+        return own | objective_of(model).trackers[1].members()
+    return own | {one.name: one.metric for head in objective_of(model).heads(model) for one in head.tracked}

@@ -1,30 +1,34 @@
 """Running a model on arrays."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ggnet.backend.devices import Device
 from ggnet.backend.process import LOCK
 from ggnet.base import checks, tree
+from ggnet.base.configurable import overridden
 from ggnet.base.machine import require_memory
 from ggnet.base.progress import Progress, verbosity
 from ggnet.base.warning import warn
-from ggnet.data.arrays import as_array, fit_to_shape, is_pandas, match, unwrap
+from ggnet.data.arrays import as_array, fit_to_shape, is_nest, is_pandas, match, nested_arrays, unwrap
 from ggnet.data.dataset import Dataset
 from ggnet.data.feeds import DEFAULT_BATCH_SIZE, ArrayFeed, Limit, SourceFeed, Turn, batch_size_for
 from ggnet.data.mapped import dataset_of
 from ggnet.data.sources import Source, is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, GgnetError, ShapeError
-from ggnet.function import Function, InputSpec
 from ggnet.graph.dtypes import FLOAT, INT
-from ggnet.graph.tensor import Array, Shape, Tensor
+from ggnet.graph.tensor import Array, Shape, Tensor, as_tensor
 from ggnet.graph.trace import current
-from ggnet.layers.structure import unbuild, walk
+from ggnet.layers.structure import undoer, walk
+from ggnet.layers.symbolic import OpenShape, Spec
 from ggnet.networks.preprocessor import preprocessor_of, raw_data, set_preprocessor
 from ggnet.networks.runtime import signature_of
+from ggnet.networks.topology import names_of
+from ggnet.tracing.function import Function, InputSpec
 
 if TYPE_CHECKING:
     from ggnet.networks.network import Network
@@ -44,11 +48,18 @@ def limit_of(owner: str, steps: Any, argument: str = "steps") -> Limit:
 
 def input_arrays(model: "Network", x: Any, what: str = "x", lazy: bool = False) -> dict[str, Array]:
     """The checked arrays for a model's inputs. A model that is not built yet is built for them."""
-    if not model.built:
-        x = as_array(x, what, lazy, keeps_type=True)
+    if model._io_signature is None:
+        if model._is_drawn:
+            x = as_array(x, what, lazy, keeps_type=True)
+            shapes = (None, *(x.shape[1:] or (1,)))
+        else:
+            nesting = nested_arrays(x, what, found := dict[str, Array]())
+            shapes = tree.refill(nesting, (Spec((None, *array.shape[1:])) for array in found.values()))
         with undoing_build(model):
-            model.build((None, *(x.shape[1:] or (1,))))
+            model._build_for(shapes)
     signature = signature_of(model)
+    if len(signature.input_names) > 1 and not model._is_drawn and is_nest(x) and not isinstance(x, Mapping):
+        x = tree.leaves(x)
     keys, ends = signature.input_names, zip(signature.accepted, signature.input_specs, strict=True)
     labels = [what] if len(keys) == 1 else [f"{what}[{key!r}]" for key in keys]
     return {
@@ -57,17 +68,23 @@ def input_arrays(model: "Network", x: Any, what: str = "x", lazy: bool = False) 
     }
 
 
+def build_for(model: "Network", shape: OpenShape) -> None:
+    """For one input, unless it has a signature."""
+    if model._io_signature is None:
+        model._build_for(shape if model._is_drawn else Spec(shape))
+
+
 @contextmanager
 def undoing_build(model: "Network") -> Iterator[None]:
     """Data that is refused must not fix the shapes or the encoding of a model that was waiting for its first data."""
-    unbuilt = [] if model.built else [layer for layer in walk(model) if not layer.built]
+    undoers = [] if model.built else [undoer(layer) for layer in walk(model) if not layer.built]
     encoding = preprocessor_of(model)
     try:
         yield
     except GgnetError:
         set_preprocessor(model, encoding)
-        for layer in unbuilt:
-            unbuild(layer)
+        for undo in undoers:
+            undo()
         raise
 
 
@@ -82,18 +99,30 @@ def forward(model: "Network", inputs: Sequence[Tensor]) -> list[Tensor]:
     return tree.leaves(model(tree.refill(signature_of(model).inputs, inputs)))
 
 
-def predictor(model: "Network", shapes: tuple[Shape, ...], count: int) -> Function:
-    def body(*inputs: Tensor) -> list[Tensor]:
-        outputs = forward(model, inputs)
-        current().updates.clear()
-        for name, output in zip(signature_of(model).output_names, outputs, strict=True):
-            if output.shape[:1] != (count,):
-                raise ShapeError(f"The output {name!r} has the shape {output.shape} for a batch of {count} rows.")
-        return outputs
+class Predictor(Function):
+    def __init__(self, device: Device, model: "Network", shapes: tuple[Shape, ...], count: int) -> None:
+        def body(*inputs: Tensor) -> list[Tensor]:
+            trace, signature = current(), signature_of(model)
+            trace.is_sealed = True
+            result = model.predict_step(tree.refill(signature.inputs, inputs))  # type: ignore[attr-defined]
+            if not overridden(type(model), "predict_step"):
+                trace.updates = {x: value for x, value in trace.updates.items() if x.is_state}
+            outputs = [as_tensor(y) for y in tree.leaves(result)]
+            #: Nested as the predictions are.
+            self.nesting = tree.transform(lambda _: None, result)
+            known = signature.output_names
+            for name, y in zip(
+                known if len(known) == len(outputs) else names_of(result, "output"), outputs, strict=True
+            ):
+                if y.shape[:1] != (count,):
+                    raise ShapeError(f"The output {name!r} has the shape {y.shape} for a batch of {count} rows.")
+            return outputs
 
-    return model._runtime.function(
-        model, (shapes, count), lambda device: Function(device, input_specs(model, shapes, count), body)
-    )
+        super().__init__(device, input_specs(model, shapes, count), body)
+
+
+def predictor(model: "Network", shapes: tuple[Shape, ...], count: int) -> Predictor:
+    return model._runtime.function(model, (shapes, count), lambda device: Predictor(device, model, shapes, count))
 
 
 def _predict_batch(model: "Network", x: Array) -> Any:
@@ -105,14 +134,15 @@ def _predict_batch(model: "Network", x: Array) -> Any:
             return None
         function.inputs[0][...] = as_array(x, "x", False, True)
         function.run()
-        return function.outputs[0].astype(function.dtypes[0])
+        result = function.outputs[0].astype(function.dtypes[0])
+        return result if function.nesting is None else tree.refill(function.nesting, [result])
 
 
 def takes_rows(model: "Network") -> bool:
     """Whether the model maps one row of numbers to another, as a table needs. One that is not built yet may."""
     if (ends := model._io_signature) is None:
-        return True
-    is_lone = not any(isinstance(side, list | dict) for side in (ends.inputs, ends.outputs))
+        return model._is_drawn or bool(overridden(type(model), "call"))
+    is_lone = not any(isinstance(side, list | tuple | dict) for side in (ends.inputs, ends.outputs))
     return is_lone and all(len(spec.shape) <= 2 for spec in (*ends.input_specs, *ends.output_specs))
 
 
@@ -151,25 +181,25 @@ def predict_classes(model: "Network", x: Any, batch_size: Any, verbose: Any) -> 
 
 def has_heads(model: "Network") -> bool:
     """Whether it is built, and compiled with all that it needs."""
-    return model.built and hasattr(model._runtime.objective, "heads")
+    return model._io_signature is not None and hasattr(model._runtime.objective, "heads")
 
 
 def predict_arrays(model: "Network", x: Any, batch_size: Any, verbose: Any, steps: Any = None) -> Any:
     size = batch_size_of("predict", batch_size)
     level = 0 if verbose in (0, "auto") else verbosity("predict", verbose)
     is_small = type(x) is np.ndarray and x.ndim > 0 and len(x) <= size and not level and steps is None
-    if is_small and (ends := model._io_signature) and (result := _predict_batch(model, x)) is not None:
-        return {ends.output_names[0]: result} if type(ends.outputs) is dict else result
+    if is_small and (result := _predict_batch(model, x)) is not None:
+        return result
 
     limit = limit_of("predict", steps)
     feed = ArrayFeed(dataset_of(input_arrays(model, x, lazy=True)), batch_size and size, limit)
     with feed, Progress(level, feed.steps, "predict", appears_late=verbose == "auto") as progress:
         results = _outputs(model, feed, progress)
         progress.finish({})
-    return tree.refill(signature_of(model).outputs, results)
+    return results
 
 
-def _outputs(model: "Network", feed: ArrayFeed, progress: Progress | None = None) -> list[Array]:
+def _outputs(model: "Network", feed: ArrayFeed, progress: Progress | None = None) -> Any:
     data, batches = next(feed.parts(Turn()))
     total = min(len(data), feed.steps * feed.size)
     results: list[Array] = []
@@ -192,7 +222,7 @@ def _outputs(model: "Network", feed: ArrayFeed, progress: Progress | None = None
                 result[rows] = output
         if progress and time.monotonic() >= progress.due:
             progress.show(done)
-    return results
+    return function and tree.refill(function.nesting, results)
 
 
 def _predict_source(model: "Network", source: Source, verbose: Any, limit: Limit) -> Any:
@@ -209,11 +239,11 @@ def _predict_source(model: "Network", source: Source, verbose: Any, limit: Limit
             if isinstance(batch, Dataset):
                 results.append(_outputs(model, ArrayFeed(batch, len(batch), Limit())))
             else:
-                results.append(tree.leaves(predict(model, batch, None, 0)))
+                results.append(predict(model, batch, None, 0))
             if time.monotonic() >= progress.due:
                 progress.show(len(results))
         progress.finish({}, len(results))
-    return tree.refill(signature_of(model).outputs, map(_joined, zip(*results, strict=True)))
+    return tree.refill(results[0], map(_joined, zip(*map(tree.leaves, results), strict=True)))
 
 
 def _joined(batches: Sequence[Any]) -> Any:

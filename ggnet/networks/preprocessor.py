@@ -9,7 +9,6 @@ from ggnet.base.warning import warn
 from ggnet.data.arrays import is_frame
 from ggnet.graph.tensor import Array
 from ggnet.layers.structure import own_weights, title_of, walk
-from ggnet.networks.runtime import signature_of
 
 if TYPE_CHECKING:
     from ggnet.networks.network import Network
@@ -85,7 +84,7 @@ def lone(value: Any, names: Sequence[str]) -> Any:
 
 def frame_in(model: "Network", x: Any) -> Any:
     """The frame, of any library, that `x` is or holds for the model's one input; or None."""
-    x = lone(x, signature_of(model).input_names if model.built else ())
+    x = lone(x, model._io_signature.input_names if model._io_signature else ())
     return x if is_frame(x) else None
 
 

@@ -1,5 +1,6 @@
 """All that ggnet keeps on a model beside its layers: its device, its functions, and its training."""
 
+import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -7,18 +8,22 @@ from typing import TYPE_CHECKING, Any
 from ggnet.backend import devices
 from ggnet.backend.devices import Device
 from ggnet.backend.memory import device_of
+from ggnet.base.configurable import overridden
 from ggnet.base.warning import warn
-from ggnet.base.watching import Edits, Opaque, Watched, edits_of, notice_changes, survey
+from ggnet.base.watching import Edits, Opaque, Watched, edits_of, notice_changes, runs_users_code, survey
 from ggnet.errors import BackendError, StateError
-from ggnet.function import Cache, F
 from ggnet.graph.noise import Position
 from ggnet.graph.variable import Variable
 from ggnet.layers.layer import Layer
 from ggnet.layers.structure import title_of, walk
-from ggnet.networks.topology import Signature, Topology
+from ggnet.networks.topology import Signature, Topology, work_of
+from ggnet.tracing.function import Cache, F
 
 if TYPE_CHECKING:
     from ggnet.networks.network import Network
+
+
+_HOW_TO_BUILD = "Call it on data, or give its `build` a shape.", "Start it with gg.Input(shape), or give it data."
 
 
 @dataclass
@@ -56,18 +61,27 @@ class Runtime(Opaque):
         self._penalties: list[Any] = []
         #: What can change in place, with no assignment to say so.
         self._watched: list[Watched] = []
+        self._watches_model = False
+        #: Other objects that its functions have read, such as optimizers; and each one's edits when it was first met.
+        self._others: weakref.WeakValueDictionary[int, Watched] = weakref.WeakValueDictionary()
+        self._first_edits: dict[int, int] = {}
+        #: While `fit` is inside an epoch, whose metrics an `evaluate` must leave alone.
+        self.is_in_epoch = False
+        #: From a file: the states of parts that could not be made, so that saving again loses nothing.
+        self.unclaimed: dict[str, Any] = {}
         #: For `formats`: what the last save found out, and what that holds for.
         self.rehearsed: tuple[Any, Any] = None, None
 
     def forget(self) -> None:
         self.functions.clear()
         self.staging.clear()
+        self._others.clear()
 
     def notice_changes(self, model: "Network") -> None:
         """Call it wherever a user's code may have run. `Edits.total` then counts all that it changed."""
-        if (not self._watched and self._seen == Edits.total) or Edits.traced() is not None:
+        if (self._seen == Edits.total and not (self._watched or self._watches_model)) or Edits.traced() is not None:
             return
-        for owner in self._watched:
+        for owner in (*self._watched, model) if self._watches_model else self._watched:
             notice_changes(owner)
         if self._seen != Edits.total:
             self._survey(model)
@@ -78,7 +92,7 @@ class Runtime(Opaque):
         if list(map(id, penalties)) != list(map(id, self._penalties)):
             self._penalties, self.rehearsed = penalties, (None, None)
             self.functions.clear()
-        pending, owners = [self.objective, *penalties, *layers], dict[int, Watched]()
+        pending, owners = [*self._others.values(), self.objective, *penalties, *layers], dict[int, Watched]()
         watched = []
         while pending:
             if isinstance(owner := pending.pop(), Watched) and id(owner) not in owners:
@@ -86,9 +100,12 @@ class Runtime(Opaque):
                 watched += [owner] * (needs_looks and owner is not model)
                 # A network inside a loss is none of the model's own layers.
                 pending += [x for other in others for x in (walk(other) if isinstance(other, Layer) else [other])]
-        self._watched = watched
+        self._watched, self._watches_model = watched, runs_users_code(model)
+        first = self._first_edits = {key: self._first_edits.get(key, edits_of(x)) for key, x in owners.items()}
         marks = [x.trainable for x in layers], [x.trainable for x in self._weights]
-        self._variant = repr(([(key, edits_of(owner)) for key, owner in owners.items() if edits_of(owner)], marks))
+        self._variant = repr(
+            (sorted((key, edits_of(x)) for key, x in owners.items() if edits_of(x) != first[key]), marks)
+        )
         self._seen = Edits.total
 
     def variant(self, model: "Network") -> str:
@@ -99,7 +116,17 @@ class Runtime(Opaque):
     def function(self, model: "Network", key: Hashable, build: Callable[[Device], F]) -> F:
         """One of the model's functions. `key` need not tell what the device and the model's variant do."""
         device = self.device(model)
-        return self.functions.get((key, device, self.variant(model)), lambda: build(device))
+
+        def built() -> F:
+            function = build(device)
+            self._others.update(function.owners)
+            self._seen = -1
+            return function
+
+        def full_key() -> Hashable:
+            return key, device, self.variant(model)
+
+        return self.functions.get(full_key(), built, full_key)
 
     def select(self, backend: str) -> None:
         """A device that is named is started now, so that a missing one raises here."""
@@ -113,9 +140,9 @@ class Runtime(Opaque):
             if self._weights and (device := device_of(self._weights[0])):
                 return device
         if self._device is None:
-            if model._io_signature is None:
+            if not is_ready(model):
                 return devices.CPU
-            self._device = devices.choose("auto", model._io_signature.work())
+            self._device = devices.choose("auto", work_of(model))
         return self._device
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -128,8 +155,31 @@ def runtime_of(model: "Network") -> Runtime:
 
 def signature_of(model: "Network") -> Signature:
     if (signature := model._io_signature) is None:
-        raise StateError(f"{title_of(model)} is not built yet. Start it with gg.Input(shape), or give it data.")
+        raise StateError(f"{title_of(model)} is not built yet. {_HOW_TO_BUILD[model._is_drawn]}")
     return signature
+
+
+def known_signature(model: "Network") -> Signature | None:
+    return model._io_signature
+
+
+def is_drawn(layer: Layer) -> bool:
+    """Whether it is a functional model or a Sequential."""
+    return getattr(layer, "_is_drawn", False)
+
+
+def is_ready(model: "Network") -> bool:
+    """Whether it has its weights. A model with no `call` of its own has those of the models inside it."""
+    return model.built or (not model._is_drawn and bool(model.weights))
+
+
+def require_ready(model: "Network") -> None:
+    if not is_ready(model):
+        signature_of(model)
+
+
+def has_own_steps(model: "Network") -> bool:
+    return bool(overridden(type(model), "train_step", "test_step", "compute_loss", "compute_metrics"))
 
 
 def wiring_of(model: "Network") -> Topology:

@@ -1,5 +1,6 @@
 """The wiring of a model, as a flat list of steps: what runs it, copies it and saves it."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,8 +11,8 @@ from ggnet.graph.dtypes import FLOAT
 from ggnet.layers.input import InputLayer
 from ggnet.layers.layer import Layer
 from ggnet.layers.operation import Operation
-from ggnet.layers.structure import title_of
-from ggnet.layers.symbolic import Call, Spec, Symbol
+from ggnet.layers.structure import own_weights, sublayers_of, title_of
+from ggnet.layers.symbolic import Call, OpenShape, Spec, Symbol
 
 Key = tuple[Call, int]
 
@@ -51,6 +52,18 @@ def normal_form(ends: Any, what: str) -> Any:
     return ends if isinstance(ends, dict) else list(items) if len(items) > 1 else items[0]
 
 
+def names_of(ends: Any, stem: str) -> list[str]:
+    """For the inputs or outputs of a model that is not drawn."""
+    count = len(tree.leaves(ends))
+    return list(ends) if isinstance(ends, dict) and len(ends) == count else [f"{stem}_{n + 1}" for n in range(count)]
+
+
+def work_of(layer: Layer) -> float:
+    if isinstance(signature := getattr(layer, "_io_signature", None), Topology):
+        return signature.work()
+    return sum(x.size for x in own_weights(layer) if x.name != "embeddings") + sum(map(work_of, sublayers_of(layer)))
+
+
 class Signature:
     """What a built model takes and gives. Running and training it need no more than this."""
 
@@ -59,17 +72,26 @@ class Signature:
     outputs: Any
     input_names: list[str]
     output_names: list[str]
+    input_specs: list[Spec]
+    output_specs: list[Spec]
+    #: The shapes that data may have. They can be more open than the specs.
+    accepted: list[OpenShape]
+
+    @classmethod
+    def of(cls, inputs: Any, outputs: Any) -> "Signature":
+        """For a model that is not drawn, from nested specs. Only its layers can say what other sizes they take."""
+        self = cls()
+        self.inputs, self.outputs = (tree.refill(x, map(Slot, itertools.count())) for x in (inputs, outputs))
+        self.input_names, self.output_names = names_of(inputs, "input"), names_of(outputs, "output")
+        self.input_specs, self.output_specs = tree.leaves(inputs), tree.leaves(outputs)
+        self.accepted = [(None,) * len(spec.shape) for spec in self.input_specs]
+        return self
 
     def set_specs(self, inputs: Any, outputs: Any) -> None:
         """From symbols."""
-        self.input_specs: list[Spec] = [x.spec for x in tree.leaves(inputs)]
-        self.output_specs: list[Spec] = [x.spec for x in tree.leaves(outputs)]
-        #: The shapes that data may have. They can be more open than the specs.
+        self.input_specs = [x.spec for x in tree.leaves(inputs)]
+        self.output_specs = [x.spec for x in tree.leaves(outputs)]
         self.accepted = [(None, *spec.shape[1:]) for spec in self.input_specs]
-
-    def work(self) -> float:
-        """Roughly, the multiply-adds for one row; 0 if they are not known."""
-        return 0
 
 
 class Topology(Signature):
@@ -107,14 +129,14 @@ class Topology(Signature):
         return run_steps(self.steps, inputs, self.outputs)
 
     def work(self) -> float:
-        """Each weight counts once per position."""
+        """Roughly, the multiply-adds for one row. Each weight counts once per position."""
         total, slot = 0.0, len(self.input_layers)
         for step in self.steps:
             inner = getattr(step.layer, "_io_signature", None)
             shapes = [self.specs[number].shape for number in (*slots_in(step), slot)]
             positions = max(_positions(shape) for shape in shapes)
             products = sum(weight.size for weight in step.layer.weights if weight.name != "embeddings")
-            total += inner.work() if inner else positions * products
+            total += inner.work() if isinstance(inner, Topology) else positions * products
             slot += step.output_count
         return total
 

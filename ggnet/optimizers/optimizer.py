@@ -1,18 +1,28 @@
 """What all optimizers share: their settings, the learning rate and their state."""
 
+import copy
 import dataclasses
+import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
+
+import numpy as np
 
 from ggnet.base import checks, names
 from ggnet.base.checks import OptionalPositive, OptionalText
 from ggnet.base.configurable import Configurable
+from ggnet.base.warning import users_line
+from ggnet.base.watching import runs_users_code
 from ggnet.errors import ArgumentError, ArgumentTypeError, StateError
+from ggnet.graph import trace
+from ggnet.graph.state import State, Stateful, restore
 from ggnet.graph.tensor import Tensor
 from ggnet.graph.variable import Variable
+from ggnet.optimizers import rates, updates
 from ggnet.optimizers.schedules import LearningRateSchedule
+from ggnet.tracing.compiled import Compiled
 
 Slots = Mapping[str, Tensor]
 
@@ -25,7 +35,7 @@ LearningRate = Annotated[Any, _rate_or_schedule]
 
 
 class CurrentRate:
-    """A field that holds a number or a schedule, and reads as the next step's rate."""
+    """A field that holds a number or a schedule, and reads as the next step's rate: in a trace, as a tensor."""
 
     def __init__(self, default: float) -> None:
         self.default = default
@@ -33,10 +43,10 @@ class CurrentRate:
     def __get__(self, optimizer: "Optimizer | None", owner: type) -> float:
         if optimizer is None:
             return self.default
+        if trace.active() is not None:
+            return cast(float, rates.rate_in_trace(optimizer))
         rate = optimizer.__dict__["learning_rate"]
-        if type(rate) is not float:
-            rate = checks.checked(type(rate).__name__, "its result", rate(optimizer._state.steps), checks.non_negative)
-        return float(rate)
+        return rate if type(rate) is float else rates.rate_at(optimizer, optimizer._state.steps)
 
     def __set__(self, optimizer: "Optimizer", value: Any) -> None:
         optimizer.__dict__["learning_rate"] = value
@@ -50,6 +60,30 @@ class OptimizerState:
     undecayed: list[Variable] = field(default_factory=list)
     undecayed_names: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        #: The variables that it was built for, with their places; and the slots that a subclass has asked for.
+        self.known: dict[Variable, int] = {}
+        self.handed_out: dict[Variable, list[str]] = {}
+        #: The largest rate of the run that is under way.
+        self.fed_rate = 0.0
+        #: A user's schedule, and whether it can be traced.
+        self.verdict: tuple[Any, bool] = None, False
+
+    @functools.cached_property
+    def peek(self) -> Compiled:
+        return Compiled(rates.peek)
+
+    @functools.cached_property
+    def apply(self) -> Compiled:
+        return Compiled(updates.apply)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not isinstance(value, Compiled)}
+
+    def __setstate__(self, values: dict[str, Any]) -> None:
+        self.__post_init__()
+        vars(self).update(values)
+
     def slot(self, weight: Variable, name: str) -> Variable:
         slots = self.slots.setdefault(weight, {})
         if name not in slots:
@@ -61,8 +95,11 @@ class OptimizerState:
         return [own["accumulator"] for x, own in self.slots.items() if "accumulator" in own and x not in trained]
 
 
-class Optimizer(Configurable):
-    """The base class. `weight_decay` is decoupled, and at most one kind of clipping may be set."""
+class Optimizer(Configurable, Stateful):
+    """The base class. `weight_decay` is decoupled, and at most one kind of clipping may be set.
+
+    A subclass makes its state in `build` and defines `update_step`. Clipping, decay and accumulation come for free.
+    """
 
     learning_rate: LearningRate = CurrentRate(0.001)
     _: KW_ONLY
@@ -74,16 +111,89 @@ class Optimizer(Configurable):
     name: OptionalText = None
 
     _family = "optimizer"
+    _caches = frozenset(("_state", "learning_rate"))
+    built = False
 
     def __post_init__(self) -> None:
         if sum(limit is not None for limit in (self.clipnorm, self.clipvalue, self.global_clipnorm)) > 1:
             raise ArgumentError(
                 f"{type(self).__name__}: set only one of `clipnorm`, `clipvalue` and `global_clipnorm`."
             )
-        self._state = OptimizerState()
+        self._state: OptimizerState
+        vars(self)["_state"] = OptimizerState()
 
-    # What a subclass defines
+    def apply(self, grads: Iterable[Any], trainable_variables: Iterable[Variable] | None = None) -> None:
+        """Take one step, now or in a trace. Variables that are frozen, or whose gradient is None, stay as they are."""
+        variables = self._state.known if trainable_variables is None else trainable_variables
+        if not (isinstance(grads, list | tuple | Iterator) and isinstance(variables, list | tuple | dict | Iterator)):
+            raise ArgumentTypeError(f"apply takes a list of gradients and a list of variables.{users_line()}")
+        self._state.apply(self, tuple(grads), tuple(variables))
 
+    def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> None:
+        """As `apply`, for pairs of a gradient and its variable."""
+        pairs = list(grads_and_vars)
+        if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+            raise ArgumentTypeError(f"apply_gradients takes pairs, such as zip(grads, variables).{users_line()}")
+        self.apply([g for g, _ in pairs], [x for _, x in pairs])
+
+    # What a user's subclass defines and uses
+
+    def build(self, variables: Sequence[Variable]) -> None:
+        """Make the state for these variables. The first step calls it."""
+        known = self._state.known
+        for variable in variables:
+            known.setdefault(variable, len(known))
+        vars(self)["built"] = True
+
+    def update_step(self, gradient: Any, variable: Variable, learning_rate: Any) -> None:
+        """Assign one variable and its state, using `gg.ops`. It is traced."""
+        updates.step_by_rule(self, gradient, variable, learning_rate * rates.correction_in_trace(self))
+
+    def add_variable(
+        self, shape: Sequence[int], initializer: Any = "zeros", dtype: Any = None, *, name: str | None = None
+    ) -> Variable:
+        """A variable of its own. Keep it in an attribute, and it is saved."""
+        return Variable(initializer, shape, dtype, False, name=name)
+
+    def add_variable_from_reference(
+        self, reference_variable: Variable, name: str | None = None, initializer: Any = "zeros"
+    ) -> Variable:
+        """A variable of the same shape, for the state that belongs to one weight."""
+        state, kind = self._state, (name or "variable").replace("/", "_")
+        taken = state.handed_out.setdefault(reference_variable, [])
+        taken.append(kind := names.distinct([*taken, kind])[-1])
+        if kind not in state.slots.setdefault(reference_variable, {}):
+            label = f"{reference_variable.name}_{kind}"
+            state.slots[reference_variable][kind] = self.add_variable(reference_variable.shape, initializer, name=label)
+        return state.slots[reference_variable][kind]
+
+    def add_optimizer_variables(
+        self, trainable_variables: Sequence[Variable], name: str | Sequence[str], initializer: Any = "zeros"
+    ) -> Any:
+        """A list with `add_variable_from_reference` for each variable. For several names, a tuple of such lists."""
+        if isinstance(name, str):
+            return [self.add_variable_from_reference(x, name, initializer) for x in trainable_variables]
+        starts = initializer if isinstance(initializer, list | tuple) else [initializer] * len(name)
+        return tuple(
+            self.add_optimizer_variables(trainable_variables, *pair) for pair in zip(name, starts, strict=True)
+        )
+
+    def _get_variable_index(self, variable: Variable) -> int:
+        return self._state.known[variable]
+
+    def assign(self, variable: Variable, value: Any) -> None:
+        """`variable.assign(value)`."""
+        variable.assign(value)
+
+    def assign_add(self, variable: Variable, value: Any) -> None:
+        """`variable.assign_add(value)`."""
+        variable.assign_add(value)
+
+    def assign_sub(self, variable: Variable, value: Any) -> None:
+        """`variable.assign_sub(value)`."""
+        variable.assign_sub(value)
+
+    # What ggnet's own define
     def _slot_names(self) -> Sequence[str]:
         return ()
 
@@ -97,29 +207,72 @@ class Optimizer(Configurable):
 
     def _update(self, weight: Tensor, g: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Slots]:
         """The new weight and the new slots."""
-        raise StateError(f"{type(self).__name__} defines no update. Use SGD, Adam, AdamW or RMSprop.")
+        raise StateError(f"{type(self).__name__} defines no `update_step`.")
 
     # State
 
     @property
     def iterations(self) -> int:
-        """The number of updates so far."""
-        return self._state.steps // (self.gradient_accumulation_steps or 1)
+        """The number of updates so far. In a trace, it is an int32 tensor."""
+        period = self.gradient_accumulation_steps or 1
+        return cast(int, rates.count_in_trace(self, period)) if trace.is_active() else self._state.steps // period
 
     @property
     def variables(self) -> list[Variable]:
         """The moments and other state of the weights trained so far."""
-        return [slot for slots in self._state.slots.values() for slot in slots.values()]
+        slots = [slot for slots in self._state.slots.values() for slot in slots.values()]
+        return slots + list(self._own_variables(()).values())
+
+    def _own_variables(self, weights: Sequence[Variable]) -> dict[str, Variable]:
+        slots = (slot for slots in self._state.slots.values() for slot in slots.values())
+        return super()._own_variables([*weights, *self._state.known, *slots])
+
+    def _get_state(self, weights: Sequence[Variable]) -> State:
+        state, numbers, rate = self._state, {x: number for number, x in enumerate(weights)}, vars(self)["learning_rate"]
+        slots = {
+            f"{number}/{name}": slot.storage.read()
+            for x, number in numbers.items()
+            for name, slot in state.slots.get(x, {}).items()
+        }
+        return {
+            **super()._get_state(weights),
+            **slots,
+            "steps": state.steps,
+            "learning_rate": None if type(rate) is not float and runs_users_code(rate) else copy.deepcopy(rate),
+            "known": [numbers[x] for x in state.known if x in numbers],
+            "undecayed": ([numbers[x] for x in state.undecayed if x in numbers], list(state.undecayed_names)),
+        }
+
+    def _set_state(self, state: State, weights: Sequence[Variable]) -> None:
+        own = self._state
+        if state["known"] and not self.built:
+            updates.require_built(self, [weights[number] for number in state["known"]])
+        for number, weight in enumerate(weights):
+            for name, slot in own.slots.get(weight, {}).items():
+                if f"{number}/{name}" not in state:
+                    slot.write(np.zeros(slot.shape, np.float32))
+        for key, value in state.items():
+            if (place := key.partition("/"))[1]:
+                restore(own.slot(weights[int(place[0])], place[2]), value)
+        super()._set_state(state, weights)
+        own.steps = checks.checked(type(self).__name__, "steps", state["steps"], checks.natural)
+        if (rate := state["learning_rate"]) is not None:
+            vars(self)["learning_rate"] = checks.checked(type(self).__name__, "learning_rate", rate, _rate_or_schedule)
+        spared, patterns = [weights[number] for number in state["undecayed"][0]], state["undecayed"][1]
+        if (spared, patterns) != (own.undecayed, own.undecayed_names):
+            self.exclude_from_weight_decay(spared, patterns)
 
     def _changed(self, name: str, value: Any) -> None:
-        if name != "learning_rate":
+        if name != "learning_rate" or (isinstance(value, LearningRateSchedule) and runs_users_code(value)):
             return super()._changed(name, value)
         # The rate is data to the programs, so they stay valid.
         if not isinstance(value, LearningRateSchedule):
             require_settable_rate(self)
+        elif "_state" in vars(self) and rates.traced_schedule(self):
+            super()._changed(name, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if not name.startswith("_") and not hasattr(self, name):
+        if not (name.startswith("_") or runs_users_code(self) or hasattr(self, name)):
             raise ArgumentError(
                 f"{type(self).__name__} has no setting `{name}`. {names.suggest(name, self.get_config())}"
             )
@@ -145,7 +298,9 @@ class Optimizer(Configurable):
     def __setstate__(self, values: dict[str, Any]) -> None:
         vars(self).update(values)
         if "_state" not in values:  # version 0.1.0 has its fields on the optimizer itself
-            self._state = OptimizerState(*(vars(self).pop(f"_{x.name}") for x in dataclasses.fields(OptimizerState)))
+            vars(self)["_state"] = OptimizerState(
+                *(vars(self).pop(f"_{x.name}") for x in dataclasses.fields(OptimizerState))
+            )
 
 
 def optimizer_state(optimizer: Optimizer) -> OptimizerState:

@@ -8,12 +8,16 @@ from ggnet.base import checks
 from ggnet.base.checks import Count, Flag, Natural, NonNegative, OptionalText
 from ggnet.base.configurable import Configurable
 from ggnet.errors import ArgumentError
+from ggnet.graph.state import Stateful
 
 __all__ = ["CosineDecay", "ExponentialDecay", "LearningRateSchedule", "PiecewiseConstantDecay"]
 
 
-class LearningRateSchedule(Configurable):
-    """The base class. A subclass defines `__call__(step)` and returns a number."""
+class LearningRateSchedule(Configurable, Stateful):
+    """The base class. A subclass defines `__call__(step)` and returns a number.
+
+    One that computes with `gg.ops` or holds a `gg.Variable` is traced into the step, and its `step` is an int32 tensor.
+    """
 
     _family = "schedule"
 

@@ -1,14 +1,23 @@
 """The graph of an update: accumulation, clipping and weight decay around an optimizer's own rule."""
 
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ggnet.base.configurable import overridden
+from ggnet.base.warning import users_line, warn
+from ggnet.errors import ArgumentTypeError, ShapeError, StateError
 from ggnet.graph import functions as f
-from ggnet.graph import nn
-from ggnet.graph.tensor import Tensor
+from ggnet.graph import nn, trace
+from ggnet.graph.control import cond
+from ggnet.graph.dtypes import FLOAT
+from ggnet.graph.tensor import Before, Tensor
 from ggnet.graph.variable import Variable
-from ggnet.optimizers.optimizer import Optimizer
+from ggnet.optimizers import rates
+
+if TYPE_CHECKING:
+    from ggnet.optimizers.optimizer import Optimizer
 
 
 class Rule(NamedTuple):
@@ -19,17 +28,17 @@ class Rule(NamedTuple):
     largest_gain: float
 
 
-def rule_of(optimizer: Optimizer) -> Rule:
+def rule_of(optimizer: "Optimizer") -> Rule:
     return Rule(optimizer._slot_names(), optimizer._step_size, optimizer._largest_gain())
 
 
-def _decays(optimizer: Optimizer, weight: Variable) -> bool:
+def _decays(optimizer: "Optimizer", weight: Variable) -> bool:
     state = optimizer._state
     spared = weight in state.undecayed or any(re.search(pattern, weight.name) for pattern in state.undecayed_names)
     return bool(optimizer.weight_decay) and not spared
 
 
-def _clip(optimizer: Optimizer, gs: list[Tensor]) -> list[Tensor]:
+def _clip(optimizer: "Optimizer", gs: list[Tensor]) -> list[Tensor]:
     def shrink(squares: Tensor, limit: float) -> Tensor:
         return f.divide(limit, f.maximum(f.sqrt(squares), limit))
 
@@ -41,24 +50,107 @@ def _clip(optimizer: Optimizer, gs: list[Tensor]) -> list[Tensor]:
     return [f.clip(g, -optimizer.clipvalue, optimizer.clipvalue) for g in gs] if optimizer.clipvalue else gs
 
 
-def assignments_of(
-    optimizer: Optimizer, gradients: Mapping[Variable, Tensor], rates: Tensor, applies: bool
-) -> dict[Variable, Tensor]:
-    """`rates` holds the learning rate and the step size. Unless it `applies`, the step only accumulates."""
-    assignments: dict[Variable, Tensor] = {}
-    state, gs = optimizer._state, list(gradients.values())
+def has_own_rule(optimizer: "Optimizer") -> bool:
+    return bool(overridden(type(optimizer), "update_step", "apply", "apply_gradients"))
+
+
+def is_plain(optimizer: "Optimizer") -> bool:
+    """Whether its update needs only the two rates from the host, and is known to stay finite."""
+    return not has_own_rule(optimizer) and rates.traced_schedule(optimizer) is None
+
+
+def step_by_rule(optimizer: "Optimizer", g: Tensor, weight: Variable, step_size: Tensor) -> None:
+    slots = {name: optimizer._state.slot(weight, name) for name in optimizer._slot_names()}
+    value, new_slots = optimizer._update(weight, g, slots, step_size)
+    for variable, new in ((weight, value), *((slots[name], new) for name, new in new_slots.items())):
+        variable.assign(new)
+
+
+def update(optimizer: "Optimizer", gradients: Mapping[Variable, Tensor], both: Sequence[Tensor], applies: bool) -> None:
+    """Assigns, in a trace. `both` are the learning rate and the step size. Unless it `applies`, it only accumulates."""
+    state, gs, (learning_rate, step_size) = optimizer._state, list(gradients.values()), both
     if count := optimizer.gradient_accumulation_steps:
         totals = [state.slot(weight, "accumulator") for weight in gradients]
-        gs = [total + g for total, g in zip(totals, gs, strict=True)]
+        for total, g in zip(totals, gs, strict=True):
+            total.assign_add(g)
         if not applies:
-            return dict(zip(totals, gs, strict=True))
-        assignments = {total: f.zeros_like(total) for total in (*totals, *state.idle_totals(gradients))}
-        gs = [g / count for g in gs]
-
-    learning_rate, step_size = f.unstack(rates)
+            return
+        gs = [total / count for total in totals]
+        for total in (*totals, *state.idle_totals(gradients)):
+            total.assign(f.zeros_like(total))
+    is_own = overridden(type(optimizer), "update_step")
     for weight, g in zip(gradients, _clip(optimizer, gs), strict=True):
-        slots = {name: state.slot(weight, name) for name in optimizer._slot_names()}
-        decayed = weight - weight * (learning_rate * optimizer.weight_decay) if _decays(optimizer, weight) else weight
-        assignments[weight], new_slots = optimizer._update(decayed, g, slots, step_size)
-        assignments |= {slots[name]: value for name, value in new_slots.items()}
-    return assignments
+        if _decays(optimizer, weight):
+            weight.assign_sub(weight * (learning_rate * optimizer.weight_decay))
+        if is_own:
+            optimizer.update_step(g, weight, learning_rate)
+        else:
+            step_by_rule(optimizer, g, weight, step_size)
+
+
+def require_built(optimizer: "Optimizer", variables: Sequence[Variable]) -> None:
+    known = optimizer._state.known
+    if not (optimizer.built and overridden(type(optimizer), "build")):
+        for variable in variables:
+            known.setdefault(variable, len(known))
+        with trace.suspended():
+            optimizer.build(list(known))
+        vars(optimizer)["built"] = True
+    elif unknown := [x for x in variables if x not in known]:
+        raise StateError(
+            f"{type(optimizer).__name__} was built without the variable {unknown[0].name!r}. Before its first step, "
+            f"call its `build` with all the variables that it will train.{users_line()}"
+        )
+
+
+def _paired(grads: Sequence[Any], variables: Sequence[Variable]) -> dict[Variable, Tensor]:
+    """Without those that are frozen or have no gradient."""
+    if len(grads) != len(variables) or not all(isinstance(x, Variable) for x in variables):
+        raise ArgumentTypeError(
+            f"An optimizer takes a list of gradients and a list of as many variables, got {len(grads)} and "
+            f"{variables!r:.200}.{users_line()}"
+        )
+    pairs = [(x, g) for x, g in zip(variables, grads, strict=True) if x.trainable]
+    missing = [x.name for x, g in pairs if g is None]
+    if not pairs:
+        warn("The optimizer got no trainable variable, so this step changes no weight.")
+    elif len(missing) == len(pairs):
+        raise StateError(
+            "The loss has no gradient for any of the variables. Look for argmax, a comparison, a cast to integers or "
+            f"stop_gradient on the way to it, and for work done before the tape began.{users_line()}"
+        )
+    elif missing:
+        warn(f"The variables {missing[:5]} have no gradient, so they stay as they are.")
+    gradients: dict[Variable, Tensor] = {}
+    for x, g in ((x, f.cast(g, FLOAT)) for x, g in pairs if g is not None):
+        if g.shape != x.shape:
+            raise ShapeError(
+                f"The variable {x.name!r} has the shape {x.shape}, and its gradient {g.shape}.{users_line()}"
+            )
+        # A weight that two models share may be listed twice, with its whole gradient each time.
+        gradients.setdefault(x, g)
+    return gradients
+
+
+def apply(optimizer: "Optimizer", grads: Sequence[Any], variables: Sequence[Variable]) -> None:
+    """One step, in a trace."""
+    current, gradients = trace.current(), _paired(grads, variables)
+    require_built(optimizer, [x for x in variables if x.learned and not x.packed])
+    if current.sharing:
+        gradients = dict(zip(gradients, current.sharing.agreed(list(gradients.values())), strict=True))
+    ledger, before = rates.ledger_of(optimizer), Before()
+    ledger.uses += current.repeats
+    with trace.scoped("(optimizer)"):
+        take = functools.partial(update, optimizer, gradients, rates.rates_in_trace(optimizer))
+        if period := optimizer.gradient_accumulation_steps:
+            (applies,) = rates.ahead(optimizer, "applies", lambda steps: [(steps + 1) % period == 0])
+            cond(applies, lambda: take(True), lambda: take(False))
+        else:
+            # The check on the gradients answers for the new values, if the old ones were sound.
+            is_sound = is_plain(optimizer) and current.vouched >= {
+                current.updates[x] for x in gradients if x in current.updates
+            }
+            take(True)
+            current.vouched |= {y for y in current.updates.values() if is_sound and y not in before}
+        squares = [f.zeros(()), *map(nn.sum_of_squares, gradients.values())]
+        ledger.assign_add(f.stack([f.ones(()), f.sum(f.stack(squares))]))

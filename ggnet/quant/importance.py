@@ -9,7 +9,7 @@ import numpy as np
 
 from ggnet.backend.devices import Device
 from ggnet.backend.process import LOCK
-from ggnet.base import checks, names
+from ggnet.base import checks, names, tree
 from ggnet.base.progress import Progress, verbosity
 from ggnet.data.dataset import Dataset, Rows
 from ggnet.data.feeds import ArrayFeed, Feed, Limit, SourceFeed, Turn
@@ -18,7 +18,6 @@ from ggnet.data.sources import Source, is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, DataError
 from ggnet.formats.gguf import imatrix
 from ggnet.formats.gguf.imatrix import Entry
-from ggnet.function import Function, InputSpec
 from ggnet.graph import functions as f
 from ggnet.graph import trace
 from ggnet.graph.noise import Position
@@ -29,7 +28,8 @@ from ggnet.models.model import Model, PathLike
 from ggnet.networks import prediction
 from ggnet.networks.network import a_model
 from ggnet.networks.preprocessor import complete_inputs
-from ggnet.networks.runtime import runtime_of, signature_of
+from ggnet.networks.runtime import require_ready, runtime_of, signature_of
+from ggnet.tracing.function import Function, InputSpec
 
 
 class Importance(Mapping[str, Array]):
@@ -121,7 +121,8 @@ class _Collector(Function):
         def body(*inputs: Tensor) -> list[Tensor]:
             current, totals = trace.current(), dict[Variable, Tensor]()
             current.matrix_inputs = []
-            prediction.forward(model, inputs)
+            current.is_sealed = True
+            model.predict_step(tree.refill(signature_of(model).inputs, inputs))
             current.updates.clear()
             for weight, rows, real in current.matrix_inputs:
                 squares = f.reshape(f.square(rows * f.expand_dims(real, -1)), (-1, rows.shape[-1]))
@@ -157,7 +158,7 @@ def _measure(model: Model, data: Dataset, rows: Rows, count: int, step: int) -> 
 
 def importance(model: Model, x: Any, batch_size: int | None = None, verbose: int | str = "auto") -> Importance:
     """Collect the squared inputs of every weight matrix, without padding, over data that `predict` would take."""
-    signature_of(checks.checked("importance", "model", model, a_model))
+    require_ready(checks.checked("importance", "model", model, a_model))
     level, totals, counts = verbosity("importance", verbose), dict[Variable, Array](), list[int]()
     with _feed(model, x, batch_size) as feed, Progress(level, feed.steps, "importance") as progress:
         for data, batches in feed.parts(Turn()):

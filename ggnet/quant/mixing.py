@@ -17,7 +17,7 @@ from ggnet.models.model import Model
 from ggnet.networks import packing, prediction
 from ggnet.networks.network import a_model
 from ggnet.networks.preprocessor import complete_inputs
-from ggnet.networks.runtime import runtime_of, signature_of
+from ggnet.networks.runtime import require_ready, runtime_of
 from ggnet.quant.comparing import distance, matches
 from ggnet.quant.quantizing import detached_copy
 
@@ -53,7 +53,7 @@ def swapped_names(owner: str, pattern: Any, ours: Mapping[str, Shape], theirs: M
 def _pairs(owner: str, a: Any, b: Any, pattern: Any) -> tuple[Model, dict[str, tuple[Variable, Variable]]]:
     """A copy of `a`, and its chosen weights beside those of `b`."""
     mixed = detached_copy(checks.checked(owner, "a", a, a_model))
-    signature_of(checks.checked(owner, "b", b, a_model))
+    require_ready(checks.checked(owner, "b", b, a_model))
     ours, theirs, matrices = weights_by_name(mixed), weights_by_name(b), quantizable(mixed)
     shapes = ({name: weight.shape for name, weight in side.items()} for side in (ours, theirs))
     pairs = {name: (ours[name], theirs[name]) for name in swapped_names(owner, pattern, *shapes)}

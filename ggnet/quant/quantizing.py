@@ -4,13 +4,13 @@ import copy
 import math
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ggnet.backend.packed import PACKED_TYPES, Packed, TensorType, quantize_rows, types
 from ggnet.backend.process import LOCK
-from ggnet.base import checks
+from ggnet.base import checks, tree
 from ggnet.errors import ArgumentError, DataError
 from ggnet.graph.matrices import Matrix
 from ggnet.graph.tensor import Array
@@ -19,8 +19,9 @@ from ggnet.models.model import Model, PathLike
 from ggnet.networks import packing
 from ggnet.networks.network import a_model
 from ggnet.networks.objective import MissingObjective
-from ggnet.networks.runtime import runtime_of, signature_of
-from ggnet.optimizers.optimizer import optimizer_state
+from ggnet.networks.parts import parts_of
+from ggnet.networks.runtime import require_ready, runtime_of
+from ggnet.optimizers.optimizer import Optimizer, OptimizerState, optimizer_state
 from ggnet.quant.comparing import distance, matches
 from ggnet.quant.importance import Importance
 
@@ -71,14 +72,19 @@ def pack(values: Array, matrix: Matrix, kind: TensorType, importance: Array | No
 
 
 def detached_copy(model: Model) -> Model:
-    """A copy whose optimizer starts afresh."""
-    signature_of(model)
+    """A copy whose optimizers start afresh."""
+    require_ready(model)
+
+    def states(owner: Model) -> list[OptimizerState]:
+        return [optimizer_state(x) for x in parts_of(owner).values() if isinstance(x, Optimizer)]
+
     with LOCK:
-        # The memo stands in for the optimizer's state, which is then never copied.
-        fresh = {id(optimizer_state(model.optimizer).slots): {}} if model.optimizer else dict[int, Any]()
-        model = copy.deepcopy(model, fresh)
-    if model.optimizer:
-        optimizer_state(model.optimizer).steps = 0
+        # The memo stands in for the moments, which are then never copied. A user's optimizer holds its own.
+        model = copy.deepcopy(model, {id(state.slots): {} for state in states(model) if not state.handed_out})
+    for state in states(model):
+        state.steps = 0
+        for slot in tree.leaves(state.slots):
+            slot.write(np.zeros(slot.shape, np.float32))
     if isinstance(runtime_of(model).objective, MissingObjective):
         runtime_of(model).objective = runtime_of(model).objective._replace(steps=0, slots={})
     return model
@@ -95,7 +101,7 @@ def quantize(
     `importance` is from `gg.importance`, or the path of a saved one. `overrides` maps regular expressions on
     weights' names to other types, "f32" included; the first that matches counts. See `quantization_report`.
     """
-    signature_of(checks.checked("quantize", "model", model, a_model))
+    require_ready(checks.checked("quantize", "model", model, a_model))
     default = checks.checked("quantize", "type", type, _a_type)
     if isinstance(importance, str | os.PathLike):
         importance = Importance.load(importance)

@@ -19,14 +19,14 @@ from ggnet.layers.stream_state import Carried, Clock, StreamState
 from ggnet.layers.structure import takes_stream, title_of
 from ggnet.networks.network import Network
 from ggnet.networks.prediction import forward, input_specs
-from ggnet.networks.runtime import signature_of, wiring_of
+from ggnet.networks.runtime import signature_of
 from ggnet.streaming.timeline import Time, Timeline, require_in_step
 
 #: Of the two runs. The second is past the usual limits that a model might cut its input to.
 _LENGTHS = 1009, 4099
 
 
-class Stateful(NamedTuple):
+class Carrier(NamedTuple):
     """A call that is given a `StreamState`."""
 
     layer: Layer
@@ -66,11 +66,13 @@ class Plan:
         if not any(self.is_sequence) or any(None in shape[2:] for shape in self.shapes):
             raise ShapeError(
                 f"{title_of(model)} cannot stream: it needs an input of shape (batch, time, ...) whose other sizes "
-                f"are known, but has {model.input_shape}."
+                f"are known, but has {', '.join(str(spec.shape) for spec in specs)}."
             )
         #: By the number of the call, counting all layers' calls in order.
-        self.calls: dict[int, Stateful] = {}
-        shapes = [weight.shape for weight in model.weights] + [spec.shape for spec in wiring_of(model).specs]
+        self.calls: dict[int, Carrier] = {}
+        shapes = [weight.shape for weight in model.weights] + [
+            spec.shape for spec in getattr(signature_of(model), "specs", specs)
+        ]
         short, long = (Timeline(next(stand_ins([*shapes, [batch_size]], least))) for least in _LENGTHS)
         self.dtypes = [dtype for _, dtype in input_specs(model, [()] * len(specs), 1)]
         #: The outermost layer of each scope that is not a model: the one that the user put there.
@@ -139,7 +141,7 @@ class Plan:
         timeline, carried, length = self._timeline, Carried(), args[0].shape[1]
         require_in_step(times := self._times((args, kwargs)), trace.scope())
         clock = _positions(times[0])
-        self.calls[number], self._is_inside = Stateful(layer, clock, carried), True
+        self.calls[number], self._is_inside = Carrier(layer, clock, carried), True
         outputs = layer.call(*args, **kwargs | {"stream": StreamState(carried, 0, length, is_dry=True)})
         self._is_inside = False
         for variable in carried.variables.values():

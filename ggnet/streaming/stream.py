@@ -13,8 +13,7 @@ from ggnet.backend.process import LOCK
 from ggnet.base import checks, tree
 from ggnet.base.watching import Edits, Opaque, edits_of
 from ggnet.data.arrays import as_array, fit_to_shape, match, unwrap
-from ggnet.errors import ArgumentError, DataError, ShapeError, StateError
-from ggnet.function import Cache, Function, require_in_range
+from ggnet.errors import ArgumentError, ShapeError, StateError
 from ggnet.graph import trace
 from ggnet.graph.noise import Position
 from ggnet.graph.tensor import Array, Tensor
@@ -25,6 +24,7 @@ from ggnet.networks.network import Network
 from ggnet.networks.prediction import forward
 from ggnet.networks.runtime import runtime_of, signature_of
 from ggnet.streaming.plan import Plan
+from ggnet.tracing.function import Cache, Function, require_in_range
 
 #: For each stateful call: the steps that it has seen, and those that this chunk brings it.
 Progress = Mapping[int, tuple[int, int]]
@@ -196,12 +196,6 @@ class Stream(Opaque):
         function.draw(Position(0, position))
         for number, check in function.input_checks:
             require_in_range(function.inputs[number], check)
-        # An index that the model computes is known to be bad only after the state has taken it in.
-        before = self.snapshot() if function.device_checks else None
-        try:
-            function.run()
-        except DataError:
-            self.restore(before or self.snapshot())
-            raise
+        function.run()
         self._position += length
         return function.results()

@@ -10,7 +10,7 @@ from ggnet.layers.structure import title_of
 from ggnet.networks.network import Network
 from ggnet.networks.prediction import takes_rows
 from ggnet.networks.preprocessor import frame_in, lone, preprocessor_of, raw_data, set_preprocessor
-from ggnet.networks.runtime import signature_of
+from ggnet.networks.runtime import known_signature
 
 if TYPE_CHECKING:
     from ggnet.tabular.tables import Table
@@ -55,7 +55,7 @@ def routed(model: Network, given: Given, may_learn: bool) -> "Table | Given":
                 set_preprocessor(model, None)
                 warn(f"{title_of(model)} trains on arrays, so it gives up the encoding that came with its layers.")
             return given
-        outputs = signature_of(model).output_names if model.built else ()
+        outputs = signature.output_names if (signature := known_signature(model)) else ()
         y, weights = lone(given.y, outputs), lone(given.sample_weight, outputs)
         if encoding is None and not (may_be_table and (is_pandas(given.x) or _holds_text(frame) or _holds_text(y))):
             name_columns(model, frame)

@@ -19,9 +19,9 @@ from ggnet.graph.tensor import Array, Shape
 from ggnet.layers.structure import title_of
 from ggnet.networks.network import Network
 from ggnet.networks.objective import objective_of
-from ggnet.networks.prediction import takes_rows
+from ggnet.networks.prediction import build_for, takes_rows
 from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
-from ggnet.networks.runtime import runtime_of, signature_of
+from ggnet.networks.runtime import has_own_steps, runtime_of, signature_of
 from ggnet.tabular import columns, formulas
 from ggnet.tabular.encoding import Encoding, Scaling
 from ggnet.tabular.formulas import Factor
@@ -155,11 +155,11 @@ class Table:
             else Encoding.learn(self.frame.iloc[rows], self.formula, self.terms)
         )
         width = encoding.width
-        model.build((None, width))
+        build_for(model, (None, width))
         if signature_of(model).input_specs[0].shape[1:] != (width,) or not takes_rows(model):
             raise ShapeError(
-                f"The columns are encoded as {width} numbers per row, but the model maps {model.input_shape} to "
-                f"{signature_of(model).output_specs[0].shape}. "
+                f"The columns are encoded as {width} numbers per row, but the model maps "
+                f"{signature_of(model).input_specs[0].shape} to {signature_of(model).output_specs[0].shape}. "
                 f"It must start with no Input or gg.Input(({width},)), and give one row."
             )
         if self._has_responses:
@@ -204,7 +204,7 @@ class Table:
                 f"The response {title!r} is {len(self.response_names)} numbers per row, "
                 f"but the model has {units} outputs. If it is a class, write C(...) around it."
             )
-        elif not isinstance(loss, losses.Crossentropy):
+        elif not (isinstance(loss, losses.Crossentropy) or has_own_steps(self.model)):
             values = encoding.targets(frame)
             if not (is_limited := limits_its_output(self.model)) and predicts_the_response(loss, values):
                 # Zeros and ones stay as they are, for metrics that compare them.

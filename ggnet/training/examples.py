@@ -1,5 +1,6 @@
 """Inputs, targets and weights as one dataset for a compiled model."""
 
+import contextlib
 import numbers
 from collections.abc import Mapping
 from typing import Any
@@ -10,19 +11,22 @@ from ggnet import losses
 from ggnet.base import checks
 from ggnet.base.warning import warn
 from ggnet.base.watching import Edits
-from ggnet.data.arrays import as_array, chunks, is_frame, is_pandas, match, unwrap
+from ggnet.data.arrays import as_array, chunks, fit_to_shape, is_frame, is_pandas, match, nested_arrays, unwrap
 from ggnet.data.dataset import Dataset, training_count
 from ggnet.data.feeds import ArrayFeed, Feed, Limit, SourceFeed
 from ggnet.data.mapped import dataset_of
 from ggnet.data.sources import Source, is_source, refuse_beside_source
-from ggnet.errors import ArgumentError, ArgumentTypeError
+from ggnet.errors import ArgumentError, ArgumentTypeError, ShapeError
+from ggnet.graph.dtypes import INT
 from ggnet.graph.tensor import Array
 from ggnet.layers.structure import title_of
+from ggnet.layers.symbolic import Spec
+from ggnet.networks.heads import Head
 from ggnet.networks.network import Network
-from ggnet.networks.objective import Head, objective_of
+from ggnet.networks.objective import objective_of
 from ggnet.networks.prediction import input_arrays
 from ggnet.networks.preprocessor import preprocessor_of
-from ggnet.networks.runtime import signature_of
+from ggnet.networks.runtime import has_own_steps, is_drawn, known_signature, signature_of
 from ggnet.tabular.routing import Given, knows_encoding, name_columns, routed
 
 
@@ -82,8 +86,39 @@ def gather_split(
     return training.split(count)[0], whole.split(count)[1]
 
 
+def lone_input(model: Network) -> Spec | None:
+    """That of a drawn model that has just one."""
+    signature = known_signature(model) if is_drawn(model) else None
+    return signature.input_specs[0] if signature and len(signature.input_specs) == 1 else None
+
+
+def _for_own_step(model: Network, x: Any, y: Any, sample_weight: Any, class_weight: Any) -> Dataset:
+    """The step alone knows what the arrays mean, so they keep their nesting and are matched with nothing."""
+    arrays, spec = dict[str, Array](), lone_input(model)
+    parts = [nested_arrays(x, "x", arrays, spec is not None and spec.dtype == INT)]
+    if spec and "x" in arrays:
+        with contextlib.suppress(ShapeError):
+            arrays["x"] = fit_to_shape(arrays["x"], spec.shape, "x")
+    if y is not None or sample_weight is not None:
+        parts.append(None if y is None else nested_arrays(y, "y", arrays))
+    if class_weight is not None:
+        if sample_weight is not None or "y" not in arrays:
+            raise ArgumentError("`class_weight` needs one array `y`, and cannot go with `sample_weight`.")
+        labels = arrays["y"]
+        width = labels.shape[-1] if labels.shape[1:][-1:] > (1,) else int(labels.max()) + 1
+        shape = signature.output_specs[0].shape if (signature := known_signature(model)) else (None, width)
+        sample_weight = _weights_by_class(class_weight, labels, shape)
+    if sample_weight is not None:
+        parts.append(nested_arrays(sample_weight, "sample_weight", arrays))
+    data = dataset_of(arrays)
+    data.nesting = tuple(parts) if len(parts) > 1 or isinstance(parts[0], tuple) else parts[0]
+    return data
+
+
 def _from_arrays(model: Network, x: Any, y: Any, sample_weight: Any = None, class_weight: Any = None) -> Dataset:
     objective = objective_of(model)
+    if has_own_steps(model):
+        return _for_own_step(model, x, y, sample_weight, class_weight)
     arrays = input_arrays(model, x, lazy=True)
     heads = objective.heads(model)
     keys, spare = [head.name for head in heads], [head.name for head in heads if not head.needs_targets]
@@ -147,7 +182,7 @@ def _classes_present(y: Array, output_shape: tuple[int | None, ...]) -> Array:
 
 def warn_of_missing_classes(model: Network, training: Dataset, validation: Dataset) -> None:
     """Data sorted by class leaves one side of `validation_split` without some classes."""
-    if preprocessor_of(model) is not None and preprocessor_of(model).formula:
+    if has_own_steps(model) or (preprocessor_of(model) is not None and preprocessor_of(model).formula):
         return
     heads = objective_of(model).heads(model)
     for head, spec in zip(heads, signature_of(model).output_specs, strict=True):

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 from ggnet.backend.process import LOCK
@@ -15,6 +15,8 @@ from ggnet.data.dataset import Batch
 from ggnet.data.feeds import ArrayFeed, Feed, Turn
 from ggnet.data.sources import is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
+from ggnet.metrics.metric import Metric
+from ggnet.networks import parts
 from ggnet.networks.history import History, Unfinished, end, midway_of, record, under_way, was_interrupted
 from ggnet.networks.network import Network
 from ggnet.networks.prediction import limit_of, optional_count, undoing_build
@@ -22,8 +24,7 @@ from ggnet.networks.preprocessor import frame_in, preprocessor_of
 from ggnet.networks.runtime import runtime_of
 from ggnet.tabular.routing import Given
 from ggnet.training import examples
-from ggnet.training.measurement import Measurement
-from ggnet.training.tally import Tally
+from ggnet.training.tally import Step, Tally
 from ggnet.training.trainer import Trainer
 
 
@@ -76,7 +77,7 @@ class Schedule:
         }
 
 
-def _prepare(trainer: Trainer, feed: Feed, training: bool) -> Measurement:
+def _prepare(trainer: Trainer, feed: Feed, training: bool) -> Step:
     # Outside the lock, which a source that runs the model needs.
     sample = feed.sample()
     with LOCK:
@@ -106,9 +107,9 @@ def _validation_feed(model: Network, plan: Schedule, validation_data: Any, train
 
 def _feeds(
     trainer: Trainer, plan: Schedule, given: Given, class_weight: Any, validation_data: Any, stack: ExitStack
-) -> tuple[Feed, Feed | None]:
-    """The training and validation batches. What is in memory is checked before any weight changes."""
-    model, held = trainer.model, None
+) -> tuple[Feed, Feed | None, Step | None]:
+    """The batches, and validation's function. What is in memory is checked before any weight changes."""
+    model, held, tested = trainer.model, None, None
     if plan.validation_limit.steps and validation_data is None and not plan.split:
         raise ArgumentError("fit: `validation_steps` needs `validation_data` or `validation_split`.")
     if is_source(given.x):
@@ -135,18 +136,26 @@ def _feeds(
             stack.enter_context(validation).require_epochs(plan.count_validations())
             # A source may not bear two passes at once, and this one's first batch has been checked.
             if not (validation_data is given.x and is_source(given.x)):
-                _prepare(trainer, validation, False)
+                tested = _prepare(trainer, validation, False)
     except (ArgumentError, DataError, ShapeError) as error:
         if not is_source(validation_data):
             error.args = (f"In `validation_data`: {error}",)
         raise
-    return training, validation
+    return training, validation, tested
 
 
 class _Run:
     """One call of `fit`, once its data is ready."""
 
-    def __init__(self, trainer: Trainer, plan: Schedule, hooks: Hooks, training: Feed, validation: Feed | None) -> None:
+    def __init__(
+        self,
+        trainer: Trainer,
+        plan: Schedule,
+        hooks: Hooks,
+        training: Feed,
+        validation: Feed | None,
+        tested: Step | None,
+    ) -> None:
         self.trainer, self.model, self.team = trainer, trainer.model, trainer._team
         self.plan, self.hooks, self.training, self.validation = plan, hooks, training, validation
         self.level = SILENT if self.team.rank else plan.level
@@ -157,6 +166,8 @@ class _Run:
             "initial_epoch": plan.initial_epoch,
         }
         self.history = History(params | ({"rank": self.team.rank} if self.team.is_shared else {}))
+        #: Validation's function, whose `test_step` may have logs of its own.
+        self.tested = tested
         self.measurement = _prepare(trainer, training, True)
         #: The epoch that is under way, its tally, and the number of its shuffle.
         self.open: tuple[int, Tally, int] = plan.initial_epoch, Tally(), runtime_of(self.model).random.epochs
@@ -238,13 +249,19 @@ class _Run:
             self.team.align(model)
         self.open = epoch, tally, runtime_of(model).random.epochs
         with Progress(self.level, self.training.steps, f"Epoch {epoch + 1}/{self.plan.epochs}") as progress:
-            stops, logs = self._train_epoch(progress), tally.logs()
+            runtime_of(model).is_in_epoch = True
+            try:
+                stops, logs = self._train_epoch(progress), tally.logs()
+            finally:
+                runtime_of(model).is_in_epoch = False
+            is_whole = not stops or tally.batches == self.training.steps
             if self.validation is not None and self.plan.validates(epoch):
-                logs |= self._validate(self.validation)
+                # An epoch that is cut short goes on later, with its metrics.
+                with parts.keeping(model, Metric, not is_whole) if self.measurement.keeps_metrics else nullcontext():
+                    logs |= self._validate(self.validation)
             progress.finish(logs, tally.batches)
         # Once before the callbacks, for a checkpoint; and again for the logs that they add.
         record(history, epoch, logs)
-        is_whole = not stops or tally.batches == self.training.steps
         random = runtime_of(model).random
         following = (epoch + 1, Tally(), random.epochs + 1) if is_whole else self.open
         # One statement, so that Ctrl-C finds both as they were or both as they will be.
@@ -263,7 +280,8 @@ class _Run:
     def complete(self) -> History:
         model, team, plan, hooks, history = self.model, self.team, self.plan, self.hooks, self.history
         names = [name for name, _, _ in self.measurement.entries]
-        names += [f"val_{name}" for name in names if self.validation]
+        if self.validation is not None:
+            names += [f"val_{name}" for name, _, _ in (self.tested or self.measurement).entries]
         for callback in hooks.all:
             callback.set_model(model)
             callback.set_params(history.params | {"metrics": list(names)})
@@ -303,6 +321,6 @@ def fit(
         hooks = Hooks(callbacks)
         trainer._team.require_same("arguments to `fit`", plan.facts())
         with undoing_build(model):
-            training, validation = _feeds(trainer, plan, given, class_weight, validation_data, stack)
-            trainer._start(training.sample()[0])
-        return _Run(trainer, plan, hooks, training, validation).complete()
+            training, validation, tested = _feeds(trainer, plan, given, class_weight, validation_data, stack)
+            trainer._start(*training.sample(), True)
+        return _Run(trainer, plan, hooks, training, validation, tested).complete()

@@ -10,23 +10,26 @@ from ggnet.base.warning import once, warn
 from ggnet.base.watching import edits_of
 from ggnet.data.dataset import Dataset
 from ggnet.errors import StateError
-from ggnet.function import Function
 from ggnet.graph import autodiff, nn, trace
 from ggnet.graph import functions as f
 from ggnet.graph.dtypes import FLOAT
 from ggnet.graph.primitives import as_float
+from ggnet.graph.sharing import Sharing
 from ggnet.graph.tensor import Shape, Tensor
-from ggnet.graph.variable import Variable
+from ggnet.graph.variable import Ledger, Variable
 from ggnet.layers.structure import title_of
 from ggnet.metrics import scoring
 from ggnet.metrics.scoring import Finisher, is_on_differences
+from ggnet.networks.heads import Head
 from ggnet.networks.network import Network
-from ggnet.networks.objective import Head, objective_of
+from ggnet.networks.objective import objective_of
+from ggnet.networks.parts import own_metrics
 from ggnet.networks.prediction import forward, input_specs
 from ggnet.networks.preprocessor import preprocessor_of
 from ggnet.networks.runtime import runtime_of, signature_of
 from ggnet.optimizers.optimizer import optimizer_state
-from ggnet.optimizers.updates import assignments_of
+from ggnet.optimizers.updates import require_built, update
+from ggnet.tracing.function import Function
 from ggnet.training.examples import label_of
 
 #: Places in a batch's report. A step's losses are multiplied by the number of rows, so that they add up.
@@ -68,7 +71,16 @@ class Measurement(Function):
     `held` is the number of the batch's rows that this process has, if not all.
     """
 
-    def __init__(self, device: Device, model: Network, data: Dataset, rows: int, training: bool, held: int = 0) -> None:
+    def __init__(
+        self,
+        device: Device,
+        model: Network,
+        data: Dataset,
+        rows: int,
+        training: bool,
+        held: int = 0,
+        sharing: Sharing | None = None,
+    ) -> None:
         self.rows = rows
         #: Where each log's numbers lie in the report.
         self.entries: list[tuple[str, slice, Finisher | None]] = []
@@ -77,17 +89,25 @@ class Measurement(Function):
 
         def body(*inputs: Tensor) -> Tensor:
             current, norm, staged = trace.current(), f.zeros(()), dict[Variable, Tensor]()
+            current.sharing, self.entries = sharing, []
             loss, parts = self._forward(model, data, inputs[: len(data.names)])
+            if sharing:
+                sharing.settle([x for x in current.updates if x.is_state])
+            state = {x: value for x, value in current.updates.items() if x.is_state}
             if training:
-                staged, norm = self._stage(model, loss, current.updates)
+                weights = {x: value for x, value in current.updates.items() if not x.is_state}
+                staged, norm = self._stage(model, loss, weights)
                 staged[_staged(model, None, (2,))] = inputs[-1]
-            current.updates = staged
+                for variable in [x for x in state if not isinstance(x, Ledger)]:
+                    self.statistics[variable] = _staged(model, variable, variable.shape)
+                    staged[self.statistics[variable]] = state.pop(variable)
+            current.updates = staged | state
             with trace.scoped("(report)"):
                 return f.concatenate([f.reshape(part, -1) for part in (norm, *parts)])
 
         # The rates ride along with the batch, so a step needs one upload.
         specs = [*input_specs(model, data.layout[1], held or rows), *[((2,), FLOAT)] * training]
-        super().__init__(device, specs, body, training)
+        super().__init__(device, specs, body, training, stages=training)
         self.report = self.outputs[0]
         self.rates: Any = self.inputs[-1]
 
@@ -113,7 +133,7 @@ class Measurement(Function):
         """The loss and the parts of the report."""
         feeds, rows = dict(zip(data.names, inputs, strict=True)), inputs[0].shape[0]
         outputs = map(as_float, forward(model, inputs[: len(signature_of(model).input_names)]))
-        penalties = [self._term(x, f"The loss that {x.scope!r} adds") for x in trace.current().penalties]
+        penalties = [self._term(x, f"The loss that {x.scope!r} adds") for x, _ in trace.current().penalties]
         objective, scored = objective_of(model), []
         heads, scaling = objective.heads(model), preprocessor_of(model) and preprocessor_of(model).response_scaling
         trace.current().watched[id(objective)] = objective
@@ -130,6 +150,13 @@ class Measurement(Function):
                     logs += self._metrics(one, reading)
                 y = data.arrays[data.names.index(label_of("y", one.head, heads))]
                 scoring.warn_of_mistakes(one.head.name, one.head.loss, one.head.tracked, reading.link, one.y_pred, y)
+        own, current = own_metrics(model), trace.current()
+        #: Whether some metrics count in themselves, and must be reset.
+        self.keeps_metrics = bool(own)
+        compiled = {one.metric for head in heads for one in head.tracked}
+        for metric in own:
+            if metric not in compiled and (metric in current.ledgers or current.updates.keys() & metric.variables):
+                logs.append((str(metric.name), scoring.reading_of(metric), []))
         start = LOSS
         for name, owner, parts in logs:
             stop = start + sum(part.size for part in parts)
@@ -212,21 +239,30 @@ class Measurement(Function):
         staged = {self.gradients[weight]: g for weight, g in gradients.items()}
         staged |= {self.statistics[x]: self._statistic(x, updates[x]) for x in self.statistics}
         with trace.scoped("(report)"):
-            sizes = [*map(nn.sum_of_squares, gradients.values()), *(0 * f.sum(x) for x in updates.values())]
+            sizes = [*map(nn.sum_of_squares, gradients.values()), *(0 * f.sum(as_float(x)) for x in updates.values())]
             return staged, f.sum(f.stack(sizes)) if sizes else f.zeros(())
 
 
-def update_of(model: Network, measurement: Measurement, applies: bool) -> Function:
-    """Commits a measurement: weights, the optimizer's state and running statistics."""
+def update_of(model: Network, measurement: Measurement, applies: bool | None) -> Function:
+    """Commits a measurement: weights, the optimizer's state and running statistics.
+
+    With None for `applies`, it goes through the optimizer's `apply`, which counts the step and checks the new values.
+    """
     optimizer = model.optimizer
 
     def body() -> list[Tensor]:
         with trace.scoped("(optimizer)"):
-            assignments = assignments_of(optimizer, measurement.gradients, _staged(model, None, (2,)), applies)
-        trace.current().updates = {**assignments, **measurement.statistics}
+            if applies is None:
+                require_built(optimizer, [x for x in model.weights if x.learned and not x.packed])
+                optimizer.apply_gradients((g, weight) for weight, g in measurement.gradients.items())
+            else:
+                update(optimizer, measurement.gradients, f.unstack(_staged(model, None, (2,))), applies)
+        current = trace.current()
+        current.updates |= measurement.statistics
+        current.vouched |= set(measurement.statistics.values())
         return []
 
     idle = optimizer_state(optimizer).idle_totals(measurement.gradients)
     staged = tuple(map(id, [*measurement.gradients.values(), *measurement.statistics.values(), *idle]))
     key = "update", optimizer, edits_of(optimizer), staged, applies
-    return runtime_of(model).function(model, key, lambda device: Function(device, [], body))
+    return runtime_of(model).function(model, key, lambda device: Function(device, [], body, guarded=applies is None))

@@ -8,12 +8,15 @@ import pandas as pd
 from ggnet.backend.process import LOCK
 from ggnet.base import checks
 from ggnet.data.dataset import Dataset
+from ggnet.graph.noise import Position
 from ggnet.networks import prediction
 from ggnet.networks.network import Network
 from ggnet.networks.preprocessor import complete_inputs
+from ggnet.networks.runtime import has_own_steps
+from ggnet.optimizers.updates import is_plain
 from ggnet.tabular.routing import Given
 from ggnet.training import examples
-from ggnet.training.measurement import update_of
+from ggnet.training.measurement import Measurement, update_of
 from ggnet.training.trainer import Trainer
 
 
@@ -22,23 +25,31 @@ def profile(model: Network, x: Any, y: Any, batch_size: Any, repeats: Any) -> pd
     repeats = checks.checked("profile", "repeats", repeats, checks.count)
     with LOCK:
         model = copy.deepcopy(model)
-        x = complete_inputs(model, x) if y is None else x
-        data = Dataset(prediction.input_arrays(model, x)) if y is None else examples.gather(model, Given(x, y))
+        predicts = y is None and not has_own_steps(model)
+        x = complete_inputs(model, x) if predicts else x
+        data = Dataset(prediction.input_arrays(model, x)) if predicts else examples.gather(model, Given(x, y))
         rows, count = next(data.batches(size))
-        if y is None:
+        if predicts:
             function = prediction.predictor(model, data.layout[1], count)
             data.check(function)
             data.filler(function.inputs)(rows)
             programs = {"forward": function.program}
         else:
             measurement = Trainer(model)._measure(data, rows, count, True)
-            programs = {"forward": measurement.program, "update": update_of(model, measurement, True).program}
+            programs = {"forward": measurement.program}
+            if isinstance(measurement, Measurement):
+                update = update_of(model, measurement, is_plain(model.optimizer) or None)
+                update.draw(Position(0, 0))
+                programs["update"] = update.program
         records = []
         for phase, program in programs.items():
             program.run()
             for scope, op, seconds in program.time_instructions(repeats):
                 layer = scope.removesuffix(":backward").removeprefix(f"{model.name}/") or "(output)"
-                records.append((layer, "backward" if scope.endswith(":backward") else phase, op, 1000 * seconds))
+                phase_of_op = (
+                    "backward" if scope.endswith(":backward") else "update" if "(optimizer)" in scope else phase
+                )
+                records.append((layer, phase_of_op, op, 1000 * seconds))
     times = pd.DataFrame(records, columns=["layer", "phase", "op", "ms"])
     table = times.groupby(["layer", "phase", "op"], as_index=False, sort=False).agg(
         calls=("ms", "size"), ms=("ms", "sum")

@@ -10,9 +10,9 @@ from ggnet.backend.process import LOCK
 from ggnet.data.dataset import Batch, Dataset
 from ggnet.distributed import agreement, group
 from ggnet.networks.network import Network
-from ggnet.networks.runtime import runtime_of
+from ggnet.networks.runtime import has_own_steps, runtime_of
 from ggnet.training import shards
-from ggnet.training.measurement import Measurement
+from ggnet.training.tally import Step
 from ggnet.training.teams import Team
 
 
@@ -29,8 +29,10 @@ class Ranks(Team):
     def share(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         return shards.shared(self._group, batches)
 
-    def measurement(self, device: Device, model: Network, data: Dataset, count: int, training: bool) -> Measurement:
-        return shards.Shard(device, model, data, count, training, self._group)
+    def measurement(self, device: Device, model: Network, data: Dataset, count: int, training: bool) -> Step:
+        return (shards.OwnShard if has_own_steps(model) else shards.Shard)(
+            device, model, data, count, training, self._group
+        )
 
     def meet(self, doing: str, flag: bool = False) -> bool:
         return self._group.meet(doing, flag)

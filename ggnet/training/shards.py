@@ -22,14 +22,17 @@ from ggnet.graph import noise
 from ggnet.graph.axes import stand_ins
 from ggnet.graph.noise import Position
 from ggnet.graph.primitives import binary
+from ggnet.graph.sharing import Sharing
 from ggnet.graph.tensor import Tensor, placeholder
 from ggnet.graph.trace import Trace
 from ggnet.graph.variable import Variable
 from ggnet.losses import Loss
 from ggnet.networks.network import Network
 from ggnet.networks.prediction import input_specs
-from ggnet.networks.runtime import runtime_of
+from ggnet.networks.runtime import has_own_steps, runtime_of
+from ggnet.tracing.function import Action
 from ggnet.training.measurement import SQUARED_NORM, Measurement
+from ggnet.training.own_step import OwnStep, logs_of, specs_for
 
 
 def share_of(group: Group, count: int) -> range:
@@ -58,13 +61,13 @@ class _Survey(Measurement):
     def __init__(self, model: Network, data: Dataset, rows: int, training: bool) -> None:
         self.rows, self.entries = rows, []
         self.terms: list[Tensor] = []
-        self.owners: list[str] = []
-        with Trace(training=training).active() as self.trace:
+        self.titles: list[str] = []
+        with Trace(training=training, is_dry=True, sharing=Sharing()).active() as self.trace:
             self._forward(model, data, [placeholder(*spec) for spec in input_specs(model, data.layout[1], rows)])
 
     def _term(self, value: Tensor, owner: str) -> Tensor:
         self.terms.append(value)
-        self.owners.append(owner)
+        self.titles.append(owner)
         return value
 
     def _loss(self, loss: Loss, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> Tensor:
@@ -72,15 +75,63 @@ class _Survey(Measurement):
         return self._term(total if isinstance(divisor, Tensor) else total * (1 / divisor), f"The loss {loss.name!r}")
 
 
-def _surveys(model: Network, data: Dataset, rows: int, training: bool) -> tuple[_Survey, _Survey]:
+class _OwnSurvey:
+    """The graph of a user's step, whose terms are the losses that it differentiates."""
+
+    def __init__(self, model: Network, data: Dataset, rows: int, training: bool) -> None:
+        sharing = Sharing()
+        with Trace(is_dry=True, sharing=sharing).active() as self.trace:
+            logs_of(model, data, [placeholder(*spec) for spec in specs_for(model, data, rows)], training)
+        self.rows, self.terms, self.titles = rows, sharing.losses, ["A loss of `train_step`"] * len(sharing.losses)
+
+
+def _surveys(model: Network, data: Dataset, rows: int, training: bool) -> tuple[Any, Any]:
+    kind = _OwnSurvey if has_own_steps(model) else _Survey
+    # The first trace may build layers. If the shapes are plainly wrong, it says so with the real number of rows.
+    kind(model, data, rows, training)
     few, many = itertools.islice(stand_ins([*data.layout[1], *(weight.shape for weight in model.weights)], 17), 2)
     try:
-        return _Survey(model, data, few, training), _Survey(model, data, many, training)
+        return kind(model, data, few, training), kind(model, data, many, training)
     except ShapeError:
-        pass
-    # If the shapes are plainly wrong, this says so with the real number of rows.
-    _Survey(model, data, rows, training)
-    raise growth.depends_on_rows()
+        raise growth.depends_on_rows() from None
+
+
+def _surveyed(
+    model: Network, data: Dataset, rows: int, training: bool, group: Group
+) -> tuple[list[growth.Growth], list[noise.Layout]]:
+    """How each term grows with the rows, and where the batch lies in each draw of noise."""
+    few, many = _surveys(model, data, rows, training)
+    statistics = [value for x, value in few.trace.updates.items() if not (x.is_state or x.learned)]
+    growths = growth.of_terms(few.terms, many.terms, few.rows, many.rows, statistics)
+    inseparable = [owner for owner, one in zip(few.titles, growths, strict=True) if not one.is_separable]
+    if inseparable and group.size > 1 and not group.rank:
+        warn(
+            f"{inseparable[0]} is neither a sum nor a mean of values that each depend on one row. "
+            "Each rank computes it on its own rows, so the result will differ from that of one process."
+        )
+    absent, pairs = rows - len(_rows_to_run(share_of(group, rows))), zip(few.trace.noise, many.trace.noise, strict=True)
+    return growths, [noise.Layout.between(a.shape, b.shape, few.rows, absent) for a, b in pairs]
+
+
+def _doing(model: Network, data: Dataset, rows: int, training: bool) -> str:
+    """What must be equal on all ranks, in words for a message."""
+    marks = [weight.trainable for weight in model.weights]
+    trained = f" with {sum(marks)} trainable weights (set {zlib.crc32(bytes(marks)):08x})" if training else ""
+    return f"{'trains on' if training else 'evaluates'} {rows} rows of shapes {data.layout[1]}{trained}"
+
+
+class OwnShard(OwnStep):
+    """The ranks pool each gradient by weights where it is taken, and at the end whatever else has changed."""
+
+    def __init__(self, device: Device, model: Network, data: Dataset, rows: int, training: bool, group: Group) -> None:
+        self.own, (growths, layouts) = share_of(group, rows), _surveyed(model, data, rows, training, group)
+        add_up = functools.partial(group.sum, _doing(model, data, rows, training))
+        sharing = Sharing(len(self.own) / rows, add_up, [one.degree for one in growths])
+        with noise.laid_out(layouts):
+            super().__init__(device, model, data, rows, training, len(_rows_to_run(self.own)), sharing)
+
+    def draw(self, position: Position) -> None:
+        super().draw(position._replace(first_row=_rows_to_run(self.own).start))
 
 
 class Shard(Measurement):
@@ -91,30 +142,16 @@ class Shard(Measurement):
         self._share = len(_rows_to_run(self.own)) / rows
         self._divisors: dict[Tensor, Tensor] = {}
 
-        few, many = _surveys(model, data, rows, training)
-        growths = growth.of_terms(few.terms, many.terms, few.rows, many.rows, few.trace.updates.values())
-        self._growths = iter(growths)
-        inseparable = [owner for owner, one in zip(few.owners, growths, strict=True) if not one.is_separable]
-        if inseparable and group.size > 1 and not group.rank:
-            warn(
-                f"{inseparable[0]} is neither a sum nor a mean of values that each depend on one row. "
-                "Each rank computes it on its own rows, so the result will differ from that of one process."
-            )
-        layouts = [
-            noise.Layout.between(a.shape, b.shape, few.rows, rows - len(_rows_to_run(self.own)))
-            for a, b in zip(few.trace.noise, many.trace.noise, strict=True)
-        ]
+        growths, layouts = _surveyed(model, data, rows, training, group)
+        self._growths, self.doing = iter(growths), _doing(model, data, rows, training)
+        sharing = Sharing(len(self.own) / rows, functools.partial(group.sum, self.doing))
         with noise.laid_out(layouts):
-            super().__init__(device, model, data, rows, training, len(_rows_to_run(self.own)))
+            super().__init__(device, model, data, rows, training, len(_rows_to_run(self.own)), sharing)
         if not training:
             self._staging(model, [])
         self._is_training, self.report = training, np.zeros(self.report.size)
         # A masked loss is divided by a count over the whole batch. That is needed before any gradient can be.
         self._count = self.probe([f.stack(list(self._divisors.values()))]) if self._divisors else None
-        # What must be equal on all ranks, in words for a message.
-        marks = zlib.crc32(bytes(weight in self.gradients for weight in model.weights))
-        trained = f" with {len(self.gradients)} trainable weights (set {marks:08x})" if training else ""
-        self.doing = f"{'trains on' if training else 'evaluates'} {rows} rows of shapes {data.layout[1]}{trained}"
 
     def _term(self, value: Tensor, owner: str) -> Tensor:
         return f.multiply(value, self._share ** (1 - next(self._growths).degree))
@@ -145,6 +182,9 @@ class Shard(Measurement):
         super().draw(position._replace(first_row=_rows_to_run(self.own).start))
 
     def run(self, rows: Any = None) -> None:
+        self.commit(self.measure(rows))
+
+    def measure(self, rows: Any = None) -> list[Action]:
         """Runs this rank's rows, and then adds up all ranks' gradients, statistics and reports in one all-reduce."""
         flat, reports = self.flat, self.flat.spare.reshape(self.copies, -1)
         if self._count:
@@ -152,7 +192,7 @@ class Shard(Measurement):
             self.group.sum(f"{self.doing}, and counts its targets", counts)
             for feed, count in zip(self._divisors, counts, strict=True):
                 self.program.feeds[feed][...] = count
-        super().run(rows)
+        actions = super().measure(rows)
         if self.own:
             flat.download()
             reports[...] = 0
@@ -172,3 +212,4 @@ class Shard(Measurement):
         for _, where, finisher in self.entries:
             if finisher and finisher.merge:
                 self.report[where] = functools.reduce(finisher.merge, reports[:, where])
+        return actions

@@ -6,8 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ggnet.base import tree
 from ggnet.graph.tensor import Array
 from ggnet.training.measurement import Measurement
+from ggnet.training.own_step import OwnStep
+
+Step = Measurement | OwnStep
 
 
 class Tally:
@@ -19,15 +23,15 @@ class Tally:
     MOST_PENDING = 256
 
     def __init__(self) -> None:
-        self.pending: list[tuple[Measurement, list[float]]] = []
+        self.pending: list[tuple[Step, list[float]]] = []
         #: The batches, rows and sums so far, and the measurement that says what the sums are.
-        self._settled: tuple[int, int, Array | None, Measurement | None] = 0, 0, None, None
+        self._settled: tuple[int, int, Array | None, Step | None] = 0, 0, None, None
 
     @property
     def batches(self) -> int:
         return self._settled[0] + len(self.pending)
 
-    def resume(self, measurement: Measurement, batches: int, state: Sequence[float]) -> None:
+    def resume(self, measurement: Step, batches: int, state: Sequence[float]) -> None:
         self._settled = batches, int(state[0]), np.array(state[1:]), measurement
 
     def state(self) -> list[float]:
@@ -53,7 +57,9 @@ class Tally:
 
     def logs(self) -> dict[str, Any]:
         _, rows, totals, measurement = self.settle()
-        return {
-            name: finisher.result(totals[place]) if finisher else float(totals[place][0] / rows)
-            for name, place, finisher in measurement.entries
-        }
+        return tree.flat_dict(
+            {
+                name: finisher.result(totals[place]) if finisher else float(totals[place][0] / rows)
+                for name, place, finisher in measurement.entries
+            }
+        )

@@ -9,7 +9,10 @@ from ggnet.base import checks
 from ggnet.data.dataset import Batch, Dataset
 from ggnet.distributed import group  # noqa: F401  # It ends a job whose rank fails before it has joined.
 from ggnet.networks.network import Network
+from ggnet.networks.runtime import has_own_steps
 from ggnet.training.measurement import Measurement
+from ggnet.training.own_step import OwnStep
+from ggnet.training.tally import Step
 
 
 class Team:
@@ -25,8 +28,8 @@ class Team:
     def share(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         return batches
 
-    def measurement(self, device: Device, model: Network, data: Dataset, count: int, training: bool) -> Measurement:
-        return Measurement(device, model, data, count, training)
+    def measurement(self, device: Device, model: Network, data: Dataset, count: int, training: bool) -> Step:
+        return (OwnStep if has_own_steps(model) else Measurement)(device, model, data, count, training)
 
     def meet(self, doing: str, flag: bool = False) -> bool:
         """Whether any rank has set `flag`."""

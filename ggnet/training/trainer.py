@@ -17,30 +17,27 @@ from ggnet.data.dataset import Batch, Dataset, Rows
 from ggnet.data.feeds import Feed, Turn
 from ggnet.data.sources import is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, NonFiniteError, ShapeError, StateError
-from ggnet.function import Function
 from ggnet.graph import trace
 from ggnet.graph.dtypes import FLOAT
 from ggnet.graph.noise import Position
 from ggnet.graph.tensor import Array, Tensor
 from ggnet.graph.variable import Variable
 from ggnet.layers.structure import title_of, weights_by_name
+from ggnet.metrics.metric import Metric
+from ggnet.networks import parts
 from ggnet.networks.network import Network, a_model
 from ggnet.networks.objective import objective_of
 from ggnet.networks.prediction import batch_size_of, limit_of, optional_count, undoing_build
 from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
-from ggnet.networks.runtime import runtime_of, signature_of
+from ggnet.networks.runtime import has_own_steps, known_signature, runtime_of
 from ggnet.optimizers.optimizer import optimizer_state
-from ggnet.optimizers.updates import rule_of
 from ggnet.tabular.routing import Given
+from ggnet.tracing.function import Function
 from ggnet.training import examples
-from ggnet.training.measurement import LOSS, SQUARED_NORM, Measurement, update_of
-from ggnet.training.tally import Tally
+from ggnet.training.measurement import Measurement
+from ggnet.training.stepping import stepper
+from ggnet.training.tally import Step, Tally
 from ggnet.training.teams import team_for
-
-#: An update this large could overflow float32.
-_LARGEST_STEP = 1e36
-#: Beyond this, decay makes every weight larger at each step, whatever the gradient.
-_LARGEST_DECAY = 2
 
 
 def _units(model: Network) -> Any:
@@ -48,11 +45,19 @@ def _units(model: Network) -> Any:
     return scaling and scaling.key
 
 
-def _divergence(what: str, where: str, step: int, rate: float) -> NonFiniteError:
+def _divergence(model: Network, error: NonFiniteError, where: str) -> NonFiniteError:
+    rate = "" if has_own_steps(model) else f" (now {model.optimizer.learning_rate:g})"
     return NonFiniteError(
-        f"The {what} at {where}step {step}. That step was not applied. "
-        f"Lower the learning rate (now {rate:g}), scale the inputs, or clip the gradients."
+        f"The {vars(error).get('what', error)} at {where}. That step was not applied. "
+        f"Lower the learning rate{rate}, scale the inputs, or clip the gradients."
     )
+
+
+def _reset_metrics(model: Any) -> None:
+    if has_own_steps(model):
+        return model.reset_metrics()  # type: ignore[no-any-return]
+    for metric in parts.own_metrics(model):
+        metric.reset_state()
 
 
 def _share_encoding(source: Network, target: Network) -> None:
@@ -82,7 +87,7 @@ class Trainer(Opaque):
         self._team = team_for("Trainer", distribute)
         self._model: Network | None = model
         self._key: Any = None
-        self._measurement: Measurement
+        self._measurement: Step
         #: The signature that the model had when the ranks last compared their models, and their data.
         self._aligned: Any = None
         self._started: Any = None
@@ -111,22 +116,27 @@ class Trainer(Opaque):
     @property
     def steps(self) -> int:
         """The batches that the model's optimizer has taken, under any trainer or `fit`."""
+        if has_own_steps(self.model):
+            return runtime_of(self.model).random.steps
         return int(optimizer_state(self.model.optimizer).steps)
 
     def step(self, x: Any = None, y: Any = None, sample_weight: Any = None, *, data: Any = None) -> float:
-        """Train on one batch, and return its loss before the update.
-
+        """Train on one batch, and return its loss before the update: the log "loss", or else the step's first log.
         `sample_weight` has one weight per row, per step of a sequence, or per output element.
         """
         with self._team.guard(), undoing_build(self.model):
             batch, tally = examples.gather(self.model, Given(x, y, sample_weight, data), may_learn=True), Tally()
-            self._start(batch)
+            self._start(batch, len(batch), True)
             self._train(batch, self._team.share(batch.batches(len(batch))), tally)
-        return float(tally.logs()["loss"])
+        logs = tally.logs()
+        return float(logs["loss"] if "loss" in logs else np.mean(next(iter(logs.values()), math.nan)))
 
     def gradients(self, x: Any, y: Any = None, sample_weight: Any = None) -> dict[str, Array]:
         """The gradients that `step` would use, before clipping, by weight name. Changes nothing."""
-        return loss_and_gradients(self, x, y, sample_weight)[1]
+        found: dict[str, Array] = {}
+        for _, gradients in reversed(losses_and_gradients(self, x, y, sample_weight)):
+            found |= gradients
+        return found
 
     def evaluate(
         self,
@@ -164,12 +174,7 @@ class Trainer(Opaque):
         with LOCK:
             for weight, saved in pairs:
                 weight.storage.write(saved.numpy())
-                slots = optimizer_state(theirs).slots.get(saved, {})
-                for name in {*slots, *optimizer_state(ours).slots.get(weight, {})}:
-                    value = slots[name].numpy() if name in slots else np.zeros(weight.shape, np.float32)
-                    optimizer_state(ours).slot(weight, name).storage.write(value)
-            optimizer_state(ours).steps = optimizer_state(theirs).steps
-            vars(ours)["learning_rate"] = copy.deepcopy(vars(theirs)["learning_rate"])
+            parts.set_states(model, parts.states_of(snapshot))
             runtime_of(model).random = copy.copy(runtime_of(snapshot).random)
             _share_encoding(snapshot, model)
 
@@ -227,27 +232,34 @@ class Trainer(Opaque):
         return list(zip(ours.values(), theirs.values(), strict=True))
 
     def _align(self) -> None:
-        if self.model.built and self._aligned is not signature_of(self.model):
+        if self.model.built and self._aligned is not (ends := known_signature(self.model) or self.model):
             self._team.align(self.model)
-            self._aligned = signature_of(self.model)
+            self._aligned = ends
 
-    def _start(self, data: Dataset) -> None:
-        """Before the first batch, which may have built the model."""
-        if self._started is not signature_of(self.model):
+    def _start(self, data: Dataset, count: int, training: bool) -> None:
+        """Before the first batch. It may have built the model, as the first trace of a step of its own may."""
+        if self._started is not (known_signature(self.model) or self.model):
             self._team.require_same_data(data)
+            if has_own_steps(self.model):
+                with LOCK:
+                    self._prepare(data, count, training)
+                self._aligned = None
             self._align()
             self._started = self._aligned
 
     def _score(self, given: Given, batch_size: int | None, steps: Any, verbose: Any, return_dict: bool) -> Any:
         with self._team.guard(), undoing_build(self.model):
             level, limit = verbosity("evaluate", verbose), limit_of("evaluate", steps)
-            with examples.feed_of(self.model, given, batch_size, limit) as feed:
+            keeping = (
+                parts.keeping(self.model, Metric) if runtime_of(self.model).is_in_epoch else contextlib.nullcontext()
+            )
+            with keeping, examples.feed_of(self.model, given, batch_size, limit) as feed:
                 logs = self._evaluate(feed, 0 if self._team.rank else level)
-        return logs if return_dict else list(logs.values()) if len(logs) > 1 else logs["loss"]
+        return logs if return_dict else list(logs.values()) if len(logs) != 1 else next(iter(logs.values()))
 
     # What `fit` uses
 
-    def _prepare(self, data: Dataset, count: int, training: bool) -> Measurement:
+    def _prepare(self, data: Dataset, count: int, training: bool) -> Step:
         """The program for batches of `count` rows. It checks all of `data` the first time."""
         model, runtime = self.model, runtime_of(self.model)
         runtime.notice_changes(model)
@@ -261,7 +273,7 @@ class Trainer(Opaque):
         data.check(self._measurement)
         return self._measurement
 
-    def _measure(self, data: Dataset, rows: Rows, count: int, training: bool) -> Measurement:
+    def _measure(self, data: Dataset, rows: Rows, count: int, training: bool) -> Step:
         """Fill in a batch, ready to run."""
         measurement, random = self._prepare(data, count, training), runtime_of(self.model).random
         data.filler(measurement.inputs)(rows)
@@ -270,46 +282,19 @@ class Trainer(Opaque):
         return measurement
 
     def _train(self, data: Dataset, batches: Iterable[Batch], tally: Tally, where: str = "", first: int = 1) -> None:
-        """One step per batch. A tiny model's step takes microseconds, so what can be is looked up once."""
+        """One step per batch."""
         model, seen = self.model, None
         for number, (rows, count) in enumerate(batches, first):
             with LOCK:
                 if seen != (count, Edits.total, Process.revision):
                     measurement = self._prepare(data, count, True)
-                    optimizer, runtime = model.optimizer, runtime_of(model)
-                    period, state = optimizer.gradient_accumulation_steps or 1, optimizer_state(optimizer)
-                    _, step_size, gain = rule_of(optimizer)
-                    decay, largest_step = optimizer.weight_decay or 0, _LARGEST_STEP / gain
-                    updates = [
-                        update_of(model, measurement, applies).program for applies in (False, True)[period == 1 :]
-                    ]
-                    fill, run, rates = data.filler(measurement.inputs), measurement.run, measurement.rates.data
-                    seen = count, Edits.total, Process.revision
-                rate, done, random = optimizer.learning_rate, state.steps, runtime.random
-                if not (rate < _LARGEST_STEP and rate * decay <= _LARGEST_DECAY):
-                    raise _divergence("update would overflow", where, number if where else done + 1, rate)
-                fill(rows)
-                if measurement.is_random:
-                    measurement.draw(Position(random.seed, random.steps))
-                rates[0], rates[1] = rate, step_size(rate, done // period + 1)
-                run(rows)
-
-                report = measurement.report.tolist()
-                if not (math.isfinite(report[LOSS]) and math.sqrt(report[SQUARED_NORM]) * rate < largest_step):
-                    what = (
-                        "gradient or the update is not finite"
-                        if math.isfinite(report[LOSS])
-                        else f"loss is {report[LOSS]}"
-                    )
-                    raise _divergence(what, where, number if where else done + 1, rate)
-                update = updates[0] if (done + 1) % period else updates[-1]
-                launch = update.launch or update.link()
-                # No call stands between the counters and the launch, so Ctrl-C cannot part them.
-                state.steps = done + 1
-                random.steps += 1
-                tally.pending += ((measurement, report),)
-                if status := launch():
-                    update.check(status)
+                    if measurement.keeps_metrics and not tally.batches:
+                        _reset_metrics(model)
+                    step, seen = stepper(model, measurement, data, tally), (count, Edits.total, Process.revision)
+                try:
+                    step(rows)
+                except NonFiniteError as error:
+                    raise _divergence(model, error, f"{where}step {number if where else self.steps + 1}") from None
                 if len(tally.pending) >= tally.MOST_PENDING:
                     tally.settle()
 
@@ -319,10 +304,13 @@ class Trainer(Opaque):
         tally, done = Tally(), 0
         with Progress(level, feed.steps, "evaluate") as progress:
             for data, batches in feed.parts(Turn(), self._team.share):
-                if not done:
-                    self._team.require_same_data(data)
-                    self._start(data)
                 for rows, count in batches:
+                    if not done:
+                        self._team.require_same_data(data)
+                        self._start(data, count, False)
+                        with LOCK:
+                            if self._prepare(data, count, False).keeps_metrics:
+                                _reset_metrics(self.model)
                     for listener in before:
                         listener(done, {})
                     with LOCK:
@@ -348,16 +336,24 @@ def evaluate(model: Network, given: Given, batch_size: Any, steps: Any, verbose:
     return Trainer(model)._score(given, size, steps, verbose, return_dict)
 
 
-def loss_and_gradients(trainer: Trainer, x: Any, y: Any, sample_weight: Any = None) -> tuple[float, dict[str, Array]]:
+def losses_and_gradients(
+    trainer: Trainer, x: Any, y: Any, sample_weight: Any = None
+) -> list[tuple[float, dict[str, Array]]]:
+    """Each loss that a step differentiates, and its gradients by weight name. Only a user's own step has several."""
     with trainer._team.guard(), LOCK:
         data = examples.gather(trainer.model, Given(x, y, sample_weight))
-        trainer._start(data)
+        trainer._start(data, len(data), True)
         rows, count = next(trainer._team.share(data.batches(len(data))))
         measurement = trainer._measure(data, rows, count, True)
-        measurement.run(rows)
+        weights = {name: weight for name, weight in weights_by_name(trainer.model).items() if weight.trainable}
+        if not isinstance(measurement, Measurement):
+            return [
+                (loss, {name: found[weight] for name, weight in weights.items() if weight in found})
+                for loss, found in measurement.objectives()
+            ]
+        measurement.measure(rows)
         staged = measurement.gradients
-        return measurement.report.item(measurement.objective_at) / len(data), {
-            name: staged[weight].numpy() if weight in staged else np.zeros(weight.shape, np.float32)
-            for name, weight in weights_by_name(trainer.model).items()
-            if weight.trainable
+        gradients = {
+            name: staged[x].numpy() if x in staged else np.zeros(x.shape, np.float32) for name, x in weights.items()
         }
+        return [(measurement.report.item(measurement.objective_at) / len(data), gradients)]

@@ -17,12 +17,12 @@ from ggnet.backend.cpu import kernels
 from ggnet.backend.planner import Arenas
 from ggnet.backend.program import Program
 from ggnet.base import machine
-from ggnet.function import Cache
 from ggnet.graph import functions as f
 from ggnet.graph import primitives
 from ggnet.graph.tensor import placeholder
 from ggnet.graph.variable import Variable
 from ggnet.networks.runtime import runtime_of
+from ggnet.tracing.function import Cache
 from tests.helpers import assert_close, assert_same, mlp, normal, python, value_and_gradients
 
 
@@ -88,14 +88,16 @@ def test_a_program_can_span_several_buffers(backend, monkeypatch):
     assert len(trainer._measurement.program._needs) > 2
 
 
-def test_assignments_all_see_the_old_values(backend):
+@pytest.mark.parametrize("defers", [False, True])
+def test_assignments_all_see_the_old_values(backend, defers):
     start = [normal(5, 5, seed=seed) for seed in range(4)]
-    a, b, c, d = variables = [Variable(value) for value in start]
-    late = a * 2
-    program = Program(
-        devices.choose(backend), [], [late + c], {a: b, b: f.transpose(a), c: c + 1, d: f.transpose(d) + d}
-    )
+    a, b, c, d = variables = [Variable.of(value) for value in start]
+    updates = {a: b, b: f.transpose(a), c: f.add(c, 1), d: f.transpose(d) + d}
+    program = Program(devices.choose(backend), [], [f.multiply(a, 2) + c], updates, defers)
     program.run()
+    if defers:
+        assert_same([x.numpy() for x in variables], start)
+        program.commit()
     assert_close(program.outputs, [2 * start[0] + start[2]])
     assert_close([x.numpy() for x in variables], [start[1], start[0].T, start[2] + 1, start[3] + start[3].T])
 
@@ -103,8 +105,8 @@ def test_assignments_all_see_the_old_values(backend):
 def test_state_persists_and_is_written_at_run_time_offsets(backend):
     device, table, position = devices.choose(backend), Variable.zeros((6, 3)), Variable.zeros(())
     rows = placeholder((2, 3))
-    updated = primitives.put_rows(table, position + np.arange(2), rows)
-    program = Program(device, [rows], [f.sum(updated, 0)], {table: updated, position: position + 2})
+    updated = primitives.put_rows(table, f.add(position, np.arange(2)), rows)
+    program = Program(device, [rows], [f.sum(updated, 0)], {table: updated, position: f.add(position, 2)})
     data = normal(6, 3)
     for end in (2, 4, 6):
         program.inputs[0][...] = data[end - 2 : end]

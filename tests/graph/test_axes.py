@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from ggnet.function import evaluate
 from ggnet.graph import functions as f
 from ggnet.graph import nn
 from ggnet.graph import primitives as p
@@ -11,6 +10,7 @@ from ggnet.graph.axes import keeps_apart
 from ggnet.graph.primitives import Window
 from ggnet.graph.recurrence import Cell, recur
 from ggnet.graph.tensor import Op, constant, placeholder
+from ggnet.tracing.function import evaluate
 from tests.helpers import normal
 
 #: All sizes are equal, so that no analysis can tell the axes by them.

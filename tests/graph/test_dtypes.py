@@ -14,7 +14,7 @@ from ggnet import layers as L
 from ggnet import ops
 from ggnet.backend import devices
 from ggnet.errors import ArgumentError, DataError, ShapeError
-from ggnet.function import evaluate
+from ggnet.tracing.function import evaluate
 from tests.helpers import assert_close, assert_same, integers, normal
 
 BIG = 2**24

@@ -12,11 +12,11 @@ from scipy import special
 
 import ggnet as gg
 from ggnet.backend import devices
-from ggnet.function import evaluate
 from ggnet.graph import functions as f
 from ggnet.graph import nn, shaping
 from ggnet.graph.primitives import Window
 from ggnet.layers.operation import GRAPH_FUNCTIONS
+from ggnet.tracing.function import evaluate
 from tests.helpers import assert_close, assert_same, normal, value_and_gradients
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -60,7 +60,7 @@ OF_TWO = {
     "divide_no_nan": lambda a, b: np.where(b == 0, 0, a / b),
 }
 ALONG_AN_AXIS = {
-    **{name: getattr(np, name) for name in "all any argmax max mean min std sum var".split()},
+    **{name: getattr(np, name) for name in "all any argmax cumsum max mean min std sum var".split()},
     "logsumexp": special.logsumexp,
     "softmax": special.softmax,
     "log_softmax": lambda x, axis: (
@@ -85,6 +85,8 @@ def assert_agrees(name, backend, ours, theirs, *arrays):
 
 def test_every_op_that_computes_is_covered():
     covered = {*OF_ONE, *OF_TWO, *ALONG_AN_AXIS, *OTHERS, *shaping.__all__, "cast", "one_hot"}
+    # These only run other ops.
+    covered |= {"cond", "fori_loop", "gated_delta", "scan"}
     assert set(GRAPH_FUNCTIONS) <= covered
 
 

@@ -89,6 +89,8 @@ CASES = {
     },
     "matmul transposed": same(lambda m, x, y: m.transpose(x) @ m.transpose(y), (37, 13), (35, 37)),
     "sum long": same(lambda m, x: [m.sum(x, 0), m.sum(x), m.max(x, 0), m.sum(m.transpose(x), 1)], (3001, 7)),
+    "cumsum": same(lambda m, x: [m.cumsum(x, 1), m.cumsum(x), m.cumsum(x > 0, 0)], A),
+    "copy": same(lambda m, x: m.copy(x), A),
     "log": same(lambda m, x: m.log(x * x + 0.1), A),
     "sqrt": same(lambda m, x: m.sqrt(x * x + 0.1), A),
     "power": same(lambda m, x: [x**3, (x * x + 1) ** -2, (x * x + 1) ** 0.5, (x * x + 1) ** 1.7, 2**x, x**0], A),
@@ -195,7 +197,8 @@ CASES = {
 
 
 def test_every_published_op_has_a_case():
-    assert set(GRAPH_FUNCTIONS) - {name.split()[0] for name in CASES} == {"arange", "ones", "zeros", "stop_gradient"}
+    elsewhere = {"arange", "ones", "zeros", "stop_gradient", "cond", "fori_loop", "gated_delta", "scan"}
+    assert set(GRAPH_FUNCTIONS) - {name.split()[0] for name in CASES} == elsewhere
 
 
 @pytest.mark.slow

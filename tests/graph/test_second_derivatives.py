@@ -12,7 +12,7 @@ from jax import lax
 
 import ggnet.graph
 from ggnet.base import tree
-from ggnet.graph import autodiff, casts, nn
+from ggnet.graph import autodiff, casts, delta, nn
 from ggnet.graph import functions as f
 from ggnet.graph import primitives as p
 from ggnet.graph.composites import composite
@@ -86,6 +86,20 @@ def recurrence(kind, gates, mask):
 def adam(weight, g, m, v, rate):
     m, v = 0.9 * m + 0.1 * g, 0.8 * v * v + 0.2 * g * g
     return [weight - rate * m / (jnp.sqrt(v) + 0.1), m, v]
+
+
+def delta_steps(q, k, v, g, beta, state):
+    """The definition, one step at a time."""
+
+    def step(s, row):
+        q, k, v, g, beta = row
+        s = g[..., None, None] * s
+        s = s + beta[..., None, None] * (v - jnp.einsum("bhvk,bhk->bhv", s, k))[..., None] * k[..., None, :]
+        return s, jnp.einsum("bhvk,bhk->bhv", s, q)
+
+    q, k = (jnp.repeat(x, v.shape[2] // x.shape[2], 2) for x in (q, k))
+    last, y = lax.scan(step, state, [jnp.swapaxes(x, 0, 1) for x in (q, k, v, g, beta)])
+    return jnp.swapaxes(y, 0, 1), last
 
 
 def straight(x, value):
@@ -167,6 +181,11 @@ CASES = {
         for kind, gates in {"simple": 1, "lstm": 4, "gru": 3, "gru_reset_before": 3}.items()
         for mask in (None, STEPS)
     },
+    "delta_rule": (
+        lambda q, k, v, g, beta, s: delta.gated_delta(q, k / 2, v, f.sigmoid(g + 2), f.sigmoid(beta), s),
+        lambda q, k, v, g, beta, s: delta_steps(q, k / 2, v, jax.nn.sigmoid(g + 2), jax.nn.sigmoid(beta), s),
+        [(2, 37, 2, 3), (2, 37, 2, 3), (2, 37, 4, 5), (2, 37, 4), (2, 37, 4), (2, 4, 5, 3)],
+    ),
     "whole numbers": (
         lambda x: x * f.argmax(x, -1, True) + x * x * f.cast(x, "int32"),
         lambda x: x * jnp.argmax(x, -1, keepdims=True) + x * x * x.astype("int32"),

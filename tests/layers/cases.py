@@ -177,6 +177,13 @@ WITH_KERAS = {
     "Bidirectional own backward": masked(
         lambda L, x: L.Bidirectional(L.LSTM(3), backward_layer=L.GRU(2, go_backwards=True))(x)
     ),
+    **{
+        f"RNN {name}": masked(lambda L, x, name=name: L.RNN(getattr(L, f"{name}Cell")(4), True, True)(x))
+        for name in RECURRENT
+    },
+    "RNN stacked": Case(lambda K, L, x: L.RNN([L.LSTMCell(4), L.GRUCell(3)], True, True, True)(x), (SEQUENCE,)),
+    "RNN bidirectional": masked(lambda L, x: L.Bidirectional(L.RNN(L.GRUCell(3, "relu"), True))(x)),
+    "Lambda": Case(lambda K, L, x: L.Lambda(K.ops.softmax, arguments={"axis": 1})(L.Dense(3)(x)), (SEQUENCE,)),
     "TimeDistributed": masked(lambda L, x: L.TimeDistributed(L.Dense(3))(x)),
     "TimeDistributed Conv2D": Case(lambda K, L, x: L.TimeDistributed(L.Conv2D(2, 3))(L.Dense(2)(x)), ((3, 5, 4, 2),)),
     "TimeDistributed BatchNormalization": Case(
@@ -224,6 +231,7 @@ OUR_OWN = {
     "LSTM dropout": one("LSTM", SEQUENCE, 3, dropout=0.3, recurrent_dropout=0.3),
     "GRU dropout": one("GRU", SEQUENCE, 3, dropout=0.3),
     "MultiHeadAttention rope": attention(key_dim=4, rope=True, dropout=0.2),
+    "GatedDeltaNet masked": masked(lambda L, x: L.GatedDeltaNet(1, 4, 3, 2)(x)),
     "PositionalEmbedding": one("PositionalEmbedding", SEQUENCE, 12),
     "TransformerBlock": one("TransformerBlock", (9, 6), 2),
     "TransformerBlock masked": masked(

@@ -19,7 +19,7 @@ from ggnet import errors, ops
 from ggnet import layers as L
 from ggnet.base import tree
 from ggnet.layers.structure import walk
-from ggnet.training.trainer import loss_and_gradients
+from ggnet.training.trainer import losses_and_gradients
 from tests.helpers import assert_same, mlp, normal
 from tests.layers.cases import ALL
 
@@ -302,7 +302,7 @@ def answers(model, x):
     """In inference, and the loss in training."""
     outputs = tree.leaves(model.predict(x))
     model.compile(gg.optimizers.SGD(0.0), "mse")
-    return [outputs, np.array(loss_and_gradients(gg.Trainer(model), x, [0 * y for y in outputs])[0])]
+    return [outputs, np.array(losses_and_gradients(gg.Trainer(model), x, [0 * y for y in outputs])[0][0])]
 
 
 @pytest.mark.slow

@@ -274,7 +274,6 @@ def dense_for_six():
         (lambda: L.Dropout(1), "below 1"),
         (lambda: L.Conv2D(1, 3, data_format="channels_first"), "channels_last"),
         (lambda: L.Conv2D(1, 3, 2, dilation_rate=2), "both exceed 1"),
-        (lambda: L.LSTM(1, stateful=True), "`stateful` must be False"),
         (lambda: gg.Input(6), "list or tuple"),
         (lambda: bool(gg.Input((1,)) > 0), "no truth value"),
         (lambda: np.asarray(gg.Input((1,))), "gg.ops"),

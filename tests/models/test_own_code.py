@@ -63,10 +63,7 @@ def subclass(base, **members):
     ("call", "message"),
     [
         (lambda: mlp(subclass(L.Layer, call=lambda self, x: L.Dense(3)(x))()), "never in `call`"),
-        (lambda: subclass(gg.Model, train_step=print)(), "own `train_step`"),
-        (lambda: subclass(gg.Sequential, compute_loss=print)([]), "own `compute_loss`"),
-        (lambda: subclass(gg.metrics.MeanSquaredError, update_state=print)(), "not supported"),
-        (lambda: subclass(gg.metrics.Metric)(), "not supported"),
+        (lambda: subclass(gg.metrics.Metric)(), "must define `update_state` and `result`"),
         (lambda: mlp(loss=subclass(gg.losses.Loss, __call__=print)()), "must define `call`"),
         (lambda: mlp(loss=Scaled()).fit(X, Y, sample_weight=np.ones_like(Y)), "sample_weight"),
         (lambda: mlp(loss=lambda y, p: ops.argmax(p, -1)).fit(X, Y), "no gradient"),

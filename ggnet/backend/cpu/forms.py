@@ -15,12 +15,11 @@ from ggnet.backend.process import thread_count
 from ggnet.graph import functions as f
 from ggnet.graph import noise
 from ggnet.graph import primitives as p
-from ggnet.graph.composites import copy
 from ggnet.graph.dtypes import INT
 from ggnet.graph.nn import Padding
 from ggnet.graph.noise import Mask, Position
 from ggnet.graph.primitives import Window
-from ggnet.graph.tensor import Array, Op, Shape, Tensor, several
+from ggnet.graph.tensor import Array, Op, Shape, Tensor, copy, several
 
 FORMS: dict[str, Callable[..., Any]] = {}
 _WIDEST_PANEL = 32

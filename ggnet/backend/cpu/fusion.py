@@ -48,17 +48,13 @@ def fused(outputs: list[Tensor]) -> list[Tensor]:
     return rewriter(outputs)
 
 
-def _bare(x: Tensor) -> Tensor:
-    return _bare(x.inputs[0]) if x.op is p.RESHAPE else x
-
-
 def _before_unpooling(slope: Tensor) -> Tensor | None:
     """Only the maxima get a gradient, so an activation's slope is taken on the small side of the pooling."""
-    y, g = map(_bare, slope.inputs)
+    y, g = map(p.unreshaped, slope.inputs)
     unpool = g.inputs[0] if g.op is OUTPUT else g
     if not (unpool.op is KERNEL and unpool.kind == "max_pool" and len(unpool.inputs) == 3):
         return None
     x, pooled, pooled_g = unpool.inputs
-    if _bare(x) is not y:
+    if p.unreshaped(x) is not y:
         return None
     return p.reshape(outputs_of(unpool.on([x, pooled, p.binary(slope.kind, pooled, pooled_g)]))[0], slope.shape)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ggnet import layers as L
 from ggnet.base import tree
+from ggnet.base.configurable import overridden
 from ggnet.base.tree import Slot
 from ggnet.base.watching import is_built_in
 from ggnet.data.arrays import match
@@ -26,7 +27,7 @@ from ggnet.layers.recurrent import Recurrent
 from ggnet.layers.structure import sublayers_of, title_of, walk
 from ggnet.layers.symbolic import OpenShape, Spec, infer, symbol_of
 from ggnet.models import Model
-from ggnet.networks.runtime import wiring_of
+from ggnet.networks.runtime import is_drawn, wiring_of
 from ggnet.networks.topology import slots_in
 
 WINDOW_POOLING = L.MaxPooling1D, L.MaxPooling2D, L.AveragePooling1D, L.AveragePooling2D
@@ -119,6 +120,8 @@ class Flat:
 
     def _inline(self, model: Model, prefix: str, inputs: list[Slot], training: Any) -> list[Slot]:
         wiring, slots = wiring_of(model), list(inputs)
+        for name in overridden(type(model), "call", *["predict_step"] * (not prefix)):
+            self.refusals.append(f"{title_of(model)} has a `{name}` of its own, which has no C form.")
         specs: dict[Slot, Spec] = {}
         for number, (name, spec) in enumerate(zip(wiring.input_names, wiring.input_specs, strict=True)):
             # An id that is not whole is an error, as in `predict`.
@@ -138,7 +141,7 @@ class Flat:
             args, kwargs = tree.transform(renamed, (args, kwargs))
             step = Step(layer, prefix + layer.name, args, kwargs, [self.new_slot() for _ in range(count)])
             in_training = training if step.argument("training") is None else step.argument("training")
-            if isinstance(layer, Model):
+            if isinstance(layer, Model) and is_drawn(layer):
                 slots += self._inline(layer, f"{step.path}/", self._nested_inputs(step), in_training)
                 continue
             step = step._replace(path=self.paths.setdefault(layer, step.path))
@@ -180,6 +183,8 @@ def _why_refused(step: Step, specs: dict[Slot, Spec], training: Any) -> str | No
     lacks_loop = isinstance(layer, Recurrent) and not isinstance(layer, WITH_MATRICES)
     if not is_built_in(type(layer)) or lacks_loop or any(x not in activations for x in sublayers_of(layer)):
         return "is not among the layers that have a C form."
+    if getattr(layer, "stateful", False):
+        return "is stateful. Export it without: the frame function carries the state."
     if isinstance(layer, L.Embedding) and layer.input_dim > EXACT:
         return f"has more than {EXACT:,} ids, and the C code holds an id in a float."
     is_random = any(getattr(layer, rate, 0) for rate in ("rate", "dropout", "recurrent_dropout"))

@@ -3,27 +3,28 @@
 import dataclasses
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from ggnet import optimizers
 from ggnet.backend import devices
 from ggnet.backend.process import LOCK
 from ggnet.base import checks, files, machine, names, seeds, tree
 from ggnet.base.codec import Decoder, Encoder, UnknownObjectError
 from ggnet.base.warning import warn
-from ggnet.base.watching import Edits, edits_of
+from ggnet.base.watching import Edits, Watched, attributes_of, edits_of, runs_users_code
 from ggnet.errors import FileAccessError, FileFormatError, ShapeError
 from ggnet.formats.gguf import archive, container, rehearsal, schemas
 from ggnet.layers.structure import quantizable, walk, weights_by_name
-from ggnet.networks import packing
+from ggnet.networks import packing, parts
 from ggnet.networks.history import History
 from ggnet.networks.network import Network, a_model
 from ggnet.networks.objective import MissingObjective, Objective
 from ggnet.networks.packing import Held
-from ggnet.networks.prediction import undoing_build
+from ggnet.networks.prediction import build_for, undoing_build
 from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
-from ggnet.networks.runtime import RandomState, runtime_of, signature_of
+from ggnet.networks.runtime import RandomState, is_drawn, require_ready, runtime_of, signature_of
 from ggnet.networks.topology import require_distinct_names
 from ggnet.optimizers import Optimizer
 from ggnet.optimizers.optimizer import optimizer_state
@@ -96,7 +97,7 @@ def _write(path: str, collect: Callable[[], tuple[dict[str, Any], _Tensors]]) ->
 
 def save_weights(model: Network, filepath: Any, overwrite: bool = True, scores: Mapping[str, float] = {}) -> None:
     path = _target(filepath, overwrite)
-    signature_of(model)
+    require_ready(model)
     _write(path, lambda: (_common(model, scores), {"weight": _held(model)}))
 
 
@@ -110,7 +111,9 @@ def _description(model: Network) -> dict[str, Any]:
         "frozen": [name for name, weight in weights.items() if weight.learned and not weight.trainable],
     }
     optimizer, objective = model.optimizer, runtime_of(model).objective
-    if isinstance(objective, Objective):
+    if isinstance(objective, Objective) and objective.arguments:
+        document["compile"] = {"arguments": encode(objective.arguments)}
+    elif isinstance(objective, Objective):
         spared = {
             "weights": [name for name, weight in weights.items() if weight in optimizer_state(optimizer).undecayed],
             "patterns": optimizer_state(optimizer).undecayed_names,
@@ -120,7 +123,10 @@ def _description(model: Network) -> dict[str, Any]:
             "undecayed": spared,
             "settings": encode(objective.settings),
         }
-    key = runtime.variant(model), objective, optimizer, optimizer and edits_of(optimizer)
+    if isinstance(objective, Objective) and (inner := parts.inner_optimizers(model)):
+        document["compile"]["inner_optimizers"] = encode(inner)
+    edits = [(part, edits_of(part)) for part in parts.parts_of(model).values() if isinstance(part, Watched)]
+    key = runtime.variant(model), objective, edits, runs_users_code(model) and repr(attributes_of(model))
     if runtime.rehearsed[0] != key:
         runtime.rehearsed = key, rehearsal.changes_in(model, document, encode)
     layers, others = runtime.rehearsed[1]
@@ -130,9 +136,39 @@ def _description(model: Network) -> dict[str, Any]:
     return document | ({"compile": objective.encoded} if isinstance(objective, MissingObjective) else {})
 
 
+def _is_among_parts(model: Network) -> bool:
+    """Whether the state of `model.optimizer` is saved as that of any other optimizer is."""
+    return runs_users_code(model.optimizer) or bool(runtime_of(model).objective.arguments)
+
+
+def _parts(model: Network) -> tuple[dict[str, Any], dict[str, Held]]:
+    """Their states, as plain values and as tensors."""
+    keeps_main = isinstance(runtime_of(model).objective, Objective) and _is_among_parts(model)
+    states = runtime_of(model).unclaimed | parts.states_of(model, without="" if keeps_main else parts.MAIN_OPTIMIZER)
+    plain, tensors = {path: dict[str, Any]() for path in states}, dict[str, Held]()
+    for path, state in states.items():
+        for name, value in state.items():
+            if isinstance(value, np.ndarray):
+                tensors[f"{path}:{name}"] = value
+            else:
+                plain[path][name] = value
+    return plain, tensors
+
+
+def _parts_in(file: archive.Archive) -> dict[str, Any]:
+    states = schemas.checked("parts", Decoder()(file.document.get("parts", {"dict": []})), schemas.PARTS)
+    for key, value in file.tensors("part").items():
+        path, _, name = key.partition(":")
+        states[path][name] = value
+    # `gg.mix` on files leaves out the tensors, and then the rest means nothing.
+    return states if "random" in file.entries("state") else {}
+
+
 def _training_state(model: Network) -> _Tensors:
     optimizer, objective = model.optimizer, runtime_of(model).objective
     state: dict[str, Held] = {"random": np.array(dataclasses.astuple(runtime_of(model).random), np.int64)}
+    if isinstance(objective, Objective) and _is_among_parts(model):
+        return {"state": state}
     if optimizer is not None:
         steps = optimizer_state(optimizer).steps
         slots = {
@@ -157,10 +193,12 @@ def save_model(
     def collect() -> tuple[dict[str, Any], _Tensors]:
         history = None if model.history is None else Encoder()(_plain_history(model.history))
         tensors = {"weight": _held(model), **(_training_state(model) if include_optimizer else {})}
-        return {**_description(model), "history": history, **_common(model, scores)}, tensors
+        plain, tensors["part"] = _parts(model) if include_optimizer else ({}, {})
+        document = {**_description(model), "history": history, **_common(model, scores)}
+        return document | ({"parts": Encoder()(plain)} if plain else {}), tensors
 
     path = _target(filepath, overwrite)
-    signature_of(model)
+    require_ready(model)
     _write(path, collect)
 
 
@@ -225,8 +263,8 @@ def load_weights(model: Network, filepath: Any) -> None:
         stored, encoding = file.tensors("weight"), _encoding_in(file)
     with undoing_build(model):
         if encoding and not model.built:
-            model.build((None, encoding.width))
-        signature_of(model)
+            build_for(model, (None, encoding.width))
+        require_ready(model)
         _require_same_structure(model, stored, file.path)
         model.set_weights(map(packing.values_of, stored.values()))
     set_preprocessor(model, encoding)
@@ -244,14 +282,19 @@ def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str) 
         stored, state = file.tensors("weight"), file.tensors("state")
         with seeds.restoring():
             model: Network = decode(document["model"])
-        layers = walk(checks.checked("load_model", "model", model, a_model))
+        settings = document.get("compile") if compile else None
+        checks.checked("load_model", "model", model, a_model)
+        if settings and "arguments" in settings:
+            # First, because it may set attributes that were changed later.
+            _compile_again(model, settings, decode)
+        layers = walk(model)
         for layer, saved in zip(layers, document["layers"], strict=True):
             layer.name = saved["name"]
             layer.__dict__["trainable"] = bool(saved["trainable"])
             names.reserve(layer.name)
             decode.restore_attributes(layer, saved)
         for inner in layers:
-            require_distinct_names(inner.layers if isinstance(inner, Network) else [])
+            require_distinct_names(inner.layers if isinstance(inner, Network) and is_drawn(inner) else [])
         _require_same_structure(model, stored, file.path)
         frozen, matrices = set(document["frozen"]), quantizable(model)
         for weight, (name, held) in zip(model.weights, stored.items(), strict=True):
@@ -268,9 +311,24 @@ def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str) 
         set_preprocessor(model, _encoding_in(file))
         if preprocessor_of(model):
             preprocessor_of(model).require_fit(signature_of(model).output_specs[0].shape[1:])
-        if compile and "compile" in document:
+        if settings and "arguments" not in settings:
             _restore_training(model, file, decode, int(state.get("steps", 0)))
+        if settings and isinstance(runtime_of(model).objective, Objective):
+            for number, optimizer in decode(settings.get("inner_optimizers", {"dict": []})).items():
+                cast(Network, [*layers][number]).optimizer = optimizers.get(optimizer)
+        unclaimed = parts.set_states(model, _parts_in(file))
+        runtime_of(model).unclaimed = unclaimed if compile else {}
     return model.to(backend)
+
+
+def _compile_again(model: Any, settings: Mapping[str, Any], decode: Decoder) -> None:
+    """For a model with a `compile` of its own."""
+    try:
+        args, kwargs = decode(settings["arguments"])
+    except UnknownObjectError as error:
+        runtime_of(model).objective = MissingObjective(str(error), settings)
+    else:
+        model.compile(*args, **kwargs)
 
 
 def _restore_training(model: Network, file: archive.Archive, decode: Decoder, steps: int) -> None:
@@ -279,6 +337,10 @@ def _restore_training(model: Network, file: archive.Archive, decode: Decoder, st
         optimizer = checks.checked(
             "load_model", "optimizer", decode(settings["optimizer"]), checks.instance_of(Optimizer, "an optimizer")
         )
+        if type(model.optimizer) is type(optimizer):
+            # Its `__init__` has compiled it, and may hold that optimizer under another name.
+            vars(model.optimizer).update(vars(optimizer))
+            optimizer = model.optimizer
         optimizer_state(optimizer).steps = checks.checked("load_model", "steps", steps, checks.natural)
         spared = settings["undecayed"]
         optimizer.exclude_from_weight_decay([weights[name] for name in spared["weights"]], spared["patterns"])

@@ -25,6 +25,7 @@ from ggnet.graph.variable import Variable
 from ggnet.layers.layer import Layer
 from ggnet.layers.structure import own_weights, sublayers_of, title_of, walk, weights_by_name
 from ggnet.networks.network import Network
+from ggnet.networks.runtime import is_drawn
 from ggnet.networks.topology import require_distinct_names
 
 _MISSING = object()
@@ -108,7 +109,7 @@ def _warn_of_loss(what: str) -> None:
 def _layer_changes(model: Network, twin: Network) -> list[dict[str, Any]]:
     layers, others = list(walk(model)), list(walk(twin))
     for layer, other in zip(layers, others, strict=False):
-        if isinstance(layer, Network):
+        if isinstance(layer, Network) and is_drawn(layer):
             require_distinct_names(layer.layers)
         outlines = [
             (saved_class(x), [saved_class(one) for one in sublayers_of(x)], [weight.shape for weight in own_weights(x)])
@@ -152,7 +153,11 @@ def changes_in(model: Network, document: Mapping[str, Any], encode: Encoder) -> 
 
     with _leaving_no_trace(model, bool(encode.custom_objects)):
         try:
-            layers = _layer_changes(model, rebuilt(document["model"]))
+            twin = rebuilt(document["model"])
+            if "arguments" in settings:
+                args, kwargs = rebuilt(settings["arguments"])
+                twin.compile(*args, **kwargs)
+            layers = _layer_changes(model, twin)
         except MemoryError:
             raise
         except Exception as error:
@@ -163,7 +168,7 @@ def changes_in(model: Network, document: Mapping[str, Any], encode: Encoder) -> 
             ) from error
         others = {}
         try:
-            rebuilt([settings.get("optimizer"), settings.get("settings")])
+            rebuilt([settings.get("optimizer"), settings.get("settings"), settings.get("inner_optimizers")])
             for value, number in encode.numbers.items():
                 if runs_users_code(value) and not isinstance(value, Layer):
                     others[number] = _changed(value, decode.objects[number], {})

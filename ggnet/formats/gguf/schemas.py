@@ -78,6 +78,7 @@ _factor, _scaling = _pair(_text, sequence(_text)), optional(_pair(_numbers, _num
 _midway = _record("shuffles", place=_place, done=checks.count, tally=sequence(_real), shuffles=checks.natural)
 
 SETTINGS = _record(loss=_anything, loss_weights=_anything, metrics=_anything, weighted_metrics=_anything)
+PARTS = _mapping(_mapping(_anything))
 SCORES = _mapping(_real)
 HISTORY = _record(
     params=_params,

@@ -24,5 +24,4 @@ def changes_nothing(name: str, value: Any) -> bool:
 
 def unsupported(name: str, value: Any, hint: str = "") -> str:
     shown = value.get("class_name", value) if isinstance(value, dict) else value
-    hint = "For prediction, save it without, and use model.stream()." if name == "stateful" else hint
     return f"`{name:.60}={shown!r:.60}` is not supported. {hint}".strip()

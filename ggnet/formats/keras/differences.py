@@ -10,13 +10,13 @@ from ggnet import layers as L
 from ggnet.base.tree import Slot
 from ggnet.graph.dtypes import AS_IN_KERAS
 from ggnet.layers.operation import Operation
-from ggnet.layers.recurrent import Recurrent
+from ggnet.layers.recurrent import Looping
 from ggnet.layers.structure import sublayers_of, title_of
 from ggnet.networks.network import Network
 from ggnet.networks.runtime import wiring_of
 from ggnet.networks.topology import Step, Topology, slots_in
 
-_RECURRENT = Recurrent, L.Bidirectional
+_RECURRENT = Looping, L.Bidirectional
 #: What holds at padded steps cannot reach other steps through the first, and ends at the second.
 _STEPWISE = L.Activation, L.Add, L.Dense, L.Dropout, L.LayerNormalization, L.MultiHeadAttention, L.ReLU
 _SKIPS_PADDING = L.GlobalAveragePooling1D, *_RECURRENT

@@ -110,14 +110,16 @@ class Objects:
         module = _MODULES.get(str(entry.get("module")))
         # Early versions of Keras 3 write "OrthogonalInitializer".
         ours = name.removesuffix("Initializer") if module is initializers else name
-        if module and ours in module.__all__ and isinstance(getattr(module, ours), type):
+        if module and ours in module.__all__ and name != "Lambda" and isinstance(getattr(module, ours), type):
             return getattr(module, ours)
         if (own := self.supplied(entry.get("registered_name"), name)) is not None:
             return own
         if name == "Lambda" and is_from_keras(entry):
             raise Unsupported("A Lambda holds Python code, and no code from a file is run. Use keras.ops or a Layer.")
         if "compile_config" in entry:
-            raise Unsupported("A subclassed model is not supported. Draw it as a functional model.")
+            raise Unsupported(
+                "A subclassed model is not supported. Write its class in ggnet, and copy the weights with set_weights."
+            )
         return self._missing(name)
 
     def object(self, entry: Mapping[str, Any]) -> Any:

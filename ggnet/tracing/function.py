@@ -1,5 +1,9 @@
 """Python functions of tensors as programs on arrays. Whatever ggnet computes, it computes through a `Function`."""
 
+import contextlib
+import itertools
+import operator
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
@@ -11,18 +15,22 @@ from ggnet.backend.memory import device_of
 from ggnet.backend.process import LOCK
 from ggnet.backend.program import Program
 from ggnet.base import seeds, tree
-from ggnet.errors import DataError
+from ggnet.base.watching import Opaque
+from ggnet.errors import DataError, NonFiniteError
 from ggnet.graph import functions as f
 from ggnet.graph.dtypes import INT, handed_out
 from ggnet.graph.noise import Position
-from ggnet.graph.primitives import unreshaped
-from ggnet.graph.tensor import Array, Shape, Tensor, as_tensor, placeholder, remember_mask
-from ggnet.graph.trace import RangeCheck, Trace, is_active
+from ggnet.graph.primitives import as_float, unreshaped
+from ggnet.graph.tensor import Array, Before, Shape, Tensor, ancestors, as_tensor, placeholder, remember_mask
+from ggnet.graph.trace import RangeCheck, Restart, Trace, is_active
 from ggnet.graph.variable import Variable
 
 #: An input's shape and type.
 InputSpec = tuple[Shape, str]
 F = TypeVar("F", bound="Function")
+#: A call of C code, such as a `functools.partial` of `setattr`.
+Action = Callable[[], Any]
+_MOST_RESTARTS = 4
 
 
 def require_in_range(values: Array, check: RangeCheck, row_of: Callable[[int], int] = int) -> None:
@@ -52,28 +60,80 @@ def _violations(check: RangeCheck) -> Tensor:
     return f.sum(bad + 0 * x)
 
 
+def _total(values: Sequence[Tensor]) -> Tensor:
+    return f.sum(f.stack(values)) if values else f.zeros(())
+
+
+def _home(tensors: Sequence[Tensor]) -> Device:
+    variables = (x for x in ancestors(tensors) if isinstance(x, Variable))
+    return next(filter(None, map(device_of, variables)), CPU)
+
+
+def not_finite(what: str) -> NonFiniteError:
+    """A trainer says `what` again, with the step's number."""
+    error = NonFiniteError(f"The {what}, so nothing was changed.")
+    vars(error)["what"] = what
+    return error
+
+
 class Function:
     """`body`, traced for inputs of these `specs` and compiled for a device. A run commits what the body has assigned.
 
-    Fill `inputs`, `draw` if it `is_random`, `run`, and read `outputs`, all under `LOCK`.
+    Fill `inputs`, `draw` if it `is_random`, `run`, and read `outputs`, all under `LOCK`. With no device, it runs where
+    its variables are. If it is `guarded`, it refuses to assign what is not finite. If it `stages`, its variables are
+    only a place for results, and are written even by a run that fails.
     """
 
     def __init__(
-        self, device: Device, specs: Sequence[InputSpec], body: Callable[..., Any], training: bool = False
+        self,
+        device: Device | None,
+        specs: Sequence[InputSpec],
+        body: Callable[..., Any],
+        training: bool = False,
+        guarded: bool = False,
+        stages: bool = False,
     ) -> None:
-        self._placeholders = [placeholder(*spec) for spec in specs]
-        with Trace(training).active() as trace:
-            results = [as_tensor(y) for y in tree.leaves(body(*self._placeholders))]
+        trace, results = self._traced(specs, body, training)
         numbers = {x: number for number, x in enumerate(self._placeholders)}
         sources = [(numbers.get(unreshaped(check.values)), check) for check in trace.checks]
         #: Checks on whole inputs, by input number. The caller makes them, on all its data, beforehand.
         self.input_checks = [(number, check) for number, check in sources if number is not None]
         self.device_checks = [check for number, check in sources if number is None]
-        flag = [f.sum(f.stack(list(map(_violations, self.device_checks))))] if self.device_checks else []
-        self.program = Program(device, self._placeholders, [*results, *flag], trace.updates)
+        ledgers, updates = list(trace.ledgers.values()), trace.updates
+        entries = [updates.pop(ledger, ledger) for ledger in ledgers]
+        risky = [y for x, y in updates.items() if guarded and not (x.is_state or y in trace.vouched)]
+        losses = [0 * loss for loss, _ in trace.objectives if guarded and updates]
+        flags = list(map(_violations, self.device_checks)), losses, [0 * f.sum(as_float(y)) for y in risky]
+        books = [f.concatenate([*(_total(one)[None] for one in flags), *entries])] if any(flags) or ledgers else []
+        outputs = [*results, *books]
+        self.program = Program(
+            device or _home([*outputs, *updates, *updates.values()]),
+            self._placeholders,
+            outputs,
+            updates,
+            bool(books) and not stages,
+        )
         self.inputs, self.outputs = self.program.inputs, self.program.outputs[: len(results)]
+        self._books = self.program.outputs[-1] if books else None
+        ends = itertools.pairwise(itertools.accumulate((x.size for x in ledgers), initial=len(flags)))
+        self._ledgers = [(x.book, slice(*place)) for x, place in zip(ledgers, ends, strict=True)]
+        #: Whether a run changes something on the host.
+        self.has_ledgers = bool(ledgers)
+        #: The objects whose settings the graph has used. Weakly, since a model holds its functions.
+        self.owners = weakref.WeakValueDictionary(trace.watched | trace.met)
         self.dtypes = [np.dtype(handed_out(y.dtype)) for y in results]
-        self.is_random, self._position = bool(trace.noise), Position(0, 0)
+        self.is_random, self._position = bool(trace.noise or (ledgers and self.program.feeds)), Position(0, 0)
+
+    def _traced(
+        self, specs: Sequence[InputSpec], body: Callable[..., Any], training: bool
+    ) -> tuple[Trace, list[Tensor]]:
+        restarts = 0
+        while True:
+            trace = Trace(training, first=Before().serial, may_restart=restarts < _MOST_RESTARTS)
+            self._placeholders = [placeholder(*spec) for spec in specs]
+            with contextlib.suppress(Restart), trace.active():
+                return trace, [as_tensor(y) for y in tree.leaves(body(*self._placeholders))]
+            restarts += 1
 
     def draw(self, position: Position) -> None:
         """Fill in the noise, and whatever else follows from the place in a run."""
@@ -82,9 +142,30 @@ class Function:
 
     def run(self, rows: Any = None) -> None:
         """`rows` says which rows of the data the batch holds, for messages."""
+        if self._books is None:
+            self.program.run()
+        else:
+            self.commit(self.measure(rows))
+
+    def measure(self, rows: Any = None) -> list[Action]:
+        """The first half of a run, which raises for a bad one and changes nothing. Gives what `commit` takes."""
         self.program.run()
-        if self.device_checks and self.program.outputs[-1] != 0:
+        if self._books is None:
+            return []
+        numbers = self._books.tolist()
+        if numbers[0]:
             self._explain(rows)
+        if numbers[1]:
+            raise not_finite("loss is not finite")
+        actions = [book(numbers[place]) for book, place in self._ledgers]
+        if numbers[2]:
+            raise not_finite("new value of a variable is not finite")
+        return actions
+
+    def commit(self, actions: Sequence[Action]) -> None:
+        """No Python runs between the actions and the assignments, so Ctrl-C cannot part them."""
+        if status := [*map(operator.call, (*actions, self.program.commit))][-1]:
+            self.program.check(status)
 
     def results(self) -> list[Array]:
         """Copies of the outputs."""
@@ -113,7 +194,7 @@ class Function:
             require_in_range(by_row, check, lambda index: int(numbers[index]) if index < count else index)
 
 
-class Cache:
+class Cache(Opaque):
     """The most recently used functions of one owner."""
 
     MOST_FUNCTIONS = 24
@@ -131,12 +212,14 @@ class Cache:
         self._entries.move_to_end(key)
         return entry
 
-    def get(self, key: Hashable, build: Callable[[], F]) -> F:
+    def get(self, key: Hashable, build: Callable[[], F], key_after: Callable[[], Hashable] | None = None) -> F:
+        """`key_after` is for a key that tracing may change, as it does when it builds layers."""
         entry: F | None = self.find(key)
         if entry is not None:
             return entry
         self._entries = OrderedDict((name, x) for name, x in self._entries.items() if x.program.is_current())
-        entry = self._entries[key] = build()
+        entry = build()
+        self._entries[key_after() if key_after else key] = entry
         while len(self._entries) > self.MOST_FUNCTIONS or (
             len(self._entries) > self.ALWAYS_KEPT
             and sum(x.program.nbytes for x in self._entries.values()) > self.MOST_BYTES
@@ -147,15 +230,18 @@ class Cache:
     def clear(self) -> None:
         self._entries.clear()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, ()
 
-def evaluate(build: Callable[[], Any], device: Device | None = None, near: Sequence[Variable] = ()) -> Any:
-    """Compute a tree of tensors now, where the variables `near` already live. The arrays keep their masks."""
+
+def evaluate(build: Callable[[], Any], device: Device | None = None, guarded: bool = False) -> Any:
+    """Compute a tree of tensors now, where its variables already live. The arrays keep their masks."""
     result: Any = None
 
     def body() -> list[Tensor]:
         nonlocal result
-        result = tree.transform(lambda y: y if y is None else as_tensor(y), build())
-        return [part for y in tree.leaves(result) if y is not None for part in (y, y.mask) if part is not None]
+        result = tree.transform(lambda y: y if isinstance(y, str | None) else as_tensor(y), build())
+        return [part for y in tree.leaves(result) if isinstance(y, Tensor) for part in (y, y.mask) if part is not None]
 
     def array(y: Tensor) -> Array:
         values = next(arrays)
@@ -164,14 +250,14 @@ def evaluate(build: Callable[[], Any], device: Device | None = None, near: Seque
         return values
 
     with LOCK:
-        function = Function(device or next(filter(None, map(device_of, near)), CPU), [], body)
+        function = Function(device, [], body, guarded=guarded)
         if function.is_random:
             function.draw(Position(seeds.draw(), 0))
         function.run()
         arrays = iter(function.results())
-    return tree.transform(lambda y: y if y is None else array(y), result)
+    return tree.transform(lambda y: array(y) if isinstance(y, Tensor) else y, result)
 
 
-def run_or_trace(build: Callable[[], Any], near: Sequence[Variable] = ()) -> Any:
+def run_or_trace(build: Callable[[], Any]) -> Any:
     """Inside a trace, the tensors that `build` gives; outside one, their values."""
-    return build() if is_active() else evaluate(build, near=near)
+    return build() if is_active() else evaluate(build)

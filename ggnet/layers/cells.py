@@ -1,0 +1,285 @@
+"""What a recurrent layer does at each step. The built-in cells and layers share their weights and their kernels."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from typing import Annotated, Any, ClassVar, cast
+
+import numpy as np
+
+from ggnet import initializers
+from ggnet.base import checks, tree
+from ggnet.base.checks import Count, Flag, Rate, Seed
+from ggnet.base.configurable import overridden
+from ggnet.errors import ArgumentError, ArgumentTypeError, ShapeError
+from ggnet.graph import functions as f
+from ggnet.graph import nn, trace
+from ggnet.graph.control import scan
+from ggnet.graph.matrices import note_inputs
+from ggnet.graph.noise import dropout_mask
+from ggnet.graph.recurrence import Cell, recur
+from ggnet.graph.tensor import Array, Shape, Tensor, as_tensor
+from ggnet.initializers import InitializerLike
+from ggnet.layers.activation import ActivationLike, activation_function
+from ggnet.layers.core import Affine
+from ggnet.layers.layer import Layer
+from ggnet.layers.shapes import feature_count, require_features
+from ggnet.layers.structure import parameters_of, title_of
+from ggnet.layers.symbolic import OpenShape
+from ggnet.regularizers import RegularizerLike
+from ggnet.tracing.function import run_or_trace
+
+#: The output after every step, as (time, batch, ...), and the final states.
+Run = tuple[Tensor, list[Tensor]]
+
+
+class Gates(Affine):
+    """The weights of a built-in cell, and its run over a whole sequence."""
+
+    units: Count
+    activation: ActivationLike = "tanh"
+    _: KW_ONLY
+    recurrent_initializer: InitializerLike = "orthogonal"
+    recurrent_regularizer: RegularizerLike = None
+    dropout: Rate = 0.0
+    recurrent_dropout: Rate = 0.0
+    seed: Seed = None
+
+    _gates: ClassVar[int] = 1
+    _states: ClassVar[int] = 1
+    #: Of its input.
+    _rank: ClassVar[int] = 2
+
+    def build(self, input_shape: OpenShape) -> None:
+        width = self._gates * self.units
+        self._add_kernel(feature_count(input_shape, self._rank), width)
+        self.recurrent_kernel = self.add_weight(
+            (self.units, width),
+            self.recurrent_initializer,
+            regularizer=self.recurrent_regularizer,
+            name="recurrent_kernel",
+        )
+        self._build_bias(width)
+
+    def _build_bias(self, width: int) -> None:
+        self._add_bias(width)
+
+    def _cell(self) -> tuple[Cell, Tensor | None]:
+        """The recipe of a step, and the bias of the input's projection."""
+        raise NotImplementedError
+
+    def _zero_states(self, batch: int) -> list[Tensor]:
+        return [f.zeros((batch, self.units))] * self._states
+
+    def _recur(self, x: Tensor, states: Sequence[Tensor], mask: Tensor | None, training: bool) -> Run:
+        """`x` and `mask` have time first."""
+        require_features(x, self.kernel.shape[0], 3)
+        cell, bias = self._cell()
+        if training and self.recurrent_dropout:
+            masks = [dropout_mask(states[0].shape, self.recurrent_dropout, self.seed) for _ in range(self._gates)]
+            cell = cell._replace(dropout=masks)
+        outputs, *last = recur(cell, self._project(x, bias, training), states, mask)
+
+        def by_row(steps: Tensor) -> tuple[Tensor, Tensor | None]:
+            return f.swapaxes(steps, 0, 1), None if mask is None else f.transpose(mask)
+
+        note_inputs(self.kernel, lambda: by_row(x))
+        note_inputs(self.recurrent_kernel, lambda: by_row(f.concatenate([states[0][None], outputs])[:-1]))
+        return outputs, last
+
+    def _project(self, x: Tensor, bias: Tensor | None, training: bool) -> Tensor:
+        """All steps' input terms in one product. A dropout mask holds for all steps."""
+        if not (training and self.dropout):
+            return nn.dense(x, self.kernel, bias)
+        parts = self._gates if self.recurrent_dropout else 1
+        kernels = f.split(self.kernel, parts, 1)
+        y = f.concatenate(
+            [nn.dense(x * dropout_mask(x.shape[1:], self.dropout, self.seed), one, None) for one in kernels], -1
+        )
+        return nn.biased(y, bias)
+
+
+class SimpleGates(Gates):
+    def _cell(self) -> tuple[Cell, Tensor | None]:
+        return Cell("simple", self.recurrent_kernel, None, activation_function(self.activation)), self.bias
+
+
+class _Gated(Gates):
+    recurrent_activation: ActivationLike = "sigmoid"
+
+    def _gated_cell(self, kind: str, bias: Tensor | None = None) -> Cell:
+        activation, gate = map(activation_function, (self.activation, self.recurrent_activation))
+        return Cell(kind, self.recurrent_kernel, bias, activation, gate)
+
+
+class LSTMGates(_Gated):
+    _: KW_ONLY
+    unit_forget_bias: Flag = True
+    _gates, _states = 4, 2
+
+    def _build_bias(self, width: int) -> None:
+        def with_open_forget_gate(shape: Shape, dtype: Any = None) -> Array:
+            values = np.array(initializers.get(self.bias_initializer)(shape, dtype=dtype))
+            values[self.units : 2 * self.units] = 1
+            return values
+
+        self._add_bias(width, initializer=with_open_forget_gate if self.unit_forget_bias else None)
+
+    def _cell(self) -> tuple[Cell, Tensor | None]:
+        return self._gated_cell("lstm"), self.bias
+
+
+class GRUGates(_Gated):
+    _: KW_ONLY
+    reset_after: Flag = True
+    _gates = 3
+
+    def _build_bias(self, width: int) -> None:
+        self._add_bias(*((2, width) if self.reset_after else (width,)))
+
+    def _cell(self) -> tuple[Cell, Tensor | None]:
+        if not self.reset_after:
+            return self._gated_cell("gru_reset_before"), self.bias
+        input_bias, recurrent_bias = (None, None) if self.bias is None else f.unstack(self.bias)
+        return self._gated_cell("gru", recurrent_bias), input_bias
+
+
+def require_states(given: Any, zeros: Any, what: str) -> list[Tensor]:
+    """`given` as a flat list, if it has the shapes of `zeros`."""
+    states = [as_tensor(x) for x in tree.leaves(given)]
+    if (shapes := [x.shape for x in states]) != (wanted := [x.shape for x in tree.leaves(zeros)]):
+        amount = f"be {len(wanted)} of shape {wanted[0]}" if len(set(wanted)) == 1 else f"have the shapes {wanted}"
+        raise ShapeError(f"{what} must {amount}, got the shapes {shapes}.")
+    return states
+
+
+class _Cell(Gates):
+    @property
+    def state_size(self) -> int | list[int]:
+        """The width of its state, or of each."""
+        return self.units if self._states == 1 else [self.units] * self._states
+
+    @property
+    def output_size(self) -> int:
+        """The width of its output."""
+        return self.units
+
+    def get_initial_state(self, batch_size: int) -> Any:
+        """Zeros."""
+        return run_or_trace(lambda: self._zero_states(batch_size))
+
+    def call(self, inputs: Tensor, states: Any, training: bool = False) -> Any:
+        require_features(inputs, self.kernel.shape[0], 2)
+        given = require_states(states, self._zero_states(inputs.shape[0]), "`states`")
+        _, last = self._recur(inputs[None], given, None, training)
+        return last[0], last if isinstance(states, list | tuple) else last[0]
+
+
+class SimpleRNNCell(_Cell, SimpleGates):
+    """One step of a `SimpleRNN`: `output, states = cell(inputs, states)`."""
+
+
+class LSTMCell(_Cell, LSTMGates):
+    """One step of an `LSTM`: `output, [h, c] = cell(inputs, [h, c])`."""
+
+
+class GRUCell(_Cell, GRUGates):
+    """One step of a `GRU`: `output, states = cell(inputs, states)`."""
+
+
+def a_cell(value: Any) -> Layer:
+    if not isinstance(value, Layer) or not hasattr(value, "state_size"):
+        raise checks.Expected("a layer with a `state_size` and a `call(inputs, states)`", wrong_type=True)
+    return value
+
+
+def _sizes(cell: Any) -> list[int]:
+    return [checks.checked(title_of(cell), "state_size", size, checks.count) for size in tree.leaves(cell.state_size)]
+
+
+def zero_states(cell: Any, batch: int) -> list[Any]:
+    """Nested as the cell takes them."""
+    if not hasattr(cell, "get_initial_state"):
+        return [f.zeros((batch, size)) for size in _sizes(cell)]
+    states = tree.transform(as_tensor, cell.get_initial_state(batch_size=batch))
+    return list(states) if isinstance(states, list | tuple) else [states]
+
+
+def build_cell(cell: Any, shape: OpenShape) -> None:
+    """One whose `build` wants more than its input's shape waits for its first call."""
+    if len(parameters_of(type(cell).build)) == 1:
+        cell.build(shape)
+
+
+class StackedRNNCells(Layer):
+    """Cells of which each takes the output of the one before. Its states are a list of theirs."""
+
+    cells: Annotated[Sequence[Layer], checks.sequence(a_cell)]
+    _fixed = ("cells",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.cells:
+            raise ArgumentError(f"{title_of(self)} needs at least one cell.")
+        if not self.trainable:
+            self.trainable = False
+
+    @property
+    def state_size(self) -> list[Any]:
+        """That of each cell."""
+        return [cast(Any, cell).state_size for cell in self.cells]
+
+    @property
+    def output_size(self) -> int:
+        """That of the last cell."""
+        return _output_size(self.cells[-1])
+
+    def build(self, input_shape: OpenShape) -> None:
+        for cell in self.cells:
+            build_cell(cell, input_shape)
+            input_shape = (input_shape[0], _output_size(cell))
+
+    def get_initial_state(self, batch_size: int) -> Any:
+        """Each cell's."""
+        return run_or_trace(lambda: [zero_states(cell, batch_size) for cell in self.cells])
+
+    def call(self, inputs: Tensor, states: Any) -> Any:
+        zeros, new = self.get_initial_state(inputs.shape[0]), []
+        for cell, own in zip(self.cells, tree.refill(zeros, require_states(states, zeros, "`states`")), strict=True):
+            inputs, own = cell(inputs, own)
+            new.append(own if isinstance(own, list | tuple) else [own])
+        return inputs, new
+
+
+def _output_size(cell: Any) -> int:
+    return int(getattr(cell, "output_size", None) or _sizes(cell)[0])
+
+
+def run_cell(cell: Any, x: Tensor, states: list[Any], mask: Tensor | None, training: bool) -> Run:
+    """`x` and `mask` have time first. A masked step keeps the nested `states`, and repeats the last output."""
+    if cell.built and not (overridden(type(cell), "call") or cell.activity_regularizer):
+        trace.current().met[id(cell)] = cell
+        if isinstance(cell, Gates):
+            return cell._recur(x, states, mask, training)
+        if isinstance(cell, StackedRNNCells):
+            last: list[Tensor] = []
+            for inner, own in zip(cell.cells, states, strict=True):
+                x, new = run_cell(inner, x, own, mask, training)
+                last += new
+            return x, last
+
+    def step(old: list[Tensor], row: tuple[Tensor, Tensor | None]) -> tuple[list[Tensor], Tensor]:
+        match cell(row[0], tree.refill(states, old)):
+            case (Tensor() as output, given):
+                new = require_states(given, old, f"The new states of {title_of(cell)}")
+                return [_where(row[1], *pair) for pair in zip(new, old, strict=True)], output
+        raise ArgumentTypeError(f"The `call` of {title_of(cell)} must return (output, states).")
+
+    last, outputs = scan(step, first := tree.leaves(states), (x, mask))
+    if mask is not None:
+        before = first[0] if first[0].shape == outputs.shape[1:] else f.zeros(outputs.shape[1:])
+        _, outputs = scan(lambda old, row: (_where(row[0], row[1], old),) * 2, before, (mask, outputs))
+    return outputs, last
+
+
+def _where(is_real: Tensor | None, new: Tensor, old: Tensor) -> Tensor:
+    return new if is_real is None else f.where(f.reshape(is_real, (-1, *(1,) * (new.ndim - 1))), new, old)

@@ -1,0 +1,1 @@
+"""Running Python functions of tensors as programs, and the transforms of such functions."""

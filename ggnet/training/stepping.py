@@ -1,0 +1,88 @@
+"""One training step on the host: fill in a batch, measure it, check it, and commit it.
+
+A tiny model's step takes microseconds, so what can be is looked up once, when the function for a step is made.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+
+from ggnet.data.dataset import Dataset, Rows
+from ggnet.graph.noise import Position
+from ggnet.networks.network import Network
+from ggnet.networks.runtime import runtime_of
+from ggnet.optimizers.optimizer import optimizer_state
+from ggnet.optimizers.rates import LARGEST_DECAY, LARGEST_STEP, NOT_FINITE, OVERFLOW
+from ggnet.optimizers.updates import is_plain, rule_of
+from ggnet.tracing.function import not_finite
+from ggnet.training.measurement import LOSS, SQUARED_NORM, Measurement, update_of
+from ggnet.training.tally import Step, Tally
+
+Stepper = Callable[[Rows], None]
+
+
+def _refusal(report: list[float]) -> Exception:
+    return not_finite(NOT_FINITE if math.isfinite(report[LOSS]) else f"loss is {report[LOSS]}")
+
+
+def _plain(model: Network, measurement: Measurement, data: Dataset, tally: Tally) -> Stepper:
+    optimizer, runtime = model.optimizer, runtime_of(model)
+    period, state = optimizer.gradient_accumulation_steps or 1, optimizer_state(optimizer)
+    _, step_size, gain = rule_of(optimizer)
+    decay, largest_step = optimizer.weight_decay or 0, LARGEST_STEP / gain
+    updates = [update_of(model, measurement, applies).program for applies in (False, True)[period == 1 :]]
+    fill, measure, rates = data.filler(measurement.inputs), measurement.measure, measurement.rates.data
+
+    def step(rows: Rows) -> None:
+        rate, done, random = optimizer.learning_rate, state.steps, runtime.random
+        if not (rate < LARGEST_STEP and rate * decay <= LARGEST_DECAY):
+            raise not_finite(OVERFLOW)
+        fill(rows)
+        if measurement.is_random:
+            measurement.draw(Position(random.seed, random.steps))
+        rates[0], rates[1] = rate, step_size(rate, done // period + 1)
+        measure(rows)
+        report = measurement.report.tolist()
+        if not (math.isfinite(report[LOSS]) and math.sqrt(report[SQUARED_NORM]) * rate < largest_step):
+            raise _refusal(report)
+        update = updates[0] if (done + 1) % period else updates[-1]
+        launch = update.launch or update.link()
+        # No call stands between the counters and the launch, so Ctrl-C cannot part them.
+        state.steps = done + 1
+        random.steps += 1
+        tally.pending += ((measurement, report),)
+        if status := launch():
+            update.check(status)
+
+    return step
+
+
+def _booked(model: Network, measurement: Step, data: Dataset, tally: Tally) -> Stepper:
+    """For a step whose optimizers, metrics and generators keep their own counts."""
+    runtime, fill, partial = runtime_of(model), data.filler(measurement.inputs), functools.partial
+    update = update_of(model, measurement, None) if isinstance(measurement, Measurement) else None
+    draw, measure, commit = measurement.draw, measurement.measure, (update or measurement).commit
+
+    def step(rows: Rows) -> None:
+        random = runtime.random
+        fill(rows)
+        draw(position := Position(random.seed, random.steps))
+        actions, report = measure(rows), measurement.report.tolist()
+        if update:
+            if not math.isfinite(report[LOSS] + report[SQUARED_NORM]):
+                raise _refusal(report)
+            update.draw(position)
+            actions += update.measure()
+        actions += (
+            partial(setattr, random, "steps", random.steps + 1),
+            partial(tally.pending.append, (measurement, report)),
+        )
+        commit(actions)
+
+    return step
+
+
+def stepper(model: Network, measurement: Step, data: Dataset, tally: Tally) -> Stepper:
+    if isinstance(measurement, Measurement) and is_plain(model.optimizer) and not measurement.has_ledgers:
+        return _plain(model, measurement, data, tally)
+    return _booked(model, measurement, data, tally)
