@@ -5,7 +5,7 @@ from typing import Any
 from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import trace
-from ggnet.graph.primitives import as_float
+from ggnet.graph.primitives import as_float, unreshaped
 from ggnet.graph.tensor import Tensor, as_tensor
 
 
@@ -46,9 +46,10 @@ def labels(y_true: Tensor, y_pred: Tensor, owner: str, ignore: int | None = None
 
 
 def probabilities(y_true: Tensor, y_pred: Tensor, owner: str) -> Tensor:
-    """Targets from 0 to 1, in the shape of the predictions."""
+    """Targets from 0 to 1, in the shape of the predictions. Computed ones, such as noisy labels, may lie outside."""
     result = aligned(y_true, y_pred, owner)
-    trace.current().checks.append(trace.RangeCheck(y_true, 1, f"targets for {owner}", whole=False))
+    if not unreshaped(y_true).inputs:
+        trace.current().checks.append(trace.RangeCheck(y_true, 1, f"targets for {owner}", whole=False))
     return result
 
 

@@ -1,6 +1,7 @@
 """The steps that a subclass of `Model` may write for itself, as they are by default."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from ggnet import losses
@@ -8,6 +9,7 @@ from ggnet.base import tree
 from ggnet.base.configurable import Computed
 from ggnet.errors import StateError
 from ggnet.graph import functions as f
+from ggnet.graph.bodies import tensors_in
 from ggnet.graph.tensor import Tensor
 from ggnet.layers.structure import parameters_of, title_of
 from ggnet.metrics import Metric
@@ -56,12 +58,8 @@ class Steps(Network):
     ) -> Any:
         """The sum of the compiled losses and of `losses`."""
 
-        def total() -> Tensor:
-            if not (terms := [*objective_of(self).trackers[1].losses(y, y_pred, sample_weight), *self.losses]):
-                raise StateError(f"{title_of(self)} was compiled without a loss. Give `compile` one.")
-            return functools.reduce(f.add, terms)
-
-        return run_or_trace(total)
+        scorer = objective_of(self).trackers[1]
+        return run_or_trace(lambda: self._total([*scorer.losses(y, y_pred, sample_weight), *self.losses]))
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> dict[str, Any]:
         """Update the compiled metrics, and return `get_metrics_result`."""
@@ -97,6 +95,27 @@ class Steps(Network):
         if not hasattr(objective := runtime_of(self).objective, "settings"):
             raise AttributeError(f"{title_of(self)} is not compiled, so it has no `loss`.")
         return tree.transform(lambda x: losses.get(x) if isinstance(x, str) else x, objective.settings["loss"])
+
+    def compiled_loss(self, y: Any, y_pred: Any, sample_weight: Any = None, regularization_losses: Any = None) -> Any:
+        """As in Keras 2: the sum of the compiled losses and of those given, which it counts in the metric "loss"."""
+        tracker, scorer = objective_of(self).trackers
+
+        def total() -> Tensor:
+            loss = self._total([*scorer.losses(y, y_pred, sample_weight), *(regularization_losses or ())])
+            tracker.update_state(loss, tensors_in(y_pred)[0].shape[0])
+            return loss
+
+        return run_or_trace(total)
+
+    @Computed
+    def compiled_metrics(self) -> Metric:
+        """As in Keras 2: its `update_state` updates all the compiled metrics."""
+        return objective_of(self).trackers[1]
+
+    def _total(self, terms: Sequence[Tensor]) -> Tensor:
+        if not terms:
+            raise StateError(f"{title_of(self)} was compiled without a loss. Give `compile` one.")
+        return functools.reduce(f.add, terms)
 
 
 def _has_metrics(model: Network) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ggnet.base import tree
 from ggnet.diagnostics.records import RECORDS, SHAPES
 from tests.helpers import integers, normal
 
@@ -181,7 +182,9 @@ WITH_KERAS = {
         f"RNN {name}": masked(lambda L, x, name=name: L.RNN(getattr(L, f"{name}Cell")(4), True, True)(x))
         for name in RECURRENT
     },
-    "RNN stacked": Case(lambda K, L, x: L.RNN([L.LSTMCell(4), L.GRUCell(3)], True, True, True)(x), (SEQUENCE,)),
+    "RNN stacked": Case(
+        lambda K, L, x: tree.leaves(L.RNN([L.LSTMCell(4), L.GRUCell(3)], True, True, True)(x)), (SEQUENCE,)
+    ),
     "RNN bidirectional": masked(lambda L, x: L.Bidirectional(L.RNN(L.GRUCell(3, "relu"), True))(x)),
     "Lambda": Case(lambda K, L, x: L.Lambda(K.ops.softmax, arguments={"axis": 1})(L.Dense(3)(x)), (SEQUENCE,)),
     "TimeDistributed": masked(lambda L, x: L.TimeDistributed(L.Dense(3))(x)),

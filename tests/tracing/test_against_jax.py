@@ -144,8 +144,8 @@ def scanned(m, h, xs, w):
 OPS = {
     **{
         name: call(name)
-        for name in """abs copy cos elu erf exp expm1 floor gelu leaky_relu log_softmax negative normalize ones_like relu
-        selu sigmoid sign silu sin softmax softplus square tanh transpose zeros_like convert_to_tensor""".split()
+        for name in """abs copy cos elu erf exp expm1 floor gelu leaky_relu log_softmax negative normalize ones_like
+        relu selu sigmoid sign silu sin softmax softplus square tanh transpose zeros_like convert_to_tensor""".split()
     },
     **{name: call(name, before=lambda x: x * x + 0.3) for name in ("log", "rsqrt", "sqrt")},
     **{
