@@ -79,6 +79,25 @@ def test_quantize():
     assert 0 < errors[0] < errors[1] < errors[2] < 0.1
 
 
+def test_vae():
+    scores = example("vae")
+    assert scores["VAE, at most"] < 0.85 * scores["Baseline, independent pixels, nats per image"]
+
+
+def test_wgan():
+    scores = example("wgan")
+    assert scores["WGAN"] < 0.3 * scores["Baseline, a normal distribution, distance to the ring"]
+
+
+def test_distiller():
+    scores = example("distiller")
+    assert scores["Student's, before"] < 0.3 and scores["Student's, after"] > 0.93
+
+
+def test_pinn():
+    assert example("pinn")["Largest error against the exact solution"] < 0.01
+
+
 def test_q_learning():
     scores = example("q_learning")
     assert scores["Steps that the learned policy takes"] == scores["Steps on the shortest path"]

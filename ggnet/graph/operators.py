@@ -3,14 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from ggnet.base.warning import users_line
 from ggnet.base.watching import Opaque
 from ggnet.errors import ArgumentTypeError
 
+#: NumPy turns `array + tensor` into a call of its own function with this name.
+OPERATORS = "add subtract multiply divide power matmul greater greater_equal less less_equal equal not_equal".split()
+
 
 class Operators(Opaque):
     __slots__ = ()
-    __array_ufunc__ = None  # `array + tensor` must reach `__radd__`
     shape: tuple[Any, ...]
     dtype: str
 
@@ -107,6 +111,9 @@ class Operators(Opaque):
             "is no Python number", "Compute with gg.ops, and return the tensor to get its value after the call."
         )
 
+    def __format__(self, spec: str) -> str:
+        return format(float(self), spec) if spec else repr(self)
+
     def __int__(self) -> int:
         return int(float(self))
 
@@ -121,6 +128,12 @@ class Operators(Opaque):
 
     def __iter__(self) -> Iterator[Any]:
         raise self._refusal("cannot be iterated", "Use gg.ops.unstack, an index or gg.ops.scan.")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and not kwargs and ufunc.__name__ in OPERATORS:
+            return self._apply(ufunc.__name__, *(x[()] if type(x) is np.ndarray and not x.ndim else x for x in inputs))
+        arrays = (x.__array__() if isinstance(x, Operators) else x for x in inputs)
+        return getattr(ufunc, method)(*arrays, **kwargs)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         raise self._refusal(

@@ -13,7 +13,7 @@ from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
 from ggnet.graph import trace
 from ggnet.graph.casts import cast as cast_to
 from ggnet.graph.dtypes import BOOL, EXACT, FLOAT, INT, handed_out, held_as
-from ggnet.graph.operators import Operators
+from ggnet.graph.operators import OPERATORS, Operators
 from ggnet.graph.primitives import as_float
 from ggnet.graph.tensor import VARIABLE, Array, Shape, Tensor, as_tensor, constant, copy
 
@@ -190,6 +190,8 @@ class Variable(Tensor):
             with np.errstate(over="ignore"):
                 array = np.asarray(value, np.float32, order="C")
         except (TypeError, ValueError):
+            if isinstance(value, Tensor):
+                raise
             raise DataError(f"The weight {name!r} takes numbers, got {value!r:.100}.") from None
         self._require_shape(array.shape, name)
         if not (self.is_state or np.isfinite(array).all()):
@@ -214,6 +216,12 @@ class Variable(Tensor):
 
     def __bool__(self) -> bool:
         return super().__bool__() if trace.is_active() else bool(self.numpy())
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        # In a trace, NumPy would see today's value for good.
+        if trace.is_active() and (kwargs or ufunc.__name__ not in OPERATORS):
+            Tensor.__array__(self)
+        return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
 
     def _apply(self, function: str, *args: Any) -> Any:
         """Outside a trace, NumPy computes."""

@@ -11,7 +11,7 @@ from ggnet.graph import functions as f
 from ggnet.graph import primitives as p
 from ggnet.graph import trace
 from ggnet.graph.matrices import Matrix
-from ggnet.graph.tensor import Array, Tensor, exact
+from ggnet.graph.tensor import Array, Tensor, as_tensor, exact
 from ggnet.graph.variable import Variable
 from ggnet.initializers import InitializerLike
 from ggnet.layers.layer import Layer
@@ -29,7 +29,7 @@ class _Table(Layer):
         return Matrix.inputs_last(weight.shape) if weight.name == "embeddings" else None
 
     def _rows(self, indices: Tensor) -> Tensor:
-        rows = p.gather(self.embeddings, f.reshape(indices, -1))
+        rows = p.gather(as_tensor(self.embeddings), f.reshape(indices, -1))
         return f.reshape(rows, (*indices.shape, -1))
 
 

@@ -184,7 +184,7 @@ class Layer(Configurable):
     @staticmethod
     def _as_tensors(args: tuple[Any, ...]) -> tuple[Any, ...]:
         def convert(value: Any) -> Any:
-            return as_tensor(value) if hasattr(value, "__array__") and not _is_tensor(value) else value
+            return as_tensor(value) if hasattr(value, "__array__") else value
 
         first = args[0]
         if not any(hasattr(leaf, "__array__") and not np.isscalar(leaf) for leaf in tree.leaves(first)):

@@ -12,6 +12,7 @@ from ggnet.base import tree
 from ggnet.errors import ArgumentError, DataError, ShapeError, StateError
 from tests.helpers import assert_close, assert_same, integers, normal, python
 from tests.layers.cases import ALL
+from tests.models.subclassed import LeakyCell
 
 
 def chain(*layers, shape=(None, 4)):
@@ -323,3 +324,26 @@ def test_misuse():
     model.add(L.Dense(1))
     with pytest.raises(StateError, match="new stream"):
         stream.feed(normal(1, 1, 4))
+
+
+def test_delta_nets_and_attention_resume_from_a_snapshot_bit_for_bit(backend):
+    layers = L.GatedDeltaNet(2, 4), L.TransformerBlock(2, causal=True, rope=True), L.GatedDeltaNet(1, 4, 3, 2)
+    model, x = gg.Sequential([gg.Input((None, 8)), *layers]).to(backend), normal(2, 48, 8)
+    chunks, stream = np.split(x, [13, 24, 37], 1), model.stream(2)
+    outputs = [stream.feed(chunks[0])]
+    snapshot = pickle.loads(pickle.dumps(stream.snapshot()))
+    outputs += map(stream.feed, chunks[1:])
+    assert_close(np.concatenate(outputs, 1), model.predict(x))
+    for again in (stream, copy.deepcopy(model).stream(2)):
+        again.restore(snapshot)
+        assert_same(list(map(again.feed, chunks[1:])), outputs[1:])
+
+
+def test_a_cell_of_one_s_own_streams_from_its_first_state():
+    class Started(LeakyCell):
+        def get_initial_state(self, batch_size):
+            return [gg.ops.ones((batch_size, size)) for size in self.state_size]
+
+    model, x = gg.Sequential([gg.Input((None, 3)), L.RNN([Started(4), L.LSTMCell(2)], True)]), normal(1, 9, 3)
+    stream = model.stream()
+    assert_close(np.concatenate([stream.feed(part) for part in np.split(x, [1, 5], 1)], 1), model.predict(x))

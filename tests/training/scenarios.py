@@ -1,5 +1,6 @@
 """Runs that must end alike in one process and on several ranks. Each takes `distribute`, and returns its results."""
 
+import functools
 import pickle
 import sys
 import warnings
@@ -11,6 +12,7 @@ import ggnet as gg
 from ggnet import layers as L
 from ggnet import ops
 from tests.helpers import classifier, integers, mlp, normal
+from tests.models import subclassed
 
 # In batches of 11, the last has one row, which leaves ranks without any.
 ROWS, BATCH = 23, 11
@@ -281,6 +283,46 @@ def run(name, distribute=None):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         return globals()[name](distribute)
+
+
+def with_own_code(kind, distribute):
+    return fitted(subclassed.made(kind), distribute, *(x[:ROWS] for x in subclassed.KINDS[kind][1]))
+
+
+for _kind in ("drawn", "chain", "self-drawn", "parts", "cell", "vae", "wgan", "distiller", "pinn"):
+    ALL[f"own code: {_kind}"] = functools.partial(with_own_code, _kind)
+
+
+@scenario
+def a_step_of_its_own_with_a_sum_a_loop_and_gradients_by_row(distribute):
+    class Own(gg.Model):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second, self.seen = L.Dense(3), L.Dense(3), gg.metrics.Sum(name="seen")
+            self.calls = gg.Variable(0, dtype="int32")
+
+        def call(self, x):
+            return self.first(x) + self.second(x)
+
+        def train_step(self, data):
+            def summed():
+                return ops.sum((self(data[0] + gg.random.uniform(data[0].shape)) - data[1]) ** 2) / 50
+
+            def of_row(x, y):
+                return ops.sum((self(x[None]) - y) ** 2) / 5
+
+            def descend(*_):
+                self.optimizer.apply(gg.grad(summed, wrt=self.first.weights)(), self.first.weights)
+
+            self(data[0])
+            ops.fori_loop(0, 2, descend, None)
+            by_row = gg.vmap(gg.grad(of_row, wrt=self.second.weights))(*data)
+            self.optimizer.apply([ops.mean(ops.clip(g, -0.3, 0.3), 0) for g in by_row], self.second.weights)
+            self.calls.assign_add(1), self.seen.update_state(data[1])
+            return {"seen": self.seen.result(), "last": ops.mean(data[0])}
+
+    (model := Own()).compile(sgd())
+    return fitted(model, distribute, X, Y)
 
 
 if __name__ == "__main__":
