@@ -9,6 +9,7 @@ import numpy as np
 
 from benchmarks.frameworks import CONTENDERS, Ggnet
 from benchmarks.inference import quantized, streams
+from benchmarks.own_steps import own_steps, wgan
 from benchmarks.report import race, row, table, verdict
 from benchmarks.scale import large_data, ranks
 from benchmarks.workloads import ALL, CLASSES, ODD, STANDARD
@@ -134,7 +135,7 @@ def diagnose(options):
 
 
 TRAINING = product, train, predict, start, memory, scaling, estimator, diagnose
-PARTS = {part.__name__: part for part in (*TRAINING, quantized, streams, large_data, ranks)}
+PARTS = {part.__name__: part for part in (*TRAINING, own_steps, wgan, quantized, streams, large_data, ranks)}
 
 
 def main():

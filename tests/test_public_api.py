@@ -31,7 +31,7 @@ HANDED_OUT = {
 def members(cls):
     """Those that it does not inherit from another public class. Fields are in the signature."""
     if cls is Variable:
-        return sorted([*HANDED_OUT["weight"][1].split(), "assign_sub"])
+        return sorted([*HANDED_OUT["weight"][1].split(), "assign_sub", "value"])
     names = {}
     # `gg.Model(...)` gives a Functional.
     for base in (Functional if cls is gg.Model else cls).__mro__:

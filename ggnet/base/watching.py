@@ -14,7 +14,9 @@ import numpy as np
 from ggnet.base.warning import warn
 
 #: What ggnet keeps on an object for its own purposes, or follows in other ways.
-BOOKKEEPING = frozenset("_built_for _caches _calls _edits _looks _own_arguments _weights built name trainable".split())
+BOOKKEEPING = frozenset(
+    "_added_losses _built_for _caches _calls _edits _looks _own_arguments _weights built name trainable".split()
+)
 TRACED_FAMILIES = "layer", "loss", "regularizer", "metric", "optimizer", "schedule"
 #: Through other libraries' objects, which may lead anywhere.
 MOST_HOPS = 2

@@ -12,6 +12,7 @@ import numpy as np
 from ggnet.base import names
 from ggnet.base.tree import Slot
 from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, GgnetError, ShapeError
+from ggnet.graph.dtypes import EXACT
 from ggnet.graph.tensor import Array
 
 if TYPE_CHECKING:
@@ -181,10 +182,19 @@ def is_nest(value: Any) -> bool:
     return isinstance(value, Mapping)
 
 
-def nested_arrays(value: Any, what: str, arrays: dict[str, Array], keeps_type: bool = False) -> Any:
+def needs_integers(array: Array) -> bool:
+    """Whether it has whole numbers that int32 holds and float32 would round. A mapped file is not read for this."""
+    if array.dtype.kind not in "iu" or array.itemsize < 4 or is_mapped(array):
+        return False
+    return EXACT < max(-int(array.min()), int(array.max())) < 2**31
+
+
+def nested_arrays(value: Any, what: str, arrays: dict[str, Array]) -> Any:
     """Adds the checked arrays to `arrays`, under names for messages. Returns the nest of their slots there."""
     if not is_nest(value):
-        arrays[what] = as_array(value, what, True, keeps_type)
+        array = as_array(value, what, True, True)
+        keeps_type = array.dtype == np.int32 or needs_integers(array)
+        arrays[what] = array.astype(np.int32, copy=False) if keeps_type else as_array(array, what, True)
         return Slot(len(arrays) - 1)
     if isinstance(value, Mapping):
         return {key: nested_arrays(item, f"{what}[{key!r}]", arrays) for key, item in value.items()}

@@ -45,11 +45,15 @@ class Dataset:
                     f"but `{name}` has {len(array)} (shape {array.shape})."
                 )
         #: With the number of rows, all that a program depends on.
-        self.layout = self.names, tuple([array.shape[1:] for array in self.arrays])
+        self.layout: tuple[Any, ...] = self.names, tuple([array.shape[1:] for array in self.arrays])
         self._is_checked = False
 
     def __len__(self) -> int:
         return self.stop - self.start
+
+    def rows_of_each(self, count: int) -> list[int]:
+        """Those of each array, in a batch of `count`."""
+        return [count] * len(self.arrays)
 
     def split(self, count: int) -> tuple["Dataset", "Dataset"]:
         """The first `count` rows and the rest. Both keep the rows' numbers."""
@@ -97,3 +101,21 @@ class Dataset:
             error.args = (f"{self.where}{error}",)
             raise
         self._is_checked = True
+
+
+class UnevenBatch(Dataset):
+    """One batch for a user's own step, whose arrays need not have as many rows. It is only used whole."""
+
+    def __init__(self, arrays: Mapping[str, Array]) -> None:
+        super().__init__({name: array[: min(map(len, arrays.values()))] for name, array in arrays.items()})
+        self.arrays = list(arrays.values())
+        self.layout += (tuple(map(len, self.arrays)),)
+
+    def rows_of_each(self, count: int) -> list[int]:
+        if count != len(self) or len(self) != min(map(len, self.arrays)):
+            Dataset(dict(zip(self.names, self.arrays, strict=True)))  # which raises
+        return list(map(len, self.arrays))
+
+    def filler(self, targets: Sequence[Array]) -> Callable[[Rows], None]:
+        fill = super().filler(targets)
+        return lambda _: fill(slice(None))

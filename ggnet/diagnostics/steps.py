@@ -234,7 +234,10 @@ def quantize(bench: Bench) -> Outcome:
     predictions, loaded = bench.predict(model), bench.reloaded(model)
     if drift := difference(loaded.get_weights(), model.get_weights()):
         return Outcome("FAIL", drift, f"the reloaded weights differ by {drift:.2g}")
-    error = difference(predictions, bench.predict(loaded.dequantize()))
+    # Where a step stands in for the predictions, both must train the same weights.
+    for ours, theirs in zip(loaded.dequantize().weights, model.weights, strict=True):
+        ours.trainable = theirs.trainable
+    error = difference(predictions, bench.predict(loaded))
     return _judge(error, QUANTIZED_TOLERANCE, "in q4_0 and dequantized, predictions differ by")
 
 

@@ -75,6 +75,21 @@ def divide_no_nan(x1: Any, x2: Any) -> Tensor:
     return p.select(is_zero, as_tensor(0), divide(x1, add(x2, is_zero)))
 
 
+def floor_divide(x1: Any, x2: Any) -> Tensor:
+    """`x1 // x2`. A device's division may be off in its last digits, so the remainder corrects it."""
+    a, b = p.alike(as_tensor(x1), as_tensor(x2))
+    dtype = of_arithmetic(a.dtype, b.dtype)
+    quotient = cast(floor(a / b), dtype)
+    quotient += cast(floor((a - quotient * b) / b), dtype)
+    rest = (a - quotient * b) * sign(b)
+    return subtract(quotient + (rest >= abs(b)), rest < 0)
+
+
+def mod(x1: Any, x2: Any) -> Tensor:
+    """`x1 % x2`."""
+    return subtract(x1, floor_divide(x1, x2) * x2)
+
+
 def negative(x: Any) -> Tensor:
     """`-x`."""
     return multiply(x, -1)
@@ -275,7 +290,8 @@ def _reduce(reduction: Any, x: Any, axis: Axes, keepdims: bool) -> Tensor:
 
 def sum(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The sum over some axes, or over all."""
-    return _reduce(p.reduce_sum, x, axis, keepdims)
+    # A model's `losses` may be empty.
+    return _reduce(p.reduce_sum, [0.0] if isinstance(x, list) and not x else x, axis, keepdims)
 
 
 def max(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:

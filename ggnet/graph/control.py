@@ -69,7 +69,7 @@ def _batch_first(steps: Tensor) -> Tensor:
 
 
 def _loop(step: Callable[[Any, Any], Any], init: Any, xs: Any, length: Any, reverse: bool) -> tuple[Any, Any]:
-    firsts, sequences = tensors_in(init), tensors_in(xs)
+    firsts, sequences = tensors_in(init), list(map(exact, tensors_in(xs)))
     count = _length(sequences, length)
     carries = [placeholder(x.shape, x.dtype) for x in firsts]
     rows = [placeholder(x.shape[1:], x.dtype) for x in sequences]

@@ -15,7 +15,7 @@ from ggnet.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ggnet.graph import primitives as p
 from ggnet.graph import tensor, trace
 from ggnet.graph.casts import cast
-from ggnet.graph.dtypes import EXACT, INT
+from ggnet.graph.dtypes import BOOL, EXACT
 from ggnet.graph.tensor import Shape, Tensor, as_tensor, constant, exact
 
 __all__ = [
@@ -272,11 +272,11 @@ def flip(x: Any, axis: Axes = None) -> Tensor:
 
 
 def get_item(x: Any, key: Any) -> Tensor:
-    """`x[key]`, for integers, int32 scalars, slices, None and `...`."""
+    """`x[key]`, for integers, scalar tensors, slices, None and `...`."""
     x = as_tensor(x)
     parts = list(key) if isinstance(key, tuple) else [key]
     for place, part in enumerate(parts):
-        if isinstance(part, Tensor) and not part.ndim and part.dtype == INT:
+        if isinstance(part, Tensor) and not part.ndim and part.dtype != BOOL:
             # As a loop's counter is. It leaves an axis of size 1, which the index 0 then drops.
             taking = [one is not None and one is not ... for one in parts]
             axis = (

@@ -3,7 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ggnet.base import tree
+from ggnet.base.warning import warn
+from ggnet.base.watching import BOOKKEEPING
 from ggnet.errors import ShapeError
 from ggnet.graph.variable import Variable
 
@@ -11,31 +15,37 @@ from ggnet.graph.variable import Variable
 State = Mapping[str, Any]
 
 
+def _leaves_in(owner: object) -> dict[str, Any]:
+    """Of its attributes, and of their lists and dicts."""
+    attributes = ((name, value) for name, value in vars(owner).items() if name not in BOOKKEEPING)
+    return {f"{name}.{number}": leaf for name, value in attributes for number, leaf in enumerate(tree.leaves(value))}
+
+
 def variables_in(owner: object) -> dict[str, Variable]:
-    """Those in its attributes, and in their lists and dicts."""
-    return {
-        f"{name}.{number}": leaf
-        for name, value in vars(owner).items()
-        if name != "_own_arguments"
-        for number, leaf in enumerate(tree.leaves(value))
-        if isinstance(leaf, Variable)
-    }
+    return {path: leaf for path, leaf in _leaves_in(owner).items() if isinstance(leaf, Variable)}
 
 
 class Stateful:
     """Files, snapshots and MPI carry its state. `weights` are those of the model that it is a part of."""
 
     def _own_variables(self, weights: Sequence[Variable]) -> dict[str, Variable]:
-        others = set(weights)
-        return {name: x for name, x in variables_in(self).items() if x not in others}
+        """With the weights of any network that it holds."""
+        found, others = variables_in(self), set(weights)
+        for path, leaf in _leaves_in(self).items():
+            if hasattr(leaf, "named_weights"):
+                found |= {f"{path}.{number}": x for number, x in enumerate(leaf.weights)}
+        return {name: x for name, x in found.items() if not (x in others or x.packed)}
 
     def _get_state(self, weights: Sequence[Variable]) -> State:
         return {name: x.storage.read() for name, x in self._own_variables(weights).items()}
 
     def _set_state(self, state: State, weights: Sequence[Variable]) -> None:
-        for name, variable in self._own_variables(weights).items():
-            if name in state:
-                restore(variable, state[name])
+        own = self._own_variables(weights)
+        for name, value in state.items():
+            if name in own:
+                restore(own[name], value)
+            elif isinstance(value, np.ndarray) and "/" not in name:
+                warn(f"{type(self).__name__} has not made its variable `{name}` yet, so that loses its saved value.")
 
 
 def restore(variable: Variable, value: Any) -> None:

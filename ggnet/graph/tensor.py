@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ggnet.base import tree
 from ggnet.base.warning import users_line
 from ggnet.errors import ArgumentTypeError, ShapeError
 from ggnet.graph import trace
@@ -88,6 +89,12 @@ class Tensor(Operators):
     def _apply(self, function: str, *args: Any) -> Any:
         return fixed(getattr(self.functions, function)(*args))
 
+    def __mod__(self, other: Any) -> Any:
+        return self._apply("mod", self, other)
+
+    def __floordiv__(self, other: Any) -> Any:
+        return self._apply("floor_divide", self, other)
+
     def _refusal(self, lack: str, advice: str) -> ArgumentTypeError:
         is_kept = not trace.is_active() and _needs_inputs(self)
         return kept_error() if is_kept else super()._refusal(lack, advice)
@@ -163,6 +170,8 @@ def as_tensor(value: Any) -> Tensor:
             raise kept_error()
         # A variable that was assigned earlier in this trace reads as its new value.
         return current.updates.get(value, value)
+    if isinstance(value, list | tuple) and trace.is_active() and any(isinstance(x, Tensor) for x in tree.leaves(value)):
+        return Tensor.functions.stack(value)  # type: ignore[no-any-return]
     result = constant(value)
     if (mask := _masks.get(id(value))) is not None and mask.shape == result.shape[: mask.ndim]:
         result.mask = constant(mask)

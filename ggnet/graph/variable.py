@@ -152,6 +152,11 @@ class Variable(Tensor):
         """A copy of the value."""
         return self.storage.read().astype(handed_out(self.dtype), copy=False)
 
+    @property
+    def value(self) -> Any:
+        """What it holds now: an array or, in a trace, a tensor."""
+        return copy(as_tensor(self)) if trace.is_active() else self.numpy()
+
     def assign(self, value: Any) -> None:
         """Set the value now or, in a trace, from here on and for good once the run succeeds."""
         if (current := trace.active()) is None or (trace.is_building() and not isinstance(value, Tensor)):

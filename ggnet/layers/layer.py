@@ -79,6 +79,8 @@ class Layer(Configurable):
     #: The arguments that are used once, when the layer is made.
     _fixed: ClassVar[tuple[str, ...]] = ()
     _built_for: Any = None
+    #: What `add_loss` got in its latest call on arrays.
+    _added_losses: Sequence[Array] = ()
     __array_ufunc__ = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -150,9 +152,10 @@ class Layer(Configurable):
 
     @Computed
     def losses(self) -> list[Any]:
-        """What it and its sublayers gave to `add_loss` in their latest call of this trace, and their regularizers."""
+        """What it and its sublayers gave to `add_loss` in their latest call, and their regularizers."""
         inside = walk(self)
-        added = [value for value, layer in trace.current().penalties if layer in inside]
+        added: list[Any] = [value for value, layer in trace.current().penalties if layer in inside]
+        added += () if trace.is_active() else (value for layer in inside for value in layer._added_losses)
         weights = [x for x in self.trainable_weights if x.regularizer]
         return added + (run_or_trace(lambda: [f.sum(x.regularizer(x)) for x in weights]) if weights else [])
 
@@ -169,11 +172,22 @@ class Layer(Configurable):
         if trace.is_active():
             return self._call_on_tensors(*self._as_tensors(args), **kwargs)
 
+        return self._call_on_arrays(args, kwargs)
+
+    def _call_on_arrays(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        called: list[Layer] = []
+
         def build() -> Any:
             named = {key: as_tensor(x) if isinstance(x, np.ndarray) else x for key, x in kwargs.items()}
-            return self._call_on_tensors(*self._as_tensors(args), **named)
+            outputs, current = self._call_on_tensors(*self._as_tensors(args), **named), trace.current()
+            called[:] = (x for x in current.met.values() if isinstance(x, Layer))
+            return outputs, [[value for value, owner in current.penalties if owner is layer] for layer in called]
 
-        return evaluate(build)
+        outputs, added = evaluate(build)
+        for layer, values in zip(called, added, strict=True):
+            if values or layer._added_losses:
+                layer._added_losses = values
+        return outputs
 
     def __rrshift__(self, inputs: Any) -> Any:
         return self(inputs)
@@ -307,8 +321,14 @@ class Layer(Configurable):
         super().__init_subclass__()
         if "call" in vars(cls) and not is_built_in(cls):
             cls._takes_list = None
-        if "__init__" in vars(cls) and not is_built_in(cls):
-            cls.__init__ = trace.building()(cls.__init__)  # type: ignore[method-assign]
+        if (init := vars(cls).get("__init__")) and not is_built_in(cls):
+
+            @functools.wraps(init)
+            def init_as_build(self: Layer, *args: Any, **kwargs: Any) -> None:
+                with trace.building():
+                    init(self, *args, **kwargs)
+
+            cls.__init__ = init_as_build  # type: ignore[method-assign]
         if build := vars(cls).get("build"):
             # `layer.build(shape)` may be called by hand, and then must not run a second time.
             @functools.wraps(build)

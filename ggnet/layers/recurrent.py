@@ -21,6 +21,7 @@ from ggnet.layers.shapes import require_features, require_steps
 from ggnet.layers.stream_state import StreamState
 from ggnet.layers.structure import title_of
 from ggnet.layers.symbolic import OpenShape
+from ggnet.tracing.function import run_or_trace
 
 
 class Looping(Layer, Stateful):
@@ -80,6 +81,10 @@ class Looping(Layer, Stateful):
         if self.return_sequences:
             output = f.swapaxes(output, 0, 1)
         return (output, *tree.refill(zeros, states)) if self.return_state else output
+
+    def get_initial_state(self, batch_size: int) -> Any:
+        """The states that it starts from, unless it is given others."""
+        return run_or_trace(lambda: self._zero_states(batch_size))
 
     def _require_sequences(self, x: Tensor) -> None:
         require_steps(x.shape)

@@ -15,7 +15,7 @@ from ggnet.graph.primitives import with_mask
 from ggnet.graph.tensor import Tensor, as_tensor, exact
 from ggnet.layers.input import InputLayer
 from ggnet.layers.layer import Layer
-from ggnet.layers.symbolic import Spec, Symbol, symbols_in
+from ggnet.layers.symbolic import OpenShape, Spec, Symbol, symbols_in
 from ggnet.models.model import HOOKS, Model
 from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
 from ggnet.networks.runtime import signature_of, wiring_of
@@ -25,6 +25,13 @@ from ggnet.networks.topology import Step, Topology, normal_form, run_steps, slot
 def _converted(x: Tensor, spec: Spec) -> Tensor:
     """Integers that int32 cannot hold stay floats, as in `predict`."""
     return exact(x) if spec.dtype == INT and "whole" in x.attrs else f.cast(x, spec.dtype)
+
+
+def _of_rank(x: Tensor, shape: OpenShape) -> Tensor:
+    """As in `predict`, a last axis of size 1 may be added or dropped."""
+    if x.ndim == len(shape) - 1 and shape[-1] == 1:
+        return f.expand_dims(x, -1)
+    return f.squeeze(x, -1) if x.ndim == len(shape) + 1 and x.shape[-1] == 1 else x
 
 
 class Functional(Model):
@@ -95,9 +102,9 @@ class Functional(Model):
     def call(self, inputs: Any, mask: Any = None) -> Any:
         wiring = wiring_of(self)
         values = tree.leaves(match(inputs, wiring.input_names, "inputs", "input"))
+        masks, values = [x.mask for x in values], list(map(_of_rank, values, wiring.accepted))
         if [x.ndim for x in values] != [len(shape) for shape in wiring.accepted]:
             raise ShapeError(f"Its inputs have the shapes {', '.join(map(str, wiring.accepted))}.")
-        masks = [x.mask for x in values]
         if mask is not None:
             masks = [
                 x if x is None else as_tensor(x) for x in tree.leaves(match(mask, wiring.input_names, "mask", "input"))

@@ -9,6 +9,7 @@ from ggnet.base import checks, tree
 from ggnet.base.codec import Decoder, Encoder
 from ggnet.base.configurable import BUILT_IN, overridden
 from ggnet.base.watching import is_built_in
+from ggnet.graph.dtypes import held_as
 from ggnet.graph.tensor import Tensor
 from ggnet.layers.shapes import open_shape
 from ggnet.layers.structure import build_by, build_records, title_of
@@ -323,7 +324,7 @@ class Model(Steps):
 
     def _describe(self) -> dict[str, Any]:
         ends = None if self._is_drawn else self._signature
-        shapes = ends and [ends.inputs, [spec.shape for spec in ends.input_specs]]
+        shapes = ends and [ends.inputs, [[spec.shape, spec.dtype] for spec in ends.input_specs]]
         return {**self.get_config(), _BUILT: build_records(self), _INPUTS: shapes}
 
     @classmethod
@@ -334,8 +335,8 @@ class Model(Steps):
         model = cls.from_config(description)
         build_by(model, records)
         if inputs:
-            shapes = checks.checked(title_of(model), "inputs", inputs[1], checks.sequence(open_shape))
-            model._build_for(tree.refill(inputs[0], map(Spec, shapes)))
+            specs = (Spec(checks.checked("load", "shape", x, open_shape), None, held_as(kind)) for x, kind in inputs[1])
+            model._build_for(tree.refill(inputs[0], specs))
         return model
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -14,7 +14,7 @@ from ggnet.base.configurable import overridden
 from ggnet.base.machine import require_memory
 from ggnet.base.progress import Progress, verbosity
 from ggnet.base.warning import warn
-from ggnet.data.arrays import as_array, fit_to_shape, is_nest, is_pandas, match, nested_arrays, unwrap
+from ggnet.data.arrays import as_array, fit_to_shape, is_nest, is_pandas, match, needs_integers, nested_arrays, unwrap
 from ggnet.data.dataset import Dataset
 from ggnet.data.feeds import DEFAULT_BATCH_SIZE, ArrayFeed, Limit, SourceFeed, Turn, batch_size_for
 from ggnet.data.mapped import dataset_of
@@ -54,7 +54,9 @@ def input_arrays(model: "Network", x: Any, what: str = "x", lazy: bool = False) 
             shapes = (None, *(x.shape[1:] or (1,)))
         else:
             nesting = nested_arrays(x, what, found := dict[str, Array]())
-            shapes = tree.refill(nesting, (Spec((None, *array.shape[1:])) for array in found.values()))
+            shapes = tree.refill(
+                nesting, (Spec((None, *x.shape[1:]), None, INT if needs_integers(x) else FLOAT) for x in found.values())
+            )
         with undoing_build(model):
             model._build_for(shapes)
     signature = signature_of(model)

@@ -23,7 +23,10 @@ if TYPE_CHECKING:
     from ggnet.networks.network import Network
 
 
-_HOW_TO_BUILD = "Call it on data, or give its `build` a shape.", "Start it with gg.Input(shape), or give it data."
+_HOW_TO_BUILD = (
+    "Call or fit it on data, or give its `build` a shape.",
+    "Start it with gg.Input(shape), or give it data.",
+)
 
 
 @dataclass

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
+import numpy as np
+
 from ggnet.base import checks, tree
 from ggnet.base.warning import users_line
 from ggnet.errors import ArgumentTypeError, StateError
@@ -13,7 +15,7 @@ from ggnet.graph import functions as f
 from ggnet.graph.bodies import tensors_in
 from ggnet.graph.tensor import Before, Tensor, as_tensor
 from ggnet.graph.variable import Variable
-from ggnet.tracing.transforms import alike, pulled, require_scalar
+from ggnet.tracing.transforms import alike, pulled, require_scalar, vmap
 
 
 class _Unrecorded:
@@ -30,7 +32,7 @@ def _tensors(value: Any, what: str) -> list[Tensor]:
         if not isinstance(leaf, Tensor):
             raise ArgumentTypeError(
                 f"GradientTape: {what} must be tensors or variables, got {leaf!r:.100}. Make one with "
-                f"gg.ops.convert_to_tensor, and compute with that.{users_line()}"
+                f"gg.ops.convert_to_tensor inside the traced function, and compute with that.{users_line()}"
             )
         as_tensor(leaf)  # which refuses one from an earlier trace
     return leaves
@@ -90,9 +92,24 @@ class GradientTape:
             cotangents = alike(output_gradients, target, "GradientTape: `output_gradients`")
         else:
             for y in ys if any(isinstance(x, Variable) for x in xs) else ():
-                require_scalar(y, "The gradient by weights", "give `output_gradients`")
+                require_scalar(y, "The gradient by weights", "give `output_gradients`. TensorFlow takes the sum")
             cotangents = [f.ones(y.shape) for y in ys]
         if any(y.inputs and y in self._unrecorded for y in ys) and not set(ys) <= set(xs):
             raise StateError(f"The target was computed outside the tape. Move it into the `with` block.{users_line()}")
         gradients = pulled(ys, cotangents, xs, self._unrecorded)
         return tree.refill(sources, autodiff.filled(gradients, xs) if unconnected_gradients == "zero" else gradients)
+
+    def jacobian(self, target: Any, sources: Any) -> Any:
+        """Each value of `target` by each of a source, in their two shapes joined."""
+        y = as_tensor(target)
+        return tree.transform(lambda x: f.reshape(self._rows(y, x, 0), y.shape + x.shape), sources)
+
+    def batch_jacobian(self, target: Any, source: Any) -> Any:
+        """The Jacobian of each row of `target` by that row of `source`, where the rows do not affect each other."""
+        y = as_tensor(target)
+        return f.reshape(f.swapaxes(self._rows(y, source, 1), 0, 1), y.shape + source.shape[1:])
+
+    def _rows(self, y: Tensor, x: Tensor, kept: int) -> Any:
+        """One gradient for each place in `y` behind its first `kept` axes."""
+        units = np.eye(math.prod(y.shape[kept:])).reshape(-1, *y.shape[kept:])
+        return vmap(lambda unit: self.gradient(y, x, f.broadcast_to(unit, y.shape), "zero"))(units)

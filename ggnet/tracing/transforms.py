@@ -12,7 +12,7 @@ from ggnet.graph import functions as f
 from ggnet.graph.batching import Batcher
 from ggnet.graph.bodies import Traced, nested_as, tensors_in
 from ggnet.graph.dtypes import FLOAT
-from ggnet.graph.tensor import Before, Tensor, as_tensor, copy, placeholder
+from ggnet.graph.tensor import Before, Tensor, as_tensor, copy, exact, placeholder
 from ggnet.graph.variable import Variable
 from ggnet.tracing.function import run_or_trace
 
@@ -55,7 +55,7 @@ def require_scalar(value: Any, owner: str, other_way: str) -> Tensor:
     if isinstance(value, list | tuple | dict | None) or as_tensor(value).ndim:
         what = f"the shape {value.shape}" if hasattr(value, "shape") else f"{value!r:.100}"
         raise ShapeError(
-            f"{owner} needs a scalar, got {what}. Reduce it with gg.ops.mean or gg.ops.sum, or {other_way}."
+            f"{owner} needs a scalar, got {what}. Reduce it with gg.ops.sum or gg.ops.mean, or {other_way}."
             + users_line()
         )
     return as_tensor(value)
@@ -186,7 +186,7 @@ def _mapped(function: Callable[..., Any], args: Any, in_axes: Any, out_axes: Any
     leaves, wholes = tree.leaves(args), dict[Tensor, Tensor]()
     for place, axis in enumerate(_axis_of_each(in_axes, args, "in_axes")):
         if axis is not None and leaves[place] is not None:
-            whole = f.moveaxis(leaves[place], axis, 0)
+            whole = f.moveaxis(exact(as_tensor(leaves[place])), axis, 0)
             leaves[place] = placeholder(whole.shape[1:], whole.dtype)
             wholes[leaves[place]] = whole
     if len(sizes := sorted({x.shape[0] for x in wholes.values()})) != 1:

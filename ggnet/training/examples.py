@@ -1,6 +1,5 @@
 """Inputs, targets and weights as one dataset for a compiled model."""
 
-import contextlib
 import numbers
 from collections.abc import Mapping
 from typing import Any
@@ -11,22 +10,20 @@ from ggnet import losses
 from ggnet.base import checks
 from ggnet.base.warning import warn
 from ggnet.base.watching import Edits
-from ggnet.data.arrays import as_array, chunks, fit_to_shape, is_frame, is_pandas, match, nested_arrays, unwrap
-from ggnet.data.dataset import Dataset, training_count
+from ggnet.data.arrays import as_array, chunks, is_frame, is_pandas, match, nested_arrays, unwrap
+from ggnet.data.dataset import Dataset, UnevenBatch, training_count
 from ggnet.data.feeds import ArrayFeed, Feed, Limit, SourceFeed
 from ggnet.data.mapped import dataset_of
 from ggnet.data.sources import Source, is_source, refuse_beside_source
-from ggnet.errors import ArgumentError, ArgumentTypeError, ShapeError
-from ggnet.graph.dtypes import INT
+from ggnet.errors import ArgumentError, ArgumentTypeError
 from ggnet.graph.tensor import Array
 from ggnet.layers.structure import title_of
-from ggnet.layers.symbolic import Spec
 from ggnet.networks.heads import Head
 from ggnet.networks.network import Network
 from ggnet.networks.objective import objective_of
 from ggnet.networks.prediction import input_arrays
 from ggnet.networks.preprocessor import preprocessor_of
-from ggnet.networks.runtime import has_own_steps, is_drawn, known_signature, signature_of
+from ggnet.networks.runtime import has_own_steps, known_signature, signature_of
 from ggnet.tabular.routing import Given, knows_encoding, name_columns, routed
 
 
@@ -86,19 +83,10 @@ def gather_split(
     return training.split(count)[0], whole.split(count)[1]
 
 
-def lone_input(model: Network) -> Spec | None:
-    """That of a drawn model that has just one."""
-    signature = known_signature(model) if is_drawn(model) else None
-    return signature.input_specs[0] if signature and len(signature.input_specs) == 1 else None
-
-
 def _for_own_step(model: Network, x: Any, y: Any, sample_weight: Any, class_weight: Any) -> Dataset:
     """The step alone knows what the arrays mean, so they keep their nesting and are matched with nothing."""
-    arrays, spec = dict[str, Array](), lone_input(model)
-    parts = [nested_arrays(x, "x", arrays, spec is not None and spec.dtype == INT)]
-    if spec and "x" in arrays:
-        with contextlib.suppress(ShapeError):
-            arrays["x"] = fit_to_shape(arrays["x"], spec.shape, "x")
+    arrays = dict[str, Array]()
+    parts = [nested_arrays(x, "x", arrays)]
     if y is not None or sample_weight is not None:
         parts.append(None if y is None else nested_arrays(y, "y", arrays))
     if class_weight is not None:
@@ -110,7 +98,8 @@ def _for_own_step(model: Network, x: Any, y: Any, sample_weight: Any, class_weig
         sample_weight = _weights_by_class(class_weight, labels, shape)
     if sample_weight is not None:
         parts.append(nested_arrays(sample_weight, "sample_weight", arrays))
-    data = dataset_of(arrays)
+    data = (dataset_of if len(set(map(len, arrays.values()))) == 1 else UnevenBatch)(arrays)
+    data.layout += (tuple(array.dtype == np.int32 for array in arrays.values()),)
     data.nesting = tuple(parts) if len(parts) > 1 or isinstance(parts[0], tuple) else parts[0]
     return data
 

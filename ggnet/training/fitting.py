@@ -9,19 +9,20 @@ from ggnet.backend.process import LOCK
 from ggnet.base import checks
 from ggnet.base.progress import SILENT, Progress, verbosity
 from ggnet.base.warning import warn
-from ggnet.callbacks.callback import Hooks
+from ggnet.callbacks.callback import Hooks, LearningRateScheduler
+from ggnet.callbacks.monitoring import ReduceLROnPlateau
 from ggnet.data.arrays import column_names, is_frame
 from ggnet.data.dataset import Batch
 from ggnet.data.feeds import ArrayFeed, Feed, Turn
 from ggnet.data.sources import is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
 from ggnet.metrics.metric import Metric
-from ggnet.networks import parts
 from ggnet.networks.history import History, Unfinished, end, midway_of, record, under_way, was_interrupted
 from ggnet.networks.network import Network
+from ggnet.networks.parts import keeping
 from ggnet.networks.prediction import limit_of, optional_count, undoing_build
 from ggnet.networks.preprocessor import frame_in, preprocessor_of
-from ggnet.networks.runtime import runtime_of
+from ggnet.networks.runtime import has_own_steps, runtime_of
 from ggnet.tabular.routing import Given
 from ggnet.training import examples
 from ggnet.training.tally import Step, Tally
@@ -90,7 +91,8 @@ def _validation_feed(model: Network, plan: Schedule, validation_data: Any, train
         refuse_beside_source("fit", validation_batch_size=plan.validation_batch_size)
         given = Given(validation_data, na_action=na_action)
         return examples.source_feed(model, "fit", given, plan.validation_limit, what="validation_data")
-    parts = [validation_data] if is_frame(validation_data) else validation_data
+    is_lone = is_frame(validation_data) or (has_own_steps(model) and hasattr(validation_data, "ndim"))
+    parts = [validation_data] if is_lone else validation_data
     if not isinstance(parts, list | tuple) or len(parts) not in (1, 2, 3):
         raise ArgumentTypeError(
             "It must be a tuple (x, y) or (x, y, sample_weight), a DataFrame, or a source of batches."
@@ -257,7 +259,7 @@ class _Run:
             is_whole = not stops or tally.batches == self.training.steps
             if self.validation is not None and self.plan.validates(epoch):
                 # An epoch that is cut short goes on later, with its metrics.
-                with parts.keeping(model, Metric, not is_whole) if self.measurement.keeps_metrics else nullcontext():
+                with keeping(model, Metric, not is_whole) if self.measurement.keeps_metrics else nullcontext():
                     logs |= self._validate(self.validation)
             progress.finish(logs, tally.batches)
         # Once before the callbacks, for a checkpoint; and again for the logs that they add.
@@ -285,6 +287,9 @@ class _Run:
         for callback in hooks.all:
             callback.set_model(model)
             callback.set_params(history.params | {"metrics": list(names)})
+        setters = [type(x).__name__ for x in hooks.all if isinstance(x, LearningRateScheduler | ReduceLROnPlateau)]
+        if setters and has_own_steps(model) and id(model.optimizer) not in self.measurement.owners:
+            warn(f"{setters[0]} sets the rate of `model.optimizer`, which `train_step` does not use.")
         # A callback may change the weights or the rate on one rank alone.
         may_drift = team.meet("starts to fit", bool(hooks.all))
         model.stop_training = False

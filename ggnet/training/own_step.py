@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ggnet.backend.devices import Device
 from ggnet.base import tree
 from ggnet.base.configurable import overridden
@@ -22,14 +24,11 @@ from ggnet.networks.network import Network
 from ggnet.networks.objective import objective_of
 from ggnet.networks.runtime import is_drawn, known_signature
 from ggnet.tracing.function import Function, InputSpec
-from ggnet.training.examples import lone_input
 
 
-def specs_for(model: Network, data: Dataset, rows: int) -> list[InputSpec]:
-    takes_ids = (spec := lone_input(model)) is not None and spec.dtype == INT
-    return [
-        ((rows, *shape), INT if takes_ids and name == "x" else FLOAT) for name, shape in zip(*data.layout, strict=True)
-    ]
+def specs_for(data: Dataset, count: int) -> list[InputSpec]:
+    pairs = zip(data.rows_of_each(count), data.arrays, strict=True)
+    return [((rows, *x.shape[1:]), INT if x.dtype == np.int32 else FLOAT) for rows, x in pairs]
 
 
 def logs_of(model: Any, data: Dataset, inputs: Sequence[Tensor], training: bool) -> dict[str, Tensor]:
@@ -95,7 +94,7 @@ class OwnStep(Function):
             self._objectives = current.objectives
             return f.concatenate([f.reshape(value, -1) for value in values or [f.zeros(())]])
 
-        super().__init__(device, specs_for(model, data, held or rows), body, guarded=True)
+        super().__init__(device, specs_for(data, held or rows), body, guarded=True)
         self.report = self.outputs[0]
 
     def objectives(self) -> list[tuple[float, dict[Variable, Array]]]:

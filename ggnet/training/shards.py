@@ -81,7 +81,7 @@ class _OwnSurvey:
     def __init__(self, model: Network, data: Dataset, rows: int, training: bool) -> None:
         sharing = Sharing()
         with Trace(is_dry=True, sharing=sharing).active() as self.trace:
-            logs_of(model, data, [placeholder(*spec) for spec in specs_for(model, data, rows)], training)
+            logs_of(model, data, [placeholder(*spec) for spec in specs_for(data, rows)], training)
         self.rows, self.terms, self.titles = rows, sharing.losses, ["A loss of `train_step`"] * len(sharing.losses)
 
 

@@ -1,7 +1,11 @@
 """Models with code of their own get all that others have."""
 
+import contextlib
 import copy
+import itertools
 import pickle
+import sys
+import traceback
 
 import numpy as np
 import pytest
@@ -11,6 +15,7 @@ from ggnet import errors, ops
 from ggnet import layers as L
 from ggnet.base import tree
 from ggnet.networks import parts
+from ggnet.networks.runtime import runtime_of
 from tests.helpers import assert_close, assert_same, integers, normal, python
 from tests.models import subclassed as own
 from tests.models.subclassed import CUSTOM, KINDS, X, Y, compiled, fit, made, sgd
@@ -249,6 +254,110 @@ def test_callbacks_follow_a_step_s_own_logs():
     model.fit(X, Y, 8, 1, 0, [stop("accuracy")])
     with pytest.raises(errors.ArgumentError, match="which way"):
         model.fit(X, Y, 8, 1, 0, [stop("val_score")], validation_split=0.2)
+
+
+def test_a_step_gets_its_batch_as_it_was_given():
+    seen = []
+
+    def step(self, data):
+        (few, many), y = data
+        seen.append([few.shape, many.shape, y["ids"].dtype, y["small"].dtype])
+        return {"gap": y["ids"][1] - y["ids"][0]}
+
+    batch = (X[:4], X[:9]), {"ids": 2**24 + np.arange(4), "small": np.arange(4)}
+    assert with_step(step).fit(lambda: iter([batch]), verbose=0).history == {"gap": [1]}
+    assert seen == [[(4, 6), (9, 6), "int32", "float32"]]
+    with pytest.raises(errors.ShapeError, match="has 4 rows"):
+        with_step(step).fit(*batch, batch_size=2)
+
+
+def test_keras_2_s_compiled_loss_and_metrics():
+    def step(self, data):
+        with gg.GradientTape() as tape:
+            y_pred = self(data[0], training=True)
+            loss = self.compiled_loss(data[1], y_pred, regularization_losses=self.losses)
+        self.optimizer.apply_gradients(
+            zip(tape.gradient(loss, self.trainable_variables), self.trainable_variables, strict=True)
+        )
+        self.compiled_metrics.update_state(data[1], y_pred)
+        return {metric.name: metric.result() for metric in self.metrics}
+
+    gg.utils.set_random_seed(0)
+    model = compiled(with_step(step), metrics=["mae"])
+    assert_close(logs_in(fit(model, "call", 2)), logs_in(fit(made("call"), "call", 2)))
+
+
+def test_losses_are_those_of_the_latest_call():
+    model = own.Net()
+    model(X), model(2 * X)
+    expected = [0.01 * np.abs(model(2 * X)).sum() / len(X), 0.01 * np.square(model.hidden.kernel).sum()]
+    assert_close(np.array(model.losses), np.array(expected))
+
+
+def test_a_network_inside_a_metric_is_saved(tmp_path):
+    class Perceptual(gg.metrics.Mean):
+        def __init__(self, name="perceptual"):
+            super().__init__(name=name)
+            self.features = gg.Sequential([gg.Input((3,)), L.Dense(4)])
+
+        def update_state(self, y_true, y_pred, sample_weight=None):
+            super().update_state(ops.abs(self.features(y_true) - self.features(y_pred)))
+
+    fit(model := compiled(own.Net(), metrics=[Perceptual()]), "call", 1)
+    model.save(tmp_path / "m.gguf")
+    loaded = gg.load_model(tmp_path / "m.gguf", CUSTOM | {"Perceptual": Perceptual})
+    assert loaded.evaluate(X, Y, verbose=0) == model.evaluate(X, Y, verbose=0)
+
+
+@pytest.mark.slow
+def test_a_script_s_own_classes_can_be_diagnosed():
+    code = """
+        class Own(gg.Model):
+            def __init__(self):
+                super().__init__()
+                self.double, self.head = L.Lambda(lambda x: 2 * x), L.Dense(2)
+
+            def call(self, x):
+                return self.head(self.double(x))
+
+        model = Own()
+        model.build((None, 4))
+        assert set(gg.diagnose(model, backend="cpu")["status"]) == {"PASS", "SKIP"}
+    """
+    python(code)
+
+
+def test_a_rate_that_no_step_uses_is_not_set_in_silence():
+    with pytest.warns(UserWarning, match="does not use"):
+        fit(made("wgan"), "wgan", 1, callbacks=[gg.callbacks.LearningRateScheduler(lambda epoch: 0.0)])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # where a generator is being closed
+@pytest.mark.parametrize("kind", ["wgan", "vae", "parts"])
+def test_ctrl_c_at_any_call_leaves_whole_steps(kind):
+    trainer, batch = gg.Trainer(model := made(kind)), [x[:8] for x in KINDS[kind][1]]
+    trainer.step(*batch)
+    snapshot, before = trainer.snapshot(), everything_in(model)
+    trainer.step(*batch)
+    after = everything_in(model)
+    for wanted in itertools.count(0, 3):
+        trainer.restore(snapshot)
+        calls = itertools.count()
+
+        def interrupt(frame, event, _, calls=calls, wanted=wanted):
+            is_in_step = any(x.f_code.co_filename.endswith("stepping.py") for x, _ in traceback.walk_stack(frame))
+            if event in ("call", "c_return") and is_in_step and next(calls) == wanted:
+                raise KeyboardInterrupt
+
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.setprofile(interrupt)
+            trainer.step(*batch)
+        sys.setprofile(None)
+        assert_same(everything_in(model), after if runtime_of(model).random.steps == 2 else before)
+        if next(calls) <= wanted:
+            break
+    assert wanted > 20
 
 
 def with_step(step):

@@ -152,8 +152,6 @@ SCRIPTS = {
     "schedule": (plain, lambda K: K.optimizers.Adam(own.warm_up(K)(4)), X),
     "cell": (recurrent(lambda K: K.layers.RNN(own.leaky_cell(K)(4), True), True), momentum, STEPS),
     "cells": (recurrent(lambda K: K.layers.RNN([own.leaky_cell(K)(4), K.layers.GRUCell(2)])), momentum, STEPS),
-    "stateful": (recurrent(lambda K: K.layers.LSTM(4, stateful=True)), momentum, STEPS),
-    "stateful cell": (recurrent(lambda K: K.layers.RNN(own.leaky_cell(K)(4), stateful=True)), momentum, STEPS),
 }
 
 
@@ -192,4 +190,26 @@ def test_keras_files_with_cells_and_states_open(make, tmp_path):
     theirs = keras.Sequential([keras.Input((3, 2), batch_size=8), make(keras.layers)])
     theirs.save(tmp_path / "m.keras")
     x = np.float32(STEPS[:16])
-    assert_close(gg.load_model(tmp_path / "m.keras").predict(x, 8), theirs.predict(x, 8, verbose=0))
+    assert_close(gg.load_model(tmp_path / "m.keras").predict(x, 8), np.concatenate([theirs(x[:8]), theirs(x[8:])]))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda K, **options: K.layers.LSTM(2, **options),
+        lambda K, **options: K.layers.RNN(own.leaky_cell(K)(2), **options),
+    ],
+)
+def test_a_stateful_layer_trains_as_one_that_is_handed_its_states(make, backend):
+    """On JAX, Keras's own `fit` and `predict` lose the states of a stateful layer."""
+    inputs = [keras.Input(shape) for shape in [(3, 2), (2,), (2,)]]
+    theirs = keras.Model(inputs, make(keras, return_state=True)(inputs[0], initial_state=inputs[1:]))
+    theirs.compile(momentum(keras), ["mse", None, None])
+    ours = own.compiled(gg.Sequential([gg.Input((3, 2)), make(gg, stateful=True)]), momentum(gg), backend=backend)
+    ours.set_weights(theirs.get_weights())
+    ours.fit(STEPS[:32], Y[:32, :2], 8, shuffle=False, verbose=0)
+    states = [np.zeros((8, 2), "f4")] * 2
+    for x, y in zip(np.split(STEPS[:32], 4), np.split(Y[:32, :2], 4), strict=True):
+        given, states = [x, *states], theirs.predict_on_batch([x, *states])[1:]
+        theirs.train_on_batch(given, [y, *states])
+    assert_close([ours.get_weights(), ours.layers[0].states], [theirs.get_weights(), states])

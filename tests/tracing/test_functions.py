@@ -286,7 +286,32 @@ def test_a_tape_is_tensorflow_s():
     assert by_name["unused"] is None
 
 
+def test_a_tape_s_jacobians():
+    kernel = normal(6, 3, seed=2)
+
+    @gg.function
+    def jacobians(x):
+        with gg.GradientTape() as tape:
+            y = ops.tanh(x @ kernel)
+        return tape.jacobian(y, x), tape.batch_jacobian(y, x)
+
+    plain = jax.jacobian(lambda x: jnp.tanh(x @ kernel))
+    assert_close(jacobians(X), [plain(X), jax.vmap(plain)(X)])
+
+
 # Loops and branches
+
+
+def test_remainders_are_python_s(backend):
+    a, b = np.meshgrid([0, 1, 6, 7, -7, 49, 2**24 + 1, 2**31 - 1, 1 - 2**31], [1, 3, -3, 7, 49, 2**20 + 1])
+    both = gg.function(lambda a, b: [a // b, a % b], backend=backend)
+    assert_same(both(a, b), [a // b, a % b])
+    assert_same(both(a[:, :6] / 2, b[:, :6] * 1.0), np.divmod(a[:, :6] / 2, b[:, :6]))
+
+
+def test_lists_of_tensors_are_stacked_and_integer_sequences_stay_exact():
+    assert_close(gg.function(lambda x: ops.sum([x, 2 * x, 1.0]) + ops.sum([]))(2.0), np.array(7))
+    assert ops.scan(lambda c, n: (c, n + 1), None, np.array([2**24]))[1] == 2**24 + 1
 
 
 def test_a_scan_s_body_is_traced_once():

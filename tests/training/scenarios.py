@@ -282,7 +282,7 @@ def run(name, distribute=None):
     gg.utils.set_random_seed(rank() if distribute else 0)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        return globals()[name](distribute)
+        return (ALL.get(name) or globals()[name])(distribute)
 
 
 def with_own_code(kind, distribute):

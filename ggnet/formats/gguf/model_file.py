@@ -265,6 +265,8 @@ def load_weights(model: Network, filepath: Any) -> None:
         if encoding and not model.built:
             build_for(model, (None, encoding.width))
         require_ready(model)
+        if not model.built and len(model.weights) < len(stored):
+            signature_of(model)  # which says that some layers are not built
         _require_same_structure(model, stored, file.path)
         model.set_weights(map(packing.values_of, stored.values()))
     set_preprocessor(model, encoding)

@@ -11,6 +11,7 @@ import numbers
 import random
 import threading
 from collections.abc import Iterator, Mapping
+from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,8 +55,8 @@ def _is_same(ours: Any, theirs: Any, twins: _Twins, hops: int = 0) -> bool:
         return len(ours) == len(theirs) and all(_is_same(*pair, twins, hops) for pair in pairs)
     if isinstance(ours, dict) and isinstance(theirs, dict):
         return _is_same(list(ours.items()), list(theirs.items()), twins, hops)
-    if type(ours) is not type(theirs) or isinstance(ours, set):
-        return isinstance(ours, set) and ours == theirs
+    if type(ours) is not type(theirs) or isinstance(ours, set | CodeType):
+        return isinstance(ours, set | CodeType) and ours == theirs
     return hops == MOST_HOPS or _is_same(_makeup(ours), _makeup(theirs), twins, hops + 1)
 
 
@@ -64,7 +65,7 @@ def _makeup(value: Any) -> Any:
         return attributes_of(value)
     if isinstance(value, functools.partial):
         return value.func, value.args, value.keywords
-    return id(getattr(value, "__code__", None)), getattr(value, "__name__", None), state_of(value)
+    return getattr(value, "__code__", None), getattr(value, "__name__", None), state_of(value)
 
 
 def _encoded(value: Any, is_needed: bool) -> Any:
