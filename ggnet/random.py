@@ -1,8 +1,7 @@
 """Random tensors for a `call` or a step. They are new at each step, equal on all devices, and resume exactly."""
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ggnet.base import checks, seeds
@@ -12,7 +11,7 @@ from ggnet.graph import functions as f
 from ggnet.graph import noise
 from ggnet.graph.state import State, Stateful
 from ggnet.graph.tensor import Shape, Tensor
-from ggnet.graph.variable import Ledger, Variable
+from ggnet.graph.variable import Action, Ledger, Variable
 from ggnet.tracing.function import run_or_trace
 
 __all__ = ["SeedGenerator", "normal", "uniform"]
@@ -37,8 +36,8 @@ class SeedGenerator(Configurable, Stateful):
             self._seed, self._draws = value, 0
 
     def _uniform(self, shape: Shape) -> Tensor:
-        def book(_: list[float]) -> Callable[[], None]:
-            return functools.partial(vars(self).update, _draws=self._draws + ledger.uses)
+        def book(_: list[float]) -> Action:
+            return vars(self).__setitem__, "_draws", self._draws + ledger.uses
 
         ledger = Ledger.for_owner(self, 1, book)
         earlier = ledger.uses

@@ -133,6 +133,7 @@ class Program:
         self._entries = [(values, near, rest if has_rest else None) for (values, near, rest), has_rest in wide]
         #: The arrays of the graph's `feed` nodes.
         self.feeds = dict(zip(feeds, arrays, strict=True))
+        self.fills = [(feed.attrs["fill"], array) for feed, array in self.feeds.items()]
         self._threads = lowering.threads if lowering.work() >= _THREADED_WORK else 1
         self._instructions, self._needs = lowering.instructions, arenas.sizes
         self._scratch = Scratch.suiting(device, sum(arenas.sizes))
@@ -188,8 +189,8 @@ class Program:
         return True
 
     def fill_feeds(self, position: Position) -> None:
-        for feed, array in self.feeds.items():
-            feed.attrs["fill"](array, position)
+        for fill, array in self.fills:
+            fill(array, position)
 
     def run(self) -> None:
         for entry in self._entries:

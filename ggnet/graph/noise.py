@@ -28,6 +28,7 @@ class Position(NamedTuple):
     first_row: int = 0
 
 
+START = Position(0, 0)
 FEED = Op("feed")
 
 

@@ -170,7 +170,7 @@ def as_tensor(value: Any) -> Tensor:
             raise kept_error()
         # A variable that was assigned earlier in this trace reads as its new value.
         return current.updates.get(value, value)
-    if isinstance(value, list | tuple) and trace.is_active() and any(isinstance(x, Tensor) for x in tree.leaves(value)):
+    if isinstance(value, list | tuple) and any(isinstance(x, Tensor) for x in tree.leaves(value)):
         return Tensor.functions.stack(value)  # type: ignore[no-any-return]
     result = constant(value)
     if (mask := _masks.get(id(value))) is not None and mask.shape == result.shape[: mask.ndim]:

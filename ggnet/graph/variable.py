@@ -255,20 +255,24 @@ class Variable(Tensor):
         return f"<Variable {self.name} {self.shape}>"
 
 
+#: A function of C code, such as `setattr`, and its arguments.
+Action = tuple[Any, ...]
+
+
 class Ledger(Variable):
     """Zeros at the start of each run. What a run leaves in it goes to its owner on the host.
 
-    `book` takes those numbers, raises if they are bad, and returns a call of C code that enters them.
+    `book` takes those numbers, raises if they are bad, and returns the action that enters them.
     """
 
     __slots__ = ("book", "tables", "uses")
-    book: Callable[[list[float]], Callable[[], Any]]
+    book: Callable[[list[float]], Action]
     #: The most times that one run uses it, and feeds that have a row for each.
     uses: int
     tables: dict[Any, Tensor]
 
     @classmethod
-    def for_owner(cls, owner: Any, size: int, book: Callable[[list[float]], Callable[[], Any]]) -> "Ledger":
+    def for_owner(cls, owner: Any, size: int, book: Callable[[list[float]], Action]) -> "Ledger":
         """The one of the active trace."""
         ledgers = trace.current().ledgers
         if owner not in ledgers:

@@ -17,8 +17,8 @@ from ggnet.graph import targets, trace
 from ggnet.graph.composites import node_of
 from ggnet.graph.state import State, Stateful, variables_in
 from ggnet.graph.tensor import Array, Op, Tensor, as_tensor
-from ggnet.graph.variable import LOOSE, STATE, TOTAL, Ledger, Variable
-from ggnet.tracing.function import Action, run_or_trace
+from ggnet.graph.variable import LOOSE, STATE, TOTAL, Action, Ledger, Variable
+from ggnet.tracing.function import run_or_trace
 
 
 def ratio(numerator: Any, denominator: Any) -> Array:
@@ -167,7 +167,7 @@ class Metric(Configurable, Stateful):
         def book(numbers: list[float]) -> Action:
             if len(pending) >= _MOST_PENDING:
                 self._settled()
-            return functools.partial(pending.append, numbers)
+            return pending.append, numbers
 
         trace.current().met[id(self)] = self
         ledger = Ledger.for_owner(self, size, book)

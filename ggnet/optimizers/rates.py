@@ -4,9 +4,8 @@ The host computes them for each of a run's updates, and the graph picks the row 
 """
 
 import copy
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,9 +19,9 @@ from ggnet.graph.composites import node_of
 from ggnet.graph.dtypes import FLOAT, INT
 from ggnet.graph.state import variables_in
 from ggnet.graph.tensor import Array, Op, Tensor, placeholder
-from ggnet.graph.variable import Ledger
+from ggnet.graph.variable import Action, Ledger
 from ggnet.optimizers.schedules import LearningRateSchedule
-from ggnet.tracing.function import Action, not_finite
+from ggnet.tracing.function import not_finite
 
 if TYPE_CHECKING:
     from ggnet.optimizers.optimizer import Optimizer
@@ -31,6 +30,8 @@ if TYPE_CHECKING:
 LARGEST_STEP = 1e36
 #: Beyond this, decay makes every weight larger at each step, whatever the gradient.
 LARGEST_DECAY = 2
+#: Fills a feed: its first row, or the row for so many updates later.
+Writer = Callable[..., None]
 OVERFLOW, NOT_FINITE = "update would overflow", "gradient or the update is not finite"
 
 
@@ -76,7 +77,7 @@ def ledger_of(optimizer: "Optimizer") -> Ledger:
     def book(numbers: list[float]) -> Action:
         if not math.sqrt(numbers[1]) * state.fed_rate < largest:
             raise not_finite(NOT_FINITE)
-        return functools.partial(setattr, state, "steps", state.steps + int(numbers[0]))
+        return setattr, state, "steps", state.steps + int(numbers[0])
 
     trace.current().met[id(optimizer)] = optimizer
     return Ledger.for_owner(optimizer, 2, book)
@@ -91,32 +92,42 @@ def _row(table: Callable[[], Tensor], done: Tensor) -> Tensor:
 _ROW = Op("row", definition=_row)
 
 
-def ahead(
-    optimizer: "Optimizer", name: str, values: Callable[[int], Sequence[float]], width: int = 1, spare: int = 0
-) -> list[Tensor]:
-    """`values(steps)` at this place in a run. `spare` is 1 for what may be read after the run's last update."""
-    ledger, state = ledger_of(optimizer), optimizer._state
+def ahead(optimizer: "Optimizer", name: str, write: Writer, width: int = 1, spare: int = 0) -> list[Tensor]:
+    """What `write` gives for this place in a run. `spare` is 1 for what may be read after the run's last update."""
+    ledger = ledger_of(optimizer)
 
-    def fill(out: Array, _: Any) -> None:
+    def fill(out: Array, position: Any) -> None:
         for row in range(len(out)):
-            out[row] = values(state.steps + row)
+            write(out, position, row)
 
     def table() -> Tensor:
-        return ledger.tables.setdefault(name, noise.feed((max(ledger.uses + spare, 1), width), fill))
+        rows = max(ledger.uses + spare, 1)
+        return ledger.tables.setdefault(name, noise.feed((rows, width), fill if rows > 1 else write))
 
     return f.unstack(node_of(_ROW, [table, f.stop_gradient(ledger[:1])], (width,)))
 
 
+def by_steps(
+    optimizer: "Optimizer", name: str, values: Callable[[int], Any], width: int = 1, spare: int = 0
+) -> list[Tensor]:
+    """As `ahead`, for a function of the steps so far."""
+
+    def write(out: Array, _: Any, row: int = 0) -> None:
+        out[row] = values(optimizer._state.steps + row)
+
+    return ahead(optimizer, name, write, width, spare)
+
+
 def count_in_trace(optimizer: "Optimizer", period: int) -> Tensor:
     """The steps so far, in units of `period`."""
-    high, low = ahead(optimizer, f"count {period}", lambda steps: divmod(steps // period, 1 << 16), 2, 1)
+    high, low = by_steps(optimizer, f"count {period}", lambda steps: divmod(steps // period, 1 << 16), 2, 1)
     return f.add(f.cast(high, INT) * (1 << 16), f.cast(low, INT))
 
 
 def rate_in_trace(optimizer: "Optimizer") -> Tensor:
     """For a user's code to read. A schedule's own state stays as it is."""
     if (schedule := traced_schedule(optimizer)) is None:
-        return ahead(optimizer, "rate", lambda steps: [rate_at(optimizer, steps)], spare=1)[0]
+        return by_steps(optimizer, "rate", lambda steps: rate_at(optimizer, steps), spare=1)[0]
     with trace.current().nested().active():
         return f.reshape(f.cast(schedule(count_in_trace(optimizer, 1)), FLOAT), ())
 
@@ -124,7 +135,7 @@ def rate_in_trace(optimizer: "Optimizer") -> Tensor:
 def correction_in_trace(optimizer: "Optimizer") -> Tensor:
     """The step size for a rate of 1."""
     period = optimizer.gradient_accumulation_steps or 1
-    return ahead(optimizer, "correction", lambda steps: [optimizer._step_size(1, steps // period + 1)])[0]
+    return by_steps(optimizer, "correction", lambda steps: optimizer._step_size(1, steps // period + 1))[0]
 
 
 def rates_in_trace(optimizer: "Optimizer") -> list[Tensor]:
@@ -132,14 +143,15 @@ def rates_in_trace(optimizer: "Optimizer") -> list[Tensor]:
     if (schedule := traced_schedule(optimizer)) is not None:
         rate = f.reshape(f.cast(schedule(count_in_trace(optimizer, 1)), FLOAT), ())
         return [rate, rate * correction_in_trace(optimizer)]
-    state, step_size = optimizer._state, optimizer._step_size
+    state, step_size, settings = optimizer._state, optimizer._step_size, vars(optimizer)
     period, decay = optimizer.gradient_accumulation_steps or 1, optimizer.weight_decay or 0
 
-    def both(steps: int) -> tuple[float, float]:
-        rate = rate_at(optimizer, steps)
+    def both(out: Array, _: Any, row: int = 0) -> None:
+        if type(rate := settings["learning_rate"]) is not float:
+            rate = rate_at(optimizer, state.steps + row)
         if not (rate < LARGEST_STEP and rate * decay <= LARGEST_DECAY):
             raise not_finite(OVERFLOW)
-        state.fed_rate = rate if steps == state.steps else max(rate, state.fed_rate)
-        return rate, step_size(rate, steps // period + 1)
+        state.fed_rate = max(rate, state.fed_rate) if row else rate
+        out[row, 0], out[row, 1] = rate, step_size(rate, (state.steps + row) // period + 1)
 
     return ahead(optimizer, "rates", both, 2)

@@ -143,7 +143,7 @@ def apply(optimizer: "Optimizer", grads: Sequence[Any], variables: Sequence[Vari
     with trace.scoped("(optimizer)"):
         take = functools.partial(update, optimizer, gradients, rates.rates_in_trace(optimizer))
         if period := optimizer.gradient_accumulation_steps:
-            (applies,) = rates.ahead(optimizer, "applies", lambda steps: [(steps + 1) % period == 0])
+            (applies,) = rates.by_steps(optimizer, "applies", lambda steps: (steps + 1) % period == 0)
             cond(applies, lambda: take(True), lambda: take(False))
         else:
             # The check on the gradients answers for the new values, if the old ones were sound.
@@ -152,5 +152,4 @@ def apply(optimizer: "Optimizer", grads: Sequence[Any], variables: Sequence[Vari
             }
             take(True)
             current.vouched |= {y for y in current.updates.values() if is_sound and y not in before}
-        squares = [f.zeros(()), *map(nn.sum_of_squares, gradients.values())]
-        ledger.assign_add(f.stack([f.ones(()), f.sum(f.stack(squares))]))
+        ledger.assign_add(f.stack([1, f.sum(list(map(nn.sum_of_squares, gradients.values())))]))

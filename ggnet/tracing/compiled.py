@@ -15,7 +15,7 @@ from ggnet.base.watching import Edits, Opaque, edits_of, notice_changes, runs_us
 from ggnet.errors import ArgumentTypeError
 from ggnet.graph import trace
 from ggnet.graph.dtypes import BOOL, FLOAT, INT
-from ggnet.graph.noise import Position
+from ggnet.graph.noise import START, Position
 from ggnet.graph.tensor import Array, Tensor
 from ggnet.tracing.function import Cache, Function, InputSpec, require_in_range
 
@@ -84,7 +84,7 @@ class Compiled(Opaque):
     def __init__(self, python_function: Callable[..., Any], backend: str | None = None) -> None:
         functools.update_wrapper(self, python_function, updated=())
         self.python_function, self._backend = python_function, backend
-        self._functions, self._traces, self._position = Cache(), 0, Position(0, 0)
+        self._functions, self._traces, self._position = Cache(), 0, START
 
     def __get__(self, instance: Any, owner: type) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -19,17 +19,15 @@ from ggnet.base.watching import Opaque
 from ggnet.errors import DataError, NonFiniteError
 from ggnet.graph import functions as f
 from ggnet.graph.dtypes import INT, handed_out
-from ggnet.graph.noise import Position
+from ggnet.graph.noise import START, Position
 from ggnet.graph.primitives import as_float, unreshaped
 from ggnet.graph.tensor import Array, Before, Shape, Tensor, ancestors, as_tensor, placeholder, remember_mask
 from ggnet.graph.trace import RangeCheck, Restart, Trace, is_active
-from ggnet.graph.variable import Variable
+from ggnet.graph.variable import Action, Variable
 
 #: An input's shape and type.
 InputSpec = tuple[Shape, str]
 F = TypeVar("F", bound="Function")
-#: A call of C code, such as a `functools.partial` of `setattr`.
-Action = Callable[[], Any]
 _MOST_RESTARTS = 4
 
 
@@ -58,10 +56,6 @@ def _violations(check: RangeCheck) -> Tensor:
     if check.ignore is not None:
         bad *= f.not_equal(x, check.ignore)
     return f.sum(bad + 0 * x)
-
-
-def _total(values: Sequence[Tensor]) -> Tensor:
-    return f.sum(f.stack(values)) if values else f.zeros(())
 
 
 def _home(tensors: Sequence[Tensor]) -> Device:
@@ -104,7 +98,7 @@ class Function:
         risky = [y for x, y in updates.items() if guarded and not (x.is_state or y in trace.vouched)]
         losses = [0 * loss for loss, _ in trace.objectives if guarded and updates]
         flags = list(map(_violations, self.device_checks)), losses, [0 * f.sum(as_float(y)) for y in risky]
-        books = [f.concatenate([*(_total(one)[None] for one in flags), *entries])] if any(flags) or ledgers else []
+        books = [f.concatenate([*(f.sum(one)[None] for one in flags), *entries])] if any(flags) or ledgers else []
         outputs = [*results, *books]
         self.program = Program(
             device or _home([*outputs, *updates, *updates.values()]),
@@ -122,7 +116,8 @@ class Function:
         #: The objects whose settings the graph has used. Weakly, since a model holds its functions.
         self.owners = weakref.WeakValueDictionary(trace.watched | trace.met)
         self.dtypes = [np.dtype(handed_out(y.dtype)) for y in results]
-        self.is_random, self._position = bool(trace.noise or (ledgers and self.program.feeds)), Position(0, 0)
+        self.has_noise, self._position = bool(trace.noise), START
+        self.is_random = self.has_noise or bool(ledgers and self.program.feeds)
 
     def _traced(
         self, specs: Sequence[InputSpec], body: Callable[..., Any], training: bool
@@ -157,14 +152,17 @@ class Function:
             self._explain(rows)
         if numbers[1]:
             raise not_finite("loss is not finite")
-        actions = [book(numbers[place]) for book, place in self._ledgers]
+        actions = []
+        for book, place in self._ledgers:
+            actions.append(book(numbers[place]))
         if numbers[2]:
             raise not_finite("new value of a variable is not finite")
         return actions
 
-    def commit(self, actions: Sequence[Action]) -> None:
+    def commit(self, actions: list[Action]) -> None:
         """No Python runs between the actions and the assignments, so Ctrl-C cannot part them."""
-        if status := [*map(operator.call, (*actions, self.program.commit))][-1]:
+        actions.append((self.program.commit,))
+        if status := [*itertools.starmap(operator.call, actions)][-1]:
             self.program.check(status)
 
     def results(self) -> list[Array]:

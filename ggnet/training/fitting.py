@@ -214,7 +214,8 @@ class _Run:
         (epoch, tally, shuffles), model, team = self.open, self.model, self.team
         team.meet(f"starts epoch {epoch + 1} at step {tally.batches + 1}")
         before, after = self.hooks.listeners("on_train_batch_begin"), self.hooks.listeners("on_train_batch_end")
-        is_shared, stops, done = team.is_shared, False, tally.batches
+        # An attribute of a user's class takes longer to read.
+        is_shared, stops, done, flags = team.is_shared, False, tally.batches, vars(model)
 
         def watched(batches: Iterator[Batch]) -> Iterator[Batch]:
             nonlocal done, stops
@@ -231,7 +232,7 @@ class _Run:
                         listener(done - 1, dict(logs))
                 if time.monotonic() >= progress.due:
                     progress.show(done, tally.logs())
-                if team.meet("ends a step", bool(model.stop_training)) if is_shared else model.stop_training:
+                if team.meet("ends a step", bool(model.stop_training)) if is_shared else flags["stop_training"]:
                     stops = model.stop_training = True
                     return
 

@@ -79,7 +79,7 @@ class OwnStep(Function):
         self.rows, self.keeps_metrics = rows, True
         self.entries: list[tuple[str, slice, Finisher | None]] = []
 
-        def body(*inputs: Tensor) -> Tensor:
+        def body(*inputs: Tensor) -> list[Tensor]:
             current, values = trace.current(), list[Tensor]()
             current.sharing, self.entries, start = sharing, [], 0
             for name, value in logs_of(model, data, inputs, training).items():
@@ -92,10 +92,10 @@ class OwnStep(Function):
             if sharing:
                 values = sharing.settle(list(current.updates), values)
             self._objectives = current.objectives
-            return f.concatenate([f.reshape(value, -1) for value in values or [f.zeros(())]])
+            return [f.concatenate([f.reshape(value, -1) for value in values])] if values else []
 
         super().__init__(device, specs_for(data, held or rows), body, guarded=True)
-        self.report = self.outputs[0]
+        self.report = self.outputs[0] if self.outputs else np.zeros(0)
 
     def objectives(self) -> list[tuple[float, dict[Variable, Array]]]:
         """For the batch that is filled in: each loss that the step differentiates, and its gradients."""

@@ -8,7 +8,7 @@ import pandas as pd
 from ggnet.backend.process import LOCK
 from ggnet.base import checks
 from ggnet.data.dataset import Dataset
-from ggnet.graph.noise import Position
+from ggnet.graph.noise import START
 from ggnet.networks import prediction
 from ggnet.networks.network import Network
 from ggnet.networks.preprocessor import complete_inputs
@@ -39,7 +39,7 @@ def profile(model: Network, x: Any, y: Any, batch_size: Any, repeats: Any) -> pd
             programs = {"forward": measurement.program}
             if isinstance(measurement, Measurement):
                 update = update_of(model, measurement, is_plain(model.optimizer) or None)
-                update.draw(Position(0, 0))
+                update.draw(START)
                 programs["update"] = update.program
         records = []
         for phase, program in programs.items():

@@ -25,12 +25,11 @@ from ggnet.graph.primitives import binary
 from ggnet.graph.sharing import Sharing
 from ggnet.graph.tensor import Tensor, placeholder
 from ggnet.graph.trace import Trace
-from ggnet.graph.variable import Variable
+from ggnet.graph.variable import Action, Variable
 from ggnet.losses import Loss
 from ggnet.networks.network import Network
 from ggnet.networks.prediction import input_specs
 from ggnet.networks.runtime import has_own_steps, runtime_of
-from ggnet.tracing.function import Action
 from ggnet.training.measurement import SQUARED_NORM, Measurement
 from ggnet.training.own_step import OwnStep, logs_of, specs_for
 

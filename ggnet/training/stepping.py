@@ -3,7 +3,6 @@
 A tiny model's step takes microseconds, so what can be is looked up once, when the function for a step is made.
 """
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -59,24 +58,25 @@ def _plain(model: Network, measurement: Measurement, data: Dataset, tally: Tally
 
 def _booked(model: Network, measurement: Step, data: Dataset, tally: Tally) -> Stepper:
     """For a step whose optimizers, metrics and generators keep their own counts."""
-    runtime, fill, partial = runtime_of(model), data.filler(measurement.inputs), functools.partial
+    runtime, fill = runtime_of(model), data.filler(measurement.inputs)
     update = update_of(model, measurement, None) if isinstance(measurement, Measurement) else None
-    draw, measure, commit = measurement.draw, measurement.measure, (update or measurement).commit
+    fills, measure, commit = measurement.program.fills, measurement.measure, (update or measurement).commit
 
     def step(rows: Rows) -> None:
         random = runtime.random
         fill(rows)
-        draw(position := Position(random.seed, random.steps))
+        if measurement.has_noise:
+            measurement.draw(Position(random.seed, random.steps))
+        else:
+            for write, array in fills:
+                write(array, None)
         actions, report = measure(rows), measurement.report.tolist()
         if update:
             if not math.isfinite(report[LOSS] + report[SQUARED_NORM]):
                 raise _refusal(report)
-            update.draw(position)
+            update.draw(Position(random.seed, random.steps))
             actions += update.measure()
-        actions += (
-            partial(setattr, random, "steps", random.steps + 1),
-            partial(tally.pending.append, (measurement, report)),
-        )
+        actions += (setattr, random, "steps", random.steps + 1), (tally.pending.append, (measurement, report))
         commit(actions)
 
     return step
