@@ -192,6 +192,11 @@ def edits_of(owner: Watched) -> int:
     return owner._edits
 
 
+def settings_mark(owner: Watched) -> tuple[int, bool]:
+    """It differs after any change that a graph may depend on."""
+    return owner._edits, bool(vars(owner).get("trainable"))
+
+
 def attributes_of(owner: Watched, other: Watched | None = None) -> dict[str, Any]:
     """Those that a graph may depend on, less those that are caches of `other`."""
     return {name: value for name, value in owner._attributes().items() if other is None or name not in other._caches}

@@ -72,6 +72,8 @@ class Trace:
     objectives: list[tuple[Tensor, dict[Variable, Tensor]]] = field(default_factory=list)
     #: How often one run passes here, inside loops.
     repeats: int = 1
+    #: True inside a loop, a branch or `vmap`.
+    is_nested: bool = False
     #: The open `GradientTape`s, which may be asked about any tensor.
     tapes: list[Any] = field(default_factory=list)
     #: Set where other processes have the rest of the batch.
@@ -94,7 +96,7 @@ class Trace:
         """For the body of a loop or a branch. What it assigns and notes counts only once the caller passes it on."""
         matrix_inputs: Any = None if self.matrix_inputs is None else []
         apart = {"penalties": [], "checks": [], "objectives": [], "matrix_inputs": matrix_inputs} | changes
-        return replace(self, updates=dict(self.updates), repeats=self.repeats * repeats, **apart)
+        return replace(self, updates=dict(self.updates), repeats=self.repeats * repeats, is_nested=True, **apart)
 
     @contextmanager
     def active(self) -> Iterator[Trace]:

@@ -8,13 +8,14 @@ import numpy as np
 
 from ggnet.base import checks, seeds
 from ggnet.base.machine import require_memory
+from ggnet.base.warning import users_line
 from ggnet.base.watching import Edits
-from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
+from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError, StateError
 from ggnet.graph import trace
 from ggnet.graph.casts import cast as cast_to
 from ggnet.graph.dtypes import BOOL, EXACT, FLOAT, INT, handed_out, held_as
 from ggnet.graph.operators import OPERATORS, Operators
-from ggnet.graph.primitives import as_float
+from ggnet.graph.primitives import as_float, stop_gradient
 from ggnet.graph.tensor import VARIABLE, Array, Shape, Tensor, as_tensor, constant, copy
 
 if TYPE_CHECKING:
@@ -79,9 +80,13 @@ class Variable(Tensor):
         *,
         name: str | None = None,
     ) -> None:
-        if isinstance(shape, str):  # as in the pickles of version 0.1.0
+        if isinstance(shape, str) and isinstance(dtype, bool):  # as in the pickles of version 0.1.0
             self._start(initializer, shape, dtype, trainable)
             return
+        if trace.current().is_sealed and not trace.is_building():
+            raise StateError(
+                f"Each trace would make this variable anew. Make it once, outside the function.{users_line()}"
+            )
         sizes = checks.checked("Variable", "shape", shape, checks.optional(checks.sequence(checks.count)))
         if isinstance(initializer, str) or callable(initializer):
             if sizes is None:
@@ -165,6 +170,8 @@ class Variable(Tensor):
         self._require_shape(value.shape, self.name)
         if self.packed:
             raise self.packed.refusal(repr(self.name))
+        # A body's nodes are copied, and `versions` would not know the copies.
+        value = stop_gradient(value) if current.is_nested else value
         current.updates[self] = new = copy(cast_to(value, self.dtype), is_assigned=True)
         current.versions[new] = self
         if self.dtype == INT:

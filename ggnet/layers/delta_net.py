@@ -23,12 +23,12 @@ _EPSILON = 1e-6
 
 
 def _log_rates(shape: Shape, dtype: Any = None) -> Array:
-    return np.log(initializers.RandomUniform(1, 16)(shape))  # type: ignore[no-any-return]
+    return np.log(initializers.RandomUniform(1, 16)(shape))
 
 
 def _step_biases(shape: Shape, dtype: Any = None) -> Array:
     """Their softplus is log-uniform from 0.001 to 0.1, so the heads start with memories of many lengths."""
-    return np.log(np.expm1(10 ** initializers.RandomUniform(-3, -1)(shape)))
+    return cast(Array, np.log(np.expm1(10 ** initializers.RandomUniform(-3, -1)(shape))))
 
 
 class GatedDeltaNet(Layer):

@@ -328,7 +328,7 @@ class Layer(Configurable):
                 with trace.building():
                     init(self, *args, **kwargs)
 
-            cls.__init__ = init_as_build  # type: ignore[method-assign]
+            cls.__init__ = init_as_build  # type: ignore[method-assign, assignment]
         if build := vars(cls).get("build"):
             # `layer.build(shape)` may be called by hand, and then must not run a second time.
             @functools.wraps(build)

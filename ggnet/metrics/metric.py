@@ -105,7 +105,8 @@ class Metric(Configurable, Stateful):
         name: str | None = None,
     ) -> Variable:
         """A part of the state. Under MPI, the ranks' changes to it are joined by their "sum" or their "mean"."""
-        variable = Variable(initializer, shape, dtype, False, name=name)
+        with trace.suspended():
+            variable = Variable(initializer, shape, dtype, False, name=name)
         adds = checks.checked("add_variable", "aggregation", aggregation, checks.one_of("sum", "mean")) == "sum"
         variable.role = TOTAL if adds else STATE
         return variable

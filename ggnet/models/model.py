@@ -7,21 +7,19 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from ggnet.base import checks, tree
 from ggnet.base.codec import Decoder, Encoder
-from ggnet.base.configurable import BUILT_IN, overridden
+from ggnet.base.configurable import BUILT_IN
 from ggnet.base.watching import is_built_in
 from ggnet.graph.dtypes import held_as
-from ggnet.graph.tensor import Tensor
 from ggnet.layers.shapes import open_shape
 from ggnet.layers.structure import build_by, build_records, title_of
-from ggnet.layers.symbolic import Spec, infer, symbol_of
+from ggnet.layers.symbolic import Spec
 from ggnet.models import summary
-from ggnet.models.hooks import Steps
+from ggnet.models.building import SelfBuilding
 from ggnet.networks.history import History
 from ggnet.networks.network import a_model
 from ggnet.networks.objective import compile_model, objective_of
 from ggnet.networks.prediction import has_heads
-from ggnet.networks.runtime import has_own_steps, is_ready, runtime_of
-from ggnet.networks.topology import Signature
+from ggnet.networks.runtime import has_own_steps, is_ready, runtime_of, signature_of
 from ggnet.streaming.stream import Stream
 from ggnet.tabular.routing import Given
 from ggnet.training import fitting, trainer
@@ -62,18 +60,12 @@ def _recorded(compile: Callable[..., Any]) -> Callable[..., Any]:
     return compile_and_record
 
 
-def _spec_of(x: Tensor) -> Spec:
-    return Spec((None, *x.shape[1:]) if x.ndim else ())
-
-
-class Model(Steps):
+class Model(SelfBuilding):
     """A layer that can be compiled, fitted and saved.
 
     `Model(inputs, outputs)` has the layers between symbolic tensors, which come alone or in a list or dict.
     A subclass makes its layers in `__init__` and defines `call`, or a `train_step`, or both.
     """
-
-    _signature: Signature | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         kind: Any = BUILT_IN["layer.Model"] if cls is Model else cls
@@ -93,50 +85,6 @@ class Model(Steps):
     def _connect(self, inputs: Any, outputs: Any) -> None:
         """For a kind of model that is drawn between two ends."""
 
-    # Building, for a model that is not drawn
-
-    @property
-    def _io_signature(self) -> Signature | None:
-        return self._signature
-
-    def build(self, input_shape: Any) -> None:
-        """Make the weights, by tracing `call` on inputs of this shape, or of a list or dict of shapes."""
-
-        def spec(shape: Any) -> Any:
-            if isinstance(shape, dict):
-                return {key: spec(one) for key, one in shape.items()}
-            if isinstance(shape, list | tuple) and shape and isinstance(shape[0], list | tuple | dict):
-                return list(map(spec, shape))
-            return Spec(checks.checked(title_of(self), "input_shape", shape, open_shape))
-
-        if overridden(type(self), "build", "call") == ["call"]:
-            self._build_for(spec(input_shape))
-
-    def _ensure_built(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self._is_drawn or overridden(type(self), "build"):
-            super()._ensure_built(args, kwargs)
-
-    def _build_for(self, shapes: Any) -> None:
-        run = self.predict_step if overridden(type(self), "call", "predict_step") == ["predict_step"] else self
-        outputs = infer(run, [tree.transform(lambda spec: symbol_of(spec, self), shapes)], {})
-        vars(self).update(_signature=Signature.of(shapes, outputs), built=True)
-
-    def _call_on_tensors(self, *args: Any, **kwargs: Any) -> Any:
-        outputs = super()._call_on_tensors(*args, **kwargs)
-        self.built, takes_data = True, all(isinstance(x, Tensor) and x.ndim for x in tree.leaves(args))
-        if self._io_signature is None and takes_data and len(args) == 1 and kwargs.keys() <= {"training", "mask"}:
-            vars(self)["_signature"] = Signature.of(*tree.transform(_spec_of, (args[0], outputs)))
-        return outputs
-
-    def _unbuild(self) -> None:
-        super()._unbuild()
-        vars(self).pop("_signature", None)
-        runtime_of(self).forget()
-
-    def count_params(self) -> int:
-        """The number of values in all weights."""
-        return sum(weight.size for weight in self.weights) if is_ready(self) else super().count_params()
-
     # Structure
     @property
     def inputs(self) -> list[Any]:
@@ -151,7 +99,8 @@ class Model(Steps):
     @property
     def output_shape(self) -> Any:
         """The shape of `output`."""
-        return tree.transform(lambda symbol: symbol.shape, self.output)
+        ends = signature_of(self)
+        return tree.refill(ends.outputs, (spec.shape for spec in ends.output_specs))
 
     def __rshift__(self, layer: Any) -> Any:
         """A new Sequential of this model and then `layer`."""
@@ -206,7 +155,7 @@ class Model(Steps):
     def metrics_names(self) -> list[str]:
         """The names of what `evaluate` returns, in its order. There are none until the model is built and compiled."""
         if has_own_steps(self):
-            return list(self.get_metrics_result())
+            return list(getattr(runtime_of(self).objective, "test_logs", ()) or self.get_metrics_result())
         return objective_of(self).log_names(self) if has_heads(self) else []
 
     def fit(

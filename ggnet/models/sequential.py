@@ -80,7 +80,7 @@ class Sequential(Functional):
             require_distinct_names([*([self.input.call.layer] if self.built else []), *self._chain, layer])
         if self.built:
             self._draw(self.input, [layer], self.output)
-        elif not self._chain and isinstance(layer, Model) and layer.built and len(layer.inputs) == 1:
+        elif not self._chain and isinstance(layer, Functional) and layer.built and len(layer.inputs) == 1:
             self._draw(input_like(layer.inputs[0]).output, [layer], is_inferred=True)
         elif not self._chain and layer.input_shape is not None and not isinstance(layer, Model):
             self._draw(InputLayer(layer.input_shape).output, [layer])

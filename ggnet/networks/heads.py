@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ggnet import losses, metrics
 from ggnet.base import checks, names, tree
 from ggnet.data.arrays import match
 from ggnet.errors import ArgumentError, ArgumentTypeError
 from ggnet.graph import targets
+from ggnet.graph.nonlinear import logits_behind
 from ggnet.graph.state import State
 from ggnet.graph.tensor import Tensor
 from ggnet.graph.variable import Variable
@@ -64,6 +67,14 @@ def heads_for(settings: Mapping[str, Any], keys: Sequence[str]) -> list[Head]:
     return heads
 
 
+def refuse_constant(name: str, y: Tensor) -> None:
+    if y.shape[-1:] == (1,) and logits_behind(y, "softmax") is not None:
+        raise ArgumentError(
+            f"The output {name!r} is a softmax over one unit, which is always 1. "
+            "Use a sigmoid with binary_crossentropy, or two units."
+        )
+
+
 class Scorer(metrics.Metric):
     """The losses and metrics of `compile`, for a step that the user wrote. Its result is a dict of logs."""
 
@@ -107,7 +118,10 @@ class Scorer(metrics.Metric):
         values = []
         for head, y_true, output, weight in self._scored(y, y_pred, sample_weight):
             if head.loss is not None:
+                refuse_constant(head.name, output)
                 values.append((value := head.loss(y_true, output, weight)) * head.weight)
+                link = scoring.Reading.of(y_true, output).link
+                scoring.warn_of_mistakes(head.name, head.loss, head.tracked, link, output, np.zeros(0))
                 if head.name in self._losses:
                     self._losses[head.name].update_state(value, output.shape[0])
         return values

@@ -31,9 +31,15 @@ class Network(Layer):
     _takes_list: ClassVar[bool | None] = None
     _is_drawn: ClassVar[bool] = False
 
+    _runtime: Runtime
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # Here, so that a subclass that forgets `super().__init__` gets as far as the message that says so.
+        vars(self := super().__new__(cls, *args, **kwargs))["_runtime"] = Runtime()
+        return self
+
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._runtime = Runtime()
         self._runtime.random.seed = seeds.draw()
         #: The optimizer that `compile` set.
         self.optimizer: Any = None

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from ggnet import losses, metrics, optimizers
 from ggnet.base import tree
 from ggnet.base.watching import Edits, Watched
-from ggnet.errors import ArgumentError, GgnetError, StateError
-from ggnet.graph.nonlinear import ending_of, logits_behind
+from ggnet.errors import GgnetError, StateError
+from ggnet.graph.nonlinear import ending_of
 from ggnet.graph.tensor import Tensor, placeholder
 from ggnet.graph.trace import Trace
 from ggnet.layers.structure import title_of
 from ggnet.layers.symbolic import infer, symbol_of
 from ggnet.losses import Loss
-from ggnet.networks.heads import Head, Scorer, heads_for
+from ggnet.networks.heads import Head, Scorer, heads_for, refuse_constant
 from ggnet.networks.network import Network
 from ggnet.networks.parts import own_metrics
 from ggnet.networks.prediction import forward
@@ -39,6 +39,8 @@ class Objective(Watched):
         self.warnings: set[str] = set()
         #: For a table's standardised response: what `responses.divisor_of` found, once it has been asked.
         self.divisors: dict[Any, float | None] = {}
+        #: The names that a `test_step` gave when it was last traced.
+        self.test_logs: list[str] = []
         #: What a `compile` of the user's own was called with.
         self.arguments: tuple[Any, Any] | None = None
 
@@ -106,11 +108,7 @@ def endings_of(model: Network) -> list[str | None]:
     def check(*inputs: Tensor) -> list[Tensor]:
         outputs = forward(model, list(inputs))
         for name, y in zip(signature_of(model).output_names, outputs, strict=True):
-            if y.shape[-1:] == (1,) and logits_behind(y, "softmax") is not None:
-                raise ArgumentError(
-                    f"The output {name!r} is a softmax over one unit, which is always 1. "
-                    "Use a sigmoid with binary_crossentropy, or two units."
-                )
+            refuse_constant(name, y)
         endings[:] = map(ending_of, outputs)
         return outputs
 

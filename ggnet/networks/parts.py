@@ -1,5 +1,6 @@
 """The optimizers, metrics, seed generators and stateful layers of a model: all its state beside the weights."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -43,17 +44,19 @@ def own_metrics(model: "Network") -> list[Metric]:
     return [*filter(has_own_state, compiled), *attribute_metrics(model)]
 
 
+def _visit(paths: dict[Stateful, str], path: str, value: Any) -> None:
+    for number, leaf in enumerate(tree.leaves(value)):
+        if isinstance(leaf, Stateful) and not isinstance(leaf, Layer) and leaf not in paths:
+            paths[leaf] = f"{path}.{number}"
+            for name, inner in sorted(vars(leaf).items()):
+                _visit(paths, f"{paths[leaf]}.{name}", inner)
+
+
 def parts_of(model: "Network") -> dict[str, Stateful]:
     """By paths that are the same in a copy, and in a model that is loaded."""
     paths: dict[Stateful, str] = {}
 
-    def visit(path: str, value: Any) -> None:
-        for number, leaf in enumerate(tree.leaves(value)):
-            if isinstance(leaf, Stateful) and not isinstance(leaf, Layer) and leaf not in paths:
-                paths[leaf] = f"{path}.{number}"
-                for name, inner in sorted(vars(leaf).items()):
-                    visit(f"{paths[leaf]}.{name}", inner)
-
+    visit = functools.partial(_visit, paths)
     visit("optimizer", model.optimizer)
     for number, layer in enumerate(walk(model)):
         if isinstance(layer, Stateful):

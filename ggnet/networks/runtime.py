@@ -10,7 +10,7 @@ from ggnet.backend.devices import Device
 from ggnet.backend.memory import device_of
 from ggnet.base.configurable import overridden
 from ggnet.base.warning import warn
-from ggnet.base.watching import Edits, Opaque, Watched, edits_of, notice_changes, runs_users_code, survey
+from ggnet.base.watching import Edits, Opaque, Watched, notice_changes, runs_users_code, settings_mark, survey
 from ggnet.errors import BackendError, StateError
 from ggnet.graph.noise import Position
 from ggnet.graph.variable import Variable
@@ -65,9 +65,9 @@ class Runtime(Opaque):
         #: What can change in place, with no assignment to say so.
         self._watched: list[Watched] = []
         self._watches_model = False
-        #: Other objects that its functions have read, such as optimizers; and each one's edits when it was first met.
+        #: Other objects that its functions have read, such as optimizers; and each one's mark when it was first met.
         self._others: weakref.WeakValueDictionary[int, Watched] = weakref.WeakValueDictionary()
-        self._first_edits: dict[int, int] = {}
+        self._first_marks: dict[int, Any] = {}
         #: While `fit` is inside an epoch, whose metrics an `evaluate` must leave alone.
         self.is_in_epoch = False
         #: From a file: the states of parts that could not be made, so that saving again loses nothing.
@@ -104,11 +104,10 @@ class Runtime(Opaque):
                 # A network inside a loss is none of the model's own layers.
                 pending += [x for other in others for x in (walk(other) if isinstance(other, Layer) else [other])]
         self._watched, self._watches_model = watched, runs_users_code(model)
-        first = self._first_edits = {key: self._first_edits.get(key, edits_of(x)) for key, x in owners.items()}
+        now = {key: settings_mark(owner) for key, owner in owners.items()}
+        first = self._first_marks = {key: self._first_marks.get(key, mark) for key, mark in now.items()}
         marks = [x.trainable for x in layers], [x.trainable for x in self._weights]
-        self._variant = repr(
-            (sorted((key, edits_of(x)) for key, x in owners.items() if edits_of(x) != first[key]), marks)
-        )
+        self._variant = repr((sorted((key, mark) for key, mark in now.items() if mark != first[key]), marks))
         self._seen = Edits.total
 
     def variant(self, model: "Network") -> str:

@@ -2,10 +2,9 @@
 
 import copy
 import dataclasses
-import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY
 from typing import Annotated, Any, cast
 
 import numpy as np
@@ -22,7 +21,7 @@ from ggnet.graph.tensor import Tensor
 from ggnet.graph.variable import Variable
 from ggnet.optimizers import rates, updates
 from ggnet.optimizers.schedules import LearningRateSchedule
-from ggnet.tracing.compiled import Compiled
+from ggnet.optimizers.slots import OptimizerState
 
 Slots = Mapping[str, Tensor]
 
@@ -50,49 +49,6 @@ class CurrentRate:
 
     def __set__(self, optimizer: "Optimizer", value: Any) -> None:
         optimizer.__dict__["learning_rate"] = value
-
-
-@dataclass
-class OptimizerState:
-    #: Batches, which under accumulation are more than the updates.
-    steps: int = 0
-    slots: dict[Variable, dict[str, Variable]] = field(default_factory=dict)
-    undecayed: list[Variable] = field(default_factory=list)
-    undecayed_names: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        #: The variables that it was built for, with their places; and the slots that a subclass has asked for.
-        self.known: dict[Variable, int] = {}
-        self.handed_out: dict[Variable, list[str]] = {}
-        #: The largest rate of the run that is under way.
-        self.fed_rate = 0.0
-        #: A user's schedule, and whether it can be traced.
-        self.verdict: tuple[Any, bool] = None, False
-
-    @functools.cached_property
-    def peek(self) -> Compiled:
-        return Compiled(rates.peek)
-
-    @functools.cached_property
-    def apply(self) -> Compiled:
-        return Compiled(updates.apply)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not isinstance(value, Compiled)}
-
-    def __setstate__(self, values: dict[str, Any]) -> None:
-        self.__post_init__()
-        vars(self).update(values)
-
-    def slot(self, weight: Variable, name: str) -> Variable:
-        slots = self.slots.setdefault(weight, {})
-        if name not in slots:
-            slots[name] = Variable.zeros(weight.shape, f"{weight.name}_{name}")
-        return slots[name]
-
-    def idle_totals(self, trained: Mapping[Variable, Any]) -> list[Variable]:
-        """The accumulators of weights that are frozen now. They are cleared too, or unfreezing would apply them."""
-        return [own["accumulator"] for x, own in self.slots.items() if "accumulator" in own and x not in trained]
 
 
 class Optimizer(Configurable, Stateful):
@@ -153,7 +109,8 @@ class Optimizer(Configurable, Stateful):
         self, shape: Sequence[int], initializer: Any = "zeros", dtype: Any = None, *, name: str | None = None
     ) -> Variable:
         """A variable of its own. Keep it in an attribute, and it is saved."""
-        return Variable(initializer, shape, dtype, False, name=name)
+        with trace.suspended():
+            return Variable(initializer, shape, dtype, False, name=name)
 
     def add_variable_from_reference(
         self, reference_variable: Variable, name: str | None = None, initializer: Any = "zeros"
@@ -268,7 +225,7 @@ class Optimizer(Configurable, Stateful):
         # The rate is data to the programs, so they stay valid.
         if not isinstance(value, LearningRateSchedule):
             require_settable_rate(self)
-        elif "_state" in vars(self) and rates.traced_schedule(self):
+        elif "_state" in vars(self) and rates.traced_schedule(self) is not None:
             super()._changed(name, value)
 
     def __setattr__(self, name: str, value: Any) -> None:

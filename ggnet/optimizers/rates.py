@@ -66,7 +66,7 @@ def peek(schedule: Any, step: Tensor) -> Any:
 def rate_at(optimizer: "Optimizer", steps: int) -> float:
     if type(rate := vars(optimizer)["learning_rate"]) is float:
         return rate
-    value = optimizer._state.peek(rate, np.int32(steps)) if traced_schedule(optimizer) else rate(steps)
+    value = optimizer._state.peek(rate, np.int32(steps)) if traced_schedule(optimizer) is not None else rate(steps)
     return float(checks.checked(type(rate).__name__, "its result", value, checks.non_negative))
 
 
@@ -92,7 +92,7 @@ def _row(table: Callable[[], Tensor], done: Tensor) -> Tensor:
 _ROW = Op("row", definition=_row)
 
 
-def ahead(optimizer: "Optimizer", name: str, write: Writer, width: int = 1, spare: int = 0) -> list[Tensor]:
+def _ahead(optimizer: "Optimizer", name: str, write: Writer, width: int = 1, spare: int = 0) -> list[Tensor]:
     """What `write` gives for this place in a run. `spare` is 1 for what may be read after the run's last update."""
     ledger = ledger_of(optimizer)
 
@@ -110,12 +110,12 @@ def ahead(optimizer: "Optimizer", name: str, write: Writer, width: int = 1, spar
 def by_steps(
     optimizer: "Optimizer", name: str, values: Callable[[int], Any], width: int = 1, spare: int = 0
 ) -> list[Tensor]:
-    """As `ahead`, for a function of the steps so far."""
+    """As `_ahead`, for a function of the steps so far."""
 
     def write(out: Array, _: Any, row: int = 0) -> None:
         out[row] = values(optimizer._state.steps + row)
 
-    return ahead(optimizer, name, write, width, spare)
+    return _ahead(optimizer, name, write, width, spare)
 
 
 def count_in_trace(optimizer: "Optimizer", period: int) -> Tensor:
@@ -124,12 +124,16 @@ def count_in_trace(optimizer: "Optimizer", period: int) -> Tensor:
     return f.add(f.cast(high, INT) * (1 << 16), f.cast(low, INT))
 
 
+def _scheduled(optimizer: "Optimizer", schedule: Any) -> Tensor:
+    return f.reshape(f.cast(schedule(count_in_trace(optimizer, 1)), FLOAT), ())
+
+
 def rate_in_trace(optimizer: "Optimizer") -> Tensor:
     """For a user's code to read. A schedule's own state stays as it is."""
     if (schedule := traced_schedule(optimizer)) is None:
         return by_steps(optimizer, "rate", lambda steps: rate_at(optimizer, steps), spare=1)[0]
     with trace.current().nested().active():
-        return f.reshape(f.cast(schedule(count_in_trace(optimizer, 1)), FLOAT), ())
+        return _scheduled(optimizer, schedule)
 
 
 def correction_in_trace(optimizer: "Optimizer") -> Tensor:
@@ -141,7 +145,7 @@ def correction_in_trace(optimizer: "Optimizer") -> Tensor:
 def rates_in_trace(optimizer: "Optimizer") -> list[Tensor]:
     """The learning rate and the step size of the next update."""
     if (schedule := traced_schedule(optimizer)) is not None:
-        rate = f.reshape(f.cast(schedule(count_in_trace(optimizer, 1)), FLOAT), ())
+        rate = _scheduled(optimizer, schedule)
         return [rate, rate * correction_in_trace(optimizer)]
     state, step_size, settings = optimizer._state, optimizer._step_size, vars(optimizer)
     period, decay = optimizer.gradient_accumulation_steps or 1, optimizer.weight_decay or 0
@@ -154,4 +158,4 @@ def rates_in_trace(optimizer: "Optimizer") -> list[Tensor]:
         state.fed_rate = max(rate, state.fed_rate) if row else rate
         out[row, 0], out[row, 1] = rate, step_size(rate, (state.steps + row) // period + 1)
 
-    return ahead(optimizer, "rates", both, 2)
+    return _ahead(optimizer, "rates", both, 2)

@@ -21,7 +21,8 @@ from ggnet.networks.network import a_model
 from ggnet.networks.objective import MissingObjective
 from ggnet.networks.parts import parts_of
 from ggnet.networks.runtime import require_ready, runtime_of
-from ggnet.optimizers.optimizer import Optimizer, OptimizerState, optimizer_state
+from ggnet.optimizers.optimizer import Optimizer, optimizer_state
+from ggnet.optimizers.slots import OptimizerState
 from ggnet.quant.comparing import distance, matches
 from ggnet.quant.importance import Importance
 

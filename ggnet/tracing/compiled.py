@@ -11,7 +11,7 @@ from ggnet.backend import devices
 from ggnet.backend.process import LOCK
 from ggnet.base import checks, seeds, tree
 from ggnet.base.warning import users_line, warn
-from ggnet.base.watching import Edits, Opaque, edits_of, notice_changes, runs_users_code
+from ggnet.base.watching import Edits, Opaque, notice_changes, runs_users_code, settings_mark
 from ggnet.errors import ArgumentTypeError
 from ggnet.graph import trace
 from ggnet.graph.dtypes import BOOL, FLOAT, INT
@@ -55,8 +55,7 @@ class _Variant(Function):
         self._seen, self._marks = Edits.total, self._state()
 
     def _state(self) -> list[Any]:
-        owners = [(edits_of(x), vars(x).get("trainable")) for x in self.owners.values()]
-        return [*owners, *(x.trainable for x in self.program.variables)]
+        return [*map(settings_mark, self.owners.values()), *(x.trainable for x in self.program.variables)]
 
     def is_outdated(self) -> bool:
         """After a layer was frozen, or a setting that it read has changed."""

@@ -150,8 +150,10 @@ class Function:
         numbers = self._books.tolist()
         if numbers[0]:
             self._explain(rows)
+            self.program.run()  # since its probe has used the scratch memory
         if numbers[1]:
             raise not_finite("loss is not finite")
+        # A comprehension would cost a tiny model's step one more call.
         actions = []
         for book, place in self._ledgers:
             actions.append(book(numbers[place]))

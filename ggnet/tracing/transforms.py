@@ -63,8 +63,10 @@ def require_scalar(value: Any, owner: str, other_way: str) -> Tensor:
 
 def alike(given: Any, model: Any, what: str) -> list[Tensor]:
     """The tangents or cotangents for the tensors in `model`."""
-    ours, theirs = tree.outline(given := tree.arrays_in(given)), tree.outline(model)
-    if ours != theirs:
+    if (
+        tree.outline(given) != (theirs := tree.outline(model))
+        and (ours := tree.outline(given := tree.arrays_in(given))) != theirs
+    ):
         raise ShapeError(f"{what} must have the shapes {theirs}, got {ours}.{users_line()}")
     return [f.cast(x, FLOAT) for x in tensors_in(tree.aligned(model, given))]
 

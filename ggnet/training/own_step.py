@@ -48,8 +48,9 @@ def logs_of(model: Any, data: Dataset, inputs: Sequence[Tensor], training: bool)
         raise ArgumentTypeError(
             f'`{name}` of {title_of(model)} must return a dict of logs, such as {{"loss": loss}}, got {logs!r:.100}.'
         )
-    model.built = True
-    return {key: as_tensor(value) for key, value in tree.flat_dict(logs).items()}
+    model.built, logs = True, tree.flat_dict(logs)
+    objective.test_logs = objective.test_logs if training else list(logs)
+    return {key: as_tensor(value) for key, value in logs.items()}
 
 
 def _shaped(shape: Shape, values: Array) -> Any:

@@ -31,6 +31,7 @@ from ggnet.networks.prediction import batch_size_of, limit_of, optional_count, u
 from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
 from ggnet.networks.runtime import has_own_steps, known_signature, runtime_of
 from ggnet.optimizers.optimizer import optimizer_state
+from ggnet.optimizers.rates import traced_schedule
 from ggnet.tabular.routing import Given
 from ggnet.tracing.function import Function
 from ggnet.training import examples
@@ -174,6 +175,9 @@ class Trainer(Opaque):
         with LOCK:
             for weight, saved in pairs:
                 weight.storage.write(saved.numpy())
+            if traced_schedule(ours) is None:
+                # With a schedule's plain attributes.
+                vars(ours)["learning_rate"] = copy.deepcopy(vars(theirs)["learning_rate"])
             parts.set_states(model, parts.states_of(snapshot))
             runtime_of(model).random = copy.copy(runtime_of(snapshot).random)
             _share_encoding(snapshot, model)

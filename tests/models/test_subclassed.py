@@ -2,10 +2,12 @@
 
 import contextlib
 import copy
+import gc
 import itertools
 import pickle
 import sys
 import traceback
+import weakref
 
 import numpy as np
 import pytest
@@ -226,6 +228,7 @@ def test_a_subclass_fits_a_formula_and_streams():
         model = compiled(cls(), "adam", gg.losses.SparseCategoricalCrossentropy(from_logits=True))
         model.fit("species ~ .", data=frame, epochs=10, verbose=0)
         assert (model.predict_classes(frame) == frame["species"]).mean() > 0.9
+    assert (model >> L.Dense(2)).predict(frame).shape == (len(frame), 2)
     x = normal(2, 9, 6)
     (model := own.Net()).build((None, None, 6))
     model.predict(x)
@@ -360,6 +363,39 @@ def test_ctrl_c_at_any_call_leaves_whole_steps(kind):
     assert wanted > 20
 
 
+@each_kind
+def test_a_model_that_is_dropped_frees_its_weights_at_once(kind):
+    gc.collect(), gc.disable()
+    try:
+        fit(model := made(kind), kind, 1)
+        weight = weakref.ref(model.weights[0])
+        del model
+        assert weight() is None
+    finally:
+        gc.enable()
+
+
+def test_a_step_follows_layers_that_the_model_does_not_hold():
+    outside = gg.Sequential([gg.Input((6,)), L.Dense(3)])
+
+    def step(self, data):
+        weights = outside.trainable_weights
+        self.optimizer.apply(gg.grad(lambda: ops.sum(outside(data[0])), wrt=weights)(), weights)
+        return {"weights": len(weights)}
+
+    model = with_step(step)
+    assert gg.Trainer(model).step(X, Y) == 2
+    with pytest.warns(UserWarning, match="no trainable variable"):
+        assert outside.freeze() and gg.Trainer(model).step(X, Y) == 0
+
+
+def test_the_usual_mistakes_are_named_in_a_step_too():
+    with pytest.warns(UserWarning, match="ends with no activation"):
+        compiled(own.drawn(), loss="categorical_crossentropy").fit(X, np.eye(3)[integers(3, 37)], verbose=0)
+    with pytest.raises(errors.ArgumentError, match="always 1"):
+        compiled(own.Chain([L.Dense(1, "softmax")])).fit(X, Y[:, 0])
+
+
 def with_step(step):
     return compiled(type("Own", (own.Net,), {"train_step": step})())
 
@@ -369,6 +405,7 @@ def with_step(step):
     [
         (lambda: with_step(lambda self, data: None).fit(X, Y), "must return a dict"),
         (lambda: with_step(lambda self, data: L.Dense(2)(data[0])).fit(X, Y), "never in `call`"),
+        (lambda: compiled(type("Own", (own.Net,), {"__init__": lambda self: None})()).fit(X, Y), r"super\(\)"),
         (lambda: made("wgan").evaluate(X), "needs a `test_step`"),
         (lambda: made("wgan").predict(X), "does not define `call`"),
         (lambda: own.Net().save("unwritten.gguf"), "not built yet"),

@@ -340,6 +340,21 @@ def test_loops_and_branches_carry_assignments_metrics_and_losses(backend):
     assert int(odd) == (x > 0).sum()
 
 
+def test_no_gradient_passes_an_assignment_in_a_loop_or_a_branch():
+    v = gg.Variable(0.0)
+
+    def through(x):
+        v.assign(x * x)
+        return v * x
+
+    for wrapped in (
+        through,
+        lambda x: ops.fori_loop(0, 1, lambda _, x: through(x), x),
+        lambda x: ops.cond(x > 0, lambda: through(x), lambda: x),
+    ):
+        assert gg.grad(wrapped)(3.0) == 9
+
+
 def test_the_branch_that_is_not_taken_does_no_harm(backend):
     def safe(x, index):
         return ops.cond(x > 0, lambda: ops.log(x) * ops.take(Y[0], index), lambda: x * x)
@@ -439,6 +454,7 @@ MISTAKES = [
     (lambda: ops.custom_gradient(ops.sin)(X), r"\(output, grad\)"),
     (lambda: ops.custom_gradient(lambda x: (x, ops.sum))(X), "one gradient for each"),
     (lambda: gg.function(lambda x: L.Dense(2)(x))(X), "never in `call`"),
+    (lambda: gg.function(lambda: gg.Variable(1.0))(), "Make it once"),
     (lambda: gg.optimizers.SGD().apply([X], [WEIGHT]), "and its gradient"),
     (lambda: gg.optimizers.SGD().apply([None], [WEIGHT]), "no gradient"),
 ]

@@ -286,7 +286,8 @@ def run(name, distribute=None):
 
 
 def with_own_code(kind, distribute):
-    return fitted(subclassed.made(kind), distribute, *(x[:ROWS] for x in subclassed.KINDS[kind][1]))
+    data = tuple(x[:ROWS] for x in subclassed.KINDS[kind][1])
+    return fitted(subclassed.made(kind), distribute, *data, validation_data=None if kind in ("wgan", "pinn") else data)
 
 
 for _kind in ("drawn", "chain", "self-drawn", "parts", "cell", "vae", "wgan", "distiller", "pinn"):

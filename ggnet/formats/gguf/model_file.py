@@ -11,11 +11,12 @@ from ggnet import optimizers
 from ggnet.backend import devices
 from ggnet.backend.process import LOCK
 from ggnet.base import checks, files, machine, names, seeds, tree
-from ggnet.base.codec import Decoder, Encoder, UnknownObjectError
+from ggnet.base.codec import Decoder, Encoder
 from ggnet.base.warning import warn
 from ggnet.base.watching import Edits, Watched, attributes_of, edits_of, runs_users_code
 from ggnet.errors import FileAccessError, FileFormatError, ShapeError
 from ggnet.formats.gguf import archive, container, rehearsal, schemas
+from ggnet.formats.gguf.training_state import compile_again, counts_and_slots, parts_in, restore_training, saved_parts
 from ggnet.layers.structure import quantizable, walk, weights_by_name
 from ggnet.networks import packing, parts
 from ggnet.networks.history import History
@@ -26,7 +27,6 @@ from ggnet.networks.prediction import build_for, undoing_build
 from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
 from ggnet.networks.runtime import RandomState, is_drawn, require_ready, runtime_of, signature_of
 from ggnet.networks.topology import require_distinct_names
-from ggnet.optimizers import Optimizer
 from ggnet.optimizers.optimizer import optimizer_state
 
 
@@ -136,53 +136,6 @@ def _description(model: Network) -> dict[str, Any]:
     return document | ({"compile": objective.encoded} if isinstance(objective, MissingObjective) else {})
 
 
-def _is_among_parts(model: Network) -> bool:
-    """Whether the state of `model.optimizer` is saved as that of any other optimizer is."""
-    return runs_users_code(model.optimizer) or bool(runtime_of(model).objective.arguments)
-
-
-def _parts(model: Network) -> tuple[dict[str, Any], dict[str, Held]]:
-    """Their states, as plain values and as tensors."""
-    keeps_main = isinstance(runtime_of(model).objective, Objective) and _is_among_parts(model)
-    states = runtime_of(model).unclaimed | parts.states_of(model, without="" if keeps_main else parts.MAIN_OPTIMIZER)
-    plain, tensors = {path: dict[str, Any]() for path in states}, dict[str, Held]()
-    for path, state in states.items():
-        for name, value in state.items():
-            if isinstance(value, np.ndarray):
-                tensors[f"{path}:{name}"] = value
-            else:
-                plain[path][name] = value
-    return plain, tensors
-
-
-def _parts_in(file: archive.Archive) -> dict[str, Any]:
-    states = schemas.checked("parts", Decoder()(file.document.get("parts", {"dict": []})), schemas.PARTS)
-    for key, value in file.tensors("part").items():
-        path, _, name = key.partition(":")
-        states[path][name] = value
-    # `gg.mix` on files leaves out the tensors, and then the rest means nothing.
-    return states if "random" in file.entries("state") else {}
-
-
-def _training_state(model: Network) -> _Tensors:
-    optimizer, objective = model.optimizer, runtime_of(model).objective
-    state: dict[str, Held] = {"random": np.array(dataclasses.astuple(runtime_of(model).random), np.int64)}
-    if isinstance(objective, Objective) and _is_among_parts(model):
-        return {"state": state}
-    if optimizer is not None:
-        steps = optimizer_state(optimizer).steps
-        slots = {
-            f"{name}/{kind}": slot.storage.view()
-            for name, weight in weights_by_name(model).items()
-            for kind, slot in optimizer_state(optimizer).slots.get(weight, {}).items()
-        }
-    elif isinstance(objective, MissingObjective):
-        steps, slots = objective.steps, dict(objective.slots)
-    else:
-        return {"state": state}
-    return {"state": state | {"steps": np.array(steps, np.int64)}, "optimizer": {**slots}}
-
-
 def save_model(
     model: Network,
     filepath: Any,
@@ -192,8 +145,8 @@ def save_model(
 ) -> None:
     def collect() -> tuple[dict[str, Any], _Tensors]:
         history = None if model.history is None else Encoder()(_plain_history(model.history))
-        tensors = {"weight": _held(model), **(_training_state(model) if include_optimizer else {})}
-        plain, tensors["part"] = _parts(model) if include_optimizer else ({}, {})
+        tensors = {"weight": _held(model), **(counts_and_slots(model) if include_optimizer else {})}
+        plain, tensors["part"] = saved_parts(model) if include_optimizer else ({}, {})
         document = {**_description(model), "history": history, **_common(model, scores)}
         return document | ({"parts": Encoder()(plain)} if plain else {}), tensors
 
@@ -288,7 +241,7 @@ def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str) 
         checks.checked("load_model", "model", model, a_model)
         if settings and "arguments" in settings:
             # First, because it may set attributes that were changed later.
-            _compile_again(model, settings, decode)
+            compile_again(model, settings, decode)
         layers = walk(model)
         for layer, saved in zip(layers, document["layers"], strict=True):
             layer.name = saved["name"]
@@ -314,46 +267,10 @@ def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str) 
         if preprocessor_of(model):
             preprocessor_of(model).require_fit(signature_of(model).output_specs[0].shape[1:])
         if settings and "arguments" not in settings:
-            _restore_training(model, file, decode, int(state.get("steps", 0)))
+            restore_training(model, file, decode, int(state.get("steps", 0)))
         if settings and isinstance(runtime_of(model).objective, Objective):
             for number, optimizer in decode(settings.get("inner_optimizers", {"dict": []})).items():
                 cast(Network, [*layers][number]).optimizer = optimizers.get(optimizer)
-        unclaimed = parts.set_states(model, _parts_in(file))
+        unclaimed = parts.set_states(model, parts_in(file))
         runtime_of(model).unclaimed = unclaimed if compile else {}
     return model.to(backend)
-
-
-def _compile_again(model: Any, settings: Mapping[str, Any], decode: Decoder) -> None:
-    """For a model with a `compile` of its own."""
-    try:
-        args, kwargs = decode(settings["arguments"])
-    except UnknownObjectError as error:
-        runtime_of(model).objective = MissingObjective(str(error), settings)
-    else:
-        model.compile(*args, **kwargs)
-
-
-def _restore_training(model: Network, file: archive.Archive, decode: Decoder, steps: int) -> None:
-    settings, weights = file.document["compile"], weights_by_name(model)
-    try:
-        optimizer = checks.checked(
-            "load_model", "optimizer", decode(settings["optimizer"]), checks.instance_of(Optimizer, "an optimizer")
-        )
-        if type(model.optimizer) is type(optimizer):
-            # Its `__init__` has compiled it, and may hold that optimizer under another name.
-            vars(model.optimizer).update(vars(optimizer))
-            optimizer = model.optimizer
-        optimizer_state(optimizer).steps = checks.checked("load_model", "steps", steps, checks.natural)
-        spared = settings["undecayed"]
-        optimizer.exclude_from_weight_decay([weights[name] for name in spared["weights"]], spared["patterns"])
-        for path, entry in file.entries("optimizer").items():
-            name, _, kind = path.rpartition("/")
-            optimizer_state(optimizer).slot(weights[name], kind).assign(file.read(entry))
-        model.optimizer = optimizer
-        runtime_of(model).objective = Objective(
-            schemas.checked("settings", decode(settings["settings"]), schemas.SETTINGS)
-        )
-    except UnknownObjectError as error:
-        runtime_of(model).objective = MissingObjective(
-            str(error), settings, steps, {} if model.optimizer else file.tensors("optimizer")
-        )
