@@ -113,10 +113,9 @@ ARCHITECTURES: dict[str, Callable[[], Case]] = {
     ),
     "delta_attention": lambda: _chain(
         (24, 8),
-        L.GatedDeltaNet(2, 4, name="frozen"),
+        L.GatedDeltaNet(1, 8, num_value_heads=2, name="frozen"),
         _block("blk1", 16, causal=True),
-        L.GatedDeltaNet(1, 4, 3, 2),
-        L.SequencePooling("last"),
+        L.SequencePooling("mean"),
     ),
     "cells": lambda: _chain(
         (5, 3),

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 #: The shape of a row in each architecture that is drawn from records.
 SHAPES = {
     "merges": (6,), "global_pooling": (4, 4, 2), "decoder_1d": (6, 2), "decoder_2d": (3, 3, 2), "activations": (6,),
-    "linear_attention": (19, 3),
 }  # fmt: skip
 
 
@@ -27,7 +26,6 @@ RECORDS = [
     *(Record(f"{kind}Pooling1D", "decoder_1d", (3,), {"strides": 1, "padding": "same"}) for kind in ("Max", "Average")),
     Record("Conv1DTranspose", "decoder_1d", (4, 3, 2), {"use_bias": False}),
     *(Record(f"{name}1D", "decoder_1d") for name in ("ZeroPadding", "UpSampling")),
-    Record("GatedDeltaNet", "linear_attention", (2, 3), {"value_dim": 5, "num_value_heads": 4}),
     Record("Permute", "decoder_1d", ((2, 1),)),
     Record("Conv2DTranspose", "decoder_2d", (4, 3, 2, "same"), {"use_bias": False}),
     Record("GroupNormalization", "decoder_2d", (2,), {"center": False}),

@@ -14,12 +14,15 @@ from ggnet.base import tree
 from ggnet.base.codec import Encoder
 from ggnet.diagnostics.cases import BATCH_SIZE, Case
 from ggnet.graph.tensor import Array
+from ggnet.layers.recurrent import Looping
 from ggnet.layers.structure import quantizable, weights_by_name
 from ggnet.models import Model, load_model
 from ggnet.networks import packing, parts
 from ggnet.networks.objective import objective_of
+from ggnet.networks.runtime import runtime_of
 from ggnet.quant.importance import importance
 from ggnet.quant.quantizing import pack
+from ggnet.random import SeedGenerator
 from ggnet.training.trainer import Trainer, losses_and_gradients
 
 LOAD_TOLERANCE, VULKAN_TOLERANCE, GRADIENT_TOLERANCE = 1e-5, 1e-4, 1e-2
@@ -97,10 +100,12 @@ _NOTHING_TO_TRAIN = Outcome("SKIP", None, "the model has no trainable weights")
 def fit(bench: Bench) -> Outcome:
     def losses(model: Model) -> list[float]:
         # In training mode and always with the same noise and states, so that only the weights differ.
-        probe = bench.model()
-        probe.set_weights(model.get_weights())
+        random, runtime_of(model).random = runtime_of(model).random, copy.copy(runtime_of(bench.case.model).random)
         batches = map(bench.batch, (slice(BATCH_SIZE), slice(-BATCH_SIZE, None)))
-        by_batch = [[value for value, _ in losses_and_gradients(Trainer(probe), *batch)] for batch in batches]
+        with parts.keeping(model, SeedGenerator | Looping):
+            parts.set_states(model, parts.states_of(bench.case.model, SeedGenerator | Looping))
+            by_batch = [[value for value, _ in losses_and_gradients(Trainer(model), *batch)] for batch in batches]
+        runtime_of(model).random = random
         return np.mean(by_batch, 0).tolist()  # type: ignore[no-any-return]
 
     # A model that has converged needs small steps to get any lower.

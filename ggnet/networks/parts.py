@@ -70,7 +70,7 @@ def parts_of(model: "Network") -> dict[str, Stateful]:
     return {path: part for part, path in paths.items()}
 
 
-def states_of(model: "Network", kind: type = Stateful, without: str = "") -> dict[str, State]:
+def states_of(model: "Network", kind: Any = Stateful, without: str = "") -> dict[str, State]:
     """Copies."""
     weights, parts = model.weights, parts_of(model).items()
     states = {path: get_state(part, weights) for path, part in parts if isinstance(part, kind) and path != without}
@@ -88,7 +88,7 @@ def set_states(model: "Network", states: Mapping[str, State]) -> dict[str, State
 
 
 @contextmanager
-def keeping(model: "Network", kind: type = Stateful, always: bool = True) -> Iterator[None]:
+def keeping(model: "Network", kind: Any = Stateful, always: bool = True) -> Iterator[None]:
     """Afterwards, or else only after an error, its parts of this kind are as they were."""
     states, is_done = states_of(model, kind), False
     try:

@@ -150,4 +150,5 @@ def test_every_layer_is_exported_or_refused(exported):
     refused = {
         type(layer).__name__ for case in REFUSED.values() for layer in case.build(gg).layers if lacks_a_c_form(layer)
     }
-    assert public - seen - {"Layer"} == refused
+    inside_an_rnn = {name for name in public if "Cell" in name}
+    assert public - seen - inside_an_rnn - {"Layer"} == refused

@@ -33,10 +33,14 @@ def assert_same_logs(ours, theirs):
         assert_close(np.array(ours[name]), np.array(theirs[name]), 1e-4)
 
 
+#: Keras writes a Lambda as code.
+IN_FILES = {name: case for name, case in WITH_KERAS.items() if name != "Lambda"}
+
+
 def side_by_side(K):
     """Every case as a part of one model, because each model costs Keras a compilation."""
-    inputs = {name: [K.Input(shape) for shape in case.shapes] for name, case in WITH_KERAS.items()}
-    outputs = {name: tree.leaves(case.draw(K, K.layers, *inputs[name])) for name, case in WITH_KERAS.items()}
+    inputs = {name: [K.Input(shape) for shape in case.shapes] for name, case in IN_FILES.items()}
+    outputs = {name: tree.leaves(case.draw(K, K.layers, *inputs[name])) for name, case in IN_FILES.items()}
     model = K.Model(tree.leaves(inputs), tree.leaves(outputs))
     model.owners = " | ".join(name for name, group in outputs.items() for _ in group)
     return model
@@ -45,7 +49,7 @@ def side_by_side(K):
 @pytest.fixture(scope="module")
 def every_layer(tmp_path_factory):
     theirs = randomized(side_by_side)
-    x = tree.leaves([case.inputs() for case in WITH_KERAS.values()])
+    x = tree.leaves([case.inputs() for case in IN_FILES.values()])
     folder = tmp_path_factory.mktemp("every_layer")
     theirs.save_weights(folder / "m.weights.h5")
     expected = list(zip(theirs.owners.split(" | "), theirs.predict(x, verbose=0), strict=True))

@@ -55,9 +55,9 @@ def test_all_that_cannot_be_honoured_is_in_one_error(tmp_path):
             K.Sequential([L.SeparableConv2D(2, 1, name="deep"), L.Dense(2, "mish", name="odd")])(x),
             L.Dense(2, dtype="mixed_float16", name="half")(x),
             L.Dense(2, lora_rank=1, name="lora")(x),
-            L.Bidirectional(L.GRU(2, stateful=True, name="kept"))(sequence),
+            L.Bidirectional(L.GRU(2, bias_constraint="non_neg", name="kept"))(sequence),
             L.MultiHeadAttention(1, 2, attention_axes=(1, 2), name="grid")(x, x),
-            K.ops.cumsum(x, 1),
+            K.ops.cumprod(x, 1),
             K.ops.cast(x, "uint8"),
             K.ops.pad(x, ((0, 0), (1, 1), (0, 0), (0, 0)), mode="reflect"),
         ]
@@ -74,9 +74,9 @@ def test_all_that_cannot_be_honoured_is_in_one_error(tmp_path):
         ("Dense 'odd'", "'mish'"),
         ("Dense 'half'", "mixed_float16"),
         ("Dense 'lora'", "lora_rank=1"),
-        ("GRU 'forward_kept', GRU 'backward_kept'", "stateful=True", "model.stream()"),
+        ("GRU 'forward_kept', GRU 'backward_kept'", "bias_constraint"),
         ("MultiHeadAttention 'grid'", "attention_axes=[1, 2]"),
-        ("Cumsum", "no such function"),
+        ("Cumprod", "no such function"),
         ("Cast", "uint8"),
         ("Pad", "reflect"),
     ]

@@ -15,7 +15,7 @@ class Code(str):
     __repr__ = str.__str__
 
 
-def call(function, *args, **kwargs):
+def call(function, /, *args, **kwargs):
     return Code(f"{function}({', '.join([*map(repr, args), *(f'{key}={x!r}' for key, x in kwargs.items())])})")
 
 
@@ -109,6 +109,19 @@ def _bidirectional(d, shape):
     return {"layer": call(f"L.{name}", **options)} | d.some(merge_mode=merge_mode, backward_layer=opposite)
 
 
+def _cells(d, shape):
+    def cell(name):
+        return call(f"L.{name}Cell", d.size(), **d.some(dropout=0.3, recurrent_dropout=0.2, activation="softplus"))
+
+    stack = [cell(name) for name in d.sample(RECURRENT, 3)]
+    return {"cell": d.pick(stack[0], stack, stack, stack)} | d.some(return_sequences=True, go_backwards=True)
+
+
+def _delta_net(d, shape):
+    heads = d.randint(1, 2)
+    return {"num_heads": heads, "key_dim": d.size()} | d.some(value_dim=d.size(), num_value_heads=2 * heads)
+
+
 def _time_distributed(d, shape):
     step = (None, *shape[2:])
     return {"layer": layer(d, d.choice([name for name in LAYERS if takes(name, step)]), step)}
@@ -178,6 +191,9 @@ LAYERS = {
     "SequencePooling": ((3,), lambda d, s: {"mode": d.pick("mean", "max", "first", "last")}),
     **{name: ((3,), lambda d, s, name=name: recurrent(d, name)) for name in RECURRENT},
     "Bidirectional": ((3,), _bidirectional),
+    "RNN": ((3,), _cells),
+    "GatedDeltaNet": ((3,), _delta_net),
+    "Lambda": (ANY, lambda d, s: {"function": Code("ops.cumsum"), "arguments": {"axis": d.axis(s)}}),
     "TimeDistributed": ((3, 4, 5), _time_distributed),
     "PositionalEmbedding": ((3,), lambda d, s: d.some(max_length=s[1] + 2) if s[1] else {"max_length": 40}),
     "TransformerBlock": ((3,), _transformer),

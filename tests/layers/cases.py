@@ -234,6 +234,7 @@ OUR_OWN = {
     "LSTM dropout": one("LSTM", SEQUENCE, 3, dropout=0.3, recurrent_dropout=0.3),
     "GRU dropout": one("GRU", SEQUENCE, 3, dropout=0.3),
     "MultiHeadAttention rope": attention(key_dim=4, rope=True, dropout=0.2),
+    "GatedDeltaNet": one("GatedDeltaNet", (19, 3), 2, 3),
     "GatedDeltaNet masked": masked(lambda L, x: L.GatedDeltaNet(1, 4, 3, 2)(x)),
     "PositionalEmbedding": one("PositionalEmbedding", SEQUENCE, 12),
     "TransformerBlock": one("TransformerBlock", (9, 6), 2),

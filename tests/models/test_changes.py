@@ -292,7 +292,7 @@ def other_values(name, value):
     if isinstance(value, int | float):
         return [value + 1, value / 2 + 0.125]
     if isinstance(value, tuple | list):
-        return [tree.transform(lambda x: x and x + 1, value), value[::-1]]
+        return [tree.transform(lambda x: L.GRUCell(2) if isinstance(x, L.Layer) else x and x + 1, value), value[::-1]]
     if isinstance(value, L.Layer):
         return [L.GRU(2), L.Dense(2)]
     return ["relu", "same", "valid", "sum", "max", "bilinear", "layer", "l2", 2, (2,)]
