@@ -236,6 +236,14 @@ def test_a_subclass_fits_a_formula_and_streams():
     assert_close(np.concatenate([stream.feed(x[:, :4]), stream.feed(x[:, 4:])], 1), model.predict(x))
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_optimizer_s_changed_setting_is_saved_beside_its_slots(tmp_path):
+    fit(model := made("parts"), "parts", 1)
+    model.optimizer.damping = 0.5
+    model.save(tmp_path / "m.gguf")
+    assert gg.load_model(tmp_path / "m.gguf", CUSTOM).optimizer.damping == 0.5
+
+
 def test_a_missing_optimizer_class_costs_no_state(tmp_path):
     fit(model := made("parts"), "parts", 1)
     model.save(tmp_path / "m.gguf")

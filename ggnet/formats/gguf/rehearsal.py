@@ -28,6 +28,7 @@ from ggnet.layers.structure import own_weights, sublayers_of, title_of, walk, we
 from ggnet.networks.network import Network
 from ggnet.networks.runtime import is_drawn
 from ggnet.networks.topology import require_distinct_names
+from ggnet.optimizers.optimizer import Optimizer
 
 _MISSING = object()
 #: In one attribute. They are written as text.
@@ -89,7 +90,9 @@ def _changed(ours: Configurable, twin: Configurable, twins: _Twins) -> dict[str,
     for name, value in attributes_of(ours, twin).items():
         theirs = vars(twin).get(name, getattr(type(twin), name, _MISSING))
         is_note = theirs is _MISSING and not runs_users_code(ours)
-        if is_note or _is_same(value, theirs, twins):
+        # A loaded optimizer's `build` makes its variables again.
+        is_built = isinstance(ours, Optimizer) and any(isinstance(leaf, Variable) for leaf in tree.leaves(value))
+        if is_note or is_built or _is_same(value, theirs, twins):
             continue
         is_needed = is_read(ours, name) or is_read(twin, name)
         if is_needed and any(isinstance(leaf, Layer | Variable) for leaf in tree.leaves(value)):
