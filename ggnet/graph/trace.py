@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -128,32 +128,26 @@ def current() -> Trace:
 
 
 @contextmanager
-def suspended() -> Iterator[None]:
-    token = _trace.set(None)
+def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _trace.reset(token)
+        variable.reset(token)
 
 
-@contextmanager
-def building() -> Iterator[None]:
+def suspended() -> AbstractContextManager[None]:
+    return _setting(_trace, None)
+
+
+def building() -> AbstractContextManager[None]:
     """Around a layer's `__init__` and `build`. There, arrays are assigned at once and `weight * 2` is a tensor."""
-    token = _building.set(True)
-    try:
-        yield
-    finally:
-        _building.reset(token)
+    return _setting(_building, True)
 
 
-@contextmanager
-def scoped(name: str) -> Iterator[None]:
+def scoped(name: str) -> AbstractContextManager[None]:
     """Label new tensors with `name`, for profiles and messages."""
-    token = _scope.set(name)
-    try:
-        yield
-    finally:
-        _scope.reset(token)
+    return _setting(_scope, name)
 
 
 def in_scope(name: str, function: Callable[[Tensor], Any], node: Tensor) -> Any:

@@ -35,8 +35,8 @@ class Finisher(NamedTuple):
     merge: Callable[[Array, Array], Array] | None = None
 
 
-def reading_of(metric: Metric) -> Finisher:
-    return Finisher(lambda _: metric.result())
+def reading_of(result: Callable[[], Any]) -> Finisher:
+    return Finisher(lambda _: result())
 
 
 def update(metric: Metric, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> None:
@@ -48,7 +48,7 @@ def measured(metric: Metric, y_true: Tensor, y_pred: Tensor, weight: Tensor | No
     """As in Keras, the metric's `result` then gives what was logged last."""
     if has_own_state(metric):
         update(metric, y_true, y_pred, weight)
-        return reading_of(metric), []
+        return reading_of(metric.result), []
 
     def result(total: Array) -> Any:
         metric._settled()

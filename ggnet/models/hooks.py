@@ -18,7 +18,7 @@ from ggnet.networks.network import Network
 from ggnet.networks.objective import objective_of
 from ggnet.networks.prediction import has_heads
 from ggnet.networks.runtime import has_own_steps, runtime_of
-from ggnet.optimizers.updates import require_built
+from ggnet.optimizers.updates import build_for_training
 from ggnet.tracing.function import run_or_trace
 from ggnet.tracing.tape import GradientTape
 from ggnet.utils import unpack_x_y_sample_weight
@@ -32,7 +32,7 @@ class Steps(Network):
         with GradientTape() as tape:
             loss, scored = self._scored(data, True)
         weights = self.trainable_weights
-        require_built(self.optimizer, [x for x in self.weights if x.learned and not x.packed])
+        build_for_training(self.optimizer, self.weights)
         self.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
         return self.compute_metrics(*scored)
 

@@ -103,6 +103,11 @@ def require_built(optimizer: "Optimizer", variables: Sequence[Variable]) -> None
         )
 
 
+def build_for_training(optimizer: "Optimizer", variables: Sequence[Variable]) -> None:
+    """Frozen ones count too, since they may be trained later."""
+    require_built(optimizer, [x for x in variables if x.learned and not x.packed])
+
+
 def _paired(grads: Sequence[Any], variables: Sequence[Variable]) -> dict[Variable, Tensor]:
     """Without those that are frozen or have no gradient."""
     if len(grads) != len(variables) or not all(isinstance(x, Variable) for x in variables):
@@ -135,7 +140,7 @@ def _paired(grads: Sequence[Any], variables: Sequence[Variable]) -> dict[Variabl
 def apply(optimizer: "Optimizer", grads: Sequence[Any], variables: Sequence[Variable]) -> None:
     """One step, in a trace."""
     current, gradients = trace.current(), _paired(grads, variables)
-    require_built(optimizer, [x for x in variables if x.learned and not x.packed])
+    build_for_training(optimizer, variables)
     if current.sharing:
         gradients = dict(zip(gradients, current.sharing.agreed(list(gradients.values())), strict=True))
     ledger, before = rates.ledger_of(optimizer), Before()

@@ -28,7 +28,7 @@ from ggnet.networks.prediction import forward, input_specs
 from ggnet.networks.preprocessor import preprocessor_of
 from ggnet.networks.runtime import runtime_of, signature_of
 from ggnet.optimizers.optimizer import optimizer_state
-from ggnet.optimizers.updates import require_built, update
+from ggnet.optimizers.updates import build_for_training, update
 from ggnet.tracing.function import Function
 from ggnet.training.examples import label_of
 
@@ -156,7 +156,7 @@ class Measurement(Function):
         compiled = {one.metric for head in heads for one in head.tracked}
         for metric in own:
             if metric not in compiled and (metric in current.ledgers or current.updates.keys() & metric.variables):
-                logs.append((str(metric.name), scoring.reading_of(metric), []))
+                logs.append((str(metric.name), scoring.reading_of(metric.result), []))
         start = LOSS
         for name, owner, parts in logs:
             stop = start + sum(part.size for part in parts)
@@ -253,7 +253,7 @@ def update_of(model: Network, measurement: Measurement, applies: bool | None) ->
     def body() -> list[Tensor]:
         with trace.scoped("(optimizer)"):
             if applies is None:
-                require_built(optimizer, [x for x in model.weights if x.learned and not x.packed])
+                build_for_training(optimizer, model.weights)
                 optimizer.apply_gradients((g, weight) for weight, g in measurement.gradients.items())
             else:
                 update(optimizer, measurement.gradients, f.unstack(_staged(model, None, (2,))), applies)

@@ -1,7 +1,7 @@
 """A `train_step` or `test_step` that the user wrote, as one function."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from ggnet.graph.sharing import Sharing
 from ggnet.graph.tensor import Array, Shape, Tensor, as_tensor
 from ggnet.graph.variable import Variable
 from ggnet.layers.structure import title_of
-from ggnet.metrics.scoring import Finisher
+from ggnet.metrics.scoring import Finisher, reading_of
 from ggnet.networks.network import Network
 from ggnet.networks.objective import objective_of
 from ggnet.networks.runtime import is_drawn, known_signature
@@ -57,10 +57,6 @@ def _shaped(shape: Shape, values: Array) -> Any:
     return values.reshape(shape).copy() if shape else float(values[0])
 
 
-def _reading(result: Callable[[], Any]) -> Finisher:
-    return Finisher(lambda _: result())
-
-
 class OwnStep(Function):
     """To a `Trainer` it is a `Measurement` that commits itself.
 
@@ -85,7 +81,7 @@ class OwnStep(Function):
             current.sharing, self.entries, start = sharing, [], 0
             for name, value in logs_of(model, data, inputs, training).items():
                 if value in current.results:
-                    self.entries.append((name, slice(0), _reading(current.results[value])))
+                    self.entries.append((name, slice(0), reading_of(current.results[value])))
                 else:
                     last = Finisher(functools.partial(_shaped, value.shape), lambda _, new: new)
                     self.entries.append((name, slice(start, start := start + value.size), last))
