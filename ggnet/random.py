@@ -36,7 +36,7 @@ class SeedGenerator(Configurable, Stateful):
             self._seed, self._draws = value, 0
 
     def _uniform(self, shape: Shape) -> Tensor:
-        def book(_: list[float]) -> Action:
+        def book(_: memoryview) -> Action:
             return vars(self).__setitem__, "_draws", self._draws + ledger.uses
 
         ledger = Ledger.for_owner(self, 1, book)

@@ -269,20 +269,25 @@ Action = tuple[Any, ...]
 class Ledger(Variable):
     """Zeros at the start of each run. What a run leaves in it goes to its owner on the host.
 
-    `book` takes those numbers, raises if they are bad, and returns the action that enters them.
+    `book` takes a view of those floats, raises if they are bad, and returns the action that enters them.
     """
 
     __slots__ = ("book", "tables", "uses")
-    book: Callable[[list[float]], Action]
+    book: Callable[[memoryview], Action]
     #: The most times that one run uses it, and feeds that have a row for each.
     uses: int
     tables: dict[Any, Tensor]
 
     @classmethod
-    def for_owner(cls, owner: Any, size: int, book: Callable[[list[float]], Action]) -> "Ledger":
+    def for_owner(cls, owner: Any, size: int, book: Callable[[memoryview], Action]) -> "Ledger":
         """The one of the active trace."""
         ledgers = trace.current().ledgers
         if owner not in ledgers:
             ledgers[owner] = ledger = cls.zeros((size,), type(owner).__name__)
             ledger.role, ledger.book, ledger.uses, ledger.tables = STATE, book, 0, {}
         return ledgers[owner]
+
+    def assign_add(self, value: Any) -> None:
+        current = trace.current()
+        is_still_zero = not (current.is_nested or self in current.updates)
+        self.assign(value if is_still_zero else self + value)

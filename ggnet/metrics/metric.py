@@ -165,10 +165,10 @@ class Metric(Configurable, Stateful):
     def _ledger(self, size: int) -> Ledger:
         pending = vars(self).setdefault("_pending", [])
 
-        def book(numbers: list[float]) -> Action:
+        def book(numbers: memoryview) -> Action:
             if len(pending) >= _MOST_PENDING:
                 self._settled()
-            return pending.append, numbers
+            return pending.append, numbers.tobytes()
 
         trace.current().met[id(self)] = self
         ledger = Ledger.for_owner(self, size, book)
@@ -178,7 +178,8 @@ class Metric(Configurable, Stateful):
     def _settled(self) -> Array | None:
         """The total, with the batches that were waiting. Adding many at a time costs a step less."""
         if pending := vars(self).get("_pending"):
-            batches = np.array([*([] if self._total is None else [self._total]), *pending])
+            fresh = np.frombuffer(b"".join(pending), np.float32).reshape(len(pending), len(pending[0]) // 4)
+            batches = np.vstack([fresh] if self._total is None else [self._total, fresh], dtype=float)
             self._reset_to(batches.sum(0) if self._is_additive else functools.reduce(self._merge, batches))
         return self._total
 

@@ -74,7 +74,7 @@ def ledger_of(optimizer: "Optimizer") -> Ledger:
     """A run's number of updates, and the sum of their gradients' squares."""
     state, largest = optimizer._state, LARGEST_STEP / optimizer._largest_gain()
 
-    def book(numbers: list[float]) -> Action:
+    def book(numbers: memoryview) -> Action:
         if not math.sqrt(numbers[1]) * state.fed_rate < largest:
             raise not_finite(NOT_FINITE)
         return setattr, state, "steps", state.steps + int(numbers[0])

@@ -98,7 +98,7 @@ class Function:
         risky = [y for x, y in updates.items() if guarded and not (x.is_state or y in trace.vouched)]
         losses = [0 * loss for loss, _ in trace.objectives if guarded and updates]
         flags = list(map(_violations, self.device_checks)), losses, [0 * f.sum(as_float(y)) for y in risky]
-        books = [f.concatenate([*(f.sum(one)[None] for one in flags), *entries])] if any(flags) or ledgers else []
+        books = [*(f.sum(one)[None] for one in flags if one), *entries]
         outputs = [*results, *books]
         self.program = Program(
             device or _home([*outputs, *updates, *updates.values()]),
@@ -108,9 +108,11 @@ class Function:
             bool(books) and not stages,
         )
         self.inputs, self.outputs = self.program.inputs, self.program.outputs[: len(results)]
-        self._books = self.program.outputs[-1] if books else None
-        ends = itertools.pairwise(itertools.accumulate((x.size for x in ledgers), initial=len(flags)))
-        self._ledgers = [(x.book, slice(*place)) for x, place in zip(ledgers, ends, strict=True)]
+        # Memory views, which are quicker to read than arrays.
+        views = (array.data for array in self.program.outputs[len(results) :])
+        self._flags = [next(views) if one else (0,) for one in flags]
+        self._ledgers = [(x.book, view) for x, view in zip(ledgers, views, strict=True)]
+        self._has_books = bool(books)
         #: Whether a run changes something on the host.
         self.has_ledgers = bool(ledgers)
         #: The objects whose settings the graph has used. Weakly, since a model holds its functions.
@@ -137,27 +139,27 @@ class Function:
 
     def run(self, rows: Any = None) -> None:
         """`rows` says which rows of the data the batch holds, for messages."""
-        if self._books is None:
-            self.program.run()
-        else:
+        if self._has_books:
             self.commit(self.measure(rows))
+        else:
+            self.program.run()
 
     def measure(self, rows: Any = None) -> list[Action]:
         """The first half of a run, which raises for a bad one and changes nothing. Gives what `commit` takes."""
         self.program.run()
-        if self._books is None:
+        if not self._has_books:
             return []
-        numbers = self._books.tolist()
-        if numbers[0]:
+        bad_index, bad_loss, bad_value = self._flags
+        if bad_index[0]:
             self._explain(rows)
             self.program.run()  # since its probe has used the scratch memory
-        if numbers[1]:
+        if bad_loss[0]:
             raise not_finite("loss is not finite")
         # A comprehension would cost a tiny model's step one more call.
         actions = []
-        for book, place in self._ledgers:
-            actions.append(book(numbers[place]))
-        if numbers[2]:
+        for book, numbers in self._ledgers:
+            actions.append(book(numbers))
+        if bad_value[0]:
             raise not_finite("new value of a variable is not finite")
         return actions
 

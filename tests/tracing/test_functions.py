@@ -340,6 +340,21 @@ def test_loops_and_branches_carry_assignments_metrics_and_losses(backend):
     assert int(odd) == (x > 0).sum()
 
 
+@pytest.mark.parametrize("order", ["plain loop", "loop plain", "plain plain", "branch plain loop"])
+def test_every_update_of_a_metric_counts_over_hundreds_of_runs(order, backend):
+    total = gg.metrics.Sum()
+    updates = {
+        "plain": total.update_state,
+        "loop": lambda x: ops.fori_loop(0, 3, lambda i, _: total.update_state(x[i]), None),
+        "branch": lambda x: ops.cond(x[0] > 0, lambda: total.update_state(x[0]), lambda: None),
+    }
+    run, rows = gg.function(lambda x: [updates[name](x) for name in order.split()], backend=backend), normal(300, 3) + 1
+    for x in rows:
+        run(x)
+    sums = {"plain": rows.sum(), "loop": rows.sum(), "branch": rows[:, 0].clip(0).sum()}
+    assert_close(np.array(total.result()), sum(sums[name] for name in order.split()))
+
+
 def test_no_gradient_passes_an_assignment_in_a_loop_or_a_branch():
     v = gg.Variable(0.0)
 
