@@ -1,5 +1,7 @@
 """Steps that a user writes: against the built-in step, and a WGAN with gradient penalty against PyTorch."""
 
+import time
+
 import numpy as np
 
 from benchmarks.frameworks import Ggnet
@@ -96,13 +98,21 @@ def pytorch_gan(shape, batch, width):
 
 
 def own_steps(options):
-    table("hand-written `train_step`", "built-in ms/step", "by hand ms/step", "ratio", "goal")
+    """The goal is finer than the machine's drift, so a ratio is taken within each round. A twin shows what is left."""
+    table("hand-written `train_step`", "built-in ms/step", "by hand ms/step", "ratio", "goal", "built-in twin's ratio")
     for name, workload in options.workloads.items():
-        built_in, data = Ggnet(workload, options.threads, options.backend).model, workload.data()
-        models = built_in, by_hand(built_in, options.backend)
-        runs = {x: lambda x=x, data=data, size=workload.batch: x.fit(*data, size, verbose=0) for x in models}
-        theirs, ours = (1000 * seconds / workload.steps for seconds in race(runs, options.rounds).values())
-        row(name, theirs, ours, *verdict(ours / theirs, 1.1, at_most=True))
+        built_in, twin = (Ggnet(workload, options.threads, options.backend).model for _ in range(2))
+        models, data = (built_in, by_hand(built_in, options.backend), twin), workload.data()
+        seconds, rng = np.zeros((1 + 5 * options.rounds, len(models))), np.random.default_rng(0)
+        for times in seconds:
+            for number in rng.permutation(len(models)):
+                start = time.perf_counter()
+                models[number].fit(*data, workload.batch, verbose=0)
+                times[number] = time.perf_counter() - start
+        warm = seconds[1:]
+        theirs, ours, _ = np.median(warm, 0) * 1000 / workload.steps
+        _, ratio, control = np.median(warm / warm[:, :1], 0)
+        row(name, theirs, ours, *verdict(ratio, 1.1, at_most=True), f"{control:.2f}")
 
 
 def wgan(options):
