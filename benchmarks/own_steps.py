@@ -1,11 +1,11 @@
 """Steps that a user writes: against the built-in step, and a WGAN with gradient penalty against PyTorch."""
 
-import time
+import functools
 
 import numpy as np
 
 from benchmarks.frameworks import Ggnet
-from benchmarks.report import race, row, table, verdict
+from benchmarks.report import race, row, table, timed, verdict
 
 #: By name: the shape of a sample, the batch size, the width, and the steps in one timed epoch.
 GANS = {"points": ((2,), 128, 64, 100), "mlp": ((784,), 64, 256, 20), "cnn": ((28, 28, 1), 64, 32, 3)}
@@ -106,9 +106,7 @@ def own_steps(options):
         seconds, rng = np.zeros((1 + 5 * options.rounds, len(models))), np.random.default_rng(0)
         for times in seconds:
             for number in rng.permutation(len(models)):
-                start = time.perf_counter()
-                models[number].fit(*data, workload.batch, verbose=0)
-                times[number] = time.perf_counter() - start
+                times[number] = timed(functools.partial(models[number].fit, *data, workload.batch, verbose=0))
         warm = seconds[1:]
         theirs, ours, _ = np.median(warm, 0) * 1000 / workload.steps
         _, ratio, control = np.median(warm / warm[:, :1], 0)

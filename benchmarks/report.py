@@ -4,6 +4,13 @@ import statistics
 import time
 
 
+def timed(run, repeats=1):
+    start = time.perf_counter()
+    for _ in range(repeats):
+        run()
+    return (time.perf_counter() - start) / repeats
+
+
 def race(runs, rounds, repeats=1):
     """The median seconds of each function, after a warm-up."""
     seconds = {name: [] for name in runs}
@@ -11,10 +18,7 @@ def race(runs, rounds, repeats=1):
         for name, run in runs.items():
             # The last runner's idle threads spin for a while, and would take a core from this one.
             time.sleep(0.2)
-            start = time.perf_counter()
-            for _ in range(repeats):
-                run()
-            seconds[name].append((time.perf_counter() - start) / repeats)
+            seconds[name].append(timed(run, repeats))
     return {name: statistics.median(values[1:]) for name, values in seconds.items()}
 
 

@@ -43,11 +43,8 @@ class Tally:
         (batches, rows, totals, measurement), pending = self._settled, self.pending
         if not pending:
             return batches, rows, totals, measurement
-        measurement = pending[-1][0]
-        # A step that logs only its metrics' results reports nothing.
-        fresh = [report for _, report in pending] if measurement.report.size else [[]]
-        reports = np.array(fresh if totals is None else [totals, *fresh])
-        totals = reports.sum(0)
+        reports = np.array([*([] if totals is None else [totals]), *(report for _, report in pending)])
+        totals, measurement = reports.sum(0), pending[-1][0]
         for _, place, finisher in measurement.entries:
             if finisher and finisher.merge:
                 totals[place] = functools.reduce(finisher.merge, reports[:, place])
