@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 
+from benchmarks.dnn import dnn_accuracy, dnn_cost
 from benchmarks.frameworks import CONTENDERS, Ggnet
 from benchmarks.inference import quantized, streams
 from benchmarks.own_steps import own_steps, wgan
@@ -135,7 +136,8 @@ def diagnose(options):
 
 
 TRAINING = product, train, predict, start, memory, scaling, estimator, diagnose
-PARTS = {part.__name__: part for part in (*TRAINING, own_steps, wgan, quantized, streams, large_data, ranks)}
+OTHERS = own_steps, wgan, quantized, streams, large_data, ranks, dnn_accuracy, dnn_cost
+PARTS = {part.__name__: part for part in (*TRAINING, *OTHERS)}
 
 
 def main():

@@ -1,7 +1,9 @@
 """Timing in turns, and printing the results as Markdown tables."""
 
+import re
 import statistics
 import time
+from pathlib import Path
 
 
 def timed(run, repeats=1):
@@ -20,6 +22,11 @@ def race(runs, rounds, repeats=1):
             time.sleep(0.2)
             seconds[name].append(timed(run, repeats))
     return {name: statistics.median(values[1:]) for name, values in seconds.items()}
+
+
+def peak_kilobytes():
+    """Unlike that of getrusage, this peak does not include the parent's from before the exec."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def table(*columns):

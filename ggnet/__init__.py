@@ -9,6 +9,7 @@ from ggnet import (
     callbacks,
     datasets,
     errors,
+    fits,  # noqa: F401 (it tells `load_model` how to open a fit)
     initializers,
     layers,
     losses,
@@ -39,23 +40,27 @@ from ggnet.version import __version__
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ggnet.fits.fit import Fit, dnn
+    from ggnet.fits.validating import cv
     from ggnet.quant.importance import Importance, importance
     from ggnet.quant.mixing import mix, sensitivity
     from ggnet.quant.quantizing import quantization_report, quantize
 
 #: These load on first use.
 _LATER = {
-    **dict.fromkeys(("Importance", "importance"), "importance"),
-    **dict.fromkeys(("mix", "sensitivity"), "mixing"),
-    **dict.fromkeys(("quantization_report", "quantize"), "quantizing"),
+    **dict.fromkeys(("Fit", "dnn"), "fits.fit"),
+    "cv": "fits.validating",
+    **dict.fromkeys(("Importance", "importance"), "quant.importance"),
+    **dict.fromkeys(("mix", "sensitivity"), "quant.mixing"),
+    **dict.fromkeys(("quantization_report", "quantize"), "quant.quantizing"),
 }
 
 __all__ = [
-    "GgnetError", "GradientTape", "History", "Importance", "Input", "Layer", "Model", "Sequential", "Trainer",
-    "Variable", "__version__", "activations", "callbacks", "configure", "datasets", "devices", "diagnose", "errors",
-    "export_c", "function", "grad", "importance", "initializers", "jvp", "layers", "load_model", "losses", "metrics",
-    "mix", "models", "ops", "optimizers", "quantization_report", "quantize", "random", "regularizers", "sensitivity",
-    "utils", "value_and_grad", "vjp", "vmap",
+    "Fit", "GgnetError", "GradientTape", "History", "Importance", "Input", "Layer", "Model", "Sequential", "Trainer",
+    "Variable", "__version__", "activations", "callbacks", "configure", "cv", "datasets", "devices", "diagnose", "dnn",
+    "errors", "export_c", "function", "grad", "importance", "initializers", "jvp", "layers", "load_model", "losses",
+    "metrics", "mix", "models", "ops", "optimizers", "quantization_report", "quantize", "random", "regularizers",
+    "sensitivity", "utils", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
 
 
@@ -65,7 +70,7 @@ watching.close_built_ins()
 
 def __getattr__(name: str) -> Any:
     if name in _LATER:
-        return getattr(importlib.import_module(f"ggnet.quant.{_LATER[name]}"), name)
+        return getattr(importlib.import_module(f"ggnet.{_LATER[name]}"), name)
     if name != "sklearn":
         raise AttributeError(f"module 'ggnet' has no attribute {name!r}")
     return importlib.import_module("ggnet.sklearn")

@@ -17,10 +17,15 @@ from ggnet.base.machine import format_bytes
 from ggnet.diagnostics import runner
 from ggnet.errors import GgnetError
 from ggnet.export import export_c
-from ggnet.models import load_model
+from ggnet.formats.loading import load_model
 from ggnet.quant import on_disk
 from ggnet.quant.quantizing import quantization_report, quantize
 from ggnet.version import __version__
+
+
+def _model_in(path: str, compile: bool = True) -> Any:
+    """Of a fit, only the model."""
+    return load_model(path, None, compile, "cpu", around={})
 
 
 def _print_json(value: Any) -> None:
@@ -47,7 +52,7 @@ def _devices(options: argparse.Namespace) -> int:
 
 
 def _diagnose(options: argparse.Namespace) -> int:
-    model = load_model(options.model, backend="cpu") if options.model else None
+    model = _model_in(options.model) if options.model else None
     arch = [name for group in options.arch or [] for name in group.split(",")]
     report = None if options.json else functools.partial(print, flush=True)
     results = runner.run(model, None, None, arch, options.backend, options.require_vulkan, options.timeout, report)
@@ -91,7 +96,7 @@ def _inspect(options: argparse.Namespace) -> int:
 
 def _quantize(options: argparse.Namespace) -> int:
     on_disk.require_new_output(options.output, options.model, options.importance)
-    model = load_model(options.model, backend="cpu")
+    model = _model_in(options.model)
     # Reversed, so that the first of two equal patterns counts.
     overrides = dict(options.override) | dict(reversed(options.override))
     small = quantize(model, options.type, options.importance, overrides)
@@ -107,7 +112,7 @@ def _mix(options: argparse.Namespace) -> int:
 
 
 def _export_c(options: argparse.Namespace) -> int:
-    model = load_model(options.model, compile=False, backend="cpu")
+    model = _model_in(options.model, compile=False)
     report = export_c(model, options.folder, options.name, options.quantize, options.sparse)
     return _report(options, report.to_dict("records"))
 

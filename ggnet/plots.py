@@ -1,4 +1,4 @@
-"""Figures. This is the only module that needs matplotlib."""
+"""Figures. This is the only module that imports matplotlib."""
 
 import io
 import math
@@ -16,10 +16,12 @@ try:
 except ImportError:
     raise MissingExtraError("Plots need matplotlib. Install it: pip install matplotlib") from None
 
-_TRAINING, _VALIDATION, _FROZEN, _INK = "#1f77b4", "#e8710a", "#e4e4e4", "#444444"
+BLUE, ORANGE, _FROZEN, INK = "#1f77b4", "#e8710a", "#e4e4e4", "#444444"
+#: Each log's epochs and values.
+Logs = Mapping[str, tuple[Sequence[int], Sequence[Any]]]
 
 
-def _shown_once(figure: Any) -> Any:
+def shown_once(figure: Any) -> Any:
     """A notebook draws open figures by itself, and would draw a returned one a second time."""
 
     def display() -> None:
@@ -33,32 +35,47 @@ def _shown_once(figure: Any) -> Any:
     return figure
 
 
-def history(logs: Mapping[str, tuple[Sequence[int], Sequence[Any]]]) -> Any:
-    """`logs` has each log's epochs and values."""
+def new_figure(across: float, down: float = 1) -> Any:
+    return pyplot.figure(figsize=(4.4 * across, 3.3 * down), layout="constrained")
+
+
+def panel(figure: Any, place: tuple[int, int, int], title: str, x_label: str, y_label: str = "") -> Any:
+    axes = figure.add_subplot(*place)
+    axes.set_title(title, parse_math=False)
+    axes.set_xlabel(x_label, parse_math=False)
+    axes.set_ylabel(y_label, parse_math=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    return axes
+
+
+def draw_curves(axes: Any, logs: Logs, name: str) -> None:
+    """The epoch with the least validation loss is marked."""
+    for key, label, colour in ((name, "training", BLUE), (f"val_{name}", "validation", ORANGE)):
+        if key in logs:
+            epochs, values = logs[key]
+            lines = axes.plot(np.add(epochs, 1), values, color=colour, marker="o" * (len(epochs) <= 15), markersize=4)
+            lines[0].set_label(label)
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+    epochs, losses = logs.get("val_loss", ([], []))
+    if f"val_{name}" in logs:
+        if np.ndim(losses) == 1 and np.isfinite(losses).sum() > 1:
+            best = epochs[int(np.nanargmin(losses))] + 1
+            axes.vlines(best, 0, 1, INK, ":", label=f"best epoch: {best}", transform=axes.get_xaxis_transform())
+        axes.legend(frameon=False)
+
+
+def history(logs: Logs) -> Any:
     drawable = {name: log for name, log in logs.items() if np.asarray(log[1]).dtype.kind in "biuf"}
     panels = [name for name in drawable if name.removeprefix("val_") == name or name[4:] not in drawable]
     if not panels:
         raise StateError("The history has no epochs to plot.")
     across = min(len(panels), 3)
     down = math.ceil(len(panels) / across)
-    figure = pyplot.figure(figsize=(4.4 * across, 3.3 * down), layout="constrained")
+    figure = new_figure(across, down)
     for number, name in enumerate(panels, 1):
-        axes = figure.add_subplot(down, across, number)
-        for key, label, colour in ((name, "training", _TRAINING), (f"val_{name}", "validation", _VALIDATION)):
-            if key in drawable:
-                epochs, values = drawable[key]
-                lines = axes.plot(
-                    np.add(epochs, 1), values, color=colour, marker="o" if len(epochs) <= 15 else "", markersize=4
-                )
-                lines[0].set_label(label)
-        axes.set_title(name, parse_math=False)
-        axes.set_xlabel("epoch")
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.25)
-        if f"val_{name}" in drawable:
-            axes.legend(frameon=False)
-    return _shown_once(figure)
+        draw_curves(panel(figure, (down, across, number), name, "epoch"), drawable, name)
+    return shown_once(figure)
 
 
 def graph(boxes: Sequence[tuple[str, bool, Sequence[int]]]) -> Any:
@@ -96,12 +113,12 @@ def graph(boxes: Sequence[tuple[str, bool, Sequence[int]]]) -> Any:
     for node, depth in enumerate(depths):
         x, y = across[node], step * depth
         for parent in parents[node]:
-            arrow = {"arrowstyle": "-|>" if node < len(boxes) else "-", "color": _INK, "shrinkA": 0, "shrinkB": 0}
+            arrow = {"arrowstyle": "-|>" if node < len(boxes) else "-", "color": INK, "shrinkA": 0, "shrinkB": 0}
             axes.annotate("", (x, y - half), (across[parent], y - step + half), arrowprops=arrow)
         if node >= len(boxes):
-            axes.plot([x, x], [y - half, y + half], color=_INK, linewidth=1)
+            axes.plot([x, x], [y - half, y + half], color=INK, linewidth=1)
             continue
         text, is_frozen, _ = boxes[node]
-        style = {"boxstyle": "round,pad=0.45", "facecolor": _FROZEN if is_frozen else "#dcebf7", "edgecolor": _INK}
+        style = {"boxstyle": "round,pad=0.45", "facecolor": _FROZEN if is_frozen else "#dcebf7", "edgecolor": INK}
         axes.text(x, y, text, ha="center", va="center", fontsize=9, bbox=style, parse_math=False)
-    return _shown_once(figure)
+    return shown_once(figure)

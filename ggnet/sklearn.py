@@ -4,34 +4,71 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from ggnet import layers, losses, optimizers
 from ggnet.base import checks, seeds
 from ggnet.callbacks import EarlyStopping
-from ggnet.data.arrays import as_array
+from ggnet.data.arrays import as_array, as_pandas, column_names, is_frame
+from ggnet.data.order import stratified
 from ggnet.errors import ArgumentError, DataError, MissingExtraError, ShapeError
+from ggnet.fits.fit import dnn
 from ggnet.graph.tensor import Array
 from ggnet.models import Model, Sequential
 from ggnet.networks.prediction import build_for
 from ggnet.networks.runtime import runtime_of
+from ggnet.tabular.columns import plain_level
 from ggnet.tabular.encoding import Scaling, probabilities
 from ggnet.tabular.responses import is_indifferent, limits_its_output
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-    from sklearn.utils import check_random_state
+    from sklearn.utils import assert_all_finite, check_random_state
     from sklearn.utils.multiclass import check_classification_targets
-    from sklearn.utils.validation import check_is_fitted, validate_data
+    from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 except ImportError:
     raise MissingExtraError(
         "ggnet.sklearn needs scikit-learn 1.6 or newer. Install it: pip install scikit-learn"
     ) from None
 
-__all__ = ["Classifier", "Regressor"]
+__all__ = ["Classifier", "DNNClassifier", "DNNRegressor", "Regressor"]
 _DEFAULT_BATCH, _PREDICTION_BATCH = 200, 64
+_LEAST_ROWS_TO_HOLD_OUT = 200
+_RESPONSE = "(response)"
 
 
-class _Estimator(BaseEstimator):  # type: ignore[misc]
+class _Base(BaseEstimator):  # type: ignore[misc]
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train a new model or, with `warm_start`, go on with the last one."""
+        before = dict(vars(self))
+        try:
+            self._fit(X, y, sample_weight)
+        except BaseException:
+            # Validation has already noted the new features, which the old model does not take.
+            self.__dict__ = before
+            raise
+        return self
+
+    def _seed(self) -> int | None:
+        return None if self.random_state is None else int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _weights(self, sample_weight: Any, x: Any) -> Any:
+        """With mean 1, so that a weight of 2 counts as a repeated row."""
+        if sample_weight is None:
+            return None
+        weights = as_array(sample_weight, "sample_weight").astype(float)
+        if weights.shape != (len(x),):
+            raise ShapeError(f"`sample_weight` must have the shape {(len(x),)}, got {weights.shape}.")
+        if weights.min() < 0 or not weights.any():
+            raise DataError("`sample_weight` cannot be negative, and needs at least one weight that is not zero.")
+        return weights / weights.mean()
+
+
+class _Estimator(_Base):
+    #: For pickles that do not have them.
+    early_stopping: bool | str = False
+    validation_fraction = 0.1
+
     def __init__(
         self,
         model: Callable[[int, int], Model] | None = None,
@@ -49,6 +86,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         random_state: Any = None,
         backend: str = "auto",
         verbose: int = 0,
+        early_stopping: bool | str = "auto",
+        validation_fraction: float = 0.1,
     ) -> None:
         self.model = model
         self.hidden_layer_sizes = hidden_layer_sizes
@@ -64,26 +103,16 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
         self.backend = backend
         self.verbose = verbose
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
 
     @property
     def _continues(self) -> bool:
         return bool(self.warm_start) and hasattr(self, "model_")
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train a new model or, with `warm_start`, go on with the last one."""
-        before = dict(vars(self))
-        try:
-            self._fit(X, y, sample_weight)
-        except BaseException:
-            # Validation has already noted the new features, which the old model does not take.
-            self.__dict__ = before
-            raise
-        return self
-
     def _new_model(self, features: int, outputs: int, head: str | None, loss: str) -> Model:
         owner = type(self).__name__
-        seed = None if self.random_state is None else int(check_random_state(self.random_state).randint(2**31 - 1))
-        with seeds.using(seed):
+        with seeds.using(self._seed()):
             if self.model is None:
                 sizes = checks.checked(
                     owner, "hidden_layer_sizes", self.hidden_layer_sizes, checks.one_or_many(checks.count)
@@ -105,16 +134,19 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             model.compile(optimizers.AdamW(self.learning_rate, self.weight_decay), loss)
         return model.to(self.backend)
 
-    def _weights(self, sample_weight: Any, x: Array) -> Any:
-        """With mean 1, so that a weight of 2 counts as a repeated row."""
-        if sample_weight is None:
-            return None
-        weights = as_array(sample_weight, "sample_weight").astype(float)
-        if weights.shape != (len(x),):
-            raise ShapeError(f"`sample_weight` must have the shape {(len(x),)}, got {weights.shape}.")
-        if weights.min() < 0 or not weights.any():
-            raise DataError("`sample_weight` cannot be negative, and needs at least one weight that is not zero.")
-        return weights / weights.mean()
+    def _held_out(self, model: Model, y: Array, weights: Any) -> Array:
+        """Whether each row is, evenly over the sorted targets."""
+        owner = type(self).__name__
+        choice = checks.checked(owner, "early_stopping", self.early_stopping, checks.one_of("auto", True, False))
+        fraction = checks.checked(owner, "validation_fraction", self.validation_fraction, checks.share)
+        rows, is_held = np.arange(len(y)) if weights is None else np.flatnonzero(weights), np.zeros(len(y), bool)
+        if choice == "auto":
+            choice = len(rows) >= _LEAST_ROWS_TO_HOLD_OUT and self.n_iter_no_change is not None and not self.warm_start
+        if choice:
+            count = min(max(round(fraction * len(rows)), 1), len(rows) - 1)
+            ranks = np.unique(y[rows], axis=0, return_inverse=True)[1]
+            is_held[rows[stratified(ranks, count, np.random.default_rng(runtime_of(model).random.seed))]] = True
+        return is_held
 
     def _train(self, model: Model, x: Array, y: Array, weights: Any) -> None:
         scaling = self._x_scaling if self._continues else Scaling.of(x, bool(self.standardize), weights)
@@ -123,7 +155,15 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         patience = self.n_iter_no_change
         callbacks = [] if patience is None else [EarlyStopping("loss", self.tol, patience)]
         size = _DEFAULT_BATCH if self.batch_size is None else self.batch_size
-        history = model.fit(scaling.apply(x), y, size, self.epochs, self.verbose, callbacks, sample_weight=weights)
+        x, held = scaling.apply(x), None
+        if (is_held := self._held_out(model, y, weights)).any():
+            wait = self.epochs if patience is None else patience
+            callbacks = [EarlyStopping("val_loss", self.tol, wait, restore_best_weights=True)]
+            held = tuple(part[is_held] for part in (x, y, weights) if part is not None)
+            x, y, weights = x[~is_held], y[~is_held], None if weights is None else weights[~is_held]
+        history = model.fit(
+            x, y, size, self.epochs, self.verbose, callbacks, validation_data=held, sample_weight=weights
+        )
         self.model_, self.n_iter_, self.loss_curve_ = model, len(history.epoch), history.history.get("loss", [])
         self._x_scaling: Scaling = scaling
 
@@ -139,7 +179,8 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """A neural-network classifier. By default: one hidden layer on standardised inputs, trained by AdamW.
 
     `model` may be a function `(n_features, n_classes)` that returns your own model, compiled or not, ending
-    in a softmax. Training stops early once the loss has not fallen by `tol` for `n_iter_no_change` epochs.
+    in a softmax. Training stops once the loss has not fallen by `tol` for `n_iter_no_change` epochs. With
+    `early_stopping`, that is the loss of a held-out `validation_fraction`, and the best epoch is kept.
     """
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
@@ -175,7 +216,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """A neural-network regressor. By default: one hidden layer on standardised data, trained by AdamW.
 
     `model` may be a function `(n_features, n_targets)` that returns your own model, compiled or not.
-    Training stops early once the loss has not fallen by `tol` for `n_iter_no_change` epochs.
+    Training stops as for `Classifier`.
     """
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
@@ -200,6 +241,81 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+
+class _Dnn(_Base):
+    def __init__(
+        self,
+        *,
+        family: str = "auto",
+        hidden: str | Sequence[int] = "auto",
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        quantile: float | None = None,
+        power: float | None = None,
+        na_action: str = "impute",
+        strict: bool | Sequence[str] = False,
+        random_state: Any = None,
+        backend: str = "auto",
+        verbose: int | str = 0,
+    ) -> None:
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+
+    def _frame(self, x: Any, reset: bool) -> pd.DataFrame:
+        if is_frame(x):
+            frame = as_pandas(validate_data(self, x, reset=reset, skip_check_array=True))
+        else:
+            checking = {"dtype": None, "ensure_all_finite": False, "ensure_min_samples": 2 if reset else 1}
+            frame = pd.DataFrame(validate_data(self, x, reset=reset, **checking)).add_prefix("x")
+        self._columns: list[str] = column_names(frame) if reset else self._columns
+        return frame.set_axis(self._columns, axis=1)
+
+    def _train(self, x: Any, y: Any, sample_weight: Any, usual_family: str) -> None:
+        check_consistent_length(frame := self._frame(x, reset=True), y)
+        options = self.get_params() | {"family": usual_family if self.family == "auto" else self.family}
+        del options["random_state"]
+        weights = self._weights(sample_weight, frame)
+        self.fit_ = dnn(
+            f"`{_RESPONSE}` ~ .", frame.assign(**{_RESPONSE: y}), seed=self._seed(), weights=weights, **options
+        )
+
+    def _predicted(self, x: Any) -> Any:
+        check_is_fitted(self, "fit_")
+        return self.fit_.predict(self._frame(x, reset=False))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
+        return tags
+
+
+class DNNClassifier(ClassifierMixin, _Dnn):  # type: ignore[misc]
+    """`gg.dnn` as a classifier, for frames with text, dates and gaps. `fit_` is the fit, with all its verbs."""
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
+        check_classification_targets(y := column_or_1d(y, warn=True))
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        labels = pd.Categorical.from_codes(codes, pd.Index(self.classes_), ordered=self.family == "ordinal")
+        self._train(X, labels, sample_weight, "multinomial")
+
+    def predict_proba(self, X: Any) -> Array:
+        """Each row's probability of each of `classes_`."""
+        return np.asarray(self._predicted(X).reindex(columns=map(plain_level, self.classes_), fill_value=0.0))
+
+    predict = Classifier.predict
+
+
+class DNNRegressor(RegressorMixin, _Dnn):  # type: ignore[misc]
+    """`gg.dnn` as a regressor, gaussian by default, for frames as they are. `fit_` is the fit, with all its verbs."""
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
+        assert_all_finite(y := column_or_1d(y, warn=True, dtype=float), input_name="y")
+        self._train(X, y, sample_weight, "gaussian")
+
+    def predict(self, X: Any) -> Array:
+        """The targets, in their own units."""
+        return np.array(self._predicted(X))
 
 
 def _loss_of(model: Model) -> Any:

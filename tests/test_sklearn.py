@@ -4,6 +4,7 @@ import joblib
 import numpy as np
 import pytest
 from sklearn import datasets
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -12,7 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import ggnet as gg
 from ggnet import layers as L
-from ggnet.sklearn import Classifier, Regressor
+from ggnet.sklearn import Classifier, DNNClassifier, DNNRegressor, Regressor
 from tests.helpers import assert_close, assert_same, integers, mlp, normal, python
 
 X, LABELS = datasets.load_iris(return_X_y=True)
@@ -115,3 +116,28 @@ def test_warm_start_takes_a_new_learning_rate():
     classifier = Classifier(epochs=2, warm_start=True).fit(X, NAMES)
     before = classifier.predict_proba(X)
     assert_same(classifier.set_params(learning_rate=0.0).fit(X, NAMES).predict_proba(X), before)
+
+
+def test_the_defaults_do_not_overfit_noise():
+    x, y = datasets.make_classification(3000, 40, flip_y=0.5, random_state=0)
+    fits = (Classifier(random_state=0, **given).fit(x[:1000], y[:1000]) for given in ({}, {"early_stopping": False}))
+    stopped, unstopped = (log_loss(y[1000:], one.predict_proba(x[1000:])) for one in fits)
+    assert stopped < np.log(2) < unstopped
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("estimator", [DNNClassifier, DNNRegressor])
+def test_scikit_learns_own_checks_of_the_recipe(estimator):
+    by_design = {"check_sample_weight_equivalence_on_dense_data": "Repeated rows fall into other folds."}
+    results = check_estimator(estimator(epochs=2, backend="cpu"), expected_failed_checks=by_design, on_fail=None)
+    assert len(results) > 40
+    assert [(one["check_name"], one["exception"]) for one in results if one["status"] == "failed"] == []
+
+
+@pytest.mark.parametrize(("estimator", "response"), [(DNNClassifier, "species"), (DNNRegressor, "body_mass_g")])
+def test_the_recipe_takes_a_frame_as_it_is(estimator, response):
+    raw = gg.datasets.penguins().dropna(subset=response).sample(frac=1, random_state=0)
+    x, y = raw.drop(columns=response), raw[response]
+    assert cross_val_score(estimator(epochs=5, random_state=0), x, y, cv=2).min() > 0.8
+    assert set(estimator(hidden=(4,), epochs=1).fit(x, y).fit_.importance(1).index) == set(x)

@@ -194,6 +194,7 @@ natural = integer(0)
 positive = number("a positive number, and not 0 in float32", lambda value: value >= float(_FLOAT32.tiny))
 non_negative = number("a number of at least 0", lambda value: value >= 0)
 fraction = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
+share = number("a number between 0 and 1", lambda value: 0 < value < 1)
 rate = number("a number of at least 0 and below 1", lambda value: 0 <= value < 1)
 
 Count = Annotated[int, count]

@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from ggnet.base import checks
 SILENT, BAR, LINES = range(3)
 _REFRESH_SECONDS = 0.1
 _PATIENCE_SECONDS = 1.0
+_MOST_LINES, _MOST_QUIET_SECONDS = 20, 30.0
 
 
 def _is_watched() -> bool:
@@ -33,6 +34,28 @@ def format_logs(logs: Mapping[str, Any]) -> str:
         return f"{value:.4f}" if value == 0 or 1e-3 <= abs(float(value)) < 1e5 else f"{value:.4e}"
 
     return " - ".join(f"{name}: {number(value)}" for name, value in logs.items())
+
+
+def _say(line: str) -> None:
+    print(line, flush=True)
+
+
+class FewLines:
+    """Of many lines in quick succession, it prints the first, one for each tenth of the `count`, and the last."""
+
+    def __init__(self, count: int) -> None:
+        self._stride = math.ceil(count / 10) if count > _MOST_LINES else 1
+        self._seen, self._due, self._held = 0, 0.0, ""
+
+    def __call__(self, line: str) -> None:
+        self._seen, self._held = self._seen + 1, line
+        if self._seen % self._stride == 0 or time.monotonic() >= self._due:
+            self.close()
+
+    def close(self) -> None:
+        if self._held:
+            _say(self._held)
+        self._due, self._held = time.monotonic() + _MOST_QUIET_SECONDS, ""
 
 
 class Progress:
@@ -65,13 +88,18 @@ class Progress:
         self._bar.set_postfix_str(format_logs(logs))
         self.due = time.monotonic() + _REFRESH_SECONDS
 
-    def finish(self, logs: Mapping[str, Any], done: int | None = None) -> None:
+    def tick(self, done: int, logs: Mapping[str, Any]) -> None:
+        """For a slow loop."""
+        if time.monotonic() >= self.due:
+            self.show(done, logs)
+
+    def finish(self, logs: Mapping[str, Any], done: int | None = None, say: Callable[[str], Any] = _say) -> None:
         """The closing line is plain text, because a bar is cut to the terminal's width."""
         self._close()
         if self._level != SILENT:
             steps = self._total if done is None else done
             parts = self._title, f"{steps} steps", f"{time.monotonic() - self._start:.2f}s", format_logs(logs)
-            print(" - ".join(filter(None, parts)), flush=True)
+            say(" - ".join(filter(None, parts)))
 
     def _close(self) -> None:
         if self._bar is not None:

@@ -42,6 +42,13 @@ class Permutation:
 Order = Array | Permutation
 
 
+def stratified(ranks: Array, count: int, generator: np.random.Generator) -> Array:
+    """The places of a sample. In the order of the `ranks`, with ties at random, it takes every k-th."""
+    mixed = generator.permutation(len(ranks))
+    ordered = mixed[np.argsort(ranks[mixed], kind="stable")]
+    return np.asarray(ordered[((np.arange(count) + generator.random()) * len(ranks) / max(count, 1)).astype(int)])
+
+
 def shuffled(size: int, seed: Sequence[int]) -> Order:
     """A permutation of the numbers below `size`, to be read in slices."""
     generator = np.random.default_rng(seed)

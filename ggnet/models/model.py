@@ -34,6 +34,8 @@ PathLike = str | os.PathLike[str]
 HOOKS = "call", "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics"
 #: The keys of a description that are no arguments.
 _BUILT, _INPUTS = "(built)", "(inputs)"
+#: What a file may hold around its model, and the function that makes it from the model and its state.
+AROUND_MODEL: dict[str, Callable[[Any, Any], Any]] = {}
 
 
 def _make_functional(cls: Any) -> Any:
@@ -302,15 +304,15 @@ def load_model(
     *,
     backend: str = "auto",
     **unknown: Any,
-) -> Model:
-    """Open a file that `Model.save` or Keras 3 wrote. No code from the file runs.
+) -> Model | Any:
+    """Open a model that `Model.save` or Keras 3 wrote, or a fit of `gg.dnn`. No code from the file runs.
 
     `custom_objects` supplies your own layers, losses and other classes or functions, by name.
     """
     from ggnet.formats import loading
 
     checks.reject_unknown(load_model, unknown)
-    return cast(Model, loading.load_model(filepath, custom_objects, compile, backend))
+    return loading.load_model(filepath, custom_objects, compile, backend, AROUND_MODEL)
 
 
 def clone_model(model: Model) -> Model:

@@ -3,12 +3,11 @@
 import html
 import itertools
 import operator
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ggnet.base import tree
+from ggnet.base import notebook, tree
 from ggnet.base.configurable import name_of, overridden
 from ggnet.base.machine import format_bytes
 from ggnet.graph import trace
@@ -123,20 +122,14 @@ class Summary:
             return f"<tr>{''.join(parts)}</tr>"
 
         body = "".join(row(cells, "td") for cells in self.table[1:])
-        # The classes keep a notebook from reading $ in a name as mathematics.
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><b>{html.escape(self.title)}</b>'
+        return notebook.as_plain_text(
+            f"<b>{html.escape(self.title)}</b>"
             f"<table><thead>{row(self.table[0], 'th')}</thead><tbody>{body}</tbody></table>"
-            f"{'<br>'.join(map(html.escape, self.footer))}</div>"
+            f"{'<br>'.join(map(html.escape, self.footer))}"
         )
 
     def show(self, print_fn: Callable[[str], Any] | None) -> None:
-        if print_fn is None and "ipykernel" in sys.modules and sys.modules["IPython"].get_ipython():
-            bundle = {"text/html": self.html(), "text/plain": "\n".join(self.lines())}
-            sys.modules["IPython.display"].display(bundle, raw=True)
-            return
-        for line in self.lines():
-            (print_fn or print)(line)
+        notebook.show("\n".join(self.lines()), self.html(), print_fn)
 
 
 def boxes(model: Network) -> list[tuple[str, bool, list[int]]]:

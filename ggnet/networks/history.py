@@ -44,21 +44,25 @@ class History(Opaque):
         following = self.epoch[-1] + 1 if self.epoch else self.params.get("initial_epoch", 0)
         return int(midway["place"][0] if (midway := midway_of(self)) else following) or Unfinished(0)
 
-    def to_frame(self) -> "pd.DataFrame":
-        """One row per epoch and one column per log."""
+    def to_frame(self, first: int | None = None) -> "pd.DataFrame":
+        """One row per epoch and one column per log. With `first=1`, epochs count as in the progress lines and plots.
+
+        By default they count from 0, as `initial_epoch` and callbacks do; but from 1 for `gg.dnn`, which has neither.
+        """
         import pandas as pd
 
         columns = {name: pd.Series(values, self._logged_at[name]) for name, values in self.history.items()}
-        return pd.DataFrame(columns, pd.Index(self.epoch, name="epoch"))
+        frame = pd.DataFrame(columns, pd.Index(self.epoch, name="epoch"))
+        return frame.set_axis(frame.index + (self.params.get("first_epoch", 0) if first is None else first))
 
     def plot(self) -> Any:
-        """A matplotlib figure with one panel per metric, training against validation."""
+        """A matplotlib figure with one panel per metric, training against validation, and the best epoch."""
         from ggnet import plots
 
         return plots.history({name: (self._logged_at[name], values) for name, values in self.history.items()})
 
     def _repr_html_(self) -> str:
-        return self.to_frame().to_html(max_rows=12)
+        return self.to_frame(first=1).to_html(max_rows=12)
 
     def __repr__(self) -> str:
         last = format_logs({name: values[-1] for name, values in self.history.items()})

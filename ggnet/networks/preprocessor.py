@@ -19,8 +19,9 @@ _MOST_INPUTS = 100
 class Preprocessor(Protocol):
     """It is saved with the model. `str` of it is a line of the summary."""
 
-    #: How the responses were standardised, so that logs can be in their own units; or None.
-    response_scaling: Any
+    @property
+    def response_scaling(self) -> Any:
+        """How the responses were standardised, so that logs can be in their own units; or None."""
 
     @property
     def changes_values(self) -> bool:

@@ -15,7 +15,8 @@ from ggnet.base import names
 from ggnet.base.warning import warn
 from ggnet.errors import DataError
 from ggnet.graph.tensor import Array
-from ggnet.tabular.formulas import FUNCTIONS, Factor
+from ggnet.tabular.formulas import FUNCTIONS, Factor, suggest_column
+from ggnet.tabular.spellings import spelling_of
 
 _NUMBER = re.compile(r"[-+\u2212(]?[$\u20ac\u00a3]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%)$\u20ac]?")
 _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d))([ T].*)?")
@@ -34,9 +35,14 @@ def column(frame: pd.DataFrame, name: str) -> "pd.Series[Any]":
     known = names_in(frame)
     if known.count(name) != 1:
         problem = "more than one column" if name in known else "no column"
-        hint = "Rename one." if name in known else f"The model needs it. {names.suggest(name, known)}"
+        hint = "Rename one." if name in known else f"The model needs it. {suggest_column(name, known)}"
         raise DataError(f"The data has {problem} named {name!r}. {hint}")
     return frame.iloc[:, known.index(name)]
+
+
+def is_saved_index(name: str) -> bool:
+    """What pandas, R and polars call a column with no header."""
+    return bool(re.fullmatch(r"Unnamed: 0(\.\d+)?|\.\.\.1|", name))
 
 
 def is_missing(frame: pd.DataFrame, columns: Sequence[str]) -> Array:
@@ -60,16 +66,16 @@ def is_plain_numbers(values: "pd.Series[Any]") -> bool:
     )
 
 
-def _plain(level: Any) -> Any:
+def plain_level(level: Any) -> Any:
     """A level as a file can hold it."""
     if isinstance(level, pd.Interval) and isinstance(level.left, numbers.Real):
-        return _plain(level.left), _plain(level.right), level.closed
+        return plain_level(level.left), plain_level(level.right), level.closed
     level = level.item() if isinstance(level, np.generic) else level
     return level if isinstance(level, bool | int | float | str) else str(level)
 
 
 def label_of(level: Any) -> Any:
-    """The inverse of `_plain`."""
+    """The inverse of `plain_level`."""
     return pd.Interval(*level) if isinstance(level, tuple) else level
 
 
@@ -98,6 +104,11 @@ def _refuse_disguises(name: str, values: "pd.Series[Any]", distinct: Sequence[An
             f"If they are categories, write C(`{name}`)."
         )
     if len(distinct) > max(_MOST_PLAIN_LEVELS, len(values) / 2):
+        if (spelling := spelling_of(name, sorted(set(texts)), np.ones(len(set(texts))))) and spelling.unit:
+            raise DataError(
+                f"The column {name!r} holds numbers with the unit {spelling.unit!r}, such as {texts[0]!r}. "
+                "Take the unit off and convert it with pd.to_numeric, or use gg.dnn, which does that."
+            )
         raise DataError(
             f"The column {name!r} has {len(distinct)} different texts in {len(values)} rows, so it looks like an id. "
             f"If so, {leave_out}. If they are categories, write C(`{name}`) or make it a pandas Categorical."
@@ -125,7 +136,7 @@ def levels_of(frame: pd.DataFrame, factor: Factor, as_categories: bool = False) 
             _refuse_disguises(factor.column, values, distinct)
     if set(factor.functions) - {"C"}:
         raise DataError(f"{factor} needs numbers, but the column {factor.column!r} holds {distinct[0]!r}.")
-    return list(dict.fromkeys(map(_plain, distinct)))
+    return list(dict.fromkeys(map(plain_level, distinct)))
 
 
 def warn_of_near_twins(factor: Factor, levels: Sequence[Any]) -> None:
@@ -145,7 +156,7 @@ def codes(frame: pd.DataFrame, factor: Factor, levels: Sequence[Any]) -> Array:
     except (TypeError, NotImplementedError):
         raise DataError(f"The column {factor.column!r} must hold categories, not lists or the like.") from None
     known = {level: code for code, level in enumerate(levels)}
-    for place, level in enumerate(map(_plain, distinct)):
+    for place, level in enumerate(map(plain_level, distinct)):
         if level not in known:
             twin = next((other for other in levels if str(other) == str(level)), None)
             hint = f"In training it was {twin!r}, of type {type(twin).__name__}: convert the column."
@@ -154,7 +165,7 @@ def codes(frame: pd.DataFrame, factor: Factor, levels: Sequence[Any]) -> Array:
                 "which the training rows did not have. Map it to a known value, or fit a new model. "
                 + (names.suggest(level, map(str, levels)) if twin is None else hint)
             )
-    return np.array([known[_plain(level)] for level in distinct], int)[places]
+    return np.array([known[plain_level(level)] for level in distinct], int)[places]
 
 
 def numbers_of(frame: pd.DataFrame, factor: Factor) -> Array:

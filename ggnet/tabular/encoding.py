@@ -60,6 +60,16 @@ def _in_place(values: Any, places: Array, frame: pd.DataFrame) -> Any:
     return values.set_axis(places).reindex(range(len(frame))).set_axis(frame.index)
 
 
+def labels_of(answer: pd.DataFrame, choose: Callable[[Array], Array], name: str | None) -> Any:
+    """The labels of the columns that `choose` picks, for the rows that have an answer."""
+    places = np.flatnonzero(answer.notna().any(axis=1))
+    chosen = choose(answer.iloc[places].to_numpy())
+    labels = pd.Series(answer.columns[chosen] if answer.shape[1] > 1 else chosen, name=name)
+    # Integers and booleans need a nullable type to stay what they are beside a missing label.
+    has_gaps = len(places) < len(answer) and labels.dtype.kind in "bi"
+    return _in_place(labels.convert_dtypes() if has_gaps else labels, places, answer)
+
+
 @dataclass
 class Encoding:
     """The `Preprocessor` of tables."""
@@ -136,13 +146,7 @@ class Encoding:
         return _in_place(self.outputs(y), places, frame)
 
     def classes_in(self, answer: Any, choose: Callable[[Array], Array]) -> Any:
-        places = np.flatnonzero(answer.notna().any(axis=1))
-        chosen = choose(answer.iloc[places].to_numpy())
-        name = str(self.responses[0]) if len(self.responses) == 1 else None
-        labels = pd.Series(answer.columns[chosen] if answer.shape[1] > 1 else chosen, name=name)
-        # Integers and booleans need a nullable type to stay what they are beside a missing label.
-        has_gaps = len(places) < len(answer) and labels.dtype.kind in "bi"
-        return _in_place(labels.convert_dtypes() if has_gaps else labels, places, answer)
+        return labels_of(answer, choose, str(self.responses[0]) if len(self.responses) == 1 else None)
 
     def lent(self, has_same_output: bool) -> Self:
         return replace(self if has_same_output and self.changes_values else self.for_inputs_only(), takes_arrays=True)

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,10 +33,29 @@ class Factor(NamedTuple):
         shown = [name for name in self.functions if name != "C"]
         return "".join(f"{name}(" for name in shown) + self.column + ")" * len(shown)
 
+    @property
+    def columns(self) -> list[str]:
+        return [self.column]
+
+    @property
+    def text(self) -> str:
+        return f"C({self})" if "C" in self.functions else str(self)
+
+
+class Dialect(NamedTuple):
+    """What the names and calls in a formula become. Each result has `columns` and `text`."""
+
+    name: Callable[[str], Any]
+    call: Callable[[str], Any]
+    #: How to write arithmetic, and a square, for messages.
+    arithmetic: str
+    square: str
+
 
 class Formula(NamedTuple):
-    responses: list[Factor]
-    terms: list[tuple[Factor, ...]]
+    responses: list[Any]
+    terms: list[tuple[Any, ...]]
+    has_intercept: bool
 
 
 def _require_at_most(count: int, limit: int, what: str) -> None:
@@ -135,46 +154,51 @@ def _call(text: str) -> Factor:
     return Factor(column[1] or column[2], tuple(functions))
 
 
-def _refuse_arithmetic(responses: str, text: str) -> None:
+_PLAIN = Dialect(
+    Factor, _call, 'make a column: data.assign(change=data.y - data.a), and then "change ~ b"', "square(column)"
+)
+
+
+def _refuse_arithmetic(responses: str, text: str, dialect: Dialect) -> None:
     """A formula's operators would drop a column or a number there in silence. Only `.` has columns to take away."""
     if re.search(r"[:*^/]|\b[0-9]", responses) or ("-" in responses and "." not in responses):
         raise ArgumentError(
             f'The responses of a formula, before the "~", are only joined with +. Got {text!r:.200}. For a difference '
-            'or other arithmetic, make a column: data.assign(change=data.y - data.a), and then "change ~ b".'
+            f"or other arithmetic, {dialect.arithmetic}."
         )
 
 
-def _warn_of_idle(idle: Sequence[tuple[str, tuple[str, ...]]], factors: dict[str, Factor], absent: set[Any]) -> None:
+def _warn_of_idle(idle: Sequence[Any], factors: dict[str, Any], absent: set[Any], dialect: Dialect) -> None:
     """`absent` has the columns that `.` leaves out anyway."""
     for symbol, term in idle:
         parts = [factors.get(name, Factor(name)) for name in term]
-        if term != ("1",) and absent.isdisjoint(x.column for x in parts):
-            shown = ":".join(f"C({x})" if "C" in x.functions else str(x) for x in parts)
+        if term != ("1",) and absent.isdisjoint(name for x in parts for name in x.columns):
+            shown = ":".join(x.text for x in parts)
             return warn(
-                f"In a formula, {shown} times itself is only {shown}. For a square, write square(column)."
+                f"In a formula, {shown} times itself is only {shown}. For a square, write {dialect.square}."
                 if symbol == "^"
                 else f"The formula has no term {shown!r} to take away, so that part changes "
-                "nothing. To leave a column out, write its bare name. For a difference, make a new column."
+                f"nothing. To leave a column out, write its bare name. For a difference, {dialect.arithmetic}."
             )
 
 
-def _parsed(text: str, columns: Sequence[str], spared: str | None) -> tuple[list[_Terms], dict[str, Factor]]:
+def _parsed(text: str, columns: Sequence[str], spared: Collection[Any], dialect: Dialect) -> tuple[list[_Terms], Any]:
     """The terms on each side of the "~", and what each name in them stands for."""
     from formulaic.parser import DefaultFormulaParser
     from formulaic.parser.algos.tokenize import tokenize
 
     # formulaic evaluates some calls to learn their variables, so it gets only stand-in names.
-    stand_ins: dict[Factor, str] = {}
+    stand_ins: dict[Any, str] = {}
     parts, on_left = list[str](), True
-    absent = {spared}
+    absent = set(spared)
     for token in tokenize(text):
         kind = token.kind.value if token.kind else ""
         on_left &= "~" not in token.token or kind != "operator"
         if kind == "name" and token.token == "." and text[token.source_start or 0] != "`":
             kind = "operator"
         if kind in ("name", "python"):
-            factor = Factor(token.token) if kind == "name" else _call(token.token)
-            absent |= {factor.column} if on_left else set()
+            factor = (dialect.name if kind == "name" else dialect.call)(token.token)
+            absent.update(factor.columns if on_left else ())
             if parts and parts[-1].startswith("v"):
                 raise ArgumentError(
                     f"A formula needs an operator such as + before {token.token!r:.200}. "
@@ -186,42 +210,53 @@ def _parsed(text: str, columns: Sequence[str], spared: str | None) -> tuple[list
         else:
             raise ArgumentError(
                 f'A formula, such as "y ~ a + b", cannot hold {token.token!r:.200}. '
-                "Put a column's name in `back quotes`, and do arithmetic in a new column."
+                f"Put a column's name in `back quotes`. For arithmetic, {dialect.arithmetic}."
             )
     depths = itertools.accumulate((part == "(") - (part == ")") for part in parts)
     _require_at_most(max(depths, default=0), _MOST_NESTING, "levels of nesting")
     plain = " ".join(parts)
     _require_at_most(sum(map(plain.count, (".", "^", "**"))), _MOST_DOTS_AND_POWERS, "dots and powers")
-    _refuse_arithmetic(plain.partition("~")[0] if "~" in plain else "", text)
-    others = [stand_ins.setdefault(Factor(name), f"v{len(stand_ins)}") for name in columns if name not in absent]
+    _refuse_arithmetic(plain.partition("~")[0] if "~" in plain else "", text, dialect)
+    others = [stand_ins.setdefault(dialect.name(x), f"v{len(stand_ins)}") for x in columns if x not in absent]
     root = DefaultFormulaParser().get_ast(plain)
     sides = root.args if hasattr(root, "args") and root.operator.symbol == "~" else []
     expand, factors = _Expansion(others), {name: factor for factor, name in stand_ins.items()}
     terms = list(map(expand, sides))
-    if {factor.column for factor in stand_ins} <= set(columns):
-        _warn_of_idle(expand.idle, factors, absent)
+    if {name for factor in stand_ins for name in factor.columns} <= set(columns):
+        _warn_of_idle(expand.idle, factors, absent, dialect)
     return terms, factors
 
 
-def parse(text: str, columns: Sequence[str], spared: str | None = None) -> Formula:
+def suggest_column(name: str, columns: Sequence[str]) -> str:
+    """The end of a message about a column that the data lacks."""
+    for header, separator in itertools.product(columns, ";\t|,"):
+        if name.casefold() in (part.strip(' "').casefold() for part in header.split(separator)) and separator in header:
+            return f"It has one named {header!r:.80}. Read the file with sep={separator!r}."
+    return names.suggest(name, columns)
+
+
+def parse(text: str, columns: Sequence[str], spared: Collection[Any] = (), dialect: Dialect = _PLAIN) -> Formula:
     """`.` stands for the `columns` that are neither responses nor `spared`."""
     from formulaic.errors import FormulaicError
 
     _require_at_most(len(text), _MOST_CHARACTERS, "characters")
     try:
-        sides, factors = _parsed(text, columns, spared)
+        sides, factors = _parsed(text, columns, spared, dialect)
     except (FormulaicError, RecursionError, StopIteration) as error:
         raise ArgumentError(f"Cannot read the formula {text!r:.200}. {str(error).partition(chr(10))[0]}") from None
     known = set(columns)
-    for name in (factor.column for factor in factors.values() if factor.column not in known):
-        raise ArgumentError(f"The data has no column {name!r:.200}. {names.suggest(name, columns)}")
+    for name in (name for factor in factors.values() for name in factor.columns if name not in known):
+        raise ArgumentError(f"The data has no column {name!r:.200}. {suggest_column(name, columns)}")
 
-    # A layer has a bias of its own, so the intercept is left out.
     both_sides = [[term for term in side.values() if term != ("1",)] for side in sides]
     left, right = both_sides if len(both_sides) == 2 else ([], [])
-    if not (left and right) or max(map(len, left)) > 1 or not set(itertools.chain(*left, *right)) <= factors.keys():
+    has_intercept = bool(sides) and frozenset("1") in sides[-1]
+    is_whole = left and (right or (has_intercept and dialect is not _PLAIN))
+    if not is_whole or max(map(len, left)) > 1 or not set(itertools.chain(*left, *right)) <= factors.keys():
         raise ArgumentError(f'A formula has responses, "~" and then predictors, as in "y ~ a + b". Got {text!r:.200}.')
-    formula = Formula([factors[name] for (name,) in left], [tuple(factors[name] for name in term) for term in right])
-    if both := {x.column for x in formula.responses} & {x.column for term in formula.terms for x in term}:
+    responses, terms = [factors[name] for (name,) in left], [tuple(factors[name] for name in term) for term in right]
+    # As in I(after - before) ~ before, a response may be made of several columns, and one of them a predictor.
+    lone = {x.columns[0] for x in responses if len(x.columns) == 1}
+    if both := lone & {name for term in terms for x in term for name in x.columns}:
         raise ArgumentError(f"The formula has {min(both)!r} both as a response and as a predictor.")
-    return formula
+    return Formula(responses, terms, has_intercept)

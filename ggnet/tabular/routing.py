@@ -47,6 +47,8 @@ def name_columns(model: Network, frame: Any) -> None:
 def routed(model: Network, given: Given, may_learn: bool) -> "Table | Given":
     """A table, or data that goes to the model as arrays."""
     checks.checked("fit", "na_action", given.na_action, checks.one_of("drop", "raise"))
+    if hasattr(design := preprocessor_of(model), "examples"):
+        return Given(*design.examples(model, given))
     if not (isinstance(given.x, str) or given.data is not None):
         encoding, may_be_table = preprocessor_of(model), may_learn and takes_rows(model)
         frame = frame_in(model, given.x) if may_learn and encoding is None else raw_data(model, given.x)

@@ -14,6 +14,7 @@ from ggnet.base.machine import require_memory
 from ggnet.base.warning import warn
 from ggnet.data.arrays import as_pandas, is_frame
 from ggnet.data.dataset import training_count
+from ggnet.data.order import stratified
 from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError, StateError
 from ggnet.graph.tensor import Array, Shape
 from ggnet.layers.structure import title_of
@@ -58,20 +59,34 @@ class Table:
         self.terms = known.terms if known else [(Factor(name),) for name in available if name != self._weight_column]
         self.response_names: list[Factor] = list(known.responses) if known else []
         if self.formula is not None and not (known and known.formula == self.formula):
-            parsed = formulas.parse(self.formula, available, self._weight_column)
+            parsed = formulas.parse(self.formula, available, [self._weight_column])
+            parsed = parsed._replace(terms=self._without_empty(parsed.terms, frame, known))
             if known and (parsed.responses, set(parsed.terms)) != (self.response_names, set(known.terms)):
                 raise StateError(
                     f"{title_of(model)} keeps the encoding of its first fit, on {known.formula or known.predictors!r}. "
                     f"For {self.formula!r}, make a new model."
                 )
             if not known:
-                self.response_names, self.terms = parsed
+                self.response_names, self.terms, _ = parsed
 
         self.frame, self.weights = frame, self._per_row(frame, sample_weight, "sample_weight")
         self.responses: Any = frame if y is None and self.response_names else self._as_responses(frame, y)
         if not self.terms:
             raise ShapeError("The data has no columns.")
         self._drop_missing(na_action)
+
+    def _without_empty(self, terms: list[Any], frame: pd.DataFrame, known: Any) -> list[Any]:
+        """Of the columns that `.` brings in, a spreadsheet leaves some empty, and a saved index is no predictor."""
+        used = {x.column for term in known.terms for x in term} if known else set()
+        found = [x for x in dict.fromkeys(x.column for term in terms for x in term) if x not in used]
+        found = [name for name in found if not name or name not in str(self.formula)]
+        empty = [name for name, gaps in zip(found, columns.is_missing(frame, found).T, strict=True) if gaps.all()]
+        kept = [term for term in terms if not any(x.column in empty for x in term)]
+        if kept and empty:
+            warn(f"The empty columns {empty!r:.200} are left out.")
+        for name in (name for name in found if columns.is_saved_index(name) and name not in empty):
+            warn(f"{name!r} looks like a saved index, and is used as a predictor. Read the file with index_col=0.")
+        return kept or terms
 
     @staticmethod
     def _per_row(frame: pd.DataFrame, values: Any, what: str) -> Any:
@@ -128,7 +143,7 @@ class Table:
             problem = f"{len(self.frame) - len(self.rows)} of {len(self.frame)} rows have missing values ({counts})"
             if na_action == "raise" or not self.rows.size:
                 raise DataError(f"{problem}. Fill them in, or drop those rows or columns.")
-            warn(f"{problem}, and are left out.")
+            warn(f"{problem}, and are left out.{' gg.dnn fills gaps in.' * (len(self.rows) < len(self.frame) / 2)}")
         if not self.rows.size:
             raise ShapeError("The data has no rows.")
 
@@ -222,18 +237,15 @@ class Table:
         count, known = training_count(len(self.rows), fraction), preprocessor_of(self.model)
         if not (self.formula or (known and known.formula)) or not self._has_responses:
             return self.rows[:count], self.rows[count:]
-        # Sorted by the response, with ties in random order, every k-th row is a stratified sample.
         generator = np.random.default_rng(runtime_of(self.model).random.seed)
-        shuffled = generator.permutation(self.rows)
-        response = columns.column(self.responses, self.response_names[0].column).iloc[shuffled]
+        response = columns.column(self.responses, self.response_names[0].column).iloc[self.rows]
         ranks = (
             response.to_numpy(float)
             if columns.is_plain_numbers(response)
             else pd.factorize(response.astype(str), sort=True)[0]
         )
-        ordered, held = shuffled[np.argsort(ranks, kind="stable")], len(self.rows) - count
         is_held = np.zeros(len(self.frame), bool)
-        is_held[ordered[((np.arange(held) + generator.random()) * len(ordered) / held).astype(int)]] = True
+        is_held[self.rows[stratified(ranks, len(self.rows) - count, generator)]] = True
         # A category that only the held rows have could not be encoded, so those rows train.
         frame, responses = self.frame.iloc[self.rows], self.responses.iloc[self.rows]
         labelled = [

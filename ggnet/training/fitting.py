@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from typing import Any
 
 from ggnet.backend.process import LOCK
 from ggnet.base import checks
-from ggnet.base.progress import SILENT, Progress, verbosity
+from ggnet.base.progress import SILENT, FewLines, Progress, verbosity
 from ggnet.base.warning import warn
 from ggnet.callbacks.callback import Hooks, LearningRateScheduler
 from ggnet.callbacks.monitoring import ReduceLROnPlateau
@@ -50,6 +50,7 @@ class Schedule:
         self.initial_epoch: int = checks.checked("fit", "initial_epoch", initial_epoch, checks.natural)
         self.may_resume = self.initial_epoch > 0 or isinstance(initial_epoch, Unfinished)
         self.level = verbosity("fit", verbose)
+        self.lines = FewLines(self.epochs - self.initial_epoch if verbose == "auto" else 0)
         self.shuffle: bool = checks.checked("fit", "shuffle", shuffle, checks.flag)
         self.split = checks.checked("fit", "validation_split", validation_split, checks.optional(checks.rate))
         self.validation_batch_size = optional_count("fit", "validation_batch_size", validation_batch_size)
@@ -262,7 +263,7 @@ class _Run:
                 # An epoch that is cut short goes on later, with its metrics.
                 with keeping(model, Metric, not is_whole) if self.measurement.keeps_metrics else nullcontext():
                     logs |= self._validate(self.validation)
-            progress.finish(logs, tally.batches)
+            progress.finish(logs, tally.batches, self.plan.lines)
         # Once before the callbacks, for a checkpoint; and again for the logs that they add.
         record(history, epoch, logs)
         random = runtime_of(model).random
@@ -298,7 +299,7 @@ class _Run:
         with under_way(history, self.earlier, self._midway) as (counters, logs):
             random = runtime_of(model).random
             model.history, random.epochs = history, self.open[2]
-            with hooks.resumed(counters, logs):
+            with hooks.resumed(counters, logs), closing(plan.lines):
                 logs = {}
                 for _ in range(plan.initial_epoch, plan.epochs):
                     logs = self._epoch(may_drift)
@@ -307,6 +308,7 @@ class _Run:
                         break
                 has_converged = any(getattr(callback, "stopped_epoch", 0) for callback in hooks.all)
                 end(history, model.stop_training and not has_converged)
+                plan.lines.close()
                 hooks.fire("on_train_end", logs)
         if may_drift:
             team.align(model)

@@ -317,7 +317,7 @@ DAYS = pd.date_range("2020-01-01", periods=len(CLEAN))
         (FORMULA, {"tag": [f"N{row}A" for row in range(333)]}, {}, "'tag' has 333 different texts.*an id"),
         (FORMULA, {"items": [[1]] * 333}, {}, "'items' holds values such as"),
         (FORMULA, {"size": np.inf}, {}, "size is inf in row 0"),
-        (FORMULA, {"size": np.nan}, {}, "333 of 333 rows.*'size' in 333"),
+        ("species ~ . + size", {"size": np.nan}, {}, "333 of 333 rows.*'size' in 333"),
         (
             FORMULA,
             {"sex": PENGUINS["sex"].where(PENGUINS.index > 1)},
@@ -384,3 +384,19 @@ def test_a_last_layer_that_does_not_suit_the_response_warns(response, head, loss
     model.compile("adam", loss)
     with pytest.warns(UserWarning, match=message):
         model.fit(f"{response} ~ .", data=CLEAN, verbose=0)
+
+
+def test_a_file_with_an_empty_column_a_saved_index_and_a_unit():
+    def fitted(frame):
+        model = gg.Sequential([L.Dense(1)])
+        model.compile("adam", "mse")
+        model.fit("year ~ .", data=frame, verbose=0)
+        return model
+
+    frame = CLEAN[["year", "body_mass_g"]]
+    with pytest.warns(UserWarning, match=r"empty columns \['Unnamed: 6'\] are left out"):
+        assert fitted(frame.assign(**{"Unnamed: 6": np.nan})).input_shape == (None, 1)
+    with pytest.warns(UserWarning, match="'Unnamed: 0' looks like a saved index"):
+        assert fitted(frame.reset_index(names="Unnamed: 0")).input_shape == (None, 2)
+    with pytest.raises(errors.DataError, match="'load' holds numbers with the unit 'kg'"):
+        fitted(frame.assign(load=[f"{x} kg" for x in frame.index]))

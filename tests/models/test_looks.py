@@ -61,3 +61,21 @@ def test_the_tour_runs_under_a_real_kernel(tmp_path):
         cell.source.count(".plot()") for cell in notebook.cells if cell.cell_type == "code"
     )
     assert "text/html" in kinds
+
+
+def test_people_see_epochs_from_one_and_the_best_one_marked():
+    history = mlp().fit(normal(8, 6), normal(8, 3), epochs=4, verbose=0, validation_split=0.5)
+    history.history["val_loss"] = [3.0, 2.0, 1.0, 4.0]
+    (mark,) = history.plot().axes[0].collections
+    assert (mark.get_label(), mark.get_segments()[0][0, 0]) == ("best epoch: 3", 3)
+    assert (history.to_frame().val_loss.idxmin(), history.to_frame(first=1).val_loss.idxmin()) == (2, 3)
+    assert "<th>4</th>" in history._repr_html_() and "<th>0</th>" not in history._repr_html_()
+
+
+@pytest.mark.parametrize(("verbose", "shown"), [("auto", [1, 20, 40, 45]), (2, range(1, 46))])
+def test_many_quick_epochs_take_few_lines(verbose, shown, capsys):
+    model = mlp()
+    stop = gg.callbacks.LambdaCallback(on_epoch_end=lambda epoch, _: setattr(model, "stop_training", epoch == 44))
+    model.fit(normal(8, 6), normal(8, 3), epochs=200, verbose=verbose, callbacks=[stop])
+    lines = [line.split()[1] for line in capsys.readouterr().out.splitlines() if " steps - " in line]
+    assert lines == [f"{epoch}/200" for epoch in shown]

@@ -16,7 +16,10 @@ from ggnet.networks.preprocessor import preprocessor_of
 
 
 def encoded(flat: Flat, model: Model) -> Flat:
-    if (encoding := preprocessor_of(model)) is None or encoding.takes_arrays:
+    if hasattr(encoding := preprocessor_of(model), "outcome"):
+        flat.refusals.append("It is from `gg.dnn`, whose handling of raw columns has no C form.")
+        return flat
+    if encoding is None or encoding.takes_arrays:
         return flat
     first, last, width = flat.inputs[0], flat.outputs[0], model.outputs[0].shape[1:]
     takes_row = None not in first.shape + width and math.prod(first.shape) == encoding.width  # type: ignore[arg-type]

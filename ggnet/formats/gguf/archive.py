@@ -89,7 +89,7 @@ class Archive:
         (stored_shape, kind, _), data = self.reader.info(entry["stored_as"]), self.reader.read(entry["stored_as"])
         if _checksum(data.data) != entry["sha256"]:
             raise self.reader.damaged(f"the checksum of the tensor {name!r} is wrong")
-        if entry["layout"] == "row_major" and kind.name == ("i64" if entry["role"] == "state" else "f32"):
+        if entry["layout"] == "row_major" and kind.name == ("i64" if entry["role"] in ("state", "array") else "f32"):
             return kind.values(data).reshape(shape)
         if entry["layout"] in _LAYOUTS.values() and kind.name in PACKED_TYPES and entry["role"] == "weight":
             rows, padded = stored_shape

@@ -15,7 +15,7 @@ from ggnet.base.codec import Decoder, Encoder
 from ggnet.base.warning import warn
 from ggnet.base.watching import Edits, Watched, attributes_of, edits_of, runs_users_code
 from ggnet.errors import FileAccessError, FileFormatError, ShapeError
-from ggnet.formats.gguf import archive, container, rehearsal, schemas
+from ggnet.formats.gguf import archive, container, rehearsal, schemas, shelf
 from ggnet.formats.gguf.training_state import compile_again, counts_and_slots, parts_in, restore_training, saved_parts
 from ggnet.layers.structure import quantizable, walk, weights_by_name
 from ggnet.networks import packing, parts
@@ -72,9 +72,12 @@ def _history_in(file: archive.Archive) -> History | None:
 def _encoding_in(file: archive.Archive) -> Any:
     if file.document["encoding"] is None:
         return None
+    from ggnet.tabular.design import Design
     from ggnet.tabular.encoding import Encoding
 
-    return Encoding.from_plain(schemas.checked("encoding", Decoder()(file.document["encoding"]), schemas.ENCODING))
+    if "outcome" in (plain := Decoder()(file.document["encoding"])):
+        return Design.from_plain(plain)
+    return Encoding.from_plain(schemas.checked("encoding", plain, schemas.ENCODING))
 
 
 _Tensors = dict[str, dict[str, Held]]
@@ -142,12 +145,17 @@ def save_model(
     overwrite: bool = True,
     include_optimizer: bool = True,
     scores: Mapping[str, float] = {},
+    around: Mapping[str, Any] = {},
 ) -> None:
+    """`around` has the state of what holds the model, by its kind."""
+
     def collect() -> tuple[dict[str, Any], _Tensors]:
         history = None if model.history is None else Encoder()(_plain_history(model.history))
         tensors = {"weight": _held(model), **(counts_and_slots(model) if include_optimizer else {})}
         plain, tensors["part"] = saved_parts(model) if include_optimizer else ({}, {})
         document = {**_description(model), "history": history, **_common(model, scores)}
+        if around:
+            document["around"], tensors["array"] = shelf.shelved(dict(around))
         return document | ({"parts": Encoder()(plain)} if plain else {}), tensors
 
     path = _target(filepath, overwrite)
@@ -227,7 +235,8 @@ def load_weights(model: Network, filepath: Any) -> None:
     runtime_of(model).was_loaded = True
 
 
-def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str) -> Network:
+def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str, around: Mapping[str, Any]) -> Any:
+    """`around` has a function of the model and a state, for each kind of holder that is wanted instead of the model."""
     devices.check_name(backend)
     decode = Decoder(custom_objects)
     with archive.opened(filepath) as file:
@@ -273,4 +282,7 @@ def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str) 
                 cast(Network, [*layers][number]).optimizer = optimizers.get(optimizer)
         unclaimed = parts.set_states(model, parts_in(file))
         runtime_of(model).unclaimed = unclaimed if compile else {}
+        if around and "around" in document:
+            ((kind, held),) = shelf.unshelved(document["around"], file.tensors("array")).items()
+            return around[kind](model.to(backend), held)
     return model.to(backend)

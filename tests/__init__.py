@@ -1,0 +1,1 @@
+"""A package, so that none of this name in site-packages hides it."""
