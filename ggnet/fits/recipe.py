@@ -26,7 +26,6 @@ from ggnet.tabular.responses import limits_its_output
 from ggnet.tracing.compiled import function
 
 _MOST_BINS, _MOST_RAMPS = 24, 2_000
-_RAMP = 2
 _WIDTH, _DEPTH, _DROPOUT = 64, 2, 0.1
 #: Of the samples that set the knots and the linear path.
 _MOST_CELLS, _MOST_ROWS = 2_500_000, 10_000
@@ -58,7 +57,7 @@ def _linear_path(layer: TableEnsemble, design: Design, table: Array, judge: Judg
     """
     count, ramps, features = len(layer.ramps), np.array(layer.ramps, int), function(layer.linear_features)
     multipliers = np.ones(layer.scaling.shape[1])
-    multipliers[count : count + ramps.sum()] = np.repeat(_RAMP / np.sqrt(np.maximum(ramps, 1)), ramps)
+    multipliers[count : count + ramps.sum()] = np.repeat(2 / np.sqrt(np.maximum(ramps, 1)), ramps)
     layer.scaling.assign([0 * multipliers, multipliers])
     width = layer.linear.shape[0]
     judged = judged_rows(design, len(table))

@@ -21,7 +21,6 @@ from ggnet.tabular.families import FAMILIES, GRAPH, Targets
 #: A column with more levels than this gets an embedding, and one with fewer a unit per level.
 MOST_ONE_HOT = 100
 _EMBEDDING, _GATE_PACE, _CLIP = 4, 5, 3
-_APART = 1
 _Sizes = Annotated[tuple[int, ...], checks.sequence(checks.natural)]
 _Numbers = Annotated[Any, checks.numbers_array]
 
@@ -51,7 +50,6 @@ class TableEnsemble(Layer):
         sizes = [*self.ramps, *(size * (size <= MOST_ONE_HOT) for size in self.levels)]
         #: The column of each feature: the numbers, their ramps, and the levels.
         self._sources = np.append(np.arange(count), np.repeat(np.arange(len(sizes)), sizes)).astype(int)
-        self._gated = self._sources + count * (np.arange(len(self._sources)) >= count) * _APART
         self._codes = np.concatenate([[], *map(np.arange, sizes[count:])])
         self._embedded = [(count + place, size) for place, size in enumerate(self.levels) if size > MOST_ONE_HOT]
         width = len(self._sources)
@@ -62,7 +60,7 @@ class TableEnsemble(Layer):
         self.scaling = self._fixed_weight("scaling", 2, width)
         self.linear = self._fixed_weight("linear", count + width, members * self.units)
         self.linear_bias = self._fixed_weight("linear_bias", members, self.units)
-        self.gate = self.add_weight((count + len(sizes), members), "zeros", name="gate")
+        self.gate = self.add_weight((len(sizes), members), "zeros", name="gate")
         self.first = self._kernel((max(width, 1), members * first), len(sizes), "first")
         self.first_bias = self.add_weight((members * first,), initializers.RandomNormal(stddev=0.3), name="first_bias")
         if inputs := len(self._embedded) * _EMBEDDING:
@@ -98,7 +96,7 @@ class TableEnsemble(Layer):
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         rows, members = inputs.shape[0], self.members
-        gates = 1 + _GATE_PACE * f.take(self.gate, self._gated if len(self._gated) else [0], 0)
+        gates = 1 + _GATE_PACE * f.take(self.gate, self._sources if len(self._sources) else [0], 0)
         kernel = f.reshape(f.reshape(self.first, (*gates.shape, -1)) * gates[..., None], self.first.shape)
         h = f.swapaxes(f.reshape(self.features(inputs) @ kernel + self.first_bias, (rows, members, -1)), 0, 1)
         if self._embedded:
