@@ -46,6 +46,7 @@ def panel(figure: Any, place: tuple[int, int, int], title: str, x_label: str, y_
     axes.set_ylabel(y_label, parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
+    axes.set_axisbelow(True)
     return axes
 
 
@@ -62,7 +63,7 @@ def draw_curves(axes: Any, logs: Logs, name: str) -> None:
         if np.ndim(losses) == 1 and np.isfinite(losses).sum() > 1:
             best = epochs[int(np.nanargmin(losses))] + 1
             axes.vlines(best, 0, 1, INK, ":", label=f"best epoch: {best}", transform=axes.get_xaxis_transform())
-        axes.legend(frameon=False)
+        axes.legend(edgecolor="none")
 
 
 def history(logs: Logs) -> Any:

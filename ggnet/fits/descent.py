@@ -74,8 +74,7 @@ def descend(
     chunk = max(_CHUNK_CELLS // (pace.batch_size * design.width), 1)
     judged = judged_rows(design, len(table))
     judged_table, referee = table[judged], judge.rows(judged)
-    history = History({"epochs": pace.epochs, "steps": pace.steps, "batch_size": pace.batch_size, "first_epoch": 1})
-    least, alone = math.inf, list[float]()
+    least, curves = math.inf, dict[float, list[dict[str, float]]]()
     with Progress(level, pace.epochs * pace.steps, "Training") as progress:
         for epoch in range(pace.epochs):
             for done in range(0, pace.steps, chunk):
@@ -84,19 +83,20 @@ def descend(
                 model.fit(x, y, pace.batch_size, verbose=0, shuffle=False)
             links = network_links(model, design, judged_table)
             blends = {1.0: links} if linear is None else {x: x * links + (1 - x) * linear for x in _SHARES}
-            errors = {share: referee.error(blend) for share, blend in blends.items()}
-            share = min(errors, key=errors.__getitem__)
-            logs = {"loss": referee.error(blends[share], held=False), "val_loss": errors[share]}
-            record(history, epoch, logs)
-            progress.tick((epoch + 1) * pace.steps, logs)
-            if errors[share] < least or not epoch:
-                least, best = errors[share], (model.get_weights(), share, logs)
-            alone.append(errors[1.0])
+            for share, blend in blends.items():
+                logs = {"loss": referee.error(blend, held=False), "val_loss": referee.error(blend)}
+                curves.setdefault(share, []).append(logs)
+                if logs["val_loss"] < least or (not epoch and share == 1):
+                    least, best = logs["val_loss"], (model.get_weights(), share, logs)
+            progress.tick((epoch + 1) * pace.steps, curves[best[1]][-1])
+            alone = [logs["val_loss"] for logs in curves[1]]
             if not settings.epochs and epoch - np.argmin(alone) >= _PATIENCE and alone[-1] > 1.05 * min(alone):
                 break
         progress.finish(best[2], len(alone) * pace.steps)
     model.set_weights(best[0])
     # The schedule has run down to 0, where a later `model.fit` would learn nothing.
     model.compile(own or optimizers.AdamW(rate / 10, _WEIGHT_DECAY), design.loss())
-    model.history, history.params["network_share"] = history, best[1]
+    model.history = History(pace._asdict() | {"first_epoch": 1, "network_share": best[1]})
+    for epoch, logs in enumerate(curves[best[1]]):
+        record(model.history, epoch, logs)
     return best[1]

@@ -60,6 +60,10 @@ class _Probe:
         like = self.clean[name]
         if is_levels(like):
             return self.means(name, pd.Categorical.from_codes(np.full(self.count, value), dtype=like.dtype))
+        parts = {x.part for x in self.design.features if self.design.variables[x.variable].text == name}
+        if cycle := 7 if "weekday" in parts else int("hour sin" in parts):
+            # Each row keeps its weekday and hour, or a few dates would pick those at random.
+            value = value + np.nan_to_num((like - value + cycle / 2) % cycle - cycle / 2)
         return self.means(name, np.full(self.count, value))
 
     def averaged(self, values: Array, rows: Any = slice(None)) -> Iterator[dict[str, Any]]:
@@ -129,7 +133,7 @@ class Partial(pd.DataFrame):
         """A matplotlib figure, with two standard errors to each side."""
         from ggnet.fits import figures
 
-        return figures.partial(self, self.attrs["response"], self.attrs["is_discrete"])
+        return figures.partial(self, **self.attrs)
 
 
 def partial(learnt: Learnt, name: str, points: int) -> Partial:
@@ -146,5 +150,5 @@ def partial(learnt: Learnt, name: str, points: int) -> Partial:
     response = "relative risk" if outcome.name == "cox" else outcome.response.text
     if outcome.labels:
         response = f"probability of {response}" + (f" = {outcome.labels[1]}" if len(outcome.labels) == 2 else "")
-    frame.attrs = {"response": response, "is_discrete": levels is not None}
+    frame.attrs = {"response": response, "is_discrete": levels is not None, "is_probability": bool(outcome.labels)}
     return frame

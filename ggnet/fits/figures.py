@@ -14,9 +14,13 @@ from ggnet.tabular.planning import sampled
 _MOST_POINTS, _MOST_BARS, _MOST_CURVES = 2_000, 12, 8
 
 
+def _short(label: Any, most: int = 24) -> str:
+    return str(label) if len(str(label)) <= most else f"{str(label)[: most - 3]}..."
+
+
 def _as_text(label: Any) -> str:
-    """Short, and safe from being read as mathematics, or by a legend as hidden."""
-    text = str(label) if len(str(label)) <= 24 else f"{str(label)[:21]}..."
+    """Safe from being read as mathematics, or by a legend as hidden."""
+    text = _short(label)
     return " " * text.startswith("_") + text.replace("$", r"\$")
 
 
@@ -49,11 +53,8 @@ def _survival(axes: Any, time: Array, event: Array, risk: Array) -> None:
 def overview(learnt: Learnt, importance: pd.DataFrame) -> Any:
     history = learnt.history
     design, outcome, held = learnt.design, learnt.design.outcome, learnt.held_rows()
-    figure, error, name = (
-        plots.new_figure(count := 2 + bool(history.epoch)),
-        outcome.family.error[0],
-        outcome.response.text,
-    )
+    error, name = outcome.family.error[0], _short(outcome.response.text)
+    figure = plots.new_figure(count := 2 + bool(history.epoch))
     if history.epoch:
         logs = {key: (history.epoch, values) for key, values in history.history.items()}
         plots.draw_curves(plots.panel(figure, (1, count, 1), "Training", "epoch", error), logs, "loss")
@@ -72,20 +73,18 @@ def overview(learnt: Learnt, importance: pd.DataFrame) -> Any:
             plots.panel(figure, place, "Held-out rows", f"predicted {name}", "observed"), observed, means[:, 0]
         )
 
-    axes, first = (
-        plots.panel(figure, (1, count, count), "Importance", f"rise in {error}"),
-        importance[:_MOST_BARS][::-1],
-    )
+    axes, first = plots.panel(figure, (1, count, count), "Importance", f"rise in {error}"), importance[:_MOST_BARS]
     axes.barh(range(len(first)), first["importance"], xerr=first["std_error"], color=plots.BLUE, ecolor=plots.INK)
     axes.set_yticks(range(len(first)), list(map(_as_text, first.index)))
+    axes.set_ylim(max(len(first), 4) - 0.4, -0.6)
+    axes.locator_params("x", nbins=4)
     axes.grid(False, axis="y")
     return plots.shown_once(figure)
 
 
-def partial(frame: pd.DataFrame, response: str, is_discrete: bool) -> Any:
-    axes = plots.panel(
-        figure := plots.new_figure(1.3, 1.2), (1, 1, 1), "Partial dependence", str(frame.index.name), response
-    )
+def partial(frame: pd.DataFrame, response: str, is_discrete: bool, is_probability: bool) -> Any:
+    figure = plots.new_figure(1.3, 1.2)
+    axes = plots.panel(figure, (1, 1, 1), "Partial dependence", str(frame.index.name), _short(response, 45))
     curves = [part for _, part in frame.groupby("class", sort=False)] if "class" in frame else [frame]
     for place, curve in enumerate(curves := curves[:_MOST_CURVES]):
         means, reach = curve["estimate"].to_numpy(), 2 * curve["std_error"].to_numpy()
@@ -100,6 +99,8 @@ def partial(frame: pd.DataFrame, response: str, is_discrete: bool) -> Any:
         else:
             (line,) = axes.plot(curve.index, means, label=label)
             axes.fill_between(curve.index, means - reach, means + reach, color=line.get_color(), alpha=0.2, linewidth=0)
+    if is_probability:
+        axes.set_ylim(np.clip(axes.get_ylim(), -0.01, 1.01))
     if isinstance(frame.index, pd.DatetimeIndex):
         figure.autofmt_xdate()
     if len(curves) > 1:

@@ -94,8 +94,7 @@ def _covariance(newton: Newton, likelihood: Likelihood) -> tuple[Array, dict[str
         return _sandwich(newton, likelihood), facts
     if outcome.name == "cox":
         return inverse(newton.derivatives(likelihood, t)[1]), facts | {"log_likelihood": -likelihood.loss(t, link)}
-    errors = outcome.errors(t, link)
-    facts["deviance"] = float(np.sum(t.weight * errors) * 2 / outcome.family.error[1])
+    facts["deviance"] = float(2 * np.sum(t.weight * outcome.excess(t, link)))
     if outcome.family.has_scale:
         # With the means as responses, the curvature is the expected one.
         means = (outcome.means(link, t.offset)[..., 0] - outcome.centre) / outcome.scale

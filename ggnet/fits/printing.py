@@ -19,7 +19,7 @@ Part = str | tuple[str, pd.DataFrame]
 
 
 def number(value: float) -> str:
-    return f"{value + 0:,.0f}" if 1e4 <= abs(value) < 1e10 else f"{value + 0:.4g}"
+    return f"{value + 0:,.0f}" if 1e3 <= abs(value) < 1e10 else f"{value + 0:.4g}"
 
 
 def _pairs(values: dict[str, float]) -> str:

@@ -122,7 +122,7 @@ class Family(NamedTuple):
     units: Callable[[int], int] = lambda classes: 1
     #: Whether a GLM estimates the variance's scale from the residuals.
     has_scale: bool = False
-    #: What the loss is called, and the multiple of it that goes by that name.
+    #: What the error is called, and the multiple of the loss that goes by that name.
     error: tuple[str, float] = "deviance", 2
 
 
@@ -131,7 +131,8 @@ FAMILIES = {
     "binomial": Family("logit", _binomial, "shares from 0 to 1", lambda y: (y >= 0) & (y <= 1), error=("log_loss", 1)),
     "multinomial": Family("softmax", _multinomial, units=lambda classes: classes, error=("log_loss", 1)),
     "poisson": Family("log", _poisson, "counts of at least 0", lambda y: y >= 0),
-    "nbinom": Family("log", _nbinom, "counts of at least 0", lambda y: y >= 0, lambda classes: 2),
+    # Its deviance is no error, since any model can lower that by claiming more dispersion.
+    "nbinom": Family("log", _nbinom, "counts of at least 0", lambda y: y >= 0, lambda _: 2, error=("log_loss", 1)),
     "gamma": Family("log", _gamma, "numbers above 0", lambda y: y > 0, has_scale=True),
     "tweedie": Family("log", _tweedie, "numbers of at least 0", lambda y: y >= 0, has_scale=True),
     "ordinal": Family("cumulative logit", _ordinal, units=lambda classes: classes - 1, error=("log_loss", 1)),

@@ -10,7 +10,7 @@ from ggnet.errors import ArgumentError, DataError
 from ggnet.graph.tensor import Array
 from ggnet.tabular import columns
 from ggnet.tabular.expressions import Expression, evaluate, of_column
-from ggnet.tabular.families import FAMILIES, HOST, Family, Targets
+from ggnet.tabular.families import FAMILIES, HOST, Family, Targets, at_risk
 from ggnet.tabular.notes import Notes
 from ggnet.tabular.readers import Clean, gaps_in, is_levels, key_of, places_in
 
@@ -142,6 +142,10 @@ class Outcome:
             self.start[0] = float(np.log(weight @ y / (weight @ HOST.exp(offset))))
             if not -40 < self.start[0] < 40:
                 raise self._refusal(f"is far from exp(offset). {self.name} has a log link: write offset(log(...)).")
+        if self.name == "nbinom":
+            some = t.rows(slice(None, None, 1 + len(y) // 10_000))
+            links = np.array([[self.start[0], x] for x in np.arange(-5, 5, 0.1)])
+            self.start = links[np.argmin(some.weight.T @ self.loss(some, links[None]))].tolist()
 
     # Rows
 
@@ -193,16 +197,26 @@ class Outcome:
     def loss(self, t: Targets, link: Array) -> Array:
         return np.asarray(self.family.loss(HOST, t, link[..., 0] + t.offset, link, self.parameter))
 
-    def errors(self, t: Targets, link: Array) -> Array:
-        """The loss as `family.error` names it: above that of a perfect fit, and in the response's units."""
+    def excess(self, t: Targets, link: Array) -> Array:
+        """The loss above that of a perfect fit, in the response's units."""
         if self.family.link == "identity":
-            return self.family.error[1] * self.loss(t, link) * self.scale ** (2 if self.name == "gaussian" else 1)
-        if self.classes is not None or self.name == "cox":
+            return self.loss(t, link) * self.scale ** (2 if self.name == "gaussian" else 1)
+        if self.classes is not None:
             return self.loss(t, link)
         y = np.maximum(t.y, 1e-100)
         perfect = np.log(y / np.maximum(1 - y, 1e-100)) if self.name == "binomial" else np.log(y)
         least = self.family.loss(HOST, t, perfect, link, self.parameter)
-        return np.asarray(self.family.error[1] * np.maximum(self.loss(t, link) - least, 0))
+        return np.asarray(np.maximum(self.loss(t, link) - least, 0))
+
+    def errors(self, t: Targets, link: Array) -> Array:
+        """As `family.error` names them."""
+        if self.name == "nbinom":
+            return np.asarray(self.loss(t, link) + HOST.log_gamma(t.y + 1))
+        if self.name == "cox":
+            # As if all rows were at risk, so that a small fold compares with a large one.
+            shares = (at_risk(t.y, t.weight) + 1e-12) / at_risk(t.y, np.ones_like(t.y))
+            return np.asarray(self.loss(t, link) - t.event * np.log(shares))
+        return self.family.error[1] * self.excess(t, link)
 
     def means(self, link: Array, offset: Array) -> Array:
         """(rows, members, outputs): the response, or each class's probability."""

@@ -116,6 +116,25 @@ def test_the_losses_are_negative_log_likelihoods(backend):
         assert_allclose(first - second, logs[1] - logs[0], atol=1e-3)
 
 
+def test_a_negative_binomial_is_judged_by_its_likelihood():
+    fit, null = (gg.dnn(formula, NEW, "nbinom", **GLM) for formula in (FORMULAS["nbinom"], "clumped ~ 1"))
+    true = -stats.nbinom.logpmf(NEW.clumped, 2, 2 / (2 + 3 * np.exp(NEW.eta))).mean()
+    assert fit.scores["log_loss"] == pytest.approx(true, 0.005)
+    assert fit.scores["explained"] == pytest.approx(1 - true / null.scores["log_loss"], abs=0.005)
+
+
+def test_the_curves_of_cox_compare():
+    best = gg.dnn(FORMULAS["cox"], NEW, **QUICK).history.to_frame().min()
+    assert best.val_loss == pytest.approx(best.loss, 0.01)
+
+
+def test_a_dates_partial_dependence_averages_over_the_week():
+    days = pd.Series(pd.date_range("2020-01-06", periods=280))
+    frame = pd.DataFrame({"day": days, "y": days.index / 100 + 7 * (days.index % 7 == 6) + D.b[:280] / 100})
+    curve = gg.dnn("y ~ day", frame, **GLM).partial("day")
+    assert_allclose(curve.estimate, (curve.index - days[0]).days / 100 + 1.02, atol=0.01)
+
+
 @pytest.mark.parametrize("hidden", ["auto", (16,)])
 @pytest.mark.parametrize("family", FORMULAS)
 def test_every_family_learns_and_has_the_verbs(family, hidden):
