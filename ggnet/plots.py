@@ -63,7 +63,7 @@ def draw_curves(axes: Any, logs: Logs, name: str) -> None:
         if np.ndim(losses) == 1 and np.isfinite(losses).sum() > 1:
             best = epochs[int(np.nanargmin(losses))] + 1
             axes.vlines(best, 0, 1, INK, ":", label=f"best epoch: {best}", transform=axes.get_xaxis_transform())
-        axes.legend(edgecolor="none")
+        axes.legend(edgecolor="none", framealpha=0.6)
 
 
 def history(logs: Logs) -> Any:

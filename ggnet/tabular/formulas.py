@@ -232,6 +232,8 @@ def suggest_column(name: str, columns: Sequence[str]) -> str:
     for header, separator in itertools.product(columns, ";\t|,"):
         if name.casefold() in (part.strip(' "').casefold() for part in header.split(separator)) and separator in header:
             return f"It has one named {header!r:.80}. Read the file with sep={separator!r}."
+    if 2 * sum(header.startswith("Unnamed: ") for header in columns) >= len(columns) > 1:
+        return f"{names.suggest(name, columns)} If lines stand above the header, read the file with skiprows=."
     return names.suggest(name, columns)
 
 

@@ -156,7 +156,11 @@ def test_names_of_any_kind():
 
 @pytest.mark.parametrize(
     ("frame", "message"),
-    [(pd.read_csv(io.StringIO(D.to_csv(sep=";", index=False))), "sep=';'"), (D.rename(columns=str.upper), "'NUMBER'")],
+    [
+        (pd.read_csv(io.StringIO(D.to_csv(sep=";", index=False))), "sep=';'"),
+        (pd.read_csv(io.StringIO("Title,,\n" + D[["a", "number"]].to_csv())), "skiprows="),
+        (D.rename(columns=str.upper), "'NUMBER'"),
+    ],
 )
 def test_a_missing_column_gets_its_cause(frame, message):
     with pytest.raises(ArgumentError, match=message):
