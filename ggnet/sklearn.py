@@ -294,16 +294,23 @@ class DNNClassifier(ClassifierMixin, _Dnn):  # type: ignore[misc]
     """`gg.dnn` as a classifier, for frames with text, dates and gaps. `fit_` is the fit, with all its verbs."""
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
-        check_classification_targets(y := column_or_1d(y, warn=True))
-        self.classes_, codes = np.unique(y, return_inverse=True)
-        labels = pd.Categorical.from_codes(codes, pd.Index(self.classes_), ordered=self.family == "ordinal")
-        self._train(X, labels, sample_weight, "multinomial")
+        own, y = getattr(y, "dtype", None), column_or_1d(y, warn=True)
+        if gaps := pd.isna(y).sum():
+            raise DataError(f"`y` contains NaN or another gap in {gaps:,} rows. Drop them.")
+        check_classification_targets(y)
+        self.classes_ = np.unique(y)
+        labels = pd.Categorical(y, dtype=own if isinstance(own, pd.CategoricalDtype) else None)
+        self._train(X, labels, sample_weight, "auto")
 
     def predict_proba(self, X: Any) -> Array:
         """Each row's probability of each of `classes_`."""
         return np.asarray(self._predicted(X).reindex(columns=map(plain_level, self.classes_), fill_value=0.0))
 
-    predict = Classifier.predict
+    def predict(self, X: Any) -> Array:
+        """Each row's likeliest class."""
+        if np.isnan(chances := self.predict_proba(X)).any():
+            raise DataError('With na_action="drop", a row with a gap has no class. Drop such rows, or use "impute".')
+        return np.asarray(self.classes_[chances.argmax(1)])
 
 
 class DNNRegressor(RegressorMixin, _Dnn):  # type: ignore[misc]

@@ -2,6 +2,7 @@ import os
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import datasets
 from sklearn.metrics import log_loss
@@ -141,3 +142,17 @@ def test_the_recipe_takes_a_frame_as_it_is(estimator, response):
     x, y = raw.drop(columns=response), raw[response]
     assert cross_val_score(estimator(epochs=5, random_state=0), x, y, cv=2).min() > 0.8
     assert set(estimator(hidden=(4,), epochs=1).fit(x, y).fit_.importance(1).index) == set(x)
+
+
+def test_dnn_classifier_keeps_an_order_and_names_gaps():
+    x = pd.DataFrame({"a": np.random.default_rng(0).normal(size=300)})
+    y = pd.cut(x.a + np.random.default_rng(1).normal(0, 0.3, 300), [-9, -0.5, 0.5, 9], labels=["low", "medium", "high"])
+    fitted = DNNClassifier(hidden=(), na_action="drop").fit(x, y)
+    assert (fitted.fit_.family, fitted.fit_.classes) == ("ordinal", ["low", "medium", "high"])
+    assert fitted.predict(pd.DataFrame({"a": [-2, 0, 2]})).tolist() == ["low", "medium", "high"]
+    with pytest.raises(ValueError, match="a row with a gap has no class"):
+        fitted.predict(x.mask(x > 1))
+    with pytest.raises(ValueError, match="classes with no order"):
+        DNNClassifier(family="ordinal").fit(x, y.astype(str))
+    with pytest.raises(ValueError, match="gap in 2 rows"):
+        DNNClassifier().fit(x, y.astype(object).mask(x.index < 2))

@@ -10,6 +10,7 @@ from ggnet.base import names
 from ggnet.errors import ArgumentError
 from ggnet.fits.learnt import Learnt
 from ggnet.graph.tensor import Array
+from ggnet.tabular.expressions import Expression, evaluate
 from ggnet.tabular.planning import sampled
 from ggnet.tabular.readers import gaps_in, is_levels, rows_of
 
@@ -76,15 +77,30 @@ class _Probe:
             record = {"estimate": estimate, "std_error": error, "spread": spread}
             yield record | ({"class": labels[place]} if len(labels) > 2 else {})
 
+    def _variables(self, name: str) -> list[Expression]:
+        return [x for x in self.design.variables if name in x.columns]
+
+    def _is_defined(self, name: str, values: Array) -> Array:
+        return np.asarray(
+            ~np.any([gaps_in(evaluate(x, self.clean | {name: values})) for x in self._variables(name)], 0)
+        )
+
     def levels(self, name: str) -> list[tuple[Any, Any]] | None:
         """The commonest values, each with its label; None for a column that has a slope."""
         values, design = self.learnt.rows.clean[name], self.design
         known = values[~gaps_in(values)]
         distinct, counts = np.unique(known.codes if is_levels(values) else known, return_counts=True)
+        own = self._variables(name)
+        if is_stepped := not is_levels(values) and all(x.jumps and x.columns == [name] for x in own):
+            # Of the values that the terms cannot tell apart, the first stands for all.
+            found = [evaluate(x, {name: distinct}) for x in own]
+            keys = np.column_stack([x.codes if is_levels(x) else x for x in found])
+            firsts = np.sort(np.unique(keys, axis=0, return_index=True)[1])
+            distinct, counts = distinct[firsts], np.add.reduceat(counts, firsts)
         is_factor = any(
             x.part in ("level", "rank") and name in design.variables[x.variable].columns for x in design.features
         )
-        if not (is_levels(values) or len(distinct) <= (_MOST_LEVELS if is_factor else 2)):
+        if not (is_levels(values) or (is_stepped and is_factor) or len(distinct) <= (_MOST_LEVELS if is_factor else 2)):
             return None
         chosen = distinct[np.sort(np.argsort(-counts, kind="stable")[:_MOST_LEVELS])]
         labels = values.categories[chosen] if is_levels(values) else design.readers[name].restored(chosen)
@@ -92,13 +108,17 @@ class _Probe:
 
     def slopes(self, name: str) -> tuple[Array, Array]:
         """Each row's slope, and which rows have one."""
-        x, every = self.clean[name], self.learnt.rows.clean[name]
+        x, jumps = self.clean[name], any(variable.jumps for variable in self._variables(name))
         # A network is rough at a small scale.
-        step = np.nanstd(every) * (1e-5 if self.learnt.glm else 0.1)
-        low, high = np.maximum(x - step, np.nanmin(every)), np.minimum(x + step, np.nanmax(every))
+        size = 0.5 if jumps else 1e-5 if self.learnt.glm else 0.1
+        step, is_known = size * np.nanstd(self.learnt.rows.clean[name]), ~np.isnan(x) & self._is_defined(name, x)
+        low, high = x - step, x + step
         if self.design.readers[name].kind == "date":
             low, high = x - 7 * np.ceil(step / 7), x + 7 * np.ceil(step / 7)
-        return (self.means(name, high) - self.means(name, low)) / (high - low)[:, None, None], ~np.isnan(x)
+        elif size > 1e-5 and len(seen := np.unique(x[is_known])) > 1:
+            low, high = np.where(is_known, np.clip([low, high], seen[0], seen[-1]), [low, high])
+        is_known &= self._is_defined(name, low) & self._is_defined(name, high)
+        return (self.means(name, high) - self.means(name, low)) / (high - low)[:, None, None], is_known
 
 
 def _shown(label: Any) -> str:
@@ -133,7 +153,7 @@ class Partial(pd.DataFrame):
         """A matplotlib figure, with two standard errors to each side."""
         from ggnet.fits import figures
 
-        return figures.partial(self, **self.attrs)
+        return figures.partial(self, **{str(key): value for key, value in self.attrs.items()})
 
 
 def partial(learnt: Learnt, name: str, points: int) -> Partial:

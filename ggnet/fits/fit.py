@@ -137,7 +137,7 @@ class Fit:
         """A new fit with changes. In a formula such as ". ~ . - depth", a dot is that side of the present one."""
         learnt, design = self._learnt, self._design
         checks.checked("update", "formula", formula, checks.optional(checks.text))
-        if data is None and self._frame is None:
+        if is_restored := data is None and self._frame is None:
             data = pd.DataFrame({x: design.readers[x].restored(y) for x, y in learnt.rows.clean.items()})
             data, formula = data.set_axis(learnt.rows.labels), formula or ". ~ ."
         frame, settings = weighted(
@@ -145,7 +145,11 @@ class Fit:
         )
         if settings.weights == WEIGHTS and WEIGHTS not in frame:
             raise ArgumentError("The fit had a weight for each row, so new `data` needs `weights`, or weights=None.")
-        formula = self.formula if formula is None else planning.updated(design, formula, frame)
+        try:
+            formula = self.formula if formula is None else planning.updated(design, formula, frame)
+        except ArgumentError as error:
+            hint = " A loaded fit has only the columns that it used. For others, pass `data`." * is_restored
+            raise ArgumentError(f"{error}{hint}") from None
         return Fit(Learnt.of(formula, frame, settings), frame)
 
     def summary(self, *, print_fn: Callable[[str], Any] | None = None) -> None:

@@ -22,11 +22,15 @@ class Calibration(NamedTuple):
     scores: Array
 
     @classmethod
-    def of(cls, observed: Array, predicted: Array) -> "Calibration":
+    def of(cls, observed: Array, predicted: Array, growth: float) -> "Calibration":
+        """With too few rows to measure it, the residuals' size is that power of the prediction."""
         misses = observed - predicted
         bins = np.array_split(np.argsort(predicted), int(np.clip(len(misses) // _LEAST_IN_BIN, 1, _MOST_BINS)))
         levels = np.array([np.median(predicted[rows]) for rows in bins])
         spreads = np.array([np.abs(misses[rows]).mean() for rows in bins])
+        if len(bins) == 1 and growth:
+            levels = np.unique(predicted)
+            spreads = levels**growth
         spreads += 0.05 * spreads.mean() + 1e-300
         return cls(levels, spreads, np.sort(misses / np.interp(predicted, levels, spreads)))
 

@@ -173,7 +173,8 @@ class Learnt:
         self.scores = judge.scores(links)
         if design.outcome.classes is None and design.outcome.name != "cox":
             observed = design.outcome.observed(readers.rows_of(clean, held))
-            self.calibration = Calibration.of(observed, design.means(judge.own(links), judge.targets.offset)[:, 0])
+            predicted = design.means(judge.own(links), judge.targets.offset)[:, 0]
+            self.calibration = Calibration.of(observed, predicted, design.outcome.family.growth)
         return self
 
     # Links, of the shape (rows, members, units)
@@ -225,6 +226,13 @@ class Learnt:
         return self.settings._replace(model=copy.deepcopy(self.settings.model))
 
     # Files
+
+    def __getstate__(self) -> dict[str, Any]:
+        """As in a file, an untrained copy of the model stands in for a function that made it."""
+        if self.settings.model is None or isinstance(self.settings.model, Model):
+            return vars(self)
+        with seeds.using(self.settings.seed):
+            return vars(self) | {"settings": self.settings._replace(model=clone_model(self.model))}
 
     def to_plain(self, has_data: bool) -> dict[str, Any]:
         plain = {field.name: getattr(self, field.name) for field in fields(self)[3:]}

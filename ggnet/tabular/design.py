@@ -19,7 +19,7 @@ from ggnet.networks.preprocessor import frame_in
 from ggnet.tabular import readers
 from ggnet.tabular.encoding import Scaling, labels_of
 from ggnet.tabular.ensemble import FamilyLoss, link_of
-from ggnet.tabular.expressions import Expression, evaluate
+from ggnet.tabular.expressions import Expression, evaluate, undefined
 from ggnet.tabular.families import Targets
 from ggnet.tabular.features import Feature
 from ggnet.tabular.notes import Notes
@@ -103,6 +103,8 @@ class Design:
         for variable, own in itertools.groupby(enumerate(self.features), lambda pair: pair[1].variable):
             if like is None or like[1] in self.variables[variable].columns:
                 values = evaluate(self.variables[variable], clean)
+                if notes and (problem := undefined(self.variables[variable], clean, readers.gaps_in(values))):
+                    notes.warn("gaps", f"{problem} Such rows count as gaps.")
                 for place, feature in own:
                     table[:, place] = feature.of(values, notes)
         return table

@@ -40,6 +40,7 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "And": np.minimum, "Or": np.maximum, "Not": lambda x: 1 - np.sign(np.abs(x)),
 }  # fmt: skip
 _COMPARISONS = dict(zip("Eq NotEq Lt LtE Gt GtE".split(), "eq ne lt le gt ge".split(), strict=True))
+_JUMPING = {*_COMPARISONS, *"In Not cut factor ordered relevel ifelse floor ceiling trunc round Mod FloorDiv".split()}
 #: The arguments after the first, with their defaults.
 _SIGNATURES: dict[str, dict[str, Any]] = {
     "log": {"base": np.e}, "round": {"digits": 0}, "poly": {"degree": 1, "raw": False},
@@ -58,6 +59,10 @@ class Expression:
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(node[1] for node in nodes_of(self.tree) if node[0] == "column"))
+
+    @property
+    def jumps(self) -> bool:
+        return any(node[0] in _JUMPING for node in nodes_of(self.tree))
 
     @property
     def source(self) -> str:
@@ -216,6 +221,15 @@ def evaluate(expression: Expression, clean: Clean, only_numbers: bool = False) -
         return np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
 
     return _explained(work, expression, clean)
+
+
+def undefined(expression: Expression, clean: Clean, gaps: Array) -> str | None:
+    """Says where the expression has `gaps` although its columns have none."""
+    odd = gaps & ~np.any([gaps_in(clean[name]) for name in expression.columns] or [gaps], 0)
+    if not odd.any():
+        return None
+    values = ", ".join(f"{name} is {clean[name][odd.argmax()]}" for name in expression.columns)
+    return f"{expression.text} has no finite value where {values}."
 
 
 def _call(name: str, given: list[Tree], named: dict[str, Tree]) -> Tree:

@@ -124,17 +124,21 @@ class Family(NamedTuple):
     has_scale: bool = False
     #: What the error is called, and the multiple of the loss that goes by that name.
     error: tuple[str, float] = "deviance", 2
+    #: The noise usually grows with about this power of the mean.
+    growth: float = 0
 
 
 FAMILIES = {
     "gaussian": Family("identity", _gaussian, has_scale=True, error=("mse", 2)),
     "binomial": Family("logit", _binomial, "shares from 0 to 1", lambda y: (y >= 0) & (y <= 1), error=("log_loss", 1)),
     "multinomial": Family("softmax", _multinomial, units=lambda classes: classes, error=("log_loss", 1)),
-    "poisson": Family("log", _poisson, "counts of at least 0", lambda y: y >= 0),
+    "poisson": Family("log", _poisson, "counts of at least 0", lambda y: y >= 0, growth=0.5),
     # Its deviance is no error, since any model can lower that by claiming more dispersion.
-    "nbinom": Family("log", _nbinom, "counts of at least 0", lambda y: y >= 0, lambda _: 2, error=("log_loss", 1)),
-    "gamma": Family("log", _gamma, "numbers above 0", lambda y: y > 0, has_scale=True),
-    "tweedie": Family("log", _tweedie, "numbers of at least 0", lambda y: y >= 0, has_scale=True),
+    "nbinom": Family(
+        "log", _nbinom, "counts of at least 0", lambda y: y >= 0, lambda _: 2, error=("log_loss", 1), growth=0.75
+    ),
+    "gamma": Family("log", _gamma, "numbers above 0", lambda y: y > 0, has_scale=True, growth=1),
+    "tweedie": Family("log", _tweedie, "numbers of at least 0", lambda y: y >= 0, has_scale=True, growth=0.75),
     "ordinal": Family("cumulative logit", _ordinal, units=lambda classes: classes - 1, error=("log_loss", 1)),
     "quantile": Family("identity", _quantile, error=("pinball_loss", 1)),
     "cox": Family("log", _cox, "times of at least 0", lambda y: y >= 0, error=("partial_log_loss", 1)),

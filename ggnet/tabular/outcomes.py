@@ -40,9 +40,11 @@ class Outcome:
     #: A quantile's level, or a Tweedie power.
     parameter: float = 0.0
     classes: list[Any] | None = None
-    #: Of a response with the identity link. For cox, `centre` is the code of a censored row.
+    #: Of a response with the identity link.
     centre: float = 0.0
     scale: float = 1.0
+    #: For cox, the code of a row with no event.
+    censored: int = 0
     #: The link of a model without predictors.
     start: list[float] = field(default_factory=list)
 
@@ -111,7 +113,7 @@ class Outcome:
             raise ArgumentError(f"The response {self.response.text!r} has several classes, which take no offset.")
         if self.name == "cox" and not is_levels(events := evaluate(self.parts[1], clean)):
             # As in R, 1 and 2 stand for censored and dead.
-            self.centre = float(events.min() == 1 and events.max() == 2)
+            self.censored = int(events.min() == 1 and events.max() == 2)
 
     def learn(self, clean: Clean, notes: Notes) -> None:
         self._learn_family(clean)
@@ -168,7 +170,7 @@ class Outcome:
     def _events(self, clean: Clean) -> Array:
         values = evaluate(self.parts[1], clean)
         known = np.array([_EVENTS.get(key_of(x), -1) for x in values.categories]) if is_levels(values) else None
-        events = values - self.centre if known is None else known[values.codes]
+        events = values - self.censored if known is None else known[values.codes]
         if not (holds := np.isin(events, (0, 1))).all():
             raise self._refusal(
                 f"has the event {values[holds.argmin()]!s}. Use 0 and 1, or a comparison: Surv(time, status == 2)."
@@ -216,7 +218,7 @@ class Outcome:
             # As if all rows were at risk, so that a small fold compares with a large one.
             shares = (at_risk(t.y, t.weight) + 1e-12) / at_risk(t.y, np.ones_like(t.y))
             return np.asarray(self.loss(t, link) - t.event * np.log(shares))
-        return self.family.error[1] * self.excess(t, link)
+        return self.loss(t, link) if self.name in _FOR_CLASSES else self.family.error[1] * self.excess(t, link)
 
     def means(self, link: Array, offset: Array) -> Array:
         """(rows, members, outputs): the response, or each class's probability."""

@@ -82,10 +82,8 @@ def _read(frame: pd.DataFrame, used: Sequence[Expression], notes: Notes) -> tupl
 def _usable(outcome: Outcome, clean: Clean, notes: Notes) -> Array:
     for needed in dict.fromkeys(outcome.needs):
         gaps = gaps_in(evaluate(needed, clean))
-        is_given = ~np.any([gaps_in(clean[name]) for name in needed.columns] or [gaps], 0)
-        if (odd := gaps & is_given).any():
-            values = ", ".join(f"{name} is {clean[name][odd.argmax()]}" for name in needed.columns)
-            raise DataError(f"{needed.text} has no finite value where {values}. Drop or mend such rows.")
+        if problem := expressions.undefined(needed, clean, gaps):
+            raise DataError(f"{problem} Drop or mend such rows.")
         if gaps.any():
             notes.add("gaps", "Dropped rows with no value for", f"{needed.text} ({gaps.sum():,})")
     return np.flatnonzero(outcome.is_known(clean) & (outcome.weights_in(clean) > 0))
@@ -224,6 +222,6 @@ def learn(
             f"{':'.join(features[x].name for x, _ in block)} makes {width:,}. Leave it out, or merge rare levels."
         )
     clean = {name: clean[name] for name in design.readers}
-    table = design.table(clean, len(rows))
+    table = design.table(clean, len(rows), notes)
     design.scaling = _scaling(design, table, kind)
     return Training(design, clean, table, rows)

@@ -58,12 +58,12 @@ def _distinct(name: str, values: "pd.Series[Any]") -> tuple[Array, list[Any]]:
     return places, [x.strip() if isinstance(x, str) else x for x in distinct.tolist()]
 
 
-def _categories(name: str, values: "pd.Series[Any]", notes: Notes) -> pd.Categorical:
+def _categories(name: str, values: "pd.Series[Any]", notes: Notes, keeps_case: bool) -> pd.Categorical:
     if isinstance(values.dtype, pd.CategoricalDtype):
         return pd.Categorical(values)
     places, distinct = _distinct(name, values)
     distinct = list(map(columns.plain_level, distinct))
-    keys, spelt = list(map(key_of, distinct)), dict[str, Any]()
+    keys, spelt = list(map(str if keeps_case else key_of, distinct)), dict[str, Any]()
     # The commonest spelling stands for its twins.
     for place in np.argsort(-np.bincount(places[places >= 0], minlength=len(keys)), kind="stable"):
         if (usual := spelt.setdefault(keys[place], distinct[place])) != distinct[place]:
@@ -95,19 +95,26 @@ class Reader(NamedTuple):
     decimal: str = ""
     is_day_first: bool | None = None
     zone: str | None = None
+    #: For levels that differ only in case on purpose, as those of a Categorical do, or "AA", "Aa" and "aa".
+    keeps_case: bool = False
 
     @classmethod
     def learn(cls, name: str, values: "pd.Series[Any]", notes: Notes, is_factor: bool) -> "Reader":
         if (kind := _kind_of(values)) == "date":
             return cls("date", zone=str(zone) if (zone := getattr(values.dtype, "tz", None)) else None)
-        if kind != "text" or is_factor:
-            return cls("number" if kind in ("number", "duration") else "levels")
+        if kind in ("number", "duration"):
+            return cls("number")
         places, distinct = _distinct(name, values)
+        keys, spelt = set(map(key_of, distinct)) - {""}, set(map(str, distinct)) - {""}
+        levels = cls("levels", keeps_case=len(keys) < len(spelt) and (kind == "levels" or len(keys) == 1))
+        if kind == "levels" or is_factor:
+            return levels
         counts = pd.Series(np.bincount(places[places >= 0])).groupby(np.array(list(map(str, distinct)), object)).sum()
         if (spelling := spellings.spelling_of(name, list(counts.index), counts.to_numpy())) is None:
-            return cls("levels")
-        if spelling.kind == "number":
-            notes.add("text", "Read as numbers", name + (f" (in {spelling.unit})" if spelling.unit else ""))
+            return levels
+        if spelling.kind != "date":
+            unit = "hours" if spelling.kind == "clock" else spelling.unit
+            notes.add("text", "Read as numbers", name + (f" (in {unit})" if unit else ""))
         return cls(*spelling)
 
     def _dates(self, values: "pd.Series[Any]") -> Array:
@@ -130,7 +137,7 @@ class Reader(NamedTuple):
 
     def read(self, name: str, values: "pd.Series[Any]", notes: Notes) -> Any:
         if self.kind == "levels":
-            return _categories(name, values, notes)
+            return _categories(name, values, notes, self.keeps_case)
         if values.isna().all():
             return np.full(len(values), np.nan)
         if (kind := _kind_of(values)) == "duration":

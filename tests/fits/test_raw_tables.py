@@ -213,6 +213,7 @@ def test_a_leak_is_named(y, leak):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_many_levels_take_little_memory_and_are_learnt():
     rng = np.random.default_rng(0)
     codes, effects = rng.integers(3000, size=100_000), rng.normal(size=3000)
@@ -224,3 +225,10 @@ def test_many_levels_take_little_memory_and_are_learnt():
     peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
     assert peak < 100e6, "One-hot columns would take 1.2 GB."
     assert fit.scores["rmse"] < 0.45
+
+
+def test_case_counts_where_it_is_meant():
+    same_fit(D.assign(g=D.g.map({"p": "AA", "q": "Aa", "r": "aa"})), D)
+    text = D.assign(g=D.g.map({"p": "A", "q": "a", "r": "b"}))
+    fit = gg.dnn("number ~ g", text.astype({"g": "category"}), **GLM)
+    assert_allclose(fit.predict(text), D.groupby("g").number.transform("mean"))

@@ -135,7 +135,7 @@ def test_a_dates_partial_dependence_averages_over_the_week():
     assert_allclose(curve.estimate, (curve.index - days[0]).days / 100 + 1.02, atol=0.01)
 
 
-@pytest.mark.parametrize("hidden", ["auto", (16,)])
+@pytest.mark.parametrize("hidden", [pytest.param("auto", marks=pytest.mark.slow), (16,)])
 @pytest.mark.parametrize("family", FORMULAS)
 def test_every_family_learns_and_has_the_verbs(family, hidden):
     fit = gg.dnn(FORMULAS[family], D, family, hidden, epochs=20, learning_rate=0.01, verbose=0, backend="cpu")
@@ -305,3 +305,48 @@ def test_cv_of_classes():
     )
     with pytest.warns(UserWarning, match="no row of the class 'lone'"):
         assert gg.cv("kind ~ a", D.assign(kind=["lone", *D.kind[1:]]), 2, **QUICK).test_rows.sum() == len(D) - 1
+
+
+def test_the_effect_of_a_step_is_its_height():
+    for term in ("I(a > 55)", "cut(a, c(0, 45, 55, 99))", "I(w > 1)"):
+        fit = gg.dnn(f"number ~ {term}", D, **GLM)
+        assert_allclose(fit.effects()[["estimate", "std_error"]], fit.coef().iloc[1:, :2], 1e-6)
+    line = gg.dnn("number ~ I(round(a) > 50) + a", D.assign(a=D.a.round()), **GLM).effects()
+    assert line.estimate.item() == pytest.approx(0.6, 0.15)
+
+
+def test_slopes_stay_inside_a_terms_domain():
+    counts = D["count"][D["count"] > 0]
+    with pytest.warns(UserWarning, match=r"log\(count\) has no finite value where count is 0"):
+        logged = gg.dnn("number ~ log(count)", D, **GLM)
+    for fit, slopes in ((logged, 1 / counts), (gg.dnn("number ~ sqrt(count)", D, **GLM), 0.5 / counts**0.5)):
+        assert fit.effects().estimate.item() == pytest.approx(fit.coef().estimate.iloc[1] * slopes.mean(), 1e-5)
+    with pytest.warns(UserWarning, match="no finite value where a is 120"):
+        gg.dnn("number ~ cut(a, c(0, 50, 99))", D, **GLM).predict(D.assign(a=120))
+
+
+@pytest.mark.parametrize("event", ["died", "died + 1"])
+def test_the_risk_of_an_average_row_is_one(event):
+    fit = gg.dnn(f"Surv(time, {event}) ~ a + b", D, **GLM)
+    assert fit.predict(D[["a", "b"]].mean().to_frame().T).item() == pytest.approx(1)
+
+
+def test_the_log_loss_of_counts_is_per_trial():
+    true = -(D.hits * stats.logistic.logcdf(D.eta) + D.misses * stats.logistic.logsf(D.eta)).sum()
+    scores = gg.dnn("cbind(hits, misses) ~ a + b + g", D, **GLM).scores
+    assert scores["log_loss"] == pytest.approx(true / (D.hits + D.misses).sum(), 0.01)
+
+
+def test_intervals_of_few_counts_grow_as_poissons_do():
+    few = pd.DataFrame({"x": np.linspace(0, 6, 150)})
+    few["y"] = np.random.default_rng(0).poisson(np.exp(few.x))
+    bounds = gg.dnn("y ~ x", few, "poisson", **GLM).predict(interval=0.9)[75:]
+    assert_allclose(bounds.upper - bounds.lower, np.ptp(stats.poisson.interval(0.9, np.exp(few.x[75:])), 0), 0.25)
+
+
+def test_a_fit_of_a_function_pickles_and_updates():
+    fit = gg.dnn("number ~ a", D, model=lambda inputs, outputs: gg.Sequential([L.Dense(outputs)]), **QUICK)
+    again = pickle.loads(pickle.dumps(fit))
+    assert again.predict(NEW).equals(fit.predict(NEW)) and len(again.update(epochs=1).history.epoch) == 1
+    with pytest.raises(ArgumentError, match="only the columns that it used"):
+        again.update(". ~ . + b")
