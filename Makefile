@@ -14,7 +14,7 @@ demo: $(VENV)/.examples
 test: $(VENV)/.test
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
-# A minute or two: no Vulkan, no other framework and no new process.
+# A few minutes: no Vulkan, no other framework and no new process.
 test-quick:
 	$(MAKE) test ARGS='-m "not slow" $(ARGS)'
 
