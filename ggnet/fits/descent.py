@@ -87,16 +87,16 @@ def descend(
                 logs = {"loss": referee.error(blend, held=False), "val_loss": referee.error(blend)}
                 curves.setdefault(share, []).append(logs)
                 if logs["val_loss"] < least or (not epoch and share == 1):
-                    least, best = logs["val_loss"], (model.get_weights(), share, logs)
-            progress.tick((epoch + 1) * pace.steps, curves[best[1]][-1])
+                    least, best_weights, best_share, best_logs = logs["val_loss"], model.get_weights(), share, logs
+            progress.tick((epoch + 1) * pace.steps, curves[best_share][-1])
             alone = [logs["val_loss"] for logs in curves[1]]
             if not settings.epochs and epoch - np.argmin(alone) >= _PATIENCE and alone[-1] > 1.05 * min(alone):
                 break
-        progress.finish(best[2], len(alone) * pace.steps)
-    model.set_weights(best[0])
+        progress.finish(best_logs, len(alone) * pace.steps)
+    model.set_weights(best_weights)
     # The schedule has run down to 0, where a later `model.fit` would learn nothing.
     model.compile(own or optimizers.AdamW(rate / 10, _WEIGHT_DECAY), design.loss())
-    model.history = History(pace._asdict() | {"first_epoch": 1, "network_share": best[1]})
-    for epoch, logs in enumerate(curves[best[1]]):
+    model.history = History(pace._asdict() | {"first_epoch": 1, "network_share": best_share})
+    for epoch, logs in enumerate(curves[best_share]):
         record(model.history, epoch, logs)
-    return best[1]
+    return best_share

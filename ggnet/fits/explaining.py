@@ -10,7 +10,7 @@ from ggnet.base import names
 from ggnet.errors import ArgumentError
 from ggnet.fits.learnt import Learnt
 from ggnet.graph.tensor import Array
-from ggnet.tabular.expressions import Expression, evaluate
+from ggnet.tabular.expressions import Expression, evaluate, has_all
 from ggnet.tabular.planning import sampled
 from ggnet.tabular.readers import gaps_in, is_levels, rows_of
 
@@ -81,9 +81,7 @@ class _Probe:
         return [x for x in self.design.variables if name in x.columns]
 
     def _is_defined(self, name: str, values: Array) -> Array:
-        return np.asarray(
-            ~np.any([gaps_in(evaluate(x, self.clean | {name: values})) for x in self._variables(name)], 0)
-        )
+        return has_all(self._variables(name), self.clean | {name: values})
 
     def levels(self, name: str) -> list[tuple[Any, Any]] | None:
         """The commonest values, each with its label; None for a column that has a slope."""
@@ -153,7 +151,7 @@ class Partial(pd.DataFrame):
         """A matplotlib figure, with two standard errors to each side."""
         from ggnet.fits import figures
 
-        return figures.partial(self, **{str(key): value for key, value in self.attrs.items()})
+        return figures.partial(self, self.attrs["response"], self.attrs["is_discrete"], self.attrs["is_probability"])
 
 
 def partial(learnt: Learnt, name: str, points: int) -> Partial:

@@ -3,7 +3,7 @@
 import ast
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -221,6 +221,11 @@ def evaluate(expression: Expression, clean: Clean, only_numbers: bool = False) -
         return np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
 
     return _explained(work, expression, clean)
+
+
+def has_all(expressions: Iterable[Expression], clean: Clean) -> Array:
+    """Whether each row has a value for every one."""
+    return np.asarray(~np.any([gaps_in(evaluate(x, clean)) for x in expressions], 0))
 
 
 def undefined(expression: Expression, clean: Clean, gaps: Array) -> str | None:

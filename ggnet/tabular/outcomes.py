@@ -9,10 +9,10 @@ import pandas as pd
 from ggnet.errors import ArgumentError, DataError
 from ggnet.graph.tensor import Array
 from ggnet.tabular import columns
-from ggnet.tabular.expressions import Expression, evaluate, of_column
+from ggnet.tabular.expressions import Expression, evaluate, has_all, of_column
 from ggnet.tabular.families import FAMILIES, HOST, Family, Targets, at_risk
 from ggnet.tabular.notes import Notes
-from ggnet.tabular.readers import Clean, gaps_in, is_levels, key_of, places_in
+from ggnet.tabular.readers import Clean, is_levels, key_of, places_in
 
 _MOST_CLASSES = 1000
 _FOR_CLASSES = "binomial", "multinomial", "ordinal"
@@ -68,7 +68,7 @@ class Outcome:
         return [*self.parts, *self.offsets, *([of_column(self.weights)] if self.weights else [])]
 
     def is_known(self, clean: Clean) -> Array:
-        return np.asarray(~np.any([gaps_in(evaluate(x, clean)) for x in self.needs], 0))
+        return has_all(self.needs, clean)
 
     # Learning
 

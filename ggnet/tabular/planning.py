@@ -187,7 +187,7 @@ def learn(
     written, terms = terms, _kept(terms, formula, found, clean, notes)
     variables = list(dict.fromkeys(itertools.chain(*terms)))
     if na_action == "drop" and variables:
-        is_whole = ~np.any([gaps_in(evaluate(expressions.frozen(x, clean), clean)) for x in variables], 0)
+        is_whole = expressions.has_all((expressions.frozen(x, clean) for x in variables), clean)
         if not is_whole.all():
             notes.add("gaps", "Dropped rows with gaps", f"{len(rows) - is_whole.sum():,} of {len(rows):,}")
             _require_rows(int(is_whole.sum()), len(frame), outcome)

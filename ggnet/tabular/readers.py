@@ -105,13 +105,13 @@ class Reader(NamedTuple):
         if kind in ("number", "duration"):
             return cls("number")
         places, distinct = _distinct(name, values)
-        keys, spelt = set(map(key_of, distinct)) - {""}, set(map(str, distinct)) - {""}
-        levels = cls("levels", keeps_case=len(keys) < len(spelt) and (kind == "levels" or len(keys) == 1))
-        if kind == "levels" or is_factor:
-            return levels
-        counts = pd.Series(np.bincount(places[places >= 0])).groupby(np.array(list(map(str, distinct)), object)).sum()
-        if (spelling := spellings.spelling_of(name, list(counts.index), counts.to_numpy())) is None:
-            return levels
+        texts, spelling = list(map(str, distinct)), None
+        if kind == "text" and not is_factor:
+            counts = pd.Series(np.bincount(places[places >= 0])).groupby(np.array(texts, object)).sum()
+            spelling = spellings.spelling_of(name, list(counts.index), counts.to_numpy())
+        if spelling is None:
+            keys, spelt = set(map(key_of, distinct)) - {""}, set(texts) - {""}
+            return cls("levels", keeps_case=len(keys) < len(spelt) and (kind == "levels" or len(keys) == 1))
         if spelling.kind != "date":
             unit = "hours" if spelling.kind == "clock" else spelling.unit
             notes.add("text", "Read as numbers", name + (f" (in {unit})" if unit else ""))
