@@ -22,14 +22,14 @@ def _columns(learnt: Learnt) -> list[str]:
 
 
 def importance(learnt: Learnt, repeats: int | None) -> pd.DataFrame:
-    design, held = learnt.design, learnt.held_rows()
+    design, held, (cases, judge) = learnt.design, learnt.held_rows(), learnt.cases()
     rows = held[sampled(len(held), _MOST_ROWS)]
     repeats = repeats or min(-(-_MOST_ROWS // len(rows)), 20)
-    clean, judge = rows_of(learnt.rows.clean, again := np.tile(rows, repeats)), learnt.judge().rows(rows)
+    clean, judge = rows_of(cases, again := np.tile(rows, repeats)), judge.rows(rows)
     table, generator = design.table(clean, len(again)), np.random.default_rng(learnt.settings.seed)
     before, found = judge.errors(learnt.fold_links(table[: len(rows)])), {}
     for name in _columns(learnt):
-        shuffled = learnt.rows.clean[name][np.concatenate([generator.permutation(rows) for _ in range(repeats)])]
+        shuffled = cases[name][np.concatenate([generator.permutation(rows) for _ in range(repeats)])]
         links = learnt.fold_links(design.table(clean | {name: shuffled}, len(again), like=(table, name)))
         rises = np.mean([judge.errors(part) for part in np.split(links, repeats)], 0) - before
         found[name] = rises.sum(), rises.std() * np.sqrt(len(rows))

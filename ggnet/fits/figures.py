@@ -30,44 +30,47 @@ def _against_observed(axes: Any, observed: Array, predicted: Array) -> None:
     axes.plot(*[[predicted[rows].min(), predicted[rows].max()]] * 2, color=plots.INK, linewidth=1)
 
 
-def _calibration(axes: Any, codes: Array, chances: Array, labels: list[Any]) -> None:
+def _calibration(axes: Any, codes: Array, chances: Array, weights: Array, labels: list[Any]) -> None:
     commonest = np.sort(np.argsort(-np.bincount(codes, minlength=len(labels)))[:_MOST_CURVES])
     for code in commonest[1 if len(labels) == 2 else 0 :]:
         bins = np.array_split(np.argsort(chances[:, code]), min(int(np.clip(len(codes) // 25, 3, 10)), len(codes)))
-        means = [(chances[rows, code].mean(), np.mean(codes[rows] == code)) for rows in bins]
+        means = [np.average([chances[rows, code], codes[rows] == code], 1, weights[rows]) for rows in bins]
         axes.plot(*np.transpose(means), marker="o", markersize=4, label=_as_text(labels[code]))
     axes.plot([0, 1], [0, 1], color=plots.INK, linewidth=1, zorder=1)
     axes.legend(frameon=False, fontsize="small")
 
 
-def _survival(axes: Any, time: Array, event: Array, risk: Array) -> None:
+def _survival(axes: Any, time: Array, event: Array, risk: Array, weights: Array) -> None:
     """Kaplan and Meier's curve for each third of the risk."""
     for label, rows in zip(("low", "middle", "high"), np.array_split(np.argsort(risk), 3), strict=True):
         times, places = np.unique(time[rows], return_inverse=True)
-        living = at_risk(times[:, None], np.bincount(places))
-        curve = np.cumprod(1 - np.bincount(places, event[rows]) / living)
+        living = at_risk(times[:, None], np.bincount(places, weights[rows]))
+        curve = np.cumprod(1 - np.bincount(places, (event * weights)[rows]) / living)
         axes.step(np.append(0, times), np.append(1, curve), where="post", label=f"{label} risk")
     axes.legend(frameon=False, fontsize="small")
 
 
 def overview(learnt: Learnt, importance: pd.DataFrame) -> Any:
     history = learnt.history
-    design, outcome, held = learnt.design, learnt.design.outcome, learnt.held_rows()
+    # Equal predictions must not be binned in the table's order, which may be that of the response.
+    held = np.random.default_rng(0).permutation(learnt.held_rows())
+    design, outcome = learnt.design, learnt.design.outcome
     error, name = outcome.family.error[0], _short(outcome.response.text)
     figure = plots.new_figure(count := 2 + bool(history.epoch))
     if history.epoch:
         logs = {key: (history.epoch, values) for key, values in history.history.items()}
         plots.draw_curves(plots.panel(figure, (1, count, 1), "Training", "epoch", error), logs, "loss")
 
-    judge, table = learnt.judge().rows(held), design.table(learnt.rows.clean, learnt.count)[held]
+    cases, judge = learnt.cases()
+    judge, table = judge.rows(held), design.table(cases, len(judge.folds))[held]
     means = design.means(judge.own(learnt.fold_links(table)), judge.targets.offset)
-    observed, place = outcome.observed(learnt.rows.clean)[held], (1, count, count - 1)
+    observed, weights, place = outcome.observed(cases)[held], judge.targets.weight[:, 0], (1, count, count - 1)
     if outcome.name == "cox":
         axes = plots.panel(figure, place, "Held-out rows", "time", "share without the event")
-        _survival(axes, observed, judge.targets.event[:, 0], means[:, 0])
+        _survival(axes, observed, judge.targets.event[:, 0], means[:, 0], weights)
     elif outcome.labels:
         axes = plots.panel(figure, place, "Held-out rows", f"predicted probability of {name}", "observed share")
-        _calibration(axes, observed, means, outcome.labels)
+        _calibration(axes, observed, means, weights, outcome.labels)
     else:
         _against_observed(
             plots.panel(figure, place, "Held-out rows", f"predicted {name}", "observed"), observed, means[:, 0]

@@ -70,7 +70,7 @@ class Fit:
 
     def _means(self, data: Any) -> tuple[Array, Any]:
         if data is None:
-            (clean, index, _), count = self._learnt.rows, self._learnt.count
+            (clean, index, *_), count = self._learnt.rows, self._learnt.count
             table, offset = self._design.table(clean, count), self._outcome.offset_in(clean, count)
         else:
             (table, offset), index = self._design.read(frame := frame_of(data)), frame.index
@@ -139,6 +139,10 @@ class Fit:
         checks.checked("update", "formula", formula, checks.optional(checks.text))
         if is_restored := data is None and self._frame is None:
             data = pd.DataFrame({x: design.readers[x].restored(y) for x, y in learnt.rows.clean.items()})
+            if learnt.rows.cases is not None:
+                # This stands for the columns that told the table's cells apart, and that the fit did not use.
+                keys = [name for name in data if name != design.outcome.weights]
+                data["(cell)"] = data.groupby(keys, dropna=False, observed=True).cumcount()
             data, formula = data.set_axis(learnt.rows.labels), formula or ". ~ ."
         frame, settings = weighted(
             self._frame if data is None else data, learnt.fresh_settings().changed("update", options)

@@ -131,7 +131,8 @@ def _reported(newton: Newton) -> tuple[list[Any], Array, Array]:
     return terms, np.append(estimates[1:count], thresholds), np.vstack([jacobian[1:count], by_weights])
 
 
-def fit_glm(design: Design, table: Array, targets: Targets, judge: Judge, notes: Notes) -> Glm:
+def fit_glm(design: Design, table: Array, targets: Targets, judged: Array, judge: Judge, notes: Notes) -> Glm:
+    """`judged` is the table of the judge's rows."""
     from scipy.special import ndtr, stdtr
 
     newton, likelihood = _solved(design, table, targets, notes)
@@ -151,9 +152,9 @@ def fit_glm(design: Design, table: Array, targets: Targets, judge: Judge, notes:
         root = root @ np.random.default_rng(0).normal(0, _MOST_DIRECTIONS**-0.5, (len(root), _MOST_DIRECTIONS))
     nudges = np.zeros((*newton.free.T.shape, 2 * root.shape[1]))
     nudges[newton.free.T] = NUDGE * np.hstack([root, -root])
-    rows = sampled(len(table), max(_MOST_CELLS // (design.width + 20 * len(nudges)), 20 * design.width))
+    rows = sampled(len(judged), max(_MOST_CELLS // (design.width + 20 * len(nudges)), 20 * design.width))
     intercepts = np.where(newton.free[0], design.outcome.start, newton.weights[0])
-    ridge = Ridge(design.inputs(table[rows]) @ newton.basis, judge.rows(rows), intercepts, design.has_intercept)
+    ridge = Ridge(design.inputs(judged[rows]) @ newton.basis, judge.rows(rows), intercepts, design.has_intercept)
     # Just enough to stay finite where a fold is separated.
     ridge.fit(0.01, steps=100)
     weights, values = newton.weights[:, None], np.column_stack([estimates, errors, estimates / errors, chances])

@@ -24,7 +24,7 @@ from ggnet.graph.tensor import Array
 from ggnet.models import Model, clone_model
 from ggnet.networks.history import History, record
 from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
-from ggnet.tabular import columns, planning, readers
+from ggnet.tabular import columns, counts, planning, readers
 from ggnet.tabular.design import Design, slices
 from ggnet.tabular.families import Targets
 from ggnet.tabular.notes import Notes
@@ -78,7 +78,10 @@ class Rows(NamedTuple):
 
     clean: Clean
     labels: Any
+    #: One for each case.
     folds: Array
+    #: The row of each case, or None if each row is one.
+    cases: Array | None
 
     def to_plain(self) -> tuple[Any, ...]:
         def plain(values: Any) -> Any:
@@ -88,18 +91,20 @@ class Rows(NamedTuple):
 
         parts = [self.labels.get_level_values(level) for level in range(self.labels.nlevels)]
         labels = [(x.name if x.name is None else str(x.name), str(x.dtype), _plain_labels(x)) for x in parts]
-        return {name: plain(values) for name, values in self.clean.items()}, labels, self.folds
+        return {name: plain(values) for name, values in self.clean.items()}, labels, self.folds, self.cases
 
     @classmethod
-    def from_plain(cls, clean: Any, labels: Any, folds: Array) -> Self:
+    def from_plain(cls, clean: Any, labels: Any, folds: Array, cases: Array | None) -> Self:
+        count = len(folds) if cases is None else int(cases.reshape(len(folds)).max()) + 1
+
         def values(plain: Any) -> Any:
             if not isinstance(plain, tuple):
-                return np.asarray(plain, float).reshape(len(folds))
-            return pd.Categorical.from_codes(plain[0].reshape(len(folds)), _index(plain[1]), plain[2])
+                return np.asarray(plain, float).reshape(count)
+            return pd.Categorical.from_codes(plain[0].reshape(count), _index(plain[1]), plain[2])
 
         parts = [_labels_from(kind, plain).rename(name) for name, kind, plain in labels]
         index = parts[0] if len(parts) == 1 else pd.MultiIndex.from_arrays(parts)
-        return cls({name: values(plain) for name, plain in clean.items()}, index[np.arange(len(folds))], folds)
+        return cls({name: values(plain) for name, plain in clean.items()}, index[np.arange(count)], folds, cases)
 
 
 def _index(levels: list[Any]) -> Any:
@@ -144,20 +149,22 @@ class Learnt:
     @classmethod
     def of(cls, formula: str, frame: pd.DataFrame, settings: Settings, spared: Any = None) -> Self:
         """It trains `settings.model` itself, and keeps an untrained copy for later fits."""
-        (design, clean, table, rows), targets, notes = planned(formula, frame, settings, spared)
+        (design, clean, table, rows, cases), targets, notes = planned(formula, frame, settings, spared)
         if (level := verbosity("dnn", settings.verbose)) and notes.steps:
             print("\n".join(notes.steps), flush=True)
-        folds = dealt(design.outcome, targets, FOLDS, np.random.default_rng(settings.seed))
-        judge, glm, untrained = _judge(design, targets, folds), None, copy.deepcopy(settings.model)
+        by_case = counts.by_case(clean, design.outcome, cases)
+        judged, answers = (table, targets) if cases is None else (table[cases], design.outcome.targets(by_case))
+        folds = dealt(design.outcome, answers, FOLDS, np.random.default_rng(settings.seed))
+        judge, glm, untrained = _judge(design, answers, folds), None, copy.deepcopy(settings.model)
         with seeds.using(settings.seed):
             if settings.kind == "glm":
-                glm = fit_glm(design, table, targets, judge, notes)
+                glm = fit_glm(design, table, targets, judged, judge, notes)
                 model = recipe.linear_model(design, glm.weights, settings.backend)
             else:
                 train = recipe.train_ensemble if settings.kind == "ensemble" else recipe.train_single
-                model = train(design, table, judge, settings, level)
+                model = train(design, judged, judge, settings, level)
         set_preprocessor(model, design)
-        kept = Rows(clean, frame.index[rows], folds.astype(np.int8))
+        kept = Rows(clean, frame.index[rows], folds.astype(np.int8), cases)
         self = cls(
             model,
             design,
@@ -169,10 +176,10 @@ class Learnt:
             kept,
             {},
         )
-        judge, links = judge.rows(held := self.held_rows()), self.fold_links(table[held])
+        judge, links = judge.rows(held := self.held_rows()), self.fold_links(judged[held])
         self.scores = judge.scores(links)
         if design.outcome.classes is None and design.outcome.name != "cox":
-            observed = design.outcome.observed(readers.rows_of(clean, held))
+            observed = design.outcome.observed(readers.rows_of(by_case, held))
             predicted = design.means(judge.own(links), judge.targets.offset)[:, 0]
             self.calibration = Calibration.of(observed, predicted, design.outcome.family.growth)
         return self
@@ -201,7 +208,8 @@ class Learnt:
     @functools.cached_property
     def _other_networks(self) -> list[Model]:
         """A single network again, without each of the other folds."""
-        judge, table = self.judge(), self.design.table(self.rows.clean, self.count)
+        clean, judge = self.cases()
+        table = self.design.table(clean, len(judge.folds))
         judges = (judge._replace(folds=(judge.folds - fold) % FOLDS) for fold in range(1, FOLDS))
         with seeds.using(self.settings.seed):
             return [recipe.train_single(self.design, table, x, self.fresh_settings(), SILENT) for x in judges]
@@ -214,12 +222,14 @@ class Learnt:
             raise StateError("This fit was saved with data=False, so it does not have its training rows.")
         return self.kept
 
-    def judge(self) -> Judge:
-        return _judge(self.design, self.design.outcome.targets(self.rows.clean), self.rows.folds)
+    def cases(self) -> tuple[Clean, Judge]:
+        """What the folds were dealt from."""
+        clean = counts.by_case(self.rows.clean, self.design.outcome, self.rows.cases)
+        return clean, _judge(self.design, self.design.outcome.targets(clean), self.rows.folds)
 
     def held_rows(self) -> Array:
-        """A sample of those that some member has not learnt from."""
-        rows = judged_rows(self.design, self.count)
+        """A sample of the cases that some member has not learnt from."""
+        rows = judged_rows(self.design, len(self.rows.folds))
         return rows[self.rows.folds[rows] == 0] if self.settings.kind == "plain" else rows
 
     def fresh_settings(self) -> Settings:

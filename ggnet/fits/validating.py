@@ -16,6 +16,7 @@ from ggnet.fits.judging import Judge, dealt
 from ggnet.fits.learnt import Learnt, per_row, planned, weighted
 from ggnet.fits.options import Settings
 from ggnet.graph.tensor import Array
+from ggnet.tabular import columns, counts, planning
 from ggnet.tabular.notes import Notes
 from ggnet.tabular.readers import Reader, gaps_in, is_levels
 
@@ -80,12 +81,18 @@ def cv(
     spared, level = groups if isinstance(groups, str) else None, verbosity("cv", settings.verbose)
     given, records = set[str](), []
     with once(given):
-        (design, *_, rows), targets, notes = planned(
+        (design, clean, _, rows, cases), targets, notes = planned(
             checks.checked("cv", "formula", formula, checks.text), frame, settings, spared
         )
     if level and notes.steps:
         print("\n".join(notes.steps), flush=True)
     generator = np.random.default_rng(settings.seed)
+    if cases is not None and groups is None and time is None:
+        # The terms are written out, since an id no longer looks like one when its rows repeat.
+        formula = planning.updated(design, ". ~ .", frame)
+        targets = design.outcome.targets(counts.by_case(clean, design.outcome, cases))
+        frame, rows = frame.iloc[rows[cases]].copy(), np.arange(len(cases))
+        frame.isetitem(columns.names_in(frame).index(str(settings.weights)), targets.weight[:, 0])
     if time is not None:
         places = _by_time(per_row(frame, time, "time").iloc[rows], count)
     elif groups is not None:

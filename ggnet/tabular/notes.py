@@ -21,13 +21,13 @@ class Notes:
         self._steps: dict[str, list[str]] = {}
         self._warnings: list[str] = []
 
-    def _allow(self, kind: str, text: str) -> None:
+    def _allow(self, kind: str | None, text: str) -> None:
         if kind in self.strict:
             option = "`na_action` or `strict`" if kind == "gaps" else "`strict`"
             raise DataError(f"{option} forbids what the table needs ({kind!r}). {text}")
 
-    def add(self, kind: str, step: str, subject: str) -> None:
-        """A routine step. Its subjects share a line."""
+    def add(self, kind: str | None, step: str, subject: str) -> None:
+        """A routine step. Its subjects share a line. One of no kind mends nothing, so it never raises."""
         self._allow(kind, f"{step}: {subject}.")
         self._steps.setdefault(step, []).append(subject)
 

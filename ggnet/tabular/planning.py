@@ -10,7 +10,7 @@ import pandas as pd
 
 from ggnet.errors import ArgumentError, DataError
 from ggnet.graph.tensor import Array
-from ggnet.tabular import columns, expressions, formulas, readers
+from ggnet.tabular import columns, counts, expressions, formulas, readers
 from ggnet.tabular.design import Block, Design, slices
 from ggnet.tabular.encoding import Scaling
 from ggnet.tabular.expressions import Expression, evaluate
@@ -32,6 +32,8 @@ class Training(NamedTuple):
     table: Array
     #: The places of these rows in the frame.
     rows: Array
+    #: For a table of counts, the place of each case among the rows.
+    cases: Array | None
 
 
 def parsed(
@@ -198,9 +200,13 @@ def learn(
 
     places = {variable: place for place, variable in enumerate(variables)}
     variables, features = [expressions.frozen(x, clean) for x in variables], list[Feature]()
+    cases = counts.cases_in(frame, rows, clean, outcome, {name for x in variables for name in x.columns})
+    if cases is not None:
+        notes.add(None, "Read as a table of counts", f"{outcome.weights_in(clean).sum():,.0f} cases")
+    by_case = counts.by_case(clean, outcome, cases)
     for place, variable in enumerate(variables):
         is_date = variable.tree[0] == "column" and found[variable.text].kind == "date"
-        features += features_of(variable.text, place, evaluate(variable, clean), is_date, _POOLING[kind], notes)
+        features += features_of(variable.text, place, evaluate(variable, by_case), is_date, _POOLING[kind], notes)
     used = {name for x in (*outcome.needs, *variables) for name in x.columns}
     design = Design(
         formula,
@@ -224,4 +230,4 @@ def learn(
     clean = {name: clean[name] for name in design.readers}
     table = design.table(clean, len(rows), notes)
     design.scaling = _scaling(design, table, kind)
-    return Training(design, clean, table, rows)
+    return Training(design, clean, table, rows, cases)
