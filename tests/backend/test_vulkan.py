@@ -7,7 +7,7 @@ import pytest
 import ggnet as gg
 from ggnet import errors
 from ggnet import layers as L
-from ggnet.backend import devices, ggml
+from ggnet.backend import devices, ggml, libraries
 from ggnet.backend.gpu import vulkan
 from ggnet.backend.gpu.vulkan import Adapter, Survey
 from ggnet.backend.memory import Buffer, device_of
@@ -67,7 +67,7 @@ def test_without_a_device_vulkan_raises_and_says_what_to_install():
 
 
 def test_a_cpu_only_build_says_how_to_get_the_other(monkeypatch):
-    monkeypatch.setattr(ggml, "library_path", lambda part: None)
+    monkeypatch.setattr(libraries, "library_path", lambda part: None)
     with pytest.raises(errors.BackendError, match=r"built without Vulkan.*pip install"):
         vulkan._adapters()
 

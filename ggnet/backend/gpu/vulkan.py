@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from ggnet.backend import ggml
+from ggnet.backend import ggml, libraries
 from ggnet.backend.process import Process
 from ggnet.errors import BackendError
 
@@ -82,7 +82,7 @@ def _physical_devices() -> list[tuple[str, str]]:
 
 
 def _adapters() -> list[Adapter]:
-    if ggml.library_path("vulkan") is None:
+    if libraries.library_path("vulkan") is None:
         raise BackendError(_INSTALL_BUILD)
     if not (physical := _physical_devices()):
         raise BackendError(f"No Vulkan device was found. {_INSTALL_DRIVER}")
