@@ -1,6 +1,7 @@
 """The forms of the portable path: what ggml lacks in other ops, and ops that read quantized weights as they are."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,11 @@ from ggnet.graph.variable import Variable
 
 #: Whole exponents below 2**7 are multiplied out, which is exact wherever float32 holds the result.
 _BITS = 7
+
+
+def present(gradients: Sequence[Tensor], sources: Sequence[Tensor | None]) -> list[Tensor]:
+    """What a gradient's form returns: one for each argument that is given."""
+    return [g for g, x in zip(gradients, sources, strict=True) if x is not None]
 
 
 def _multiplied_out(base: Tensor, exponent: Tensor) -> Tensor:

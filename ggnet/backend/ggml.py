@@ -6,9 +6,26 @@ from typing import Any
 from ggnet.backend.libraries import library
 
 F32, I32, TYPE_COUNT = 0, 26, 42
-POOL_MAX = 0
-#: Where `nb`, the four byte strides, lies in `struct ggml_tensor`.
-STRIDES_OFFSET = 48
+POOL_MAX, POOL_MEAN = 0, 1
+PRECISION_F32, FLAG_PARAMETER = 10, 4
+
+
+class Tensor(ctypes.Structure):
+    """The start of `struct ggml_tensor`."""
+
+    _fields_ = (
+        ("type", ctypes.c_int),
+        ("buffer", ctypes.c_void_p),
+        ("sizes", ctypes.c_int64 * 4),
+        ("strides", ctypes.c_size_t * 4),
+        ("op", ctypes.c_int),
+        ("parameters", ctypes.c_int32 * 16),
+        ("flags", ctypes.c_int32),
+        ("sources", ctypes.c_void_p * 10),
+        ("viewed", ctypes.c_void_p),
+        ("view_offset", ctypes.c_size_t),
+        ("data", ctypes.c_void_p),
+    )
 
 
 class TypeTraits(ctypes.Structure):
@@ -39,12 +56,14 @@ class ContextParameters(ctypes.Structure):
     _fields_ = (("size", ctypes.c_size_t), ("buffer", ctypes.c_void_p), ("no_alloc", ctypes.c_bool))
 
 
-_UNARY = "abs cos exp expm1 floor gelu_erf log relu sgn sigmoid sin soft_max softplus sqrt sum_rows tanh trunc"
-_BINARY = "add cpy div get_rows mul mul_mat sub"
+_UNARY = """abs cos exp expm1 floor gelu_erf log mean relu sgn sigmoid sin soft_max softplus sqrt step sum_rows tanh
+trunc"""
+_BINARY = "add cpy div get_rows mul mul_mat reglu_split repeat_back sub"
 # The result's type, then the arguments'.
 _SIGNATURES = {
     **dict.fromkeys(_UNARY.split(), "ppp"),
     **dict.fromkeys(_BINARY.split(), "pppp"),
+    "backend_buffer_clear": "vpi",
     "backend_buffer_free": "vp",
     "backend_buffer_get_base": "pp",
     "backend_buffer_get_size": "zp",
@@ -60,12 +79,14 @@ _SIGNATURES = {
     "backend_dev_type": "ip",
     "backend_get_default_buffer_type": "pp",
     "backend_graph_compute": "ipp",
+    "backend_graph_compute_async": "ipp",
     "backend_graph_plan_compute": "ipp",
     "backend_graph_plan_create": "ppp",
     "backend_graph_plan_free": "vpp",
     "backend_reg_dev_count": "zp",
     "backend_reg_dev_get": "ppz",
     "backend_supports_op": "bpp",
+    "backend_synchronize": "vp",
     "backend_tensor_alloc": "ippp",
     "backend_tensor_get": "vppzz",
     "backend_tensor_set": "vppzz",
@@ -73,17 +94,26 @@ _SIGNATURES = {
     "backend_vk_reg": "p",
     "build_forward_expand": "vpp",
     "clamp": "pppff",
+    "conv_2d_direct": "ppppiiiiii",
+    "conv_transpose_2d_p0": "ppppi",
     "custom_4d": "ppillllpipip",
     "free": "vp",
     "get_rows_back": "ppppp",
     "get_type_traits": "ti",
     "graph_overhead_custom": "zzb",
+    "im2col": "ppppiiiiiibi",
+    "mul_mat_set_prec": "vpi",
     "new_graph_custom": "ppzb",
     "new_tensor_4d": "ppillll",
+    "opt_step_adamw": "ppppppp",
     "pool_2d": "pppiiiiiff",
     "quantize_chunk": "zipplllp",
+    "rms_norm": "pppf",
+    "rms_norm_back": "ppppf",
     "scale_bias": "pppff",
     "set_rows": "ppppp",
+    "soft_max_ext": "ppppff",
+    "soft_max_ext_back": "ppppff",
     "tensor_overhead": "z",
     "threadpool_new": "pp",
     "threadpool_params_init": "vpi",

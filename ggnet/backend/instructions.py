@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ggnet.backend import ggml
-from ggnet.backend.views import Block
+from ggnet.backend.views import Block, View
 from ggnet.graph.tensor import Shape
 
 #: The name of an instruction whose one argument is a Python function that changes a block in place.
@@ -20,6 +20,11 @@ class Operand(NamedTuple):
     shape: Shape
     strides: Shape | None = None
     type: int = ggml.F32
+
+    @classmethod
+    def of(cls, view: View, *shape: int, shift: int = 0, type: int = ggml.F32) -> "Operand":
+        """A contiguous one that starts where the view does."""
+        return cls(view.block, view.offset + shift, shape, None, type)
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ggnet.backend import ggml
-from ggnet.backend.planner import Arenas
+from ggnet.backend.planner import Arenas, aligned
 from ggnet.backend.process import LOCK, Process
 from ggnet.backend.views import ALIGNMENT
 from ggnet.base.machine import require_memory
@@ -25,6 +25,22 @@ def free_with(owner: object, free: Any, *arguments: int) -> None:
     """Free a native handle when `owner` goes. Not at exit or after a fork, where drivers crash."""
     born = Process.forks
     weakref.finalize(owner, lambda: Process.forks == born and free(*arguments)).atexit = False
+
+
+#: What the work that was submitted to each device needs alive.
+_busy: dict["Device", list[object]] = {}
+
+
+def keep_busy(device: "Device", needs: object) -> None:
+    """Before work is submitted with no wait. Whatever touches the device next then waits for it."""
+    _busy.setdefault(device, []).append(needs)
+
+
+def wait(device: "Device") -> None:
+    device.require_usable()
+    if device in _busy:
+        ggml.backend_synchronize(device.backend(1))
+        del _busy[device]
 
 
 class Context:
@@ -69,12 +85,12 @@ class Buffer:
         if self.host is not None:
             self.host[:: mmap.PAGESIZE // 4] = 0
 
-    def write(self, offset: int, values: Array) -> None:
+    def write(self, offset: int, values: Array, waits: bool = True) -> None:
         values = np.ascontiguousarray(values).reshape(-1).view(np.float32)
         if self.host is not None:
             self.host[offset : offset + values.size] = values
         else:
-            self.device.require_usable()
+            wait(self.device) if waits else self.device.require_usable()
             ggml.backend_tensor_set(self._all, values.ctypes.data, 4 * offset, values.nbytes)
 
     def read(self, offset: int, out: Array) -> None:
@@ -82,7 +98,7 @@ class Buffer:
         if self.host is not None:
             out[:] = self.host[offset : offset + out.size]
         else:
-            self.device.require_usable()
+            wait(self.device)
             ggml.backend_tensor_get(self._all, out.ctypes.data, 4 * offset, out.nbytes)
 
 
@@ -124,17 +140,62 @@ def device_of(variable: Variable) -> "Device | None":
 
 
 def place(variables: Iterable[Variable], device: "Device") -> None:
-    """Move the variables that are elsewhere into one flat buffer on `device`."""
+    """Move the variables that are elsewhere into one flat buffer on `device`, the trainable ones first."""
     with LOCK:
         holders = dict.fromkeys(x.packed.words if x.packed else x for x in variables)
         moving = [variable for variable in holders if device_of(variable) is not device]
         if not moving:
             return
+        moving.sort(key=lambda variable: not variable.trainable)
         arenas = Arenas(device.buffer_limit)
         places = [arenas.take(variable.size) for variable in moving]
         buffers = allocate(device, arenas.sizes, "The model's state")
+        for buffer in () if device.is_cpu else buffers:
+            # A span takes in the gaps between its members.
+            ggml.backend_buffer_clear(buffer.handle, 0)
         for variable, (arena, offset) in zip(moving, places, strict=True):
             storage = Resident(buffers[arena], offset, variable.shape)
             storage.write(variable.storage.view())
             Process.revision += device_of(variable) is not None
             variable.storage = storage
+
+
+class Span(Variable):
+    """Variables that lie side by side on a device, as one flat one. A program must not use both it and them."""
+
+    #: Longer ones would only need more scratch memory.
+    MOST = 1 << 24
+    members: Sequence[Variable]
+
+    @classmethod
+    def over(cls, members: Sequence[Variable]) -> "Span":
+        first: Any = members[0].storage
+        span = cls.of(np.broadcast_to(np.float32(0), sum(aligned(x.size) for x in members)))
+        span.members, span.storage = members, first._replace(shape=span.shape)
+        return span
+
+
+def joined(rows: Sequence[Sequence[Variable]], device: "Device") -> list[tuple[Span, ...]]:
+    """Rows such as a weight, its gradient and its moments, as few rows of spans.
+
+    Those that are not on the device yet are placed in the order of the first column. None is moved within it.
+    """
+
+    def home(variable: Any) -> tuple[Buffer, int]:
+        return variable.storage.buffer, variable.storage.offset
+
+    place([row[0] for row in rows], device)
+    buffers = list(dict.fromkeys(home(row[0])[0] for row in rows))
+    rows = sorted(rows, key=lambda row: (buffers.index(home(row[0])[0]), home(row[0])[1]))
+    for column in zip(*rows, strict=True):
+        place(column, device)
+    runs: list[list[Sequence[Variable]]] = []
+    ends, size = list[tuple[Buffer, int]](), 0
+    for row in rows:
+        length = aligned(row[0].size)
+        if list(map(home, row)) != ends or size + length > Span.MOST:
+            runs.append([])
+            size = 0
+        runs[-1].append(row)
+        ends, size = [(buffer, offset + length) for buffer, offset in map(home, row)], size + length
+    return [tuple(map(Span.over, zip(*run, strict=True))) for run in runs]

@@ -13,8 +13,9 @@ from ggnet.backend.cpu import kernels
 from ggnet.backend.cpu.tuned import TunedLowering
 from ggnet.backend.devices import Device
 from ggnet.backend.emit import Graph
+from ggnet.backend.gpu.dispatches import VulkanLowering
 from ggnet.backend.instructions import ON_HOST, Instruction
-from ggnet.backend.memory import Buffer, Resident, allocate, place
+from ggnet.backend.memory import Buffer, Resident, Span, allocate, place, wait
 from ggnet.backend.planner import Arenas, aligned
 from ggnet.backend.portable import PortableLowering
 from ggnet.backend.process import Process
@@ -33,7 +34,9 @@ _THREADED_WORK = 12_000
 
 
 def _path(device: Device) -> type[PortableLowering]:
-    return TunedLowering if device.is_cpu and Process.cpu_kernels and kernels.library() else PortableLowering
+    if not device.is_cpu:
+        return VulkanLowering
+    return TunedLowering if Process.cpu_kernels and kernels.library() else PortableLowering
 
 
 class _Region:
@@ -41,23 +44,29 @@ class _Region:
 
     def __init__(self, device: Device, tensors: Sequence[Tensor], blocks: Sequence[Block]) -> None:
         starts = list(itertools.accumulate((aligned(block.size) for block in blocks), initial=0))
-        (self._buffer,) = allocate(device, starts[-1:], "One batch", claims=True)
-        self.size, host = starts[-1], self._buffer.host
-        self._staging = np.zeros(self.size, np.float32) if host is None else host
+        (self.buffer,) = allocate(device, starts[-1:], "One batch", claims=True)
+        self.size, host = starts[-1], self.buffer.host
+        self.staging = np.zeros(self.size, np.float32) if host is None else host
         #: On the host: the memory itself on the CPU, otherwise a staging copy.
         self.arrays = [
-            self._staging[start:][: x.size].reshape(x.shape) for start, x in zip(starts, tensors, strict=False)
+            self.staging[start:][: x.size].reshape(x.shape) for start, x in zip(starts, tensors, strict=False)
         ]
         for start, block in zip(starts, blocks, strict=False):
-            block.home = Resident(self._buffer, start)
+            block.home = Resident(self.buffer, start)
+
+    def variable(self, array: Array) -> Variable:
+        """One of the `arrays` where it lies on the device, for another program to read."""
+        variable = Variable.of(array)
+        variable.storage = Resident(self.buffer, (array.ctypes.data - self.staging.ctypes.data) // 4, array.shape)
+        return variable
 
     def upload(self) -> None:
         if self.size:
-            self._buffer.write(0, self._staging)
+            self.buffer.write(0, self.staging)
 
     def download(self) -> None:
         if self.size:
-            self._buffer.read(0, self._staging)
+            self.buffer.read(0, self.staging)
 
 
 def _by_tensor(tensors: Sequence[Tensor], parts: Iterator[Array], dtype: type) -> list[list[Array]]:
@@ -91,7 +100,7 @@ class Program:
         updates = updates or {}
         self.device = device
         self._settings = self._current_settings()
-        lowering = _path(device)(device.is_cpu)
+        lowering = _path(device)()
         in_floats = in_forms(lowering.forms, integers.in_floats)
         wanted = in_floats([*outputs, *map(as_float, updates.values())])
         entering = in_floats(inputs)
@@ -101,7 +110,7 @@ class Program:
         targets, wanted = [Block(x.size) for x in results], lowering.fused(wanted)
         pairs, aliases = list(zip([*targets, *leaves.values()], wanted, strict=True)), dict[Block, Block]()
         for phase in (pairs[: len(results)], pairs[len(results) :]) if defers else (pairs,):
-            first, values = len(lowering.instructions), lowering.lower([y for _, y in phase])
+            first, values = len(lowering.instructions), lowering.settled(lowering.lower([y for _, y in phase]))
             aliases |= planner.deliver(lowering, [(x, y) for (x, _), y in zip(phase, values, strict=True)], first)
         self._commit_at = first if defers else len(lowering.instructions)
         feeds = [x for x in leaves if x.op is FEED]
@@ -113,20 +122,20 @@ class Program:
             raise kept_error()
 
         place(variables, device)
-        self.variables = variables
-        self._storages = {variable: variable.storage for variable in (*variables, *lowering.packed_weights)}
+        self.variables, members = variables, [x for span in variables if isinstance(span, Span) for x in span.members]
+        self._storages = {variable: variable.storage for variable in (*variables, *members, *lowering.packed_weights)}
         self._revision = Process.revision
         for variable in variables:
             leaves[variable].home = variable.storage
-        self._given = _Region(device, [*given, *feeds], [leaves[x] for x in (*given, *feeds)])
-        self._results = _Region(device, results, targets)
-        self.nbytes = 4 * (self._given.size + self._results.size + self._store(lowering.constants))
+        self.given = _Region(device, [*given, *feeds], [leaves[x] for x in (*given, *feeds)])
+        self.results = _Region(device, results, targets)
+        self.nbytes = 4 * (self.given.size + self.results.size + self._store(lowering.constants))
         for block, target in aliases.items():
             block.home = target.home
         planner.plan(lowering.instructions, arenas := Arenas(device.buffer_limit))
 
-        entries = _by_tensor(inputs, arrays := iter(self._given.arrays), np.float64)
-        exits = _by_tensor(outputs, iter(self._results.arrays), np.int32)
+        entries = _by_tensor(inputs, arrays := iter(self.given.arrays), np.float64)
+        exits = _by_tensor(outputs, iter(self.results.arrays), np.int32)
         self.inputs, self.outputs = ([group[0] for group in side] for side in (entries, exits))
         self._exits = [group for group in exits if group[1:]]
         wide = zip((group for group in entries if group[1:]), is_read, strict=True)
@@ -152,6 +161,7 @@ class Program:
         """Bind the instructions to the scratch memory as it is now. Returns `launch`."""
         self._buffers = self._scratch.lend(self, self._needs)
         self._graphs: list[Graph] = []
+        self._followed: dict[Program, Graph] = {}
         deferred = self._instructions[self._commit_at :]
         self.commit: Callable[[], int] = self._launcher(deferred) if deferred else int
         #: Runs the graph with no transfers, and returns 0 on success. None while the program is not linked.
@@ -169,7 +179,28 @@ class Program:
         return parts[0] if len(parts) == 1 else lambda: next(filter(None, map(operator.call, parts)), 0)
 
     def unlink(self) -> None:
-        self.launch, self.commit, self._graphs, self._buffers = None, int, [], []
+        self.launch, self.commit, self._graphs, self._followed, self._buffers = None, int, [], {}, []
+
+    @property
+    def length(self) -> int:
+        return len(self._instructions)
+
+    def followed_by(self, other: "Program", moves: Mapping[Buffer, tuple[Buffer, int]]) -> Graph:
+        """Both as one graph. What they have in the buffers that `moves` names lies in the others, from an offset on."""
+        if other not in self._followed:
+            # Linking one may make the scratch memory grow, and unlink the other.
+            for program in (other, self, other):
+                program.launch or program.link()
+            own = {block for one in self._instructions for block in (*one.reads, *one.writes)}
+
+            def locate(block: Block) -> tuple[Buffer, int]:
+                buffer, offset = (self if block in own else other)._locate(block)
+                buffer, shift = moves.get(buffer, (buffer, 0))
+                return buffer, shift + offset
+
+            self._followed = dict([*self._followed.items()][-1:])
+            self._followed[other] = Graph([*self._instructions, *other._instructions], locate, self.device, 1)
+        return self._followed[other]
 
     def _locate(self, block: Block) -> tuple[Buffer, int]:
         home = block.home
@@ -192,15 +223,25 @@ class Program:
         for fill, array in self.fills:
             fill(array, position)
 
-    def run(self) -> None:
+    def split_integers(self) -> None:
         for entry in self._entries:
             integers.split(*entry)
+
+    def join_integers(self) -> None:
+        """The inputs, from the floats that stand for them."""
+        for values, near, rest in self._entries:
+            values[...] = near + (0 if rest is None else rest.astype(float))
+
+    def run(self) -> None:
+        if self._entries:
+            self.split_integers()
         if is_remote := not self.device.is_cpu:
-            self._given.upload()
+            wait(self.device)
+            self.given.upload()
         if status := (self.launch or self.link())():
             self.check(status)
         if is_remote:
-            self._results.download()
+            self.results.download()
         for arrays in self._exits:
             integers.join(*arrays)
 

@@ -1,5 +1,6 @@
 """The coarse ops of networks, each defined in simpler ones. Images are (batch, height, width, channels)."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -78,7 +79,10 @@ def convolve_transposed(x: Tensor, kernel: Tensor, bias: Tensor | None, window: 
 def folded(patches: Tensor, window: Window, crop: Padding) -> Tensor:
     batch, *image = patches.shape[:3]
     whole = [(n - 1) * stride + extent for n, stride, extent in zip(image, window.strides, window.extent, strict=True)]
-    y = p.fold(patches, (batch, *whole, patches.shape[5]), window)
+    return cropped(p.fold(patches, (batch, *whole, patches.shape[5]), window), crop)
+
+
+def cropped(y: Tensor, crop: Padding) -> Tensor:
     y = f.pad(y, [(0, 0), *[(max(-before, 0), max(-after, 0)) for before, after in crop], (0, 0)])
     rows, columns = (slice(max(before, 0), -after if after > 0 else None) for before, after in crop)
     return f.get_item(y, (slice(None), rows, columns))
@@ -162,6 +166,12 @@ def adam(
     return [weight - m * rate / (f.sqrt(v) + epsilon), m, v]
 
 
+@composite
+def committed(go: Tensor, new: Tensor, old: Tensor) -> Tensor:
+    """`new` if the number `go` is 1, and `old` if it is 0. Both must be finite."""
+    return f.add(new * go, old * (1 - go))
+
+
 def adam_moments(g: Tensor, m: Tensor, v: Tensor, beta_1: float, beta_2: float) -> tuple[Tensor, Tensor]:
     return m + (g - m) * (1 - beta_1), v + (g * g - v) * (1 - beta_2)
 
@@ -173,6 +183,23 @@ def attention_weights(scores: Tensor, scale: float, allowed: Tensor | None) -> T
         return f.softmax(scores * scale)
     allowed = f.stop_gradient(allowed)
     return f.multiply(f.softmax(scores * (allowed * scale) + (1 - allowed) * LOWEST), allowed)
+
+
+def attention_scores(q: Tensor, k: Tensor, scale: float, masks: list[Tensor], places: Tensor | None) -> Tensor:
+    """The `masks` broadcast to (batch, heads, queries, keys). With `places`, a query sees no key beyond its own."""
+    if places is not None:
+        masks = [*masks, f.greater_equal(places[:, None], np.arange(k.shape[2]))]
+    allowed = functools.reduce(f.multiply, masks) if masks else None
+    return attention_weights(f.matmul(q, f.swapaxes(k, 2, 3)), scale, allowed)
+
+
+@composite
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, scale: float, masks: list[Tensor], places: Tensor | None, dropout: Tensor | None
+) -> Tensor:
+    """Attention on (batch, heads, time, width), as one node so that a backend need not store the scores."""
+    scores = attention_scores(q, k, scale, masks, places)
+    return f.matmul(scores if dropout is None else scores * dropout, v)
 
 
 def rotations(first: int, length: int, half: int, base: float = 10000.0) -> Array:

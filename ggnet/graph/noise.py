@@ -2,13 +2,18 @@
 
 ggml has no random op. Noise is a `feed`, which the host fills before each run, unless a backend has a
 form that computes the same hash.
+
+A GPU has only floats, so the work per value is exact in float32. The values come in chunks, and the chunks in pages. A
+page gets fresh keys at each step, which shuffle a fixed table into `TERMS` numbers for each chunk. A value's 16 bits
+are the lowest of their dot product with fixed numbers for its place in the chunk.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +21,7 @@ from ggnet.base.machine import require_memory
 from ggnet.graph import trace
 from ggnet.graph.tensor import Array, Op, Shape, Tensor
 
+TERMS, CHUNK, PAGE = 8, 256, 1 << 14
 _WORD = 0xFFFFFFFF
 _MULTIPLIERS = 0x85EBCA6B, 0xC2B2AE35  # MurmurHash3's finalizer
 
@@ -33,7 +39,7 @@ FEED = Op("feed")
 
 
 def feed(shape: Shape, fill: Callable[[Array, Position], None], mask: "Mask | None" = None) -> Tensor:
-    """A tensor that `fill` writes afresh for each run. `mask` says that it is one of dropout."""
+    """A tensor that `fill` writes afresh for each run. `mask` says that it is noise."""
     return Tensor(FEED, (), shape, arguments=[shape, mask], fill=fill)
 
 
@@ -66,7 +72,7 @@ _layouts: ContextVar[Sequence[Layout] | None] = ContextVar("layouts", default=No
 
 @contextmanager
 def laid_out(layouts: Sequence[Layout]) -> Iterator[None]:
-    """One for each call of noise in the trace inside. Without them, the first axis is taken for the batch."""
+    """One for each call of noise in the trace inside. Without them, this process holds the whole batch."""
     token = _layouts.set(layouts)
     try:
         yield
@@ -74,85 +80,100 @@ def laid_out(layouts: Sequence[Layout]) -> Iterator[None]:
         _layouts.reset(token)
 
 
-def _scramble(word: int) -> int:
+def _scramble(word: Any) -> Any:
+    """An integer, or an array of uint32."""
     for shift, multiplier in zip((16, 13), _MULTIPLIERS, strict=True):
         word = (word ^ word >> shift) * multiplier & _WORD
     return word ^ word >> 16
 
 
-def _scramble_all(words: Array) -> None:
-    for shift, multiplier in zip((16, 13), _MULTIPLIERS, strict=True):
-        words ^= words >> shift
-        words *= multiplier
-    words ^= words >> 16
+def chunk_table(chunks: Array) -> Array:
+    """Fixed numbers of 10 bits, `TERMS` for each chunk of a page."""
+    words = (chunks[:, None] % PAGE * TERMS + np.arange(1, TERMS + 1)).astype(np.uint32)
+    return np.asarray(_scramble(words) & 1023)
+
+
+@functools.cache
+def place_table() -> Array:
+    """Fixed numbers of 11 bits, (`TERMS`, `CHUNK`)."""
+    words = ~np.arange(TERMS * CHUNK, dtype=np.uint32).reshape(TERMS, CHUNK)
+    return np.asarray(_scramble(words) & 2047, np.float32)
 
 
 class Mask(NamedTuple):
-    """One call of dropout. The last three fields are its `Layout`."""
+    """One call of dropout or, with no `rate`, of uniform values."""
 
-    rate: float
+    rate: float | None
     seed: int | None
     call: int
-    row_size: int
-    runs: int = 1
-    gap: int = 0
+    #: None in a process that holds the whole batch.
+    layout: Layout | None = None
+    #: Gives the seed and the step, if they are not the run's.
+    place: Callable[[], tuple[int, int]] | None = None
+
+    @property
+    def draws(self) -> int:
+        """Of 16 bits, for each value."""
+        return 2 if self.rate is None else 1
 
     @property
     def threshold(self) -> int:
-        return int(self.rate * 2**32)
+        return min(round((self.rate or 0) * 2**16), 2**16 - 1)
+
+    @property
+    def scale(self) -> float:
+        return 1 / (1 - (self.rate or 0))
 
     def key(self, position: Position) -> tuple[int, int, int]:
-        """Element i is kept if scramble(scramble((i + key[0]) ^ key[1]) + key[2]) >= threshold."""
-        seed = position.seed if self.seed is None else self.seed
+        """The number of the first value, and the two words that the pages' keys come from."""
+        seed, step = self.place() if self.place else (position.seed if self.seed is None else self.seed, position.step)
         first = _scramble(_scramble(seed & _WORD) + self.call + 1 & _WORD)
-        second = _scramble(first + position.step & _WORD)
-        return position.first_row * self.row_size & _WORD, second, _scramble(second ^ first)
+        second = _scramble(first + step & _WORD)
+        start = position.first_row * self.layout.row_size & _WORD if self.layout else 0
+        return start, second, _scramble(second ^ first)
 
-    def words(self, size: int, position: Position) -> Array:
-        start, second, third = self.key(position)
-        require_memory(16 * size, "A dropout mask")
-        words = np.arange(size, dtype=np.uint32)
-        if self.runs > 1:
-            words += words // (size // self.runs) * (self.gap & _WORD)
-        words += start
-        words ^= second
-        _scramble_all(words)
-        words += third
-        _scramble_all(words)
-        return words
+    def page_keys(self, pages: Array, position: Position) -> Array:
+        """The odd factors and the shifts, as (2, draws, pages, `TERMS`)."""
+        _, second, third = self.key(position)
+        numbers = (2 * pages + np.arange(self.draws)[:, None])[..., None] * TERMS + np.arange(TERMS)
+        words = _scramble(_scramble(numbers.astype(np.uint32) ^ second) + third)
+        return np.stack([words & 1023 | 1, words >> 10 & 1023])
 
     def fill(self, out: Array, position: Position) -> None:
-        np.multiply(
-            self.words(out.size, position) >= self.threshold, np.float32(1 / (1 - self.rate)), out=out.reshape(-1)
-        )
-
-    def fill_uniform(self, out: Array, position: Position) -> None:
-        # The middles of 2**23 equal bins, so never 0 or 1.
-        out.reshape(-1)[:] = ((self.words(out.size, position) >> 9) + 0.5) / 2**23
+        require_memory(32 * out.size, "A dropout mask")
+        _, count, gap = self.layout or Layout(0)
+        runs, start = out.reshape(count, -1), self.key(position)[0]
+        for run in runs:
+            chunks = np.arange(start // CHUNK, (start + run.size - 1) // CHUNK + 1)
+            factors, shifts = self.page_keys(chunks // PAGE, position)
+            sums = (chunk_table(chunks) * factors + shifts & 1023).astype(np.float32) @ place_table()
+            bits = sums.reshape(self.draws, -1)[:, start % CHUNK :][:, : run.size].astype(np.int32) & 0xFFFF
+            # A uniform value is the middle of one of 2**23 equal bins, so never 0 or 1.
+            is_uniform, start = self.rate is None, start + run.size + gap
+            run[:] = (bits[0] * 128 + (bits[1] >> 9) + 0.5) / 2**23 if is_uniform else bits[0] >= self.threshold
+        runs *= np.float32(self.scale)
 
 
 def dropout_mask(shape: Shape, rate: float, seed: int | None = None) -> Tensor:
     """0 with probability `rate`, otherwise 1 / (1 - rate)."""
-    mask = _next_call(shape, rate, seed)
-    return _noted(feed(shape, mask.fill, mask))
+    return _noted(shape, _next_call(rate, seed))
 
 
 def uniform(shape: Shape, seed: int | None = None) -> Tensor:
     """Values between 0 and 1."""
-    return _noted(feed(shape, _next_call(shape, 0, seed).fill_uniform))
+    return _noted(shape, _next_call(None, seed))
 
 
 def uniform_at(shape: Shape, place: Callable[[], tuple[int, int]]) -> Tensor:
     """As `uniform`, but from the seed and the step that `place` gives at each run."""
-    mask = _next_call(shape, 0, None)._replace(call=0)
-    return _noted(feed(shape, lambda out, position: mask.fill_uniform(out, Position(*place(), position.first_row))))
+    return _noted(shape, _next_call(None, None)._replace(call=0, place=place))
 
 
-def _next_call(shape: Shape, rate: float, seed: int | None) -> Mask:
+def _next_call(rate: float | None, seed: int | None) -> Mask:
     call, layouts = len(trace.current().noise), _layouts.get()
-    return Mask(rate, seed, call, *(layouts[call] if layouts else Layout(math.prod(shape[1:]) if shape else 0)))
+    return Mask(rate, seed, call, layouts[call] if layouts else None)
 
 
-def _noted(noise: Tensor) -> Tensor:
-    trace.current().noise.append(noise)
+def _noted(shape: Shape, mask: Mask) -> Tensor:
+    trace.current().noise.append(noise := feed(shape, mask.fill, mask))
     return noise

@@ -54,10 +54,7 @@ def _scanned(cell: Cell, inputs: Tensor, states: Sequence[Tensor], mask: Tensor 
     advance = stepper(cell)
 
     def step(old: list[Tensor], row: tuple[Tensor, Tensor | None, Tensor | None]) -> tuple[list[Tensor], Tensor]:
-        x, keeps, skips = row
-        new = advance(x, *old)
-        if keeps is not None:
-            new = [after * keeps + before * skips for before, after in zip(old, new, strict=True)]
+        new = unless_masked(advance(row[0], *old), old, *row[1:])
         return new, new[0]
 
     masks = [None, None] if mask is None else [f.expand_dims(one, -1) for one in (mask, 1 - mask)]
@@ -65,8 +62,12 @@ def _scanned(cell: Cell, inputs: Tensor, states: Sequence[Tensor], mask: Tensor 
     return [outputs, *last]
 
 
-def stepper(cell: Cell) -> Callable[..., list[Tensor]]:
-    """From a projected input and the states to the new states."""
+def unless_masked(new: list[Tensor], old: Sequence[Tensor], keeps: Tensor | None, skips: Tensor | None) -> list[Tensor]:
+    return new if keeps is None else [after * keeps + before * skips for before, after in zip(old, new, strict=True)]
+
+
+def stepper(cell: Cell, projected: Tensor | None = None) -> Callable[..., list[Tensor]]:
+    """From a projected input and the states to the new states. `projected` is the recurrent term, if it is known."""
     units = cell.kernel.shape[0]
     kernels = f.split(cell.kernel, cell.kernel.shape[1] // units, 1)
 
@@ -74,6 +75,8 @@ def stepper(cell: Cell) -> Callable[..., list[Tensor]]:
         return f.multiply(h, cell.dropout[gate]) if cell.dropout else h
 
     def project(h: Tensor) -> Tensor:
+        if projected is not None:
+            return projected
         if not cell.dropout:
             return nn.biased(h @ cell.kernel, cell.bias)
         parts = [dropped(h, gate) @ kernel for gate, kernel in enumerate(kernels)]

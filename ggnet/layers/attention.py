@@ -139,17 +139,14 @@ class MultiHeadAttention(Affine):
         if attention_mask is not None:
             explicit = f.not_equal(attention_mask, 0)
             masks.append(f.expand_dims(explicit, 1) if explicit.ndim == 3 else explicit)
-        if use_causal_mask:
-            places = stream.positions() if stream else f.arange(shape[2])
-            masks.append(f.greater_equal(places[:, None], np.arange(shape[3])))
-        allowed = functools.reduce(f.multiply, masks) if masks else None
-        if allowed is not None:
-            f.broadcast_to(allowed, shape)  # raises unless the masks fit the scores
+        for mask in masks:
+            f.broadcast_to(mask, shape)  # raises unless it fits the scores
+        places = (stream.positions() if stream else f.arange(shape[2])) if use_causal_mask else None
 
-        scores = nn.attention_weights(f.matmul(q, f.swapaxes(k, 2, 3)), self.key_dim**-0.5, allowed)
-        weights = scores * dropout_mask(shape, self.dropout, self.seed) if training and self.dropout else scores
-        output = self.output_dense(f.swapaxes(f.matmul(weights, v), 1, 2), mask=query_mask)
-        return (output, scores) if return_attention_scores else output
+        scoring = self.key_dim**-0.5, masks, places
+        dropout = dropout_mask(shape, self.dropout, self.seed) if training and self.dropout else None
+        output = self.output_dense(f.swapaxes(nn.attend(q, k, v, *scoring, dropout), 1, 2), mask=query_mask)
+        return (output, nn.attention_scores(q, k, *scoring)) if return_attention_scores else output
 
     @staticmethod
     def _rotate(x: Tensor, stream: StreamState | None) -> Tensor:

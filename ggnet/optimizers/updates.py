@@ -59,33 +59,67 @@ def is_plain(optimizer: "Optimizer") -> bool:
     return not has_own_rule(optimizer) and rates.traced_schedule(optimizer) is None
 
 
+class Trainee(NamedTuple):
+    """A weight, or several as one, with what its update needs."""
+
+    weight: Variable
+    g: Any
+    slots: dict[str, Variable]
+    decays: bool
+
+
+def _slots(optimizer: "Optimizer", weight: Variable, names: Sequence[str]) -> dict[str, Variable]:
+    return {name: optimizer._state.slot(weight, name) for name in names}
+
+
+def trainees_of(optimizer: "Optimizer", gradients: Mapping[Variable, Tensor]) -> list[Trainee]:
+    names = ["accumulator"] * bool(optimizer.gradient_accumulation_steps)
+    names += [] if overridden(type(optimizer), "update_step") else optimizer._slot_names()
+    return [Trainee(x, g, _slots(optimizer, x, names), _decays(optimizer, x)) for x, g in gradients.items()]
+
+
+def _step(optimizer: "Optimizer", one: Trainee, step_size: Tensor, go: Tensor | None) -> None:
+    value, new_slots = optimizer._update(one.weight, one.g, one.slots, step_size)
+    for variable, new in ((one.weight, value), *((one.slots[name], new) for name, new in new_slots.items())):
+        variable.assign(new if go is None else nn.committed(go, new, variable))
+
+
 def step_by_rule(optimizer: "Optimizer", g: Tensor, weight: Variable, step_size: Tensor) -> None:
-    slots = {name: optimizer._state.slot(weight, name) for name in optimizer._slot_names()}
-    value, new_slots = optimizer._update(weight, g, slots, step_size)
-    for variable, new in ((weight, value), *((slots[name], new) for name, new in new_slots.items())):
-        variable.assign(new)
+    _step(optimizer, Trainee(weight, g, _slots(optimizer, weight, optimizer._slot_names()), False), step_size, None)
 
 
 def update(optimizer: "Optimizer", gradients: Mapping[Variable, Tensor], both: Sequence[Tensor], applies: bool) -> None:
     """Assigns, in a trace. `both` are the learning rate and the step size. Unless it `applies`, it only accumulates."""
-    state, gs, (learning_rate, step_size) = optimizer._state, list(gradients.values()), both
+    update_all(optimizer, trainees_of(optimizer, gradients), optimizer._state.idle_totals(gradients), both, applies)
+
+
+def update_all(
+    optimizer: "Optimizer",
+    trainees: Sequence[Trainee],
+    idle: Sequence[Variable],
+    both: Sequence[Tensor],
+    applies: bool,
+    go: Tensor | None = None,
+) -> None:
+    """If `go` is 0, and the gradients and both rates are too, nothing changes."""
+    gs, (learning_rate, step_size) = [x.g for x in trainees], both
     if count := optimizer.gradient_accumulation_steps:
-        totals = [state.slot(weight, "accumulator") for weight in gradients]
+        totals = [x.slots["accumulator"] for x in trainees]
         for total, g in zip(totals, gs, strict=True):
             total.assign_add(g)
         if not applies:
             return
         gs = [total / count for total in totals]
-        for total in (*totals, *state.idle_totals(gradients)):
-            total.assign(f.zeros_like(total))
+        for total in (*totals, *idle):
+            total.assign(f.zeros_like(total) if go is None else total * (1 - go))
     is_own = overridden(type(optimizer), "update_step")
-    for weight, g in zip(gradients, _clip(optimizer, gs), strict=True):
-        if _decays(optimizer, weight):
-            weight.assign_sub(weight * (learning_rate * optimizer.weight_decay))
+    for one, g in zip(trainees, _clip(optimizer, gs), strict=True):
+        if one.decays:
+            one.weight.assign_sub(one.weight * (learning_rate * optimizer.weight_decay))
         if is_own:
-            optimizer.update_step(g, weight, learning_rate)
+            optimizer.update_step(g, one.weight, learning_rate)
         else:
-            step_by_rule(optimizer, g, weight, step_size)
+            _step(optimizer, one._replace(g=g), step_size, go)
 
 
 def require_built(optimizer: "Optimizer", variables: Sequence[Variable]) -> None:

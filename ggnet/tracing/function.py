@@ -108,6 +108,8 @@ class Function:
             bool(books) and not stages,
         )
         self.inputs, self.outputs = self.program.inputs, self.program.outputs[: len(results)]
+        #: The count of values that fail the `device_checks`.
+        self.violations = self.program.outputs[len(results)] if self.device_checks else None
         # Memory views, which are quicker to read than arrays.
         views = (array.data for array in self.program.outputs[len(results) :])
         self._flags = [next(views) if one else (0,) for one in flags]

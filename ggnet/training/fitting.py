@@ -222,6 +222,7 @@ class _Run:
             nonlocal done, stops
             for batch in batches:
                 for listener in before:
+                    tally.catch_up()
                     listener(done, {})
                 if before or after:
                     runtime_of(model).notice_changes(model)
@@ -241,7 +242,7 @@ class _Run:
         for data, batches in self.training.parts(turn, team.share):
             if done == turn.done:
                 team.require_same_data(data)
-            self.trainer._train(data, watched(batches), tally, f"epoch {epoch + 1}, ", done + 1)
+            self.trainer._train(data, watched(batches), tally, f"epoch {epoch + 1}, ")
             if stops and done != self.training.steps:
                 break
         return stops
@@ -258,6 +259,7 @@ class _Run:
                 stops, logs = self._train_epoch(progress), tally.logs()
             finally:
                 runtime_of(model).is_in_epoch = False
+                tally.catch_up()
             is_whole = not stops or tally.batches == self.training.steps
             if self.validation is not None and self.plan.validates(epoch):
                 # An epoch that is cut short goes on later, with its metrics.

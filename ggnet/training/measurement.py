@@ -1,15 +1,17 @@
 """The functions of a step. The first changes no state; the second commits what the first left."""
 
 import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ggnet import losses, metrics
 from ggnet.backend.devices import Device
+from ggnet.backend.memory import joined
 from ggnet.base.warning import once, warn
 from ggnet.base.watching import edits_of
 from ggnet.data.dataset import Dataset
-from ggnet.errors import StateError
+from ggnet.errors import NonFiniteError, StateError
 from ggnet.graph import autodiff, nn, trace
 from ggnet.graph import functions as f
 from ggnet.graph.dtypes import FLOAT
@@ -28,8 +30,9 @@ from ggnet.networks.prediction import forward, input_specs
 from ggnet.networks.preprocessor import preprocessor_of
 from ggnet.networks.runtime import runtime_of, signature_of
 from ggnet.optimizers.optimizer import optimizer_state
+from ggnet.optimizers.rates import NOT_FINITE
 from ggnet.optimizers.updates import build_for_training, update
-from ggnet.tracing.function import Function
+from ggnet.tracing.function import Function, not_finite
 from ggnet.training.examples import label_of
 
 #: Places in a batch's report. A step's losses are multiplied by the number of rows, so that they add up.
@@ -38,6 +41,10 @@ SQUARED_NORM, LOSS = 0, 1
 _QUOTIENTS = Finisher(lambda total: float(sum(value / (divisor or 1) for value, divisor in total.reshape(-1, 2))))
 #: A log's name, what finishes its numbers, and those. With nothing to finish it, it is a mean over the rows.
 _Log = tuple[str, Finisher | None, list[Tensor]]
+
+
+def refusal(report: Sequence[float]) -> NonFiniteError:
+    return not_finite(NOT_FINITE if math.isfinite(report[LOSS]) else f"loss is {report[LOSS]}")
 
 
 class _Scored(NamedTuple):
@@ -86,6 +93,10 @@ class Measurement(Function):
         self.entries: list[tuple[str, slice, Finisher | None]] = []
         self.gradients: dict[Variable, Variable] = {}
         self.statistics: dict[Variable, Variable] = {}
+        #: Whether the update checks the gradients, where they lie side by side. The report then has no norm.
+        self.is_remote = not (device.is_cpu or sharing)
+        #: For `ahead`: what runs its steps, and the optimizer that that is for.
+        self.runner: tuple[Any, Any] = None, None
 
         def body(*inputs: Tensor) -> Tensor:
             current, norm, staged = trace.current(), f.zeros(()), dict[Variable, Tensor]()
@@ -97,16 +108,18 @@ class Measurement(Function):
             if training:
                 weights = {x: value for x, value in current.updates.items() if not x.is_state}
                 staged, norm = self._stage(model, loss, weights)
-                staged[_staged(model, None, (2,))] = inputs[-1]
+                staged |= {} if self.is_remote else {_staged(model, None, (2,)): inputs[-1]}
                 for variable in [x for x in state if not isinstance(x, Ledger)]:
                     self.statistics[variable] = _staged(model, variable, variable.shape)
                     staged[self.statistics[variable]] = state.pop(variable)
+            for pairs in (self.gradients, self.statistics) if self.is_remote else ():
+                joined(list(pairs.items()), device)
             current.updates = staged | state
             with trace.scoped("(report)"):
                 return f.concatenate([f.reshape(part, -1) for part in (norm, *parts)])
 
-        # The rates ride along with the batch, so a step needs one upload.
-        specs = [*input_specs(model, data.layout[1], held or rows), *[((2,), FLOAT)] * training]
+        # The rates ride along with the batch, so a step needs one upload. So does the largest squared norm.
+        specs = [*input_specs(model, data.layout[1], held or rows), *[((2 + self.is_remote,), FLOAT)] * training]
         super().__init__(device, specs, body, training, stages=training)
         self.report = self.outputs[0]
         self.rates: Any = self.inputs[-1]
@@ -239,7 +252,8 @@ class Measurement(Function):
         staged = {self.gradients[weight]: g for weight, g in gradients.items()}
         staged |= {self.statistics[x]: self._statistic(x, updates[x]) for x in self.statistics}
         with trace.scoped("(report)"):
-            sizes = [*map(nn.sum_of_squares, gradients.values()), *(0 * f.sum(as_float(x)) for x in updates.values())]
+            sizes = [] if self.is_remote else list(map(nn.sum_of_squares, gradients.values()))
+            sizes += [0 * f.sum(as_float(x)) for x in updates.values()]
             return staged, f.sum(f.stack(sizes)) if sizes else f.zeros(())
 
 

@@ -16,6 +16,7 @@ from ggnet.networks.runtime import has_own_steps
 from ggnet.optimizers.updates import is_plain
 from ggnet.tabular.routing import Given
 from ggnet.training import examples
+from ggnet.training.ahead import Runner
 from ggnet.training.measurement import Measurement, update_of
 from ggnet.training.trainer import Trainer
 
@@ -37,7 +38,9 @@ def profile(model: Network, x: Any, y: Any, batch_size: Any, repeats: Any) -> pd
         else:
             measurement = Trainer(model)._measure(data, rows, count, True)
             programs = {"forward": measurement.program}
-            if isinstance(measurement, Measurement):
+            if isinstance(measurement, Measurement) and measurement.is_remote and is_plain(model.optimizer):
+                programs["update"] = Runner.of(model, measurement).updates[-1]
+            elif isinstance(measurement, Measurement):
                 update = update_of(model, measurement, is_plain(model.optimizer) or None)
                 update.draw(START)
                 programs["update"] = update.program

@@ -5,23 +5,23 @@ A tiny model's step takes microseconds, so what can be is looked up once, when t
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from ggnet.data.dataset import Dataset, Rows
 from ggnet.graph.noise import Position
 from ggnet.networks.network import Network
 from ggnet.networks.runtime import runtime_of
 from ggnet.optimizers.optimizer import optimizer_state
-from ggnet.optimizers.rates import LARGEST_DECAY, LARGEST_STEP, NOT_FINITE, OVERFLOW
+from ggnet.optimizers.rates import LARGEST_DECAY, LARGEST_STEP, OVERFLOW
 from ggnet.optimizers.updates import is_plain, rule_of
 from ggnet.tracing.function import not_finite
-from ggnet.training.measurement import LOSS, SQUARED_NORM, Measurement, update_of
+from ggnet.training.ahead import Runner
+from ggnet.training.measurement import LOSS, SQUARED_NORM, Measurement, refusal, update_of
 from ggnet.training.tally import Step, Tally
 
 Stepper = Callable[[Rows], None]
-
-
-def _refusal(report: list[float]) -> Exception:
-    return not_finite(NOT_FINITE if math.isfinite(report[LOSS]) else f"loss is {report[LOSS]}")
+#: Its square is still a float32.
+_LARGEST_NORM = 1.8446e19
 
 
 def _plain(model: Network, measurement: Measurement, data: Dataset, tally: Tally) -> Stepper:
@@ -29,10 +29,14 @@ def _plain(model: Network, measurement: Measurement, data: Dataset, tally: Tally
     period, state = optimizer.gradient_accumulation_steps or 1, optimizer_state(optimizer)
     _, step_size, gain = rule_of(optimizer)
     decay, largest_step = optimizer.weight_decay or 0, LARGEST_STEP / gain
-    updates = [update_of(model, measurement, applies).program for applies in (False, True)[period == 1 :]]
+    runner = Runner.of(model, measurement) if measurement.is_remote else None
+    updates = (
+        runner.updates if runner else [update_of(model, measurement, x).program for x in (False, True)[period == 1 :]]
+    )
     fill, measure, rates = data.filler(measurement.inputs), measurement.measure, measurement.rates.data
 
     def step(rows: Rows) -> None:
+        entry: Any
         rate, done, random = optimizer.learning_rate, state.steps, runtime.random
         if not (rate < LARGEST_STEP and rate * decay <= LARGEST_DECAY):
             raise not_finite(OVERFLOW)
@@ -40,16 +44,21 @@ def _plain(model: Network, measurement: Measurement, data: Dataset, tally: Tally
         if measurement.is_random:
             measurement.draw(Position(random.seed, random.steps))
         rates[0], rates[1] = rate, step_size(rate, done // period + 1)
-        measure(rows)
-        report = measurement.report.tolist()
-        if not (math.isfinite(report[LOSS]) and math.sqrt(report[SQUARED_NORM]) * rate < largest_step):
-            raise _refusal(report)
         update = updates[0] if (done + 1) % period else updates[-1]
-        launch = update.launch or update.link()
+        if runner:
+            rates[2] = min(largest_step / rate if rate else math.inf, _LARGEST_NORM) ** 2
+            launch, entry = runner.load(model, measurement, tally, update), (rows, Position(random.seed, random.steps))
+            entries = tally.ahead
+        else:
+            measure(rows)
+            report = measurement.report.tolist()
+            if not (math.isfinite(report[LOSS]) and math.sqrt(report[SQUARED_NORM]) * rate < largest_step):
+                raise refusal(report)
+            launch, entries, entry = update.launch or update.link(), tally.pending, (measurement, report)
         # No call stands between the counters and the launch, so Ctrl-C cannot part them.
         state.steps = done + 1
         random.steps += 1
-        tally.pending += ((measurement, report),)
+        entries += (entry,)
         if status := launch():
             update.check(status)
 
@@ -73,7 +82,7 @@ def _booked(model: Network, measurement: Step, data: Dataset, tally: Tally) -> S
         actions, report = measure(rows), measurement.report.tolist()
         if update:
             if not math.isfinite(report[LOSS] + report[SQUARED_NORM]):
-                raise _refusal(report)
+                raise refusal(report)
             update.draw(Position(random.seed, random.steps))
             actions += update.measure()
         actions += (setattr, random, "steps", random.steps + 1), (tally.pending.append, (measurement, report))

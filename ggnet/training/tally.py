@@ -1,12 +1,13 @@
 """Adding up the reports of batches, to give the logs of an epoch or an evaluation."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ggnet.base import tree
+from ggnet.errors import NonFiniteError
 from ggnet.graph.tensor import Array
 from ggnet.training.measurement import Measurement
 from ggnet.training.own_step import OwnStep
@@ -24,12 +25,22 @@ class Tally:
 
     def __init__(self) -> None:
         self.pending: list[tuple[Step, list[float]]] = []
+        #: The steps that a GPU may still be working on, and what waits for them and moves them to `pending`.
+        self.ahead: list[Any] = []
+        self.land: Any = None
+        #: Gives the error for a refused step, once that is the next one.
+        self.explain: Callable[[Tally, NonFiniteError], Exception] = lambda _, error: error
         #: The batches, rows and sums so far, and the measurement that says what the sums are.
         self._settled: tuple[int, int, Array | None, Step | None] = 0, 0, None, None
 
     @property
     def batches(self) -> int:
-        return self._settled[0] + len(self.pending)
+        return self._settled[0] + len(self.pending) + len(self.ahead)
+
+    def catch_up(self) -> None:
+        """Raises if one of the steps ahead was refused."""
+        if self.ahead:
+            self.land(self)
 
     def resume(self, measurement: Step, batches: int, state: Sequence[float]) -> None:
         self._settled = batches, int(state[0]), np.array(state[1:]), measurement
@@ -40,6 +51,7 @@ class Tally:
         return [rows, *totals.tolist()]
 
     def _summed(self) -> tuple[int, int, Any, Any]:
+        self.catch_up()
         (batches, rows, totals, measurement), pending = self._settled, self.pending
         if not pending:
             return batches, rows, totals, measurement

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import math
 import time
 from collections.abc import Iterable, Sequence
@@ -44,14 +45,6 @@ from ggnet.training.teams import team_for
 def _units(model: Network) -> Any:
     scaling = preprocessor_of(model) and preprocessor_of(model).response_scaling
     return scaling and scaling.key
-
-
-def _divergence(model: Network, error: NonFiniteError, where: str) -> NonFiniteError:
-    rate = "" if has_own_steps(model) else f" (now {model.optimizer.learning_rate:g})"
-    return NonFiniteError(
-        f"The {vars(error).get('what', error)} at {where}. That step was not applied. "
-        f"Lower the learning rate{rate}, scale the inputs, or clip the gradients."
-    )
 
 
 def _reset_metrics(model: Any) -> None:
@@ -128,7 +121,10 @@ class Trainer(Opaque):
         with self._team.guard(), undoing_build(self.model):
             batch, tally = examples.gather(self.model, Given(x, y, sample_weight, data), may_learn=True), Tally()
             self._start(batch, len(batch), True)
-            self._train(batch, self._team.share(batch.batches(len(batch))), tally)
+            try:
+                self._train(batch, self._team.share(batch.batches(len(batch))), tally)
+            finally:
+                tally.catch_up()
         logs = tally.logs()
         return float(logs["loss"] if "loss" in logs else np.mean(next(iter(logs.values()), math.nan)))
 
@@ -285,10 +281,11 @@ class Trainer(Opaque):
             measurement.draw(Position(random.seed, random.steps) if training else random.draw())
         return measurement
 
-    def _train(self, data: Dataset, batches: Iterable[Batch], tally: Tally, where: str = "", first: int = 1) -> None:
-        """One step per batch."""
+    def _train(self, data: Dataset, batches: Iterable[Batch], tally: Tally, where: str = "") -> None:
+        """One step per batch. On a GPU, the last of them are under way until the tally catches up."""
         model, seen = self.model, None
-        for number, (rows, count) in enumerate(batches, first):
+        tally.explain = functools.partial(self._divergence, where)
+        for rows, count in batches:
             with LOCK:
                 if seen != (count, Edits.total, Process.revision):
                     measurement = self._prepare(data, count, True)
@@ -298,9 +295,21 @@ class Trainer(Opaque):
                 try:
                     step(rows)
                 except NonFiniteError as error:
-                    raise _divergence(model, error, f"{where}step {number if where else self.steps + 1}") from None
+                    tally.catch_up()
+                    raise tally.explain(tally, error) from None
                 if len(tally.pending) >= tally.MOST_PENDING:
                     tally.settle()
+
+    def _divergence(self, where: str, tally: Tally, error: NonFiniteError) -> NonFiniteError:
+        if "is_explained" in vars(error):
+            return error
+        rate = "" if has_own_steps(self.model) else f" (now {self.model.optimizer.learning_rate:g})"
+        explained = NonFiniteError(
+            f"The {vars(error).get('what', error)} at {where}step {(tally.batches if where else self.steps) + 1}. "
+            f"That step was not applied. Lower the learning rate{rate}, scale the inputs, or clip the gradients."
+        )
+        vars(explained)["is_explained"] = True
+        return explained
 
     def _evaluate(
         self, feed: Feed, level: int, before: Sequence[Any] = (), after: Sequence[Any] = ()

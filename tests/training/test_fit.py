@@ -9,7 +9,7 @@ import ggnet as gg
 from ggnet import errors
 from ggnet import layers as L
 from ggnet.backend import program
-from ggnet.graph.noise import Mask, Position
+from ggnet.graph.noise import Layout, Mask, Position
 from tests.helpers import assert_close, assert_same, classifier, integers, mlp, normal, python, state_of
 
 X, Y, LABELS = normal(33, 6), normal(33, 3, seed=1), integers(3, 33)
@@ -212,7 +212,7 @@ def test_dropout_differs_from_step_to_step_and_is_off_in_inference(backend):
 def test_masks_depend_only_on_the_place_in_the_global_batch():
     def mask(rows, position, call=0):
         out = np.empty((rows, 1000), np.float32)
-        Mask(0.5, None, call, 1000).fill(out, position)
+        Mask(0.5, None, call, Layout(1000)).fill(out, position)
         return out
 
     whole = mask(40, Position(1, 2))

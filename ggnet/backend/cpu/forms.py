@@ -5,12 +5,13 @@ forward kernel left behind asks for that kernel again, and lowering runs it once
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ggnet.backend.cpu.kernels import CONSTANTS
+from ggnet.backend.expansions import present
 from ggnet.backend.process import thread_count
 from ggnet.graph import functions as f
 from ggnet.graph import noise
@@ -19,7 +20,7 @@ from ggnet.graph.dtypes import INT
 from ggnet.graph.nn import Padding
 from ggnet.graph.noise import Mask, Position
 from ggnet.graph.primitives import Window
-from ggnet.graph.tensor import Array, Op, Shape, Tensor, copy, several
+from ggnet.graph.tensor import Array, Op, Shape, Tensor, constant, copy, several
 
 FORMS: dict[str, Callable[..., Any]] = {}
 _WIDEST_PANEL = 32
@@ -63,10 +64,6 @@ def _kernel(
 
 def _rows(x: Tensor) -> dict[str, Any]:
     return {"rows": x.size // x.shape[-1], "width": x.shape[-1]}
-
-
-def _present(gradients: Sequence[Tensor], sources: Sequence[Tensor | None]) -> list[Tensor]:
-    return [g for g, x in zip(gradients, sources, strict=True) if x is not None]
 
 
 @_form
@@ -139,7 +136,7 @@ def normalize_rows_gradient(
     inputs = {"x": x, "scale": _or_full(scale, x, 1), "statistics": statistics, "g": g}
     outputs = {"dx": x.shape, "sums": (parts, 2, x.shape[-1])}
     dx, sums = _kernel("normalize_gradient", inputs, outputs, parts=parts, centre=centre, **_rows(x))
-    return _present([dx, *f.unstack(f.sum(sums, 0))], [x, scale, offset])
+    return present([dx, *f.unstack(f.sum(sums, 0))], [x, scale, offset])
 
 
 def _column_sums(x: Tensor, g: Tensor | None) -> list[Tensor]:
@@ -180,7 +177,7 @@ def normalize_columns_gradient(
     dx = _column_affine(
         x, {"y": "g"}, slope=share * along * inverse * inverse, shift=share * d_offset, g=g, g_slope=slope
     )
-    return _present([dx, along * inverse, d_offset], [x, scale, offset])
+    return present([dx, along * inverse, d_offset], [x, scale, offset])
 
 
 def _pooling(x: Tensor, window: Window, padding: Padding) -> dict[str, Any]:
@@ -217,14 +214,15 @@ def adam(
 @_form
 def feed(shape: Shape, mask: Mask | None) -> Tensor | None:
     # The kernel numbers the values in one run.
-    if mask is None or mask.runs > 1:
+    if mask is None or (mask.layout and mask.layout.runs > 1):
         return None
 
     def fill(out: Array, position: Position) -> None:
         out.view(np.uint32)[:] = mask.key(position)
 
-    key, size, scale = noise.feed((3,), fill), math.prod(shape), 1 / (1 - mask.rate)
-    return _kernel("dropout", {"key": key}, {"mask": shape}, size=size, threshold=mask.threshold, scale=scale)[0]
+    inputs = {"key": noise.feed((3,), fill), "places": constant(noise.place_table())}
+    sizes: Any = {"size": math.prod(shape), "draws": mask.draws, "threshold": mask.threshold, "scale": mask.scale}
+    return _kernel("noise", inputs, {"values": shape}, **sizes)[0]
 
 
 def _recur(
@@ -274,4 +272,4 @@ def recurrence_gradient(
     d_projected = f.reshape(own[0] if own else d_inputs, (-1, width))
     d_kernel = p.matmul(p.swap_last(f.reshape(saved["hidden"][:-1], (-1, units))), d_projected)
     results = [d_inputs, d_kernel, f.sum(d_projected, 0), d_hidden, d_memory, f.zeros(inputs.shape[:2])]
-    return _present(results, [inputs, kernel, bias, *[*states, None][:2], mask])
+    return present(results, [inputs, kernel, bias, *[*states, None][:2], mask])

@@ -27,8 +27,8 @@ class TunedLowering(PortableLowering):
     alignment = 1
     unpacked_types = ()
 
-    def __init__(self, is_cpu: bool = True) -> None:
-        super().__init__(is_cpu)
+    def __init__(self) -> None:
+        super().__init__()
         library = kernels.library()
         assert library is not None
         self._panel = 2 * library.lanes

@@ -101,7 +101,13 @@ typedef struct {
     double beta_1, beta_2, epsilon;
 } adam_args;
 
-typedef struct { const uint32_t *key; float *mask; int64_t size, threshold; double scale; } dropout_args;
+typedef struct {
+    const uint32_t *key;
+    const float *places;
+    float *values;
+    int64_t size, draws, threshold;
+    double scale;
+} noise_args;
 
 /* Time-major. `hidden` and `memory` have steps + 1 entries, the first being the initial state.
  * `memory` is an LSTM's cell state, or the recurrent term of a GRU's candidate. */
