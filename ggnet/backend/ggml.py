@@ -105,6 +105,7 @@ _SIGNATURES = {
     "mul_mat_set_prec": "vpi",
     "new_graph_custom": "ppzb",
     "new_tensor_4d": "ppillll",
+    "norm": "pppf",
     "opt_step_adamw": "ppppppp",
     "pool_2d": "pppiiiiiff",
     "quantize_chunk": "zipplllp",

@@ -13,8 +13,8 @@ from ggnet.graph import nn
 from ggnet.graph import primitives as p
 from ggnet.graph.tensor import Tensor
 
-#: ggml gives each row of `rms_norm` a workgroup along one axis.
-_MOST_ROWS = 1 << 15
+#: `rms_norm` gives each row a workgroup along one axis, with 512 threads and a long program.
+_MOST_ROWS, _NARROWEST = 1 << 15, 256
 
 
 def _by_rows(gpu: Gpu, *arguments: Any) -> View:
@@ -117,15 +117,15 @@ def sparse_crossentropy_gradient(g: Tensor, logits: Tensor, labels: Tensor) -> l
 
 
 def _centred(x: Tensor, centre: bool) -> Tensor:
-    # ggml's own layer norm takes the variance as a difference of squares, which loses the digits of a large mean.
+    # `norm` takes the variance as a difference of squares, which would lose the digits of a large mean.
     return x - _along_rows("mean", [x]) if centre else x
 
 
 @form
 def normalize_rows(x: Tensor, scale: Tensor | None, offset: Tensor | None, epsilon: float, centre: bool) -> Any:
-    if x.shape[-1] > 16 * LONGEST_LOOP:
+    if not (0 if centre else _NARROWEST) <= x.shape[-1] <= 16 * LONGEST_LOOP:
         return None
-    y = _along_rows("rms_norm", [_centred(x, centre)], epsilon)
+    y = _along_rows("norm" if centre else "rms_norm", [_centred(x, centre)], epsilon)
     return nn.biased(y if scale is None else y * scale, offset)
 
 
