@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -14,6 +15,14 @@ settings.register_profile(
 )
 settings.register_profile("long", settings.get_profile("quick"), max_examples=1500, derandomize=False)
 settings.load_profile(os.environ.get("GGNET_HYPOTHESIS", "quick"))
+
+
+def pytest_configure(config):
+    """Verdicts on devices stay out of the user's cache. The workers of xdist inherit the folder, and share a trial."""
+    if not hasattr(config, "workerinput"):
+        cache = tempfile.TemporaryDirectory(prefix="ggnet-cache-")
+        config.add_cleanup(cache.cleanup)
+        os.environ["GGNET_CACHE"] = cache.name
 
 
 def pytest_collection_modifyitems(items):

@@ -2,21 +2,21 @@
 
 import ctypes
 import functools
-import platform
 import re
 import sys
 from collections import defaultdict
-from pathlib import Path
 from typing import Any
 
 from ggnet.backend import ggml
 from ggnet.backend.cpu import kernels
-from ggnet.backend.gpu import vulkan
+from ggnet.backend.gpu import verdicts, vulkan
 from ggnet.backend.process import LOCK, Process, thread_count
 from ggnet.base import machine
+from ggnet.base.warning import warn
 from ggnet.errors import ArgumentError, BackendError, OutOfMemoryError
 
-#: "auto" leaves a model with fewer multiply-adds per row on the CPU, where a step has no launch costs.
+#: "auto" leaves a model with fewer multiply-adds per row on the CPU, where a step has no launch costs,
+#: and does not even look for a GPU.
 GPU_WORTHY_WORK = 10_000_000
 _PREFERENCE = ("discrete", "integrated", "virtual", "software")
 
@@ -117,44 +117,73 @@ def check_name(backend: Any) -> str:
     return backend
 
 
+def _by_preference(adapters: list[vulkan.Adapter]) -> list[int]:
+    """The ranks on one host take the devices of a kind in turn."""
+    order: list[int] = []
+    for kind in _PREFERENCE:
+        if alike := [index for index, adapter in enumerate(adapters) if adapter.kind == kind]:
+            first = Process.local_rank % len(alike)
+            order += alike[first:] + alike[:first]
+    return order
+
+
+def _automatic(work: float) -> Device:
+    adapters, reasons = vulkan.survey().adapters, []
+    for index in _by_preference(adapters):
+        if (adapter := adapters[index]).kind == "software":
+            break
+        try:
+            if not (why := verdicts.refusal(index, adapter) or verdicts.slowness(index, adapter, work)):
+                return _vulkan_device(index)
+        except BackendError as error:
+            why = str(error)
+        reasons.append(why)
+    if reasons:
+        warn(f'backend="auto" uses the CPU. {" ".join(reasons)} Naming a backend silences this.')
+    return CPU
+
+
+def _named(backend: str) -> Device:
+    adapters, why_none, _ = vulkan.survey()
+    order = [int(backend.partition(":")[2])] if ":" in backend else _by_preference(adapters)
+    if adapters and order[0] >= len(adapters):
+        known = ", ".join(f"vulkan:{number} ({x.description})" for number, x in enumerate(adapters))
+        raise BackendError(f"There is no device {backend!r}. The Vulkan devices are: {known}.")
+    reasons: list[str] = []
+    for index in order if adapters else ():
+        if not (why := verdicts.refusal(index, adapters[index])):
+            if reasons:
+                warn(f"backend={backend!r} uses vulkan:{index} ({adapters[index].description}). {' '.join(reasons)}")
+            return _vulkan_device(index)
+        reasons.append(why)
+    raise BackendError(f"backend={backend!r} is not available. {why_none or ' '.join(reasons)}")
+
+
 def choose(backend: str, work: float = 0) -> Device:
     """The device for a backend name. `work`, the model's multiply-adds per row, guides "auto"."""
     if check_name(backend) == "cpu" or (backend == "auto" and work < GPU_WORTHY_WORK):
         return CPU
     with LOCK:
-        adapters, why_none, _ = vulkan.survey()
-        kind = min((adapter.kind for adapter in adapters), key=_PREFERENCE.index, default="software")
-        if backend == "auto" and kind == "software":
-            return CPU
-        if not adapters:
-            raise BackendError(f"backend={backend!r} is not available. {why_none}")
-        # The ranks on one host take the devices of the best kind in turn.
-        best = [index for index, adapter in enumerate(adapters) if adapter.kind == kind]
-        index = int(backend.partition(":")[2]) if ":" in backend else best[Process.local_rank % len(best)]
-        if index >= len(adapters):
-            known = ", ".join(f"vulkan:{number} ({x.description})" for number, x in enumerate(adapters))
-            raise BackendError(f"There is no device {backend!r}. The Vulkan devices are: {known}.")
-        return _vulkan_device(index)
+        return _automatic(work) if backend == "auto" else _named(backend)
 
 
-def _processor() -> str:
-    try:
-        return str(re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0])
-    except (OSError, IndexError):
-        return platform.processor() or platform.machine()
+def _vulkan_row(index: int, adapter: vulkan.Adapter, retry: bool) -> tuple[Any, ...]:
+    why = verdicts.refusal(index, adapter, retry)
+    detail = why or f"matmul precision: {Process.matmul_precision}"
+    if retry and not why and adapter.kind != "software":
+        detail += f". {verdicts.slowness(index, adapter, GPU_WORTHY_WORK, again=True)}".rstrip(". ")
+    return f"vulkan:{index}", not why, adapter.description, adapter.kind, adapter.memory()[1], detail, adapter.driver
 
 
-def describe() -> list[dict[str, Any]]:
-    """One row per device, and one that says why Vulkan is missing when it is."""
+def describe(retry: bool = False) -> list[dict[str, Any]]:
+    """One row per device, and one that says why Vulkan is missing when it is. `retry` drops earlier verdicts."""
     library = kernels.library() if Process.cpu_kernels else None
     detail = f"threads: {thread_count()}, kernels: {library.name if library else 'portable'}"
-    rows: list[tuple[Any, ...]] = [("cpu", True, _processor(), "cpu", machine.total_memory(), detail)]
+    rows: list[tuple[Any, ...]] = [("cpu", True, machine.processor(), "cpu", machine.total_memory(), detail, "")]
     with LOCK:
         adapters, why_none, _ = vulkan.survey()
-        for index, adapter in enumerate(adapters):
-            detail = f"matmul precision: {Process.matmul_precision}"
-            rows.append((f"vulkan:{index}", True, adapter.description, adapter.kind, adapter.memory()[1], detail))
+        rows += [_vulkan_row(index, adapter, retry) for index, adapter in enumerate(adapters)]
     if why_none:
-        rows.append(("vulkan", False, "", "", 0, why_none))
-    columns = "backend", "available", "name", "kind", "memory", "detail"
-    return [dict(zip(columns, row, strict=True), ggml=ggml.version().decode()) for row in rows]
+        rows.append(("vulkan", False, "", "", 0, why_none, ""))
+    columns, version = ("backend", "available", "name", "kind", "memory", "detail"), ggml.version().decode()
+    return [dict(zip(columns, row, strict=True), ggml=version, driver=driver) for *row, driver in rows]

@@ -1,7 +1,11 @@
 """The cores and memory that this process may really use."""
 
+import ctypes
 import math
 import os
+import platform
+import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -70,7 +74,26 @@ def usable_cores(neighbours: int = 1, rivals: int = 1) -> int:
     return max(1, min(limits))
 
 
+def processor() -> str:
+    try:
+        return str(re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0])
+    except (OSError, IndexError):
+        return platform.processor() or platform.machine()
+
+
+def _windows_memory() -> tuple[int, int] | None:
+    """Total and free bytes. Windows refuses what goes past the page file or the address space, too."""
+    if sys.platform == "win32":
+        # MEMORYSTATUSEX: its own size, then the total and the free bytes of each of those three.
+        status = (ctypes.c_uint64 * 8)(64)
+        if ctypes.windll.kernel32.GlobalMemoryStatusEx(status):
+            return status[1], min(status[2], status[4], status[6])
+    return None
+
+
 def total_memory() -> int:
+    if found := _windows_memory():
+        return found[0]
     try:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     except (AttributeError, ValueError):
@@ -78,6 +101,8 @@ def total_memory() -> int:
 
 
 def free_memory() -> float:
+    if found := _windows_memory():
+        return found[1]
     available = _entry(Path("/proc/meminfo"), "MemAvailable:")
     limits = [available * 1024 if available is not None else total_memory() or math.inf]
     for group in _control_groups():

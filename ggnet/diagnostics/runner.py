@@ -2,12 +2,9 @@
 
 import contextlib
 import json
-import os
 import pickle
 import queue
-import signal
 import subprocess
-import sys
 import tempfile
 import threading
 from collections import Counter
@@ -19,7 +16,7 @@ import cloudpickle
 
 from ggnet.backend import devices
 from ggnet.backend.process import configure
-from ggnet.base import checks, names
+from ggnet.base import checks, children, names
 from ggnet.diagnostics import cases
 from ggnet.diagnostics.architectures import ARCHITECTURES
 from ggnet.diagnostics.steps import STEPS, Outcome
@@ -39,18 +36,10 @@ class Result(NamedTuple):
     detail: str
 
 
-def _cause_of_death(code: int, log: Path) -> str:
-    how = f"was killed by {signal.strsignal(-code) or -code}" if code < 0 else f"exited with code {code}"
-    last_words = log.read_text(errors="replace").strip().splitlines()[-1:]
-    return ": ".join([f"the process {how}", *last_words])
-
-
 def _one_worker(job: Job, timeout: float) -> Generator[Outcome, None, None]:
     """The outcomes of the job's tasks, up to and including the one that ends the worker."""
     # The worker runs in the temporary folder, so that even a core dump is cleared away.
-    path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-    environment = os.environ | {"PYTHONPATH": path, "GGML_NO_BACKTRACE": "1"}
-    command = [sys.executable, "-c", "from ggnet.diagnostics.worker import main; main()"]
+    command, environment = children.command("ggnet.diagnostics.worker"), children.environment()
     log, lines = job.folder / "worker.log", queue.Queue[bytes]()
     with log.open("wb") as errors:
         pipe = subprocess.PIPE
@@ -69,7 +58,7 @@ def _one_worker(job: Job, timeout: float) -> Generator[Outcome, None, None]:
     try:
         for _ in job.tasks:
             if not (line := lines.get(timeout=timeout)):
-                yield Outcome("ERROR", None, _cause_of_death(worker.wait(), log))
+                yield Outcome("ERROR", None, children.cause_of_death(worker.wait(), log.read_bytes()))
                 return
             yield Outcome(*json.loads(line))
     except queue.Empty:

@@ -4,7 +4,6 @@ import functools
 import json
 import os
 import pickle
-import sys
 import threading
 import warnings
 from pathlib import Path
@@ -41,8 +40,8 @@ def run_step(case: Case, step: str, backend: str, require_vulkan: bool, folder: 
     return STEPS[step](Bench(case, backend, folder))
 
 
-def _exit_with_parent() -> None:
-    os.read(0, 1)
+def _exit_with_parent(pipe: int) -> None:
+    os.read(pipe, 1)
     os._exit(1)
 
 
@@ -50,8 +49,12 @@ def main() -> None:
     # What a driver or a user's layer prints must not mix with the results.
     results = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    job: Job = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    # On Windows, loading a library touches the standard input, and would wait for the thread that reads it.
+    pipe = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    with open(pipe, "rb", closefd=False) as parent:
+        job: Job = pickle.load(parent)
+    threading.Thread(target=_exit_with_parent, args=(pipe,), daemon=True).start()
     warnings.simplefilter("ignore")
     configure(**job.settings)
 

@@ -1,17 +1,18 @@
 """All that ggnet keeps on a model beside its layers: its device, its functions, and its training."""
 
+import contextlib
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ggnet.backend import devices
 from ggnet.backend.devices import Device
-from ggnet.backend.memory import device_of
+from ggnet.backend.memory import device_of, place
 from ggnet.base.configurable import overridden
 from ggnet.base.warning import warn
 from ggnet.base.watching import Edits, Opaque, Watched, notice_changes, runs_users_code, settings_mark, survey
-from ggnet.errors import BackendError, StateError
+from ggnet.errors import BackendError, OutOfMemoryError, StateError
 from ggnet.graph.noise import Position
 from ggnet.graph.variable import Variable
 from ggnet.layers.layer import Layer
@@ -22,7 +23,7 @@ from ggnet.tracing.function import Cache, F
 if TYPE_CHECKING:
     from ggnet.networks.network import Network
 
-
+T = TypeVar("T")
 _HOW_TO_BUILD = (
     "Call or fit it on data, or give its `build` a shape.",
     "Start it with gg.Input(shape), or give it data.",
@@ -117,18 +118,47 @@ class Runtime(Opaque):
 
     def function(self, model: "Network", key: Hashable, build: Callable[[Device], F]) -> F:
         """One of the model's functions. `key` need not tell what the device and the model's variant do."""
+
+        def on(device: Device) -> F:
+            def built() -> F:
+                function = build(device)
+                self._others.update(function.owners)
+                self._seen = -1
+                return function
+
+            def full_key() -> Hashable:
+                return key, device, self.variant(model)
+
+            return self.functions.get(full_key(), built, full_key)
+
+        return self.on_device(model, on)
+
+    def on_device(self, model: "Network", prepare: Callable[[Device], T]) -> T:
+        """`prepare` allocates or compiles, and runs nothing. If a GPU that "auto" chose refuses, the CPU takes over."""
         device = self.device(model)
+        try:
+            return prepare(device)
+        except (OutOfMemoryError, BackendError) as error:
+            if device.is_cpu or device is not self._device or self.request not in (None, "auto"):
+                raise
+            why = str(error).partition(" Use ")[0]
+        try:
+            self._move(model, devices.CPU)
+            prepared = prepare(devices.CPU)
+        except OutOfMemoryError:
+            # A batch that fits nowhere is no reason to leave the GPU.
+            with contextlib.suppress(OutOfMemoryError):
+                self._move(model, device)
+            raise
+        warn(f'backend="auto" moves {title_of(model)} to the CPU. {why} model.to("auto") tries {device.name} again.')
+        return prepared
 
-        def built() -> F:
-            function = build(device)
-            self._others.update(function.owners)
-            self._seen = -1
-            return function
-
-        def full_key() -> Hashable:
-            return key, device, self.variant(model)
-
-        return self.functions.get(full_key(), built, full_key)
+    def _move(self, model: "Network", device: Device) -> None:
+        self.functions.clear()
+        place(model.weights, device)
+        self._device = device
+        # So that a trainer lets go of the functions that it holds.
+        Edits.total += 1
 
     def select(self, backend: str) -> None:
         """A device that is named is started now, so that a missing one raises here."""

@@ -11,6 +11,7 @@ from ggnet.data.dataset import Batch, Dataset
 from ggnet.distributed import agreement, group
 from ggnet.networks.network import Network
 from ggnet.networks.runtime import has_own_steps, runtime_of
+from ggnet.networks.topology import work_of
 from ggnet.training import shards
 from ggnet.training.tally import Step
 from ggnet.training.teams import Team
@@ -39,11 +40,12 @@ class Ranks(Team):
 
     def enlist(self, model: Network) -> None:
         # The device may have been chosen before the other ranks were known.
-        request = runtime_of(model).request or "auto"
+        request, work = runtime_of(model).request or "auto", work_of(model)
         if model.backend != "cpu" and ":" not in request:
-            own = devices.choose(request, devices.GPU_WORTHY_WORK)
+            own = devices.choose(request, max(work, devices.GPU_WORTHY_WORK))
             if not own.is_cpu and own.name != model.backend:
-                model.to(own.name)
+                # By "auto" where that gives this device, so that the model can still fall back to the CPU.
+                model.to(request if work >= devices.GPU_WORTHY_WORK else own.name)
         agreement.share_random_state(self._group, model)
 
     def align(self, model: Network) -> None:

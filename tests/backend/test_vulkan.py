@@ -87,6 +87,7 @@ def test_a_cpu_only_build_says_how_to_get_the_other(monkeypatch):
 def test_the_choice_of_device(kinds, backend, units, expected, monkeypatch):
     monkeypatch.setattr(vulkan, "survey", lambda: Survey([Adapter(0, kind, kind) for kind in kinds]))
     monkeypatch.setattr(devices, "_vulkan_device", lambda index: index)
+    monkeypatch.setenv("GGNET_TRIAL", "0")
     model = gg.Sequential([gg.Input((100, 30)), L.Dense(units)])
     chosen = devices.choose(backend, signature_of(model).work())
     assert getattr(chosen, "name", chosen) == expected

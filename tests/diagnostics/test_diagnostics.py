@@ -144,6 +144,20 @@ def test_one_step_that_crashes_or_hangs_does_not_stop_the_rest(fault, message):
 
 
 @pytest.mark.slow
+def test_the_worker_does_not_wait_on_its_standard_input():
+    """On Windows, that would hang whatever else touches it, as the loading of a library does."""
+
+    class Reader(L.Layer):
+        def call(self, x):
+            assert os.getpid() == parent or os.read(0, 1) == b""
+            return x
+
+    parent = os.getpid()
+    model = gg.Sequential([gg.Input((2,)), L.Dense(2), Reader()])
+    assert set(gg.diagnose(model, backend="cpu", timeout=30, verbose=False)["status"]) == {"PASS", "SKIP"}
+
+
+@pytest.mark.slow
 def test_a_model_file_is_checked_on_made_up_data(tmp_path):
     ids, extra = gg.Input((None,)), gg.Input((2,))
     h = [ids >> L.Embedding(9, 4, mask_zero=True) >> L.GRU(3), extra] >> L.Concatenate()

@@ -299,9 +299,12 @@ def test_ranks_on_a_host_divide_its_cores_and_its_quota(monkeypatch, tmp_path):
 
 
 def test_ranks_on_a_host_take_its_best_devices_in_turn(monkeypatch):
-    adapters = [SimpleNamespace(kind=kind) for kind in ("integrated", "discrete", "software", "discrete")]
+    adapters = [
+        SimpleNamespace(kind=kind, description=kind) for kind in ("integrated", "discrete", "software", "discrete")
+    ]
     monkeypatch.setattr(vulkan, "survey", lambda: (adapters, "", None))
     monkeypatch.setattr(devices, "_vulkan_device", lambda index: index)
+    monkeypatch.setenv("GGNET_TRIAL", "0")
     for rank, index in enumerate([1, 3, 1]):
         monkeypatch.setattr(Process, "local_rank", rank)
         assert [devices.choose(name, 1e9) for name in ("vulkan", "auto", "vulkan:0")] == [index, index, 0]

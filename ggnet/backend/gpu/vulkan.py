@@ -3,27 +3,23 @@
 import ctypes
 import functools
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from ggnet.backend import ggml, libraries
+from ggnet.backend.gpu import loader
 from ggnet.backend.process import Process
 from ggnet.errors import BackendError
 
-_LOADERS = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}
-_KINDS = {1: "integrated", 2: "discrete", 3: "virtual", 4: "software"}
 _GGML_INTEGRATED_GPU = 2
 _INSTALL_DRIVER = (
     "Install your GPU's Vulkan driver. On Debian and Ubuntu: apt install libvulkan1 mesa-vulkan-drivers "
-    "(AMD, Intel and a software driver), or NVIDIA's own driver."
+    "(AMD, Intel and a software driver), or NVIDIA's own driver. On macOS: brew install vulkan-loader molten-vk."
 )
 _INSTALL_BUILD = (
-    "ggml-python was built without Vulkan. In a ggnet checkout, run `scripts/install-vulkan-ggml python`, or "
-    "`make vulkan` for its .venv. Or try the prebuilt wheel, which is untested with ggnet: pip install "
-    "--force-reinstall --no-deps --no-cache-dir --only-binary ggml-python ggml-python==0.0.45 "
-    "--extra-index-url https://abetlen.github.io/ggml-python/whl/vulkan"
+    "This ggnet was built without Vulkan. Give pip install a wheel from `make wheels`, or in a ggnet checkout run "
+    "`scripts/install-vulkan-ggml python`, or `make vulkan` for its .venv. See docs/install.md."
 )
 # Unless these are set, ggml rounds the float32 operands of a matrix product to 16 or 8 bits.
 _TRUE_F32 = {f"GGML_VK_DISABLE_{name}": "1" for name in ("F16", "COOPMAT", "COOPMAT2", "INTEGER_DOT_PRODUCT")}
@@ -33,6 +29,9 @@ class Adapter(NamedTuple):
     handle: int
     description: str
     kind: str
+    #: As in `loader.Physical`.
+    driver: str = ""
+    numbers: tuple[int, ...] = ()
 
     def memory(self) -> tuple[int, int]:
         """Free and total bytes."""
@@ -59,34 +58,14 @@ def _environment(variables: dict[str, str]) -> Iterator[None]:
             del os.environ[name]
 
 
-def _physical_devices() -> list[tuple[str, str]]:
-    """Names and kinds, straight from the loader: ggml calls a software driver a GPU."""
-    try:
-        loader = ctypes.CDLL(_LOADERS.get(sys.platform, "libvulkan.so.1"))
-    except OSError:
-        raise BackendError(f"The Vulkan loader is missing. {_INSTALL_DRIVER}") from None
-    create_info = (ctypes.c_uint32 * 16)(1)  # VkInstanceCreateInfo with only its type set
-    instance, count = ctypes.c_void_p(), ctypes.c_uint32(64)
-    if loader.vkCreateInstance(create_info, None, ctypes.byref(instance)):
-        return []
-    handles = (ctypes.c_void_p * count.value)()
-    failed = loader.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), handles) < 0
-    found = []
-    for handle in [] if failed else handles[: count.value]:
-        properties = (ctypes.c_uint32 * 512)()  # VkPhysicalDeviceProperties: the kind is word 4, then the name
-        loader.vkGetPhysicalDeviceProperties(ctypes.c_void_p(handle), properties)
-        name = ctypes.string_at(ctypes.addressof(properties) + 20).decode(errors="replace")
-        found.append((name, _KINDS.get(properties[4], "virtual")))
-    loader.vkDestroyInstance(instance, None)
-    return found
-
-
 def _adapters() -> list[Adapter]:
     if libraries.library_path("vulkan") is None:
         raise BackendError(_INSTALL_BUILD)
-    if not (physical := _physical_devices()):
+    if (library := loader.opened()) is None:
+        raise BackendError(f"The Vulkan loader is missing. {_INSTALL_DRIVER}")
+    if not (physical := loader.physical_devices(library)):
         raise BackendError(f"No Vulkan device was found. {_INSTALL_DRIVER}")
-    kinds = dict(physical)
+    kinds = {one.name: one.kind for one in physical}
     # ggml hides all but real GPUs unless they are asked for by number.
     has_gpu = not {"discrete", "integrated"}.isdisjoint(kinds.values())
     visible = {} if has_gpu else {"GGML_VK_VISIBLE_DEVICES": ",".join(map(str, range(len(physical))))}
@@ -100,7 +79,10 @@ def _adapters() -> list[Adapter]:
         handle = ggml.backend_reg_dev_get(registry, index)
         name = ggml.backend_dev_description(handle).decode(errors="replace")
         guess = "integrated" if ggml.backend_dev_type(handle) == _GGML_INTEGRATED_GPU else "virtual"
-        adapters.append(Adapter(handle, name, kinds.get(name, guess)))
+        # Of two drivers that give a card the same name, ggml does not tell which it took.
+        alike = dict.fromkeys(one for one in physical if one.name == name)
+        driver, numbers = " or ".join(one.driver for one in alike), tuple(n for one in alike for n in one.numbers)
+        adapters.append(Adapter(handle, name, kinds.get(name, guess), driver, numbers))
     if not adapters:
         raise BackendError(
             f"ggml can use none of the Vulkan devices ({', '.join(kinds)}): it needs Vulkan 1.2 with 16-bit storage, "
