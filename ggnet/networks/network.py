@@ -102,7 +102,7 @@ class Network(Layer):
         vars(runtime).update({name: getattr(self._runtime, name) for name in _KEPT.values()})
         runtime.unclaimed = self._runtime.unclaimed
         slots = [x for part in parts.parts_of(self).values() if isinstance(part, Optimizer) for x in part.variables]
-        place([*self.weights, *slots], runtime.device(self))
+        runtime.on_device(self, lambda device: place([*self.weights, *slots], device))
         self._runtime = runtime
         Edits.total += 1
         return self

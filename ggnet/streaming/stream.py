@@ -185,12 +185,11 @@ class Stream(Opaque):
             progress[number] = _, count = seen, clock(position + length) - seen
             phases += [count, *(phase(seen, count) for phase in carried.phases)]
             self._make_room(carried, reach(seen + count))
-        device, specs = (
-            runtime_of(model).device(model),
-            [(x.shape, dtype) for x, dtype in zip(arrays, plan.dtypes, strict=True)],
-        )
+        specs = [(x.shape, dtype) for x, dtype in zip(arrays, plan.dtypes, strict=True)]
         body = functools.partial(_chunk, model, plan, progress, wanted)
-        function = self._functions.get((device, length, *phases), lambda: Function(device, specs, body))
+        function = runtime_of(model).on_device(
+            model, lambda device: self._functions.get((device, length, *phases), lambda: Function(device, specs, body))
+        )
         for target, array in zip(function.inputs, arrays, strict=True):
             target[...] = array
         function.draw(Position(0, position))

@@ -290,11 +290,14 @@ class Trainer(Opaque):
         model, seen = self.model, None
         for number, (rows, count) in enumerate(batches, first):
             with LOCK:
-                if seen != (count, Edits.total, Process.revision):
+                while seen != (count, Edits.total, Process.revision):
                     measurement = self._prepare(data, count, True)
                     if measurement.keeps_metrics and not tally.batches:
                         _reset_metrics(model)
                     step, seen = stepper(model, measurement, data, tally), (count, Edits.total, Process.revision)
+                    # If the update did not fit on a GPU, "auto" has just moved the model to the CPU.
+                    if not measurement.program.device.is_cpu and runtime_of(model).device(model).is_cpu:
+                        seen = None
                 try:
                     step(rows)
                 except NonFiniteError as error:
