@@ -7,21 +7,7 @@ from benchmarks.workloads import CLASSES
 
 class KerasLike:
     def __init__(self, K, workload, **options):
-        L, self.batch = K.layers, workload.batch
-        x = h = K.Input(workload.shape)
-        if workload.kind == "mlp":
-            for units in workload.sizes:
-                h = L.Dense(units, "relu")(h)
-        elif workload.kind == "cnn":
-            for filters in workload.sizes:
-                h = L.MaxPooling2D()(L.Conv2D(filters, 3, padding=workload.padding, activation="relu")(h))
-            h = L.Flatten()(h)
-        elif workload.kind == "transformer":
-            h = L.GlobalAveragePooling1D()(self.block(L, self.block(L, h, *workload.sizes), *workload.sizes))
-        else:
-            h = getattr(L, workload.kind.upper())(*workload.sizes)(h)
-        self.model = K.Model(x, L.Dense(CLASSES)(h))
-        self.model.compile("adam", K.losses.SparseCategoricalCrossentropy(from_logits=True), **options)
+        self.model, self.batch = workload.model(K, **options), workload.batch
         self.parameters = self.model.count_params()
 
     def epoch(self, x, y):
@@ -39,10 +25,6 @@ class Ggnet(KerasLike):
         gg.utils.set_random_seed(0)
         super().__init__(gg, workload, backend=backend)
 
-    @staticmethod
-    def block(L, x, heads, width):
-        return L.TransformerBlock(heads, width, "relu", "layer")(x)
-
 
 class Keras(KerasLike):
     """JAX sizes its thread pool by the CPU affinity, which the benchmark sets."""
@@ -52,7 +34,7 @@ class Keras(KerasLike):
         import keras
 
         keras.utils.set_random_seed(0)
-        super().__init__(keras, workload)
+        super().__init__(keras, workload, block=self.block)
 
     @staticmethod
     def block(L, x, heads, width):

@@ -1,6 +1,5 @@
-"""Train one model on the CPU and on Vulkan, from the same start, and print how far the two differ."""
+"""Train a model on Vulkan, and then compare each layer's output and gradients with the CPU's."""
 
-import copy
 import sys
 
 import numpy as np
@@ -8,17 +7,11 @@ import numpy as np
 import ggnet as gg
 from ggnet import layers as L
 
-
-def difference(ours, theirs):
-    a, b = (np.concatenate([np.ravel(array) for array in arrays]) for arrays in (ours, theirs))
-    return np.abs(a - b).max() / np.abs(b).max()
-
-
 gg.utils.set_random_seed(0)
 x = np.random.default_rng(0).normal(size=(128, 8, 8, 2))
 y = x[..., 0].mean((1, 2)) > 0
 
-cpu = (
+model = (
     gg.Sequential([gg.Input((8, 8, 2))])
     >> L.Conv2D(8, 3, activation="tanh")
     >> L.BatchNormalization()
@@ -28,15 +21,17 @@ cpu = (
     >> L.GRU(8)
     >> L.Dense(1, "sigmoid")
 )
-cpu.compile(gg.optimizers.SGD(0.05, momentum=0.9), "binary_crossentropy", backend="cpu")
 try:
-    gpu = copy.deepcopy(cpu).to("vulkan")
+    model.compile(gg.optimizers.SGD(0.05, momentum=0.9), "binary_crossentropy", backend="vulkan")
 except gg.errors.BackendError as error:
     sys.exit(str(error))
+model.fit(x, y, epochs=3, verbose=0)
 
-print(f"Comparing cpu with {gpu.backend} ({gg.devices().set_index('backend').loc[gpu.backend, 'name']})")
-print(f"gradients    {difference(*(gg.Trainer(model).gradients(x, y).values() for model in (gpu, cpu))):.1e}")
-losses = [model.fit(x, y, epochs=3, verbose=0).history["loss"] for model in (gpu, cpu)]
-print(f"losses       {difference(*losses):.1e}")
-print(f"weights      {difference(gpu.get_weights(), cpu.get_weights()):.1e}")
-print(f"predictions  {difference(gpu.predict(x), cpu.predict(x)):.1e}")
+device = gg.devices().set_index("backend").loc[model.backend]
+print(f"Comparing the CPU with {device['name']} ({device['driver']})")
+table = gg.parity(model, x, y)
+print(table.to_string())
+for kind in ("output", "input gradient", "gradient", "update"):
+    print(f"Largest error in any {kind}: {table['error'][table['quantity'].str.endswith(kind)].max():.1e}")
+if first := table.attrs["first"]:
+    sys.exit(f"The first layer to diverge is {first}.")

@@ -23,8 +23,9 @@ from ggnet import (
 )
 from ggnet.backend.devices import describe as _describe_devices
 from ggnet.backend.process import configure
+from ggnet.base import checks as _checks
 from ggnet.base import moved, watching
-from ggnet.diagnostics import diagnose
+from ggnet.diagnostics import diagnose, parity
 from ggnet.errors import GgnetError
 from ggnet.export import export_c
 from ggnet.graph.variable import Variable
@@ -59,8 +60,8 @@ __all__ = [
     "Fit", "GgnetError", "GradientTape", "History", "Importance", "Input", "Layer", "Model", "Sequential", "Trainer",
     "Variable", "__version__", "activations", "callbacks", "configure", "cv", "datasets", "devices", "diagnose", "dnn",
     "errors", "export_c", "function", "grad", "importance", "initializers", "jvp", "layers", "load_model", "losses",
-    "metrics", "mix", "models", "ops", "optimizers", "quantization_report", "quantize", "random", "regularizers",
-    "sensitivity", "utils", "value_and_grad", "vjp", "vmap",
+    "metrics", "mix", "models", "ops", "optimizers", "parity", "quantization_report", "quantize", "random",
+    "regularizers", "sensitivity", "utils", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
 
 
@@ -80,8 +81,11 @@ def __dir__() -> list[str]:
     return [*__all__, "sklearn"]
 
 
-def devices() -> "pd.DataFrame":
-    """Each device with its memory in bytes, the CPU kernels in use, and why Vulkan is missing when it is."""
+def devices(*, retry: bool = False) -> "pd.DataFrame":
+    """Each device with its driver and memory in bytes, the CPU kernels in use, and why Vulkan is missing or refused.
+
+    A Vulkan device is tried once, and the verdict is remembered. `retry` tries and times each again.
+    """
     import pandas as pd
 
-    return pd.DataFrame(_describe_devices())
+    return pd.DataFrame(_describe_devices(_checks.checked("devices", "retry", retry, _checks.flag)))

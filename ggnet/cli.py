@@ -14,7 +14,8 @@ from ggnet.backend.packed import PACKED_TYPES
 from ggnet.base import tree
 from ggnet.base.codec import UnknownObjectError
 from ggnet.base.machine import format_bytes
-from ggnet.diagnostics import runner
+from ggnet.diagnostics import benchmark, comparison, runner, samples
+from ggnet.diagnostics.workloads import STANDARD
 from ggnet.errors import GgnetError
 from ggnet.export import export_c
 from ggnet.formats.loading import load_model
@@ -38,16 +39,15 @@ def _print_json(value: Any) -> None:
 
 
 def _devices(options: argparse.Namespace) -> int:
-    rows = devices.describe()
+    rows = devices.describe(options.retry)
     if options.json:
         _print_json(rows)
         return 0
     print(f"ggnet {__version__}, ggml {rows[0]['ggml']}")
     for row in rows:
-        found = (
-            f"{row['name']} ({row['kind']}), {format_bytes(row['memory'])}," if row["available"] else "not available."
-        )
-        print(f"{row['backend']:9} {found} {row['detail']}")
+        facts = [f"{row['name']} ({row['kind']})", row["driver"], format_bytes(row["memory"])] if row["name"] else []
+        detail = row["detail"] if row["available"] else f"not available. {row['detail']}"
+        print(f"{row['backend']:9} {', '.join(filter(None, [*facts, detail]))}")
     return 0
 
 
@@ -80,6 +80,33 @@ def _report(options: argparse.Namespace, rows: Sequence[Mapping[Any, Any]], last
         _print_table(rows)
         print(last_line, end="\n" if last_line else "")
     return 0
+
+
+def _parity(options: argparse.Namespace) -> int:
+    model = _model_in(options.model)
+    given = samples.read(model, options.data) if options.data else samples.made_up(model)
+    rows = comparison.compare(model, given, options.backend, options.batch_size)
+    first = comparison.first_to_diverge(rows)
+    _report(options, [row._asdict() for row in rows], f"First to diverge: {first!r}" if first else "All agree.")
+    return int(first is not None)
+
+
+def _benchmark(options: argparse.Namespace) -> int:
+    models = [name for group in options.models or [] for name in group.split(",")]
+    run, results = benchmark.Benchmark(options.backend, models, options.seconds), []
+    if not options.json:
+        facts = (benchmark.table_row(*pair) for pair in run.setup().items())
+        print(benchmark.table_head("ggnet benchmark", ""), *facts, sep="\n", end="\n\n")
+        print(benchmark.table_head(*run.columns.values()), flush=True)
+    for result in run.results():
+        results.append(result)
+        if not options.json:
+            print(run.markdown(result), flush=True)
+    if options.json:
+        _print_json({"setup": run.setup(), "results": results})
+    else:
+        print("\nTimes are per training step with Adam, through `fit`. Parity is the largest relative error.")
+    return int(any(result["status"] in ("FAIL", "ERROR") for result in results))
 
 
 def _inspect(options: argparse.Namespace) -> int:
@@ -135,7 +162,8 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(run=run)
         return added
 
-    command("devices", _devices, "list the devices, and say why Vulkan is missing if it is")
+    listing = command("devices", _devices, "list the devices, and say why Vulkan is missing or refused if it is")
+    listing.add_argument("--retry", action="store_true", help="try and time each Vulkan device again")
 
     check = command("diagnose", _diagnose, "take models through fit, save, load, freeze, resume, quantize and Vulkan")
     check.add_argument("model", nargs="?", help="a model file to check, on made-up data, in place of the built-in ones")
@@ -143,6 +171,18 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--backend", default="auto", help="where the steps run: auto, cpu, vulkan or vulkan:N")
     check.add_argument("--require-vulkan", action="store_true", help="a missing Vulkan device is an error, not a skip")
     check.add_argument("--timeout", type=float, default=600, metavar="SECONDS", help="the limit for one step (600)")
+
+    parity = command("parity", _parity, "compare each layer's output and gradients on Vulkan and on the CPU")
+    parity.add_argument("model", help="a ggnet or Keras model")
+    parity.add_argument("data", nargs="?", help="a .npz file with x and y, a .npy file or a .csv table; else made up")
+    parity.add_argument("--backend", default="vulkan", help="vulkan, vulkan:N, or cpu for the kernels against ggml's")
+    parity.add_argument("--batch-size", type=int, metavar="ROWS", help="how many of the first rows to use (32)")
+
+    timing = command("benchmark", _benchmark, "time training steps on Vulkan and on the CPU, and print a table")
+    timing.add_argument("--backend", help="vulkan, vulkan:N or cpu; by default Vulkan if there is a device")
+    timing.add_argument("--models", action="append", metavar="NAME[,NAME]", help=f"only these of {', '.join(STANDARD)}")
+    timing.add_argument("--seconds", type=float, default=60, help="the limit for all models together (60)")
+
     command("inspect", _inspect, "list the metadata and tensors of any GGUF file").add_argument("file")
 
     shrink = command("quantize", _quantize, "write a model with its weight matrices in a smaller type")

@@ -9,10 +9,13 @@ import numpy as np
 import ggnet as gg
 from ggnet import layers as L
 from ggnet.backend import devices
+from ggnet.backend.program import Program
 from ggnet.base import tree
 from ggnet.graph import autodiff
 from ggnet.graph import functions as f
 from ggnet.graph.noise import Position
+from ggnet.graph.rewrites import Rewriter
+from ggnet.graph.tensor import outputs_of
 from ggnet.optimizers.optimizer import optimizer_state
 from ggnet.tracing.function import Function
 
@@ -85,6 +88,22 @@ def state_of(model):
         for _, slot in sorted(optimizer_state(model.optimizer).slots.get(weight, {}).items())
     ]
     return [model.get_weights(), [slot.numpy() for slot in slots], np.array(model.optimizer.iterations)]
+
+
+def spoil_on_vulkan(patch, kind, factor):
+    """Each node of this kind comes out too large, but not on the CPU. `patch` is a `setattr`."""
+    real = Program.__init__
+
+    def rule(node):
+        is_hit = node.kind == kind and "is_spoilt" not in node.attrs
+        if is_hit and "shapes" in node.attrs:
+            return [y * factor for y in outputs_of(node.on(node.inputs, is_spoilt=True))]
+        return node.on(node.inputs, is_spoilt=True) * factor if is_hit else None
+
+    def spoilt(self, device, inputs, outputs, *args, **kwargs):
+        real(self, device, inputs, outputs if device.is_cpu else Rewriter(rule)(outputs), *args, **kwargs)
+
+    patch(Program, "__init__", spoilt)
 
 
 def python(code, *arguments, check=True, timeout=600, **environment):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ggnet.models import Model
+from ggnet.tabular.routing import Given
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,3 +32,30 @@ def diagnose(
 
     results = runner.run(model, x, y, arch, backend, require_vulkan, timeout, print if verbose else None)
     return pd.DataFrame(results).astype({"value": float})
+
+
+def parity(
+    model: Model,
+    x: Any,
+    y: Any = None,
+    *,
+    data: Any = None,
+    backend: str | None = None,
+    batch_size: int | None = None,
+) -> "pd.DataFrame":
+    """Compare a copy of the model on Vulkan and on the CPU, layer by layer, on the first batch of `x` and `y`.
+
+    Returns one row per output and gradient: layer, quantity, error, status. Each layer gets the CPU's inputs and
+    incoming gradient on both, so a fault shows only where it is. `attrs["first"]` is the first layer that diverges,
+    or None. Without targets, only outputs are compared. `backend="cpu"` compares ggnet's kernels with stock ggml ops.
+    """
+    import pandas as pd
+
+    from ggnet.diagnostics import comparison
+
+    rows = comparison.compare(model, Given(x, y, data=data), backend, batch_size)
+    table = pd.DataFrame(rows, columns=list(comparison.Row._fields))
+    table.attrs["first"] = first = comparison.first_to_diverge(rows)
+    # The corner of the printed table.
+    table.columns.name = first and f"first to diverge: {first}"
+    return table
