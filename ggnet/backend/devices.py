@@ -128,7 +128,7 @@ def _by_preference(adapters: list[vulkan.Adapter]) -> list[int]:
 
 
 def _automatic(work: float) -> Device:
-    adapters, reasons = vulkan.survey().adapters, []
+    (adapters, _, _), reasons = vulkan.survey(), []
     for index in _by_preference(adapters):
         if (adapter := adapters[index]).kind == "software":
             break

@@ -22,7 +22,7 @@ from ggnet.version import __version__
 #: Enough for the shaders of matrix products, which take over from those of vectors at 9 rows.
 _PARITY_ROWS = 16
 #: The part of the time that goes to timed steps. Starting, compiling and parity need the rest.
-_TIMED_SHARE = 0.4
+_TIMED_SHARE = 0.25
 #: The fields of a result, and their headings.
 COLUMNS = {
     "model": "model", "batch": "batch", "parity": "parity", "cpu_ms": "CPU, ms", "device_ms": "device, ms",
@@ -56,7 +56,7 @@ class Benchmark:
     """With no `backend`, it takes the best Vulkan device, or the CPU alone if there is none."""
 
     def __init__(self, backend: str | None, models: list[str], seconds: float) -> None:
-        self._seconds = checks.checked("benchmark", "seconds", seconds, checks.positive)
+        self._seconds: float = checks.checked("benchmark", "seconds", seconds, checks.positive)
         self._models = list(dict.fromkeys(models or STANDARD))
         for name in self._models:
             if name not in STANDARD:
@@ -101,14 +101,18 @@ class Benchmark:
         """A `status` is as in diagnose, with SKIP for a model that ran out of time. What is missing is None."""
         end, blank = time.monotonic() + self._seconds, dict.fromkeys([*COLUMNS, "error"]) | {"status": "PASS"}
         rows: list[dict[str, Any]] = [blank | {"model": name, "batch": STANDARD[name].batch} for name in self._models]
-        # The device is timed last, so that a slow one leaves gaps only in its own column.
+
+        def share(done: int, kept: float = 0) -> float:
+            """The first get more, since they compile the shaders for the others. What they leave is passed on."""
+            return (end - kept - time.monotonic()) * 2 / (len(rows) - done + 1)
+
+        # The device is timed last, in a quarter of the time or more, so that a slow one crowds nothing else out.
         for done, row in enumerate(rows):
-            # The first get more than their share, since they compile the shaders for the others.
-            self._fill(row, False, (end - time.monotonic()) * 2 / (len(rows) - done + 1))
+            self._fill(row, False, share(done, 0 if self.backend == "cpu" else self._seconds / 4))
             if self.backend == "cpu":
                 yield row
         for done, row in enumerate(rows if self.backend != "cpu" else []):
-            self._fill(row, True, (end - time.monotonic()) / (len(rows) - done))
+            self._fill(row, True, share(done))
             yield row | {"speedup": row["cpu_ms"] and row["device_ms"] and row["cpu_ms"] / row["device_ms"]}
 
     def markdown(self, result: Mapping[str, Any]) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from ggnet.backend import libraries
 from ggnet.backend.gpu.vulkan import Adapter
 from ggnet.backend.process import configure
-from ggnet.base import children, machine, remembered
+from ggnet.base import machine
 from ggnet.version import __version__
 
 #: A driver compiles each shader on first use, which can take half a minute.
@@ -42,6 +42,9 @@ def _key(task: str, index: int, adapter: Adapter) -> dict[str, Any]:
 
 
 def _verdict(task: str, index: int, adapter: Adapter, again: bool) -> dict[str, Any]:
+    # Here, since `import ggnet` needs neither subprocess nor json.
+    from ggnet.base import children, remembered
+
     def make() -> tuple[dict[str, Any], float]:
         question = {"task": task, "index": index, "name": adapter.description, "settings": configure()}
         found, why = children.ask(_TRIAL, question, TIME_LIMIT, {"GGNET_TRIAL": "0"})

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ggnet.backend import ggml, libraries
-from ggnet.backend.gpu import loader
 from ggnet.backend.process import Process
 from ggnet.errors import BackendError
 
@@ -59,6 +58,8 @@ def _environment(variables: dict[str, str]) -> Iterator[None]:
 
 
 def _adapters() -> list[Adapter]:
+    from ggnet.backend.gpu import loader
+
     if libraries.library_path("vulkan") is None:
         raise BackendError(_INSTALL_BUILD)
     if (library := loader.opened()) is None:
