@@ -56,6 +56,19 @@ def train(options):
         row(name, f"{made['ggnet'].parameters:,}", ours, *theirs, *verdict(min(theirs) / ours, workload.goal))
 
 
+def graphs(options):
+    from ggnet.backend.gpu import vulkan
+    from ggnet.training.profiling import step_cost
+
+    if why := vulkan.survey().why_none:
+        return print(f"\nNo counts of Vulkan's graphs. {why}")
+    table("a step on Vulkan", "nodes", "MB moved")
+    for name, workload in options.workloads.items():
+        model = Ggnet(workload, options.threads, "vulkan").model
+        nodes, moved = step_cost(model, *workload.data(1))
+        row(name, f"{nodes:,}", moved / 1e6)
+
+
 def predict(options):
     table("prediction", "ggnet ms/batch", "pytorch ms/batch", "speed-up", "goal")
     made, x = contenders(options, ALL["tiny"], ["pytorch"]), ALL["tiny"].data(1)[0][:1]
@@ -135,7 +148,7 @@ def diagnose(options):
     row("`ggnet diagnose --backend cpu`", *verdict(seconds, 10, at_most=True))
 
 
-TRAINING = product, train, predict, start, memory, scaling, estimator, diagnose
+TRAINING = product, train, graphs, predict, start, memory, scaling, estimator, diagnose
 OTHERS = own_steps, wgan, quantized, streams, large_data, ranks, dnn_accuracy, dnn_cost
 PARTS = {part.__name__: part for part in (*TRAINING, *OTHERS)}
 

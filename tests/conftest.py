@@ -1,5 +1,6 @@
 import os
 import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,6 +10,9 @@ from ggnet.backend.cpu import kernels
 from ggnet.backend.gpu import vulkan
 
 os.environ["KERAS_BACKEND"] = "jax"
+
+# Any misuse of Vulkan, in any process, ends it with SIGTRAP.
+VALIDATION = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation", "VK_LAYER_SETTINGS_PATH": str(Path(__file__).parent)}
 
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -23,6 +27,8 @@ def pytest_configure(config):
         cache = tempfile.TemporaryDirectory(prefix="ggnet-cache-")
         config.add_cleanup(cache.cleanup)
         os.environ["GGNET_CACHE"] = cache.name
+        if os.environ.get("GGNET_REQUIRE_VULKAN"):
+            os.environ.update(VALIDATION)
 
 
 def pytest_collection_modifyitems(items):

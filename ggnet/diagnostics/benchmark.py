@@ -17,6 +17,7 @@ from ggnet.diagnostics.stopwatch import step_times
 from ggnet.diagnostics.workloads import STANDARD
 from ggnet.errors import ArgumentError, BackendError
 from ggnet.tabular.routing import Given
+from ggnet.training.profiling import step_cost
 from ggnet.version import __version__
 
 #: Enough for the shaders of matrix products, which take over from those of vectors at 9 rows.
@@ -26,9 +27,9 @@ _TIMED_SHARE = 0.25
 #: The fields of a result, and their headings.
 COLUMNS = {
     "model": "model", "batch": "batch", "parity": "parity", "cpu_ms": "CPU, ms", "device_ms": "device, ms",
-    "speedup": "speed-up", "note": "note",
+    "speedup": "speed-up", "nodes": "nodes", "megabytes": "MB moved", "note": "note",
 }  # fmt: skip
-_NEEDS_DEVICE = "device_ms", "speedup"
+_NEEDS_DEVICE = "device_ms", "speedup", "nodes", "megabytes"
 
 
 def _measure(
@@ -39,6 +40,9 @@ def _measure(
     ggnet.utils.set_random_seed(0)
     workload = STANDARD[name]
     (x, y), model = workload.data(), workload.model(ggnet, backend=backend if on_device else "cpu")
+    if on_device:
+        nodes, moved = step_cost(model, x[: workload.batch], y[: workload.batch])
+        yield {"nodes": nodes, "megabytes": moved / 1e6}
     for one in step_times(model, x, y, workload.batch, seconds):
         yield {"device_ms" if on_device else "cpu_ms": 1000 * one}
     if not on_device:

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ggnet import layers, optimizers, utils
+from ggnet import layers, ops, optimizers, utils
 from ggnet.backend import devices
 from ggnet.backend.gpu import vulkan
 from ggnet.backend.process import Process, configure
 from ggnet.base import children
 from ggnet.diagnostics.steps import VULKAN_TOLERANCE, difference
 from ggnet.diagnostics.stopwatch import step_times
-from ggnet.errors import BackendError
+from ggnet.errors import BackendError, NonFiniteError
 from ggnet.models import Model, Sequential
 
 #: With matmul_precision="f16".
@@ -24,11 +24,13 @@ _SECONDS = 0.5
 
 
 def _check(backend: str) -> Iterator[dict[str, Any]]:
-    """Look-ups, products, sums and elementwise ops, forwards and backwards. None has a kink to fall on."""
+    """Look-ups, a convolution, products, sums, noise and elementwise ops, both ways. None has a kink to fall on."""
     generator = np.random.default_rng(0)
     x, y = generator.integers(20, size=(2 * _BATCH, 5)), generator.integers(10, size=2 * _BATCH)
-    hidden = layers.Embedding(20, 12), layers.Dense(24, "tanh"), layers.LayerNormalization(), layers.Flatten()
-    model = Sequential([layers.Input((5,)), *hidden, layers.Dense(10, "softmax")])
+    hidden = layers.Embedding(20, 12), layers.Conv1D(24, 2, activation="tanh"), layers.LayerNormalization()
+    model = Sequential(
+        [layers.Input((5,)), *hidden, layers.Flatten(), layers.Dropout(0.2), layers.Dense(10, "softmax")]
+    )
     model.compile(optimizers.SGD(0.1, momentum=0.9), "sparse_categorical_crossentropy", backend="cpu")
 
     def results(one: Model) -> dict[str, Any]:
@@ -42,6 +44,19 @@ def _check(backend: str) -> Iterator[dict[str, Any]]:
         if not (error := difference(ours[what], theirs[what])) <= tolerance:
             yield {"failure": f"its {what} differ from the CPU's by {error:.2g} (limit {tolerance:g})"}
             return
+    if not _refuses_nan(backend):
+        yield {"failure": "a gradient of NaN reaches the weights"}
+
+
+def _refuses_nan(backend: str) -> bool:
+    """The device decides on each step, and Vulkan leaves it to the driver what its ops make of NaN."""
+    model = Sequential([layers.Input((1,)), layers.Dense(1, kernel_initializer="ones", use_bias=False)])
+    model.compile("adam", lambda y_true, y_pred: ops.sqrt(y_true * y_pred), backend=backend)
+    try:
+        model.fit(np.ones(1), np.zeros(1), verbose=0)
+    except NonFiniteError:
+        return [x.numpy().item() for x in (*model.weights, *model.optimizer.variables) if x.ndim] == [1, 0, 0]
+    return False
 
 
 def _step_time(backend: str, work: int) -> float:

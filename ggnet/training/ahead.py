@@ -80,12 +80,18 @@ class Runner:
         self._tally: Callable[[], Tally | None] = lambda: None
 
     @classmethod
-    def of(cls, model: Network, measurement: Measurement) -> "Runner":
+    def of(cls, model: Network, measurement: Measurement) -> "Runner | None":
+        """None where the host decides on each step: on the CPU, even if "auto" has just gone there, and under MPI."""
+        if not measurement.is_remote:
+            return None
         optimizer = model.optimizer
         idle = optimizer_state(optimizer).idle_totals(measurement.gradients)
         key, (known, runner) = (optimizer, edits_of(optimizer), tuple(map(id, idle))), measurement.runner
         if key != known or not all(x.is_current() for x in runner.updates):
-            measurement.runner = key, (runner := cls(model, measurement))
+            runner = runtime_of(model).on_device(
+                model, lambda device: None if device.is_cpu else cls(model, measurement)
+            )
+            measurement.runner = (key if runner else None), runner
         return runner  # type: ignore[no-any-return]
 
     def load(self, model: Network, measurement: Measurement, tally: Tally, update: Program) -> Callable[[], int]:

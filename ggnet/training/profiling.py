@@ -8,6 +8,7 @@ import pandas as pd
 from ggnet.backend.process import LOCK
 from ggnet.base import checks
 from ggnet.data.dataset import Dataset
+from ggnet.errors import StateError
 from ggnet.graph.noise import START
 from ggnet.networks import prediction
 from ggnet.networks.network import Network
@@ -18,7 +19,23 @@ from ggnet.tabular.routing import Given
 from ggnet.training import examples
 from ggnet.training.ahead import Runner
 from ggnet.training.measurement import Measurement, update_of
+from ggnet.training.stepping import is_plain_step
+from ggnet.training.tally import Step
 from ggnet.training.trainer import Trainer
+
+
+def _runner(model: Network, measurement: Step) -> Runner | None:
+    return Runner.of(model, measurement) if is_plain_step(measurement, model) else None
+
+
+def step_cost(model: Network, x: Any, y: Any) -> tuple[int, int]:
+    """The nodes of a training step on Vulkan, and the bytes of their operands and results. It runs nothing."""
+    with LOCK:
+        data = examples.gather(model, Given(x, y))
+        if not (runner := _runner(model, Trainer(model)._prepare(data, len(data), True))):
+            raise StateError("Only a step of ggnet's own on Vulkan is one graph.")
+        graph = runner.flight.graph(runner.updates[-1])
+        return graph.nodes, graph.moved
 
 
 def profile(model: Network, x: Any, y: Any, batch_size: Any, repeats: Any) -> pd.DataFrame:
@@ -38,8 +55,8 @@ def profile(model: Network, x: Any, y: Any, batch_size: Any, repeats: Any) -> pd
         else:
             measurement = Trainer(model)._measure(data, rows, count, True)
             programs = {"forward": measurement.program}
-            if isinstance(measurement, Measurement) and measurement.is_remote and is_plain(model.optimizer):
-                programs["update"] = Runner.of(model, measurement).updates[-1]
+            if runner := _runner(model, measurement):
+                programs["update"] = runner.updates[-1]
             elif isinstance(measurement, Measurement):
                 update = update_of(model, measurement, is_plain(model.optimizer) or None)
                 update.draw(START)

@@ -5,7 +5,7 @@ A tiny model's step takes microseconds, so what can be is looked up once, when t
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 from ggnet.data.dataset import Dataset, Rows
 from ggnet.graph.noise import Position
@@ -29,10 +29,12 @@ def _plain(model: Network, measurement: Measurement, data: Dataset, tally: Tally
     period, state = optimizer.gradient_accumulation_steps or 1, optimizer_state(optimizer)
     _, step_size, gain = rule_of(optimizer)
     decay, largest_step = optimizer.weight_decay or 0, LARGEST_STEP / gain
-    runner = Runner.of(model, measurement) if measurement.is_remote else None
-    updates = (
-        runner.updates if runner else [update_of(model, measurement, x).program for x in (False, True)[period == 1 :]]
-    )
+    runner = Runner.of(model, measurement)
+    if runner:
+        updates = runner.updates
+    else:
+        tally.catch_up()
+        updates = [update_of(model, measurement, applies).program for applies in (False, True)[period == 1 :]]
     fill, measure, rates = data.filler(measurement.inputs), measurement.measure, measurement.rates.data
 
     def step(rows: Rows) -> None:
@@ -67,6 +69,7 @@ def _plain(model: Network, measurement: Measurement, data: Dataset, tally: Tally
 
 def _booked(model: Network, measurement: Step, data: Dataset, tally: Tally) -> Stepper:
     """For a step whose optimizers, metrics and generators keep their own counts."""
+    tally.catch_up()
     runtime, fill = runtime_of(model), data.filler(measurement.inputs)
     update = update_of(model, measurement, None) if isinstance(measurement, Measurement) else None
     fills, measure, commit = measurement.program.fills, measurement.measure, (update or measurement).commit
@@ -91,7 +94,12 @@ def _booked(model: Network, measurement: Step, data: Dataset, tally: Tally) -> S
     return step
 
 
+def is_plain_step(measurement: Step, model: Network) -> TypeGuard[Measurement]:
+    """Whether the step needs only a batch and its rates from the host, and leaves only a report there."""
+    return isinstance(measurement, Measurement) and is_plain(model.optimizer) and not measurement.has_ledgers
+
+
 def stepper(model: Network, measurement: Step, data: Dataset, tally: Tally) -> Stepper:
-    if isinstance(measurement, Measurement) and is_plain(model.optimizer) and not measurement.has_ledgers:
+    if is_plain_step(measurement, model):
         return _plain(model, measurement, data, tally)
     return _booked(model, measurement, data, tally)

@@ -82,7 +82,7 @@ def test_the_memory_of_attention_is_linear_in_the_length():
 @pytest.mark.parametrize("shape", [(), (7,), (3, 100), (1000, 257), (noise.PAGE * noise.CHUNK + 300,)])
 def test_noise_is_the_same_on_all_paths(shape):
     def draws(backend):
-        return value_and_gradients(lambda _: [noise.dropout_mask(shape, 0.999), noise.uniform(shape)], [0.0], backend)[0]
+        return value_and_gradients(lambda _: [noise.dropout_mask(shape, 0.9), noise.uniform(shape)], [0.0], backend)[0]
 
     tuned = draws("cpu")
     gg.configure(cpu_kernels=False)
@@ -152,5 +152,5 @@ def test_a_tensor_beyond_32_bit_addresses_is_refused(monkeypatch):
     monkeypatch.setattr(emit, "_ADDRESSABLE", 1 << 20)
     monkeypatch.setattr(emit, "_ALWAYS_BINDABLE", 1 << 20)
     x = placeholder((1024, 257))
-    with pytest.raises(MemoryError, match=r"One tensor of tanh needs 1\.1 MB"):
+    with pytest.raises(MemoryError, match=r"One tensor of tanh needs 1\.05 MB"):
         Program(devices.choose("vulkan"), [x], [f.tanh(x)])

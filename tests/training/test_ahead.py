@@ -1,6 +1,5 @@
 """On a GPU the host runs ahead of the steps, and the device decides on each commit. The CPU is the reference."""
 
-import numpy as np
 import pytest
 
 import ggnet as gg
@@ -58,7 +57,9 @@ def test_a_refused_step_and_those_behind_it_change_nothing(optimizer, bad, size)
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_a_gradient_of_nan_behind_a_finite_loss(optimizer):
-    model = mlp(optimizer=OPTIMIZERS[optimizer](), loss=lambda y, out: gg.ops.sqrt(gg.ops.abs(y * out)), backend="vulkan")
+    model = mlp(
+        optimizer=OPTIMIZERS[optimizer](), loss=lambda y, out: gg.ops.sqrt(gg.ops.abs(y * out)), backend="vulkan"
+    )
     trainer = gg.Trainer(model)
     for _ in range(2):
         trainer.step(X, Y)
@@ -130,7 +131,9 @@ def test_freezing_and_shared_layers_move_no_weight():
 
 
 def test_a_step_is_one_upload_and_one_submission_and_few_steps_wait(monkeypatch):
-    model = gg.Sequential([gg.Input((6,)), L.Dense(900), L.Lambda(lambda x: x + gg.random.normal(x.shape)), L.Dropout(0.2), L.Dense(3)])
+    model = gg.Sequential(
+        [gg.Input((6,)), L.Dense(900), L.Lambda(lambda x: x + gg.random.normal(x.shape)), L.Dropout(0.2), L.Dense(3)]
+    )
     model.compile("adam", "mse", backend="vulkan")
     calls, write = [], Buffer.write
     for name in ("graph_compute", "graph_compute_async", "synchronize", "tensor_get"):
