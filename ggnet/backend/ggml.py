@@ -95,6 +95,7 @@ _SIGNATURES = {
     "build_forward_expand": "vpp",
     "clamp": "pppff",
     "conv_2d_direct": "ppppiiiiii",
+    "conv_2d_dw_direct": "ppppiiiiii",
     "conv_transpose_2d_p0": "ppppi",
     "custom_4d": "ppillllpipip",
     "free": "vp",

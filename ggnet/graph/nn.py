@@ -100,14 +100,17 @@ def max_pool(x: Tensor, window: Window, padding: Padding) -> Tensor:
 
 @composite
 def average_pool(x: Tensor, window: Window, padding: Padding) -> Tensor:
-    """Padding does not count towards the average."""
+    return f.multiply(f.sum(patches_of(x, window, padding), (3, 4)), cell_shares(x, window, padding))
+
+
+def cell_shares(x: Tensor, window: Window, padding: Padding) -> Array:
+    """Of each cell in its window's average. Padding does not count."""
 
     def real_cells(axis: int) -> Array:
         real = np.pad(np.ones(x.shape[axis + 1]), padding[axis])
         return np.convolve(real, np.ones(window.size[axis]), "valid")[:: window.strides[axis]]
 
-    total = f.sum(patches_of(x, window, padding), (3, 4))
-    return f.multiply(total, 1 / np.outer(real_cells(0), real_cells(1))[..., None])
+    return np.asarray(1 / np.outer(real_cells(0), real_cells(1))[..., None])
 
 
 @composite

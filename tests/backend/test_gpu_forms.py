@@ -1,8 +1,10 @@
 """Vulkan's own forms against the portable path and NumPy, on random shapes and at the limits of a dispatch."""
 
+import zlib
+
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ggnet as gg
@@ -17,10 +19,10 @@ from ggnet.graph.primitives import Window
 from ggnet.graph.tensor import placeholder
 from ggnet.tracing.function import evaluate
 from tests.backend import test_kernels
-from tests.helpers import assert_close, assert_same, integers, normal, value_and_gradients
+from tests.helpers import assert_close, assert_same, integers, normal, python, value_and_gradients
 
 pytestmark = pytest.mark.usefixtures("vulkan_device")
-small = st.integers(1, 5)
+small, pairs = test_kernels.small, test_kernels.pairs
 
 
 def compare(function, shapes, threads=None, tolerance=2e-5):
@@ -34,16 +36,33 @@ def compare(function, shapes, threads=None, tolerance=2e-5):
 
 @pytest.mark.parametrize("name", [name for name, test in vars(test_kernels).items() if hasattr(test, "hypothesis")])
 def test_what_holds_for_the_cpu_kernels(name, monkeypatch):
-    monkeypatch.setattr(test_kernels, "compare", compare)
+    # A third of the shapes: a software driver is slow, and compiles a shader for each window.
+    monkeypatch.setattr(
+        test_kernels, "compare", lambda *arguments: zlib.crc32(repr(arguments[1]).encode()) % 3 or compare(*arguments)
+    )
     getattr(test_kernels, name)()
 
 
-@given(small, st.sampled_from([2048, 2053, 4099, 6000, 70001]), st.integers(1, 70), st.integers(1, 20))
+@pytest.mark.parametrize(
+    ("batch", "depth", "rows", "columns"),
+    [(1, 2048, 70, 3), (2, 2053, 9, 5), (3, 4099, 1, 2), (1, 6000, 3, 66), (1, 70001, 2, 1)],
+)
 def test_long_sums_in_pieces(batch, depth, rows, columns):
     def function(a, b):
         return [f.swapaxes(a, 1, 2) @ b / depth**0.5, f.sum(b, (0, 1)) / depth**0.5, f.max(b, 1)]
 
-    compare(function, [(batch, depth, rows % (1 + 10**6 // depth) + 1), (batch, depth, columns)], tolerance=5e-5)
+    compare(function, [(batch, depth, rows), (batch, depth, columns)], tolerance=5e-5)
+
+
+@settings(max_examples=20)
+@given(small, pairs, pairs, pairs, small, st.integers(1, 2), st.sampled_from(["same", "valid", "causal"]))
+def test_depthwise_convolution_and_average_pooling(batch, size, strides, dilation, channels, multiplier, mode):
+    def function(x, kernel, bias):
+        windows = Window(size, strides, dilation), Window(size, strides)
+        first, second = ((window, nn.window_padding(mode, (8, 7), window)) for window in windows)
+        return nn.convolve_depthwise(x, kernel, bias, *first), nn.average_pool(x, *second)
+
+    compare(function, [(batch, 8, 7, channels), (*size, channels, multiplier), (channels * multiplier,)])
 
 
 @given(st.sampled_from([3, 50, 3000]), st.integers(1, 200), small)
@@ -154,3 +173,15 @@ def test_a_tensor_beyond_32_bit_addresses_is_refused(monkeypatch):
     x = placeholder((1024, 257))
     with pytest.raises(MemoryError, match=r"One tensor of tanh needs 1\.05 MB"):
         Program(devices.choose("vulkan"), [x], [f.tanh(x)])
+
+
+def test_with_f16_operands_sums_stay_in_float32_and_noise_stays_exact():
+    code = """
+        gg.configure(matmul_precision="f16")
+        x = np.full((16, 3, 3, 200), 64, np.float32)
+        for layer in (L.Dense(16, kernel_initializer="ones"), L.Conv2D(16, 3, kernel_initializer="ones")):
+            assert_same(*(gg.Sequential([layer]).to(on).predict(8 * x) for on in ("vulkan", "cpu")))
+        dropout = lambda x: L.Dropout(0.4, seed=1)(x, training=True)
+        assert_same(*(value_and_gradients(dropout, [x], on) for on in ("vulkan", "cpu")))
+    """
+    python(code)

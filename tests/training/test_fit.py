@@ -4,6 +4,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import ggnet as gg
 from ggnet import errors
@@ -364,3 +365,20 @@ def test_profile_names_layers_and_changes_nothing():
     assert table["share"].sum() == pytest.approx(1)
     assert set(model.profile(X, repeats=1)["phase"]) == {"forward"}
     assert_same(state_of(model), before)
+
+
+def test_noise_has_no_pattern():
+    draws = np.empty((64, 512, 256), np.float32)
+    for step, out in enumerate(draws):
+        Mask(None, None, 0).fill(out, Position(5, step))
+    assert stats.kstest(draws.ravel()[::7], "uniform").pvalue > 0.001
+    signs = np.sign(draws - 0.5)
+    # Between any two steps, chunks or places in a chunk, the correlations are those of independent signs.
+    for axis in range(3):
+        rows = np.moveaxis(signs, axis, 0).reshape(signs.shape[axis], -1)
+        scores = (rows @ rows.T)[np.triu_indices(len(rows), 1)] / rows.shape[1] ** 0.5
+        assert abs(scores).max() < 5.5 and scores.std() == pytest.approx(1, abs=0.06)
+    # Nor within one mask, where the corners of a rectangle would show a sum of a row's and a column's part.
+    corners = signs[:, 1:, 1:] * signs[:, :-1, 1:] * signs[:, 1:, :-1] * signs[:, :-1, :-1]
+    for one in (signs, corners):
+        assert (one.mean((1, 2)) * one[0].size ** 0.5).std() == pytest.approx(1, abs=0.3)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ggnet.backend import ggml
-from ggnet.backend.gpu import adam, dropout, images, long_attention, recurrences, row_ops  # noqa: F401  # For FORMS.
+from ggnet.backend.gpu import adam, dropout, images, long_attention, pools, recurrences, row_ops  # noqa: F401
 from ggnet.backend.gpu.routines import FORMS, divisor
 from ggnet.backend.instructions import ON_HOST, Instruction, Operand
 from ggnet.backend.portable import LONGEST_LOOP, MOST_ROWS, PortableLowering
@@ -38,6 +38,7 @@ def _memory_order(x: View) -> list[int]:
 class VulkanLowering(PortableLowering):
     def __init__(self) -> None:
         super().__init__()
+        # The modules that are imported above have entered theirs.
         self.forms |= FORMS
         del self.forms["expm1"]
         #: Blocks that are computed in their place in a concatenation; and those that still could be.

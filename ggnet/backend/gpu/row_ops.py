@@ -1,4 +1,4 @@
-"""Forms that work along rows: softmax, cross-entropy and norms."""
+"""Softmax, cross-entropy and norms."""
 
 from typing import Any
 
@@ -15,6 +15,8 @@ from ggnet.graph.tensor import Tensor
 
 #: `rms_norm` gives each row a workgroup along one axis, with 512 threads and a long program.
 _MOST_ROWS, _NARROWEST = 1 << 15, 256
+#: At least 8 threads share a row, and a shader loops over it up to three times.
+_WIDEST = 8 * LONGEST_LOOP
 
 
 def _by_rows(gpu: Gpu, *arguments: Any) -> View:
@@ -37,7 +39,7 @@ def _along_rows(name: str, inputs: list[Tensor], *numbers: float) -> Tensor:
 
 @form
 def softmax_gradient(y: Tensor, g: Tensor, scale: float = 1.0) -> Tensor | None:
-    return _along_rows("soft_max_ext_back", [g, y], scale, 0.0) if y.shape[-1] <= 16 * LONGEST_LOOP else None
+    return _along_rows("soft_max_ext_back", [g, y], scale, 0.0) if y.shape[-1] <= _WIDEST else None
 
 
 def _scaled_softmax(gpu: Gpu, scores: View, *others: Any) -> View:
@@ -53,7 +55,7 @@ def _scaled_softmax(gpu: Gpu, scores: View, *others: Any) -> View:
 
 @form
 def attention_weights(scores: Tensor, scale: float, allowed: Tensor | None) -> Tensor | None:
-    if not 2 <= scores.ndim <= 4 or scores.shape[-1] > 16 * LONGEST_LOOP:
+    if not 2 <= scores.ndim <= 4 or scores.shape[-1] > _WIDEST:
         return None
     masks = [] if allowed is None else [p.affine(allowed, -nn.LOWEST, nn.LOWEST)]
     y: Tensor = routine(_scaled_softmax, [scores, *masks], scores.shape, scale)
@@ -123,7 +125,7 @@ def _centred(x: Tensor, centre: bool) -> Tensor:
 
 @form
 def normalize_rows(x: Tensor, scale: Tensor | None, offset: Tensor | None, epsilon: float, centre: bool) -> Any:
-    if not (0 if centre else _NARROWEST) <= x.shape[-1] <= 16 * LONGEST_LOOP:
+    if not (0 if centre else _NARROWEST) <= x.shape[-1] <= _WIDEST:
         return None
     y = _along_rows("norm" if centre else "rms_norm", [_centred(x, centre)], epsilon)
     return nn.biased(y if scale is None else y * scale, offset)
@@ -133,11 +135,26 @@ def normalize_rows(x: Tensor, scale: Tensor | None, offset: Tensor | None, epsil
 def normalize_rows_gradient(
     g: Tensor, x: Tensor, scale: Tensor | None, offset: Tensor | None, epsilon: float, centre: bool
 ) -> list[Tensor] | None:
-    if (y := normalize_rows(x, None, None, epsilon, centre)) is None:
+    if x.shape[-1] > _WIDEST:
         return None
+    y = nn.normalize_rows(x, None, None, epsilon, centre)
     dx = _along_rows("rms_norm_back", [g if scale is None else g * scale, _centred(x, centre)], epsilon)
     rows = tuple(range(x.ndim - 1))
     return present([_centred(dx, centre), f.sum(g * y, rows), f.sum(g, rows)], [x, scale, offset])
+
+
+@form
+def normalize_columns_gradient(
+    gs: list[Tensor], x: Tensor, scale: Tensor | None, offset: Tensor | None, epsilon: float, mask: Tensor | None
+) -> list[Tensor] | None:
+    if mask is not None or (g := gs[0]) is None:
+        return None
+    _, mean, variance = nn.normalize_columns(x, None, None, epsilon, None)
+    centred, inverse, share = x - mean, f.rsqrt(variance + epsilon), 1 / x.shape[0]
+    d_offset, d_scale = f.sum(g, 0), f.sum(g * centred, 0) * inverse
+    slope = inverse if scale is None else inverse * scale
+    dx = (g - d_offset * share - centred * (d_scale * inverse * share)) * slope
+    return present([dx, d_scale, d_offset], [x, scale, offset])
 
 
 @form
