@@ -198,6 +198,7 @@ class Program:
                 buffer, shift = moves.get(buffer, (buffer, 0))
                 return buffer, shift + offset
 
+            # Two are in use at a time, under gradient accumulation.
             self._followed = dict([*self._followed.items()][-1:])
             self._followed[other] = Graph([*self._instructions, *other._instructions], locate, self.device, 1)
         return self._followed[other]

@@ -52,7 +52,8 @@ def _update(model: Network, measurement: Measurement, is_healthy: Variable, appl
         is_sound *= f.logical_not(program.results.variable(measurement.violations)[0])
     go = f.multiply(is_sound, is_healthy)
     # A GPU's clamp turns NaN into a number, so a refused gradient becomes 0.
-    trainees = [x._replace(g=p.unary("finite", x.g) * go) for x in trainees]
+    for one in trainees:
+        one.g.assign(p.unary("finite", one.g) * go)
     idle = optimizer_state(optimizer).idle_totals(measurement.gradients)
     update_all(optimizer, trainees, idle, f.unstack(fed[:2] * go), applies, go)
     for variable, staged in joined(list(measurement.statistics.items()), program.device):

@@ -25,6 +25,8 @@ class Flight:
         self._sizes = first.given.size, first.results.size + seconds[0].results.size
         self.depth = max(min(_MOST_STEPS, _MOST_NODES // first.length, _MOST_FLOATS // self._sizes[0]), 2)
         self._inputs, self._outputs = allocate(first.device, [self.depth * size for size in self._sizes], "One batch")
+        # So that a cache of programs counts the slots.
+        first.nbytes += 4 * self.depth * sum(self._sizes)
 
     def graph(self, second: Program) -> Graph:
         moves = {
