@@ -3,9 +3,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 KERNELS := ggnet/backend/cpu/kernels
-SOURCES := pyproject.toml setup.py $(wildcard $(KERNELS)/*.c $(KERNELS)/*.h)
+SOURCES := pyproject.toml setup.py $(wildcard $(KERNELS)/*.c $(KERNELS)/*.h scripts/ggml/*) scripts/build_ggml.py
 
-.PHONY: demo test test-quick lint vulkan sanitize fuzz dist bench clean
+.PHONY: demo test test-quick lint vulkan sanitize fuzz wheels check-wheels dist bench clean
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/digits.py
@@ -25,7 +25,7 @@ lint: $(VENV)/.lint
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q --noconftest tests/test_structure.py
 
-vulkan: | $(BIN)/python
+vulkan: $(VENV)/.installed
 	scripts/install-vulkan-ggml $(BIN)/python
 
 # Vectors of 4, 8 and 16 floats are those of NEON, AVX2 and AVX-512; any CPU can run all three this way.
@@ -46,6 +46,13 @@ fuzz: $(VENV)/.test
 	GGNET_FUZZ=20 $(BIN)/pytest -q tests/fuzz
 	$(BIN)/python -m tests.fuzz --models 10000 $(ARGS)
 
+wheels:
+	scripts/build-wheel $(PYTHON)
+
+check-wheels: wheels
+	scripts/check-wheel $(PYTHON)
+	scripts/check-neon $(PYTHON)
+
 PYTHONS ?= $(PYTHON)
 dist:
 	scripts/check-dist $(PYTHONS)
@@ -56,7 +63,7 @@ bench: $(VENV)/.bench
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-# Installs ggnet, which compiles the kernels, and then one of its extras.
+# Installs ggnet, which compiles ggml and the kernels, and then one of its extras.
 $(VENV)/.installed: $(SOURCES) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
@@ -67,4 +74,4 @@ $(VENV)/.examples $(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproj
 	touch $@
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info $(KERNELS)/*.so
+	rm -rf $(VENV) build dist *.egg-info $(KERNELS)/*.so ggnet/backend/lib

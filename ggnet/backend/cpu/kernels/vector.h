@@ -21,7 +21,11 @@
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
+#ifdef _WIN32
+#define EXPORT __declspec(dllexport)
+#else
 #define EXPORT __attribute__((visibility("default")))
+#endif
 #define SIMD _Pragma("omp simd")
 #define UNROLLED _Pragma("GCC unroll 8")
 #define FOR(i, count) for (int64_t i = 0; i < (count); i++)

@@ -1,0 +1,48 @@
+# ggml as ggnet carries it. The target `cpu` or `vulkan` puts its libraries in the folder `out`.
+cmake_minimum_required(VERSION 3.21)
+project(ggnet C CXX)
+
+set(BUILD_SHARED_LIBS ON)
+set(GGML_NATIVE OFF)
+set(GGML_BACKEND_DL ON)
+set(GGML_CPU_ALL_VARIANTS ON)
+set(GGML_LLAMAFILE ON)
+set(GGML_ALL_WARNINGS OFF)
+set(GGML_BLAS OFF)
+set(GGML_METAL OFF)
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+    # There, a second OpenMP library in the process, such as PyTorch's, aborts. ggml uses threads of its own.
+    set(GGML_OPENMP OFF)
+endif()
+set(CMAKE_WINDOWS_EXPORT_ALL_SYMBOLS ON)
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+if(APPLE)
+    set(CMAKE_INSTALL_RPATH "@loader_path")
+else()
+    set(CMAKE_INSTALL_RPATH "$ORIGIN")
+endif()
+add_subdirectory("${GGML_SOURCE}" ggml EXCLUDE_FROM_ALL)
+
+# Each variant is a whole compilation. Those left out add little or nothing to the ops that ggnet uses.
+set(cpu ${GGML_AVAILABLE_BACKENDS})
+list(FILTER cpu INCLUDE REGEX "^ggml-cpu")
+list(FILTER cpu EXCLUDE REGEX "sse42|ivybridge|piledriver|cannonlake|icelake|zen4|sapphirerapids")
+list(FILTER cpu EXCLUDE REGEX "armv8.2_[13]|armv8.6|armv9|apple_m4")
+list(APPEND cpu ggml-base)
+add_custom_target(cpu DEPENDS ${cpu})
+if(GGML_VULKAN)
+    set(vulkan ggml-vulkan)
+    add_custom_target(vulkan DEPENDS ${vulkan})
+endif()
+
+# The prefix keeps the loader from mistaking another package's ggml for this one. A wheel cannot hold links.
+foreach(target ${cpu} ${vulkan})
+    set_property(TARGET ${target} PROPERTY VERSION)
+    set_property(TARGET ${target} PROPERTY SOVERSION)
+    set_target_properties(${target} PROPERTIES
+        PREFIX "ggnet-"
+        SUFFIX "${CMAKE_SHARED_LIBRARY_SUFFIX}"
+        LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/out"
+        RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/out"
+    )
+endforeach()
