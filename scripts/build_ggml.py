@@ -29,7 +29,7 @@ def _cached(part: str) -> Path:
 
 def _source(work: Path) -> Path:
     """pip knows the user's index, and checks the hash."""
-    download = "-m pip download --quiet --no-deps --no-binary ggml-python --require-hashes".split()
+    download = "-m pip download --quiet --no-deps --no-build-isolation --no-binary ggml-python --require-hashes".split()
     _run(sys.executable, *download, "--requirement", RECIPE / "source.txt", "--dest", work)
     with tarfile.open(next(work.glob("*.tar.gz"))) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)  # new in Python 3.11.4

@@ -34,7 +34,7 @@ need_glslc() {
 use_build_tools() {
     [ -x "$checkout/build/tools/bin/pip" ] || "$1" -m venv "$checkout/build/tools"
     PATH=$checkout/build/tools/bin:$PATH
-    pip install --quiet auditwheel build 'cmake>=3.21' ninja patchelf 'setuptools>=77'
+    pip install --quiet auditwheel build 'cmake>=3.21' ninja patchelf scikit-build-core 'setuptools>=77'
 }
 
 enter_temporary_folder() {
