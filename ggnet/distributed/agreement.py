@@ -114,9 +114,8 @@ def require_same_data(group: Group, data: Dataset) -> None:
 
 
 def share_random_state(group: Group, model: Network) -> None:
-    runtime_of(model).random = RandomState(
-        *group.first("shares its seed", dataclasses.astuple(runtime_of(model).random))
-    )
+    runtime = runtime_of(model)
+    runtime.set_random(RandomState(*group.first("shares its seed", dataclasses.astuple(runtime.random))))
 
 
 def share_state(group: Group, model: Network) -> None:

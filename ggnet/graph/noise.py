@@ -6,12 +6,15 @@ form that computes the same hash.
 A GPU has only floats, so the work per value is exact in float32. The values come in chunks, and the chunks in pages. A
 page gets fresh keys at each step, which shuffle a fixed table into `TERMS` numbers for each chunk. A value's 16 bits
 are the lowest of their dot product with fixed numbers for its place in the chunk.
+
+That is edition 2. Edition 1 hashes each value's number in integers, which a GPU cannot follow. A model that was saved
+with it keeps it, so that its run resumes exactly.
 """
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -21,6 +24,7 @@ from ggnet.base.machine import require_memory
 from ggnet.graph import trace
 from ggnet.graph.tensor import Array, Op, Shape, Tensor
 
+EDITION = 2
 TERMS, CHUNK, PAGE = 8, 256, 1 << 14
 _WORD = 0xFFFFFFFF
 _MULTIPLIERS = 0x85EBCA6B, 0xC2B2AE35  # MurmurHash3's finalizer
@@ -68,16 +72,16 @@ class Layout(NamedTuple):
 
 
 _layouts: ContextVar[Sequence[Layout] | None] = ContextVar("layouts", default=None)
+_edition = ContextVar("edition", default=EDITION)
 
 
-@contextmanager
-def laid_out(layouts: Sequence[Layout]) -> Iterator[None]:
+def laid_out(layouts: Sequence[Layout]) -> AbstractContextManager[None]:
     """One for each call of noise in the trace inside. Without them, this process holds the whole batch."""
-    token = _layouts.set(layouts)
-    try:
-        yield
-    finally:
-        _layouts.reset(token)
+    return trace.setting(_layouts, layouts)
+
+
+def of_edition(edition: int) -> AbstractContextManager[None]:
+    return trace.setting(_edition, edition)
 
 
 def _scramble(word: Any) -> Any:
@@ -110,6 +114,7 @@ class Mask(NamedTuple):
     layout: Layout | None = None
     #: Gives the seed and the step, if they are not the run's.
     place: Callable[[], tuple[int, int]] | None = None
+    edition: int = EDITION
 
     @property
     def draws(self) -> int:
@@ -118,6 +123,8 @@ class Mask(NamedTuple):
 
     @property
     def threshold(self) -> int:
+        if self.edition == 1:
+            return int((self.rate or 0) * 2**32)
         return min(round((self.rate or 0) * 2**16), 2**16 - 1)
 
     @property
@@ -139,18 +146,26 @@ class Mask(NamedTuple):
         words = _scramble(_scramble(numbers.astype(np.uint32) ^ second) + third)
         return np.stack([words & 1023 | 1, words >> 10 & 1023])
 
+    def _bits(self, start: int, size: int, position: Position) -> Array:
+        """Each value's number to compare with the threshold; or 23 bits for a uniform one."""
+        if self.edition == 1:
+            _, second, third = self.key(position)
+            words = _scramble(_scramble(np.arange(start, start + size).astype(np.uint32) ^ second) + third)
+            return np.asarray(words >> 9 if self.rate is None else words)
+        chunks = np.arange(start // CHUNK, (start + size - 1) // CHUNK + 1)
+        factors, shifts = self.page_keys(chunks // PAGE, position)
+        sums = (chunk_table(chunks) * factors + shifts & 1023).astype(np.float32) @ place_table()
+        bits = sums.reshape(self.draws, -1)[:, start % CHUNK :][:, :size].astype(np.int32) & 0xFFFF
+        return np.asarray(bits[0] * 128 + (bits[1] >> 9) if self.rate is None else bits[0])
+
     def fill(self, out: Array, position: Position) -> None:
         require_memory(32 * out.size, "A dropout mask")
         _, count, gap = self.layout or Layout(0)
         runs, start = out.reshape(count, -1), self.key(position)[0]
         for run in runs:
-            chunks = np.arange(start // CHUNK, (start + run.size - 1) // CHUNK + 1)
-            factors, shifts = self.page_keys(chunks // PAGE, position)
-            sums = (chunk_table(chunks) * factors + shifts & 1023).astype(np.float32) @ place_table()
-            bits = sums.reshape(self.draws, -1)[:, start % CHUNK :][:, : run.size].astype(np.int32) & 0xFFFF
+            bits, start = self._bits(start, run.size, position), start + run.size + gap
             # A uniform value is the middle of one of 2**23 equal bins, so never 0 or 1.
-            is_uniform, start = self.rate is None, start + run.size + gap
-            run[:] = (bits[0] * 128 + (bits[1] >> 9) + 0.5) / 2**23 if is_uniform else bits[0] >= self.threshold
+            run[:] = (bits + 0.5) / 2**23 if self.rate is None else bits >= self.threshold
         runs *= np.float32(self.scale)
 
 
@@ -171,7 +186,7 @@ def uniform_at(shape: Shape, place: Callable[[], tuple[int, int]]) -> Tensor:
 
 def _next_call(rate: float | None, seed: int | None) -> Mask:
     call, layouts = len(trace.current().noise), _layouts.get()
-    return Mask(rate, seed, call, layouts[call] if layouts else None)
+    return Mask(rate, seed, call, layouts[call] if layouts else None, edition=_edition.get())
 
 
 def _noted(shape: Shape, mask: Mask) -> Tensor:

@@ -128,7 +128,7 @@ def current() -> Trace:
 
 
 @contextmanager
-def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield
@@ -137,17 +137,17 @@ def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
 
 
 def suspended() -> AbstractContextManager[None]:
-    return _setting(_trace, None)
+    return setting(_trace, None)
 
 
 def building() -> AbstractContextManager[None]:
     """Around a layer's `__init__` and `build`. There, arrays are assigned at once and `weight * 2` is a tensor."""
-    return _setting(_building, True)
+    return setting(_building, True)
 
 
 def scoped(name: str) -> AbstractContextManager[None]:
     """Label new tensors with `name`, for profiles and messages."""
-    return _setting(_scope, name)
+    return setting(_scope, name)
 
 
 def in_scope(name: str, function: Callable[[Tensor], Any], node: Tensor) -> Any:

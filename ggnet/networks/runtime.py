@@ -13,7 +13,7 @@ from ggnet.base.configurable import overridden
 from ggnet.base.warning import warn
 from ggnet.base.watching import Edits, Opaque, Watched, notice_changes, runs_users_code, settings_mark, survey
 from ggnet.errors import BackendError, OutOfMemoryError, StateError
-from ggnet.graph.noise import Position
+from ggnet.graph.noise import EDITION, Position, of_edition
 from ggnet.graph.variable import Variable
 from ggnet.layers.layer import Layer
 from ggnet.layers.structure import title_of, walk
@@ -39,6 +39,11 @@ class RandomState:
     epochs: int = 0
     #: Runs outside training that used dropout, as `layer(x, training=True)` makes them.
     draws: int = 0
+    #: Of the hash that makes the noise.
+    edition: int = EDITION
+
+    def __setstate__(self, state: dict[str, int]) -> None:
+        vars(self).update({"edition": 1} | state)
 
     def draw(self) -> Position:
         self.draws += 1
@@ -75,6 +80,11 @@ class Runtime(Opaque):
         self.unclaimed: dict[str, Any] = {}
         #: For `formats`: what the last save found out, and what that holds for.
         self.rehearsed: tuple[Any, Any] = None, None
+
+    def set_random(self, random: RandomState) -> None:
+        # So that a trainer lets go of functions that make other noise.
+        Edits.total += random.edition != self.random.edition
+        self.random = random
 
     def forget(self) -> None:
         self.functions.clear()
@@ -121,13 +131,14 @@ class Runtime(Opaque):
 
         def on(device: Device) -> F:
             def built() -> F:
-                function = build(device)
+                with of_edition(self.random.edition):
+                    function = build(device)
                 self._others.update(function.owners)
                 self._seen = -1
                 return function
 
             def full_key() -> Hashable:
-                return key, device, self.variant(model)
+                return key, device, self.variant(model), self.random.edition
 
             return self.functions.get(full_key(), built, full_key)
 

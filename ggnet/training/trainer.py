@@ -175,7 +175,7 @@ class Trainer(Opaque):
                 # With a schedule's plain attributes.
                 vars(ours)["learning_rate"] = copy.deepcopy(vars(theirs)["learning_rate"])
             parts.set_states(model, parts.states_of(snapshot))
-            runtime_of(model).random = copy.copy(runtime_of(snapshot).random)
+            runtime_of(model).set_random(copy.copy(runtime_of(snapshot).random))
             _share_encoding(snapshot, model)
 
     def update_target(self, target: Network, tau: float = 1.0) -> None:

@@ -171,14 +171,15 @@ def test_adam(size, count):
     compare(function, [(size,)] * 4 + [()], count)
 
 
-@given(medium, medium, st.floats(0.01, 0.99), threads)
-def test_dropout(rows, width, rate, count):
-    compare(
-        lambda x: x * noise.dropout_mask(x.shape, rate) * noise.dropout_mask(x.shape, rate, 1),
-        [(rows, width)],
-        count,
-        0,
-    )
+@given(medium, medium, st.floats(0.01, 0.99), st.sampled_from([1, 2]), threads)
+def test_noise(rows, width, rate, edition, count):
+    def function(x):
+        with noise.of_edition(edition):
+            return x * noise.dropout_mask(x.shape, rate) * noise.dropout_mask(x.shape, rate, 1), x * noise.uniform(
+                x.shape
+            )
+
+    compare(function, [(rows, width)], count, 0)
 
 
 @given(
@@ -210,7 +211,8 @@ def test_these_tests_reach_every_kernel(monkeypatch):
     test_normalize.hypothesis.inner_test(3, 3, True, True, 1)
     test_normalize_columns.hypothesis.inner_test(9, 3, True, 1)
     test_adam.hypothesis.inner_test(3, 1)
-    test_dropout.hypothesis.inner_test(3, 3, 0.5, 1)
+    test_noise.hypothesis.inner_test(3, 3, 0.5, 1, 1)
+    test_noise.hypothesis.inner_test(3, 3, 0.5, 2, 1)
     test_recurrence.hypothesis.inner_test("lstm", 2, 2, 2, False, slice(None), 1)
     assert seen == set(re.findall(r"\} ([a-z_]+)_args;", (ROOT / "ggnet/backend/cpu/kernels/kernels.h").read_text()))
 

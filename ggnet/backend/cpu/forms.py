@@ -214,15 +214,18 @@ def adam(
 @_form
 def feed(shape: Shape, mask: Mask | None) -> Tensor | None:
     # The kernel numbers the values in one run.
-    if mask is None or (mask.layout and mask.layout.runs > 1):
+    if mask is None or (mask.layout and mask.layout.runs > 1) or (mask.edition == 1 and mask.rate is None):
         return None
 
     def fill(out: Array, position: Position) -> None:
         out.view(np.uint32)[:] = mask.key(position)
 
-    inputs = {"key": noise.feed((3,), fill), "places": constant(noise.place_table())}
-    sizes: Any = {"size": math.prod(shape), "draws": mask.draws, "threshold": mask.threshold, "scale": mask.scale}
-    return _kernel("noise", inputs, {"values": shape}, **sizes)[0]
+    key = {"key": noise.feed((3,), fill)}
+    sizes: Any = {"size": math.prod(shape), "threshold": mask.threshold, "scale": mask.scale}
+    if mask.edition == 1:
+        return _kernel("first_dropout", key, {"values": shape}, **sizes)[0]
+    inputs = key | {"places": constant(noise.place_table())}
+    return _kernel("noise", inputs, {"values": shape}, draws=mask.draws, **sizes)[0]
 
 
 def _recur(

@@ -49,7 +49,7 @@ def _noise(gpu: Gpu, keys: View, mask: Mask, start: int, shape: Shape) -> View:
 @form
 def feed(shape: Shape, mask: Mask | None) -> Tensor | None:
     # A process of an MPI job numbers its values from a row that only the host knows.
-    if mask is None or mask.layout:
+    if mask is None or mask.layout or mask.edition == 1:
         return None
     pages = np.arange(-(-math.prod(shape) // (PAGE * CHUNK)))
 

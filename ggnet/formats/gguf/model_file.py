@@ -16,7 +16,14 @@ from ggnet.base.warning import warn
 from ggnet.base.watching import Edits, Watched, attributes_of, edits_of, runs_users_code
 from ggnet.errors import FileAccessError, FileFormatError, ShapeError
 from ggnet.formats.gguf import archive, container, rehearsal, schemas, shelf
-from ggnet.formats.gguf.training_state import compile_again, counts_and_slots, parts_in, restore_training, saved_parts
+from ggnet.formats.gguf.training_state import (
+    compile_again,
+    counts_and_slots,
+    parts_in,
+    random_state_in,
+    restore_training,
+    saved_parts,
+)
 from ggnet.layers.structure import quantizable, walk, weights_by_name
 from ggnet.networks import packing, parts
 from ggnet.networks.history import History
@@ -25,7 +32,7 @@ from ggnet.networks.objective import MissingObjective, Objective
 from ggnet.networks.packing import Held
 from ggnet.networks.prediction import build_for, undoing_build
 from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
-from ggnet.networks.runtime import RandomState, is_drawn, require_ready, runtime_of, signature_of
+from ggnet.networks.runtime import is_drawn, require_ready, runtime_of, signature_of
 from ggnet.networks.topology import require_distinct_names
 from ggnet.optimizers.optimizer import optimizer_state
 
@@ -267,9 +274,7 @@ def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str, 
                 raise file.reader.damaged(f"{name!r} is quantized in a layout that its layer does not have")
             weight.trainable = name not in frozen
         packing.freeze_quantized(model)
-        runtime_of(model).random = (
-            RandomState(*map(int, state["random"])) if "random" in state else RandomState(seeds.draw())
-        )
+        runtime_of(model).set_random(random_state_in(file, state))
         model.history = _history_in(file)
         runtime_of(model).was_loaded = True
         set_preprocessor(model, _encoding_in(file))

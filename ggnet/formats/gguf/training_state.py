@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ggnet.base import checks
+from ggnet.base import checks, seeds
 from ggnet.base.codec import Decoder, UnknownObjectError
 from ggnet.base.watching import runs_users_code
 from ggnet.formats.gguf import archive, schemas
+from ggnet.graph.noise import EDITION
 from ggnet.layers.structure import weights_by_name
 from ggnet.networks import parts
 from ggnet.networks.network import Network
 from ggnet.networks.objective import MissingObjective, Objective
 from ggnet.networks.packing import Held
-from ggnet.networks.runtime import runtime_of
+from ggnet.networks.runtime import RandomState, runtime_of
 from ggnet.optimizers import Optimizer
 from ggnet.optimizers.optimizer import optimizer_state
 
@@ -50,7 +51,8 @@ def parts_in(file: archive.Archive) -> dict[str, Any]:
 
 def counts_and_slots(model: Network) -> dict[str, dict[str, Held]]:
     optimizer, objective = model.optimizer, runtime_of(model).objective
-    state: dict[str, Held] = {"random": np.array(dataclasses.astuple(runtime_of(model).random), np.int64)}
+    *counts, edition = dataclasses.astuple(runtime_of(model).random)
+    state: dict[str, Held] = {"random": np.array(counts, np.int64), "noise": np.array(edition, np.int64)}
     if isinstance(objective, Objective) and _is_among_parts(model):
         return {"state": state}
     if optimizer is not None:
@@ -65,6 +67,15 @@ def counts_and_slots(model: Network) -> dict[str, dict[str, Held]]:
     else:
         return {"state": state}
     return {"state": state | {"steps": np.array(steps, np.int64)}, "optimizer": {**slots}}
+
+
+def random_state_in(file: archive.Archive, state: Mapping[str, Any]) -> RandomState:
+    if "random" not in state:
+        return RandomState(seeds.draw())
+    seed, steps, epochs, draws = map(int, state["random"])
+    if not 1 <= (edition := int(state.get("noise", 1))) <= EDITION:
+        raise file.reader.damaged(f"its noise is of the unknown edition {edition}")
+    return RandomState(seed, steps, epochs, draws, edition)
 
 
 def compile_again(model: Any, settings: Mapping[str, Any], decode: Decoder) -> None:

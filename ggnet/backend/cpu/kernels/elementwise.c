@@ -114,6 +114,14 @@ INLINE uint32_t scramble(uint32_t word) {
     return word ^ word >> 16;
 }
 
+KERNEL(first_dropout) {
+    span mine = share(k.size, 16, thread, threads);
+    uint32_t start = k.key[0], second = k.key[1], third = k.key[2], threshold = (uint32_t)k.threshold;
+    float scale = (float)k.scale;
+    SIMD for (int64_t i = mine.begin; i < mine.end; i++)
+        k.values[i] = scramble(scramble(((uint32_t)i + start) ^ second) + third) >= threshold ? scale : 0;
+}
+
 KERNEL(noise) {
     enum { TERMS = 8, CHUNK = 256, PAGE = 1 << 14 };
     int64_t start = k.key[0];

@@ -109,6 +109,8 @@ typedef struct {
     double scale;
 } noise_args;
 
+typedef struct { const uint32_t *key; float *values; int64_t size, threshold; double scale; } first_dropout_args;
+
 /* Time-major. `hidden` and `memory` have steps + 1 entries, the first being the initial state.
  * `memory` is an LSTM's cell state, or the recurrent term of a GRU's candidate. */
 typedef struct {
