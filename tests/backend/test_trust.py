@@ -375,8 +375,8 @@ def test_an_optimizer_that_does_not_fit_moves_the_whole_step(gpu, monkeypatch):
         gpu.refuses = lambda size, what: True
         return real(*args)
 
-    real = updates.step_by_rule
-    monkeypatch.setattr(updates, "step_by_rule", slots_are_made)
+    real = updates._step
+    monkeypatch.setattr(updates, "_step", slots_are_made)
     with pytest.warns(UserWarning, match="to the CPU"):
         losses = model.fit(X, Y, 5, verbose=0).history["loss"]
     assert_close(losses, twin.fit(X, Y, 5, verbose=0).history["loss"])

@@ -138,7 +138,8 @@ def test_a_step_is_one_upload_and_one_small_download(vulkan_device, monkeypatch)
         )
     trainer.step(X, Y)
     assert [name for name, _ in transfers] == ["write", "read"]
-    assert transfers[1][1] <= 64
+    # One aligned block for the report, and one for the device's verdict on the step.
+    assert transfers[1][1] == 2 * 64
 
 
 def test_an_unsupported_node_is_refused_before_anything_runs(vulkan_device, monkeypatch):

@@ -54,11 +54,14 @@ def test_a_numeric_response_gets_the_scores_and_intervals_of_its_cases():
     cases = CASES[["deck", "sex"]].assign(marks=rng.binomial(6, np.where(CASES.sex == "f", 0.6, 0.4)))
     table = cases.value_counts().reset_index()
     table["passed"] = table.marks > 3
-    fit = gg.dnn("marks ~ deck + sex", table, "gaussian", weights="count", seed=0, **QUICK)
-    within = cases.marks - cases.groupby("sex").marks.transform("mean")
-    assert fit.scores["rmse"] == pytest.approx(within.std(), rel=0.02)
-    bounds = fit.predict(cases, interval=0.8)
-    assert cases.marks.between(bounds.lower, bounds.upper).mean() == pytest.approx(0.8, abs=0.06)
+    within, covered = cases.marks - cases.groupby("sex").marks.transform("mean"), []
+    # The bounds fall next to the whole marks 2, 4 and 5, so one fit's coverage jumps with the side that they land on.
+    for seed in range(6):
+        fit = gg.dnn("marks ~ deck + sex", table, "gaussian", weights="count", seed=seed, **QUICK)
+        assert fit.scores["rmse"] == pytest.approx(within.std(), rel=0.02)
+        bounds = fit.predict(cases, interval=0.8)
+        covered.append(cases.marks.between(bounds.lower, bounds.upper).mean())
+    assert np.mean(covered) == pytest.approx(0.8, abs=0.06)
 
 
 @pytest.mark.parametrize("weighting", ["counts", "sorted cases", "other weights"])

@@ -27,6 +27,7 @@ IMAGE, PAD, NHWC = (2, 6, 5, 4), [(1, 1), (0, 1)], ("NHWC", "HWIO", "NHWC")
 WINDOW = Window((3, 2), (2, 1))
 LABELS, ALLOWED = integers(5, 6), np.tri(4, 5, dtype="f4")
 ROWS = np.broadcast_to(np.float32([[1], [0], [1], [1], [1], [0], [1]]), (7, 3))
+KEPT = 2 * integers(2, 2, 2, 4, 5).astype("f4")
 STEPS = (integers(3, 4, 2) > 0).astype("f4")
 
 
@@ -175,6 +176,16 @@ CASES = {
         lambda x: nn.attention_weights(x, 0.7, f.convert_to_tensor(ALLOWED)),
         lambda x: jax.nn.softmax(0.7 * x, where=ALLOWED > 0),
         [(2, 4, 5)],
+    ),
+    "attend": (
+        lambda q, k, v: nn.attend(q, k, v, 0.7, [], f.convert_to_tensor(np.arange(4.0)), f.convert_to_tensor(KEPT)),
+        lambda q, k, v: (jax.nn.softmax(0.7 * q @ k.mT, where=ALLOWED > 0) * KEPT) @ v,
+        [(2, 2, 4, 3), (2, 2, 5, 3), (2, 2, 5, 2)],
+    ),
+    "committed": (
+        lambda new, old: [nn.committed(f.convert_to_tensor(go), new * old, old) for go in (0.0, 1.0)],
+        lambda new, old: [old, new * old],
+        [(5,), (5,)],
     ),
     **{
         f"recurrence {kind} {mask is None}": recurrence(kind, gates, mask)
