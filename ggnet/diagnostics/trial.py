@@ -19,6 +19,8 @@ from ggnet.models import Model, Sequential
 #: With matmul_precision="f16".
 _ROUNDED_TOLERANCE = 1e-2
 _BATCH, _WIDTH = 16, 512
+#: The rows and columns of products that take each of ggml's shaders: for a few rows, and by small to large tiles.
+_PRODUCTS = (3, 70), (2048, 3), (300, 60), (300, 130)
 #: For each timing. A device that takes half of it for one step is not given the larger model.
 _SECONDS = 0.5
 
@@ -32,11 +34,16 @@ def _check(backend: str) -> Iterator[dict[str, Any]]:
         [layers.Input((5,)), *hidden, layers.Flatten(), layers.Dropout(0.2), layers.Dense(10, "softmax")]
     )
     model.compile(optimizers.SGD(0.1, momentum=0.9), "sparse_categorical_crossentropy", backend="cpu")
+    factors = [
+        (Sequential([layers.Input((70,)), layers.Dense(columns)]), generator.standard_normal((rows, 70)))
+        for rows, columns in _PRODUCTS
+    ]
 
     def results(one: Model) -> dict[str, Any]:
         predictions = one.predict(x, _BATCH, verbose=0)
         loss = one.fit(x, y, _BATCH, verbose=0).history["loss"]
-        return {"predictions": predictions, "losses": loss, "trained weights": one.get_weights()}
+        products = [copy.deepcopy(dense).to(one.backend).predict(rows, len(rows), verbose=0) for dense, rows in factors]
+        return {"predictions": predictions, "losses": loss, "trained weights": one.get_weights(), "products": products}
 
     ours, theirs = results(copy.deepcopy(model).to(backend)), results(model)
     tolerance = VULKAN_TOLERANCE if Process.matmul_precision == "f32" else _ROUNDED_TOLERANCE

@@ -21,6 +21,13 @@ if(APPLE)
 else()
     set(CMAKE_INSTALL_RPATH "$ORIGIN")
 endif()
+
+# With subgroups of 4 or 16 threads, the small tile of a product has warps to spare, which write over the next tile.
+set(path "${GGML_SOURCE}/src/ggml-vulkan/ggml-vulkan.cpp")
+file(READ "${path}" text)
+string(REGEX REPLACE "(= { subgroup_size_32,[0-9, ]+)s_warptile_wm" "\\1std::min(subgroup_size_8, 32u)" text "${text}")
+file(WRITE "${path}" "${text}")
+
 add_subdirectory("${GGML_SOURCE}" ggml EXCLUDE_FROM_ALL)
 
 # Each variant is a whole compilation. Those left out add little or nothing to the ops that ggnet uses.

@@ -185,3 +185,14 @@ def test_with_f16_operands_sums_stay_in_float32_and_noise_stays_exact():
         assert_same(*(value_and_gradients(dropout, [x], on) for on in ("vulkan", "cpu")))
     """
     python(code)
+
+
+@pytest.mark.parametrize("subgroup", [4, 16])
+def test_products_with_other_sizes_of_subgroup(subgroup):
+    code = """
+        for rows, depth, columns in [(4099, 2, 1), (2048, 70, 3), (300, 33, 60), (3, 300, 70)]:
+            model, x = gg.Sequential([gg.Input((depth,)), L.Dense(columns)]).to("vulkan"), normal(rows, depth)
+            assert_close(model.predict(x, rows), x @ model.get_weights()[0])
+    """
+    # Lavapipe's subgroup is one vector.
+    python(code, LP_NATIVE_VECTOR_WIDTH=str(32 * subgroup), GGNET_TRIAL="0")
