@@ -42,7 +42,7 @@ def _check(backend: str) -> Iterator[dict[str, Any]]:
     def results(one: Model) -> dict[str, Any]:
         predictions = one.predict(x, _BATCH, verbose=0)
         loss = one.fit(x, y, _BATCH, verbose=0).history["loss"]
-        products = [copy.deepcopy(dense).to(one.backend).predict(rows, len(rows), verbose=0) for dense, rows in factors]
+        products = [dense.to(one.backend).predict(rows, len(rows), verbose=0) for dense, rows in factors]
         return {"predictions": predictions, "losses": loss, "trained weights": one.get_weights(), "products": products}
 
     ours, theirs = results(copy.deepcopy(model).to(backend)), results(model)

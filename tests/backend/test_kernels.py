@@ -175,9 +175,8 @@ def test_adam(size, count):
 def test_noise(rows, width, rate, edition, count):
     def function(x):
         with noise.of_edition(edition):
-            return x * noise.dropout_mask(x.shape, rate) * noise.dropout_mask(x.shape, rate, 1), x * noise.uniform(
-                x.shape
-            )
+            dropped = x * noise.dropout_mask(x.shape, rate) * noise.dropout_mask(x.shape, rate, 1)
+            return dropped, x * noise.uniform(x.shape)
 
     compare(function, [(rows, width)], count, 0)
 
