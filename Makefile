@@ -4,8 +4,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KERNELS := ggnet/backend/cpu/kernels
 SOURCES := pyproject.toml setup.py $(wildcard $(KERNELS)/*.c $(KERNELS)/*.h scripts/ggml/*) scripts/build_ggml.py
+requirements = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$1'], sep='\n')"
 
-.PHONY: demo test test-quick lint vulkan sanitize fuzz wheels check-wheels dist bench clean
+.PHONY: demo test test-quick lint vulkan tensorflow sanitize fuzz wheels check-wheels dist bench clean
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/digits.py
@@ -27,6 +28,8 @@ lint: $(VENV)/.lint
 
 vulkan: $(VENV)/.installed
 	scripts/install-vulkan-ggml $(BIN)/python
+
+tensorflow: $(VENV)/.tensorflow
 
 # Vectors of 4, 8 and 16 floats are those of NEON, AVX2 and AVX-512; any CPU can run all three this way.
 sanitize: $(VENV)/.test $(foreach lanes,4 8 16,build/sanitized-$(lanes).so)
@@ -69,8 +72,14 @@ $(VENV)/.installed: $(SOURCES) | $(BIN)/python
 	touch $@
 
 $(VENV)/.examples $(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(VENV)/.installed
-	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$*'], sep='\n')" > $@.txt
+	$(call requirements,$*) > $@.txt
 	$(BIN)/python -m pip install --quiet --requirement $@.txt
+	touch $@
+
+$(VENV)/.tensorflow: pyproject.toml | $(BIN)/python
+	$(PYTHON) -m venv $(VENV)/tensorflow
+	$(call requirements,tensorflow) > $@.txt
+	$(VENV)/tensorflow/bin/python -m pip install --quiet --requirement $@.txt
 	touch $@
 
 clean:

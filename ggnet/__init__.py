@@ -24,7 +24,7 @@ from ggnet import (
 from ggnet.backend.devices import describe as _describe_devices
 from ggnet.backend.process import configure
 from ggnet.base import checks as _checks
-from ggnet.base import moved, watching
+from ggnet.base import moved
 from ggnet.diagnostics import diagnose, parity
 from ggnet.errors import GgnetError
 from ggnet.export import export_c
@@ -66,7 +66,6 @@ __all__ = [
 
 
 sys.meta_path.append(moved.Finder())
-watching.close_built_ins()
 
 
 def __getattr__(name: str) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ggnet.base import checks, names, seeds
+from ggnet.base import checks, later, names, seeds
 from ggnet.base.machine import require_memory
 from ggnet.data.arrays import as_array
 from ggnet.errors import ArgumentError
@@ -50,3 +50,6 @@ def unpack_x_y_sample_weight(data: Any) -> tuple[Any, Any, Any]:
         raise ArgumentError(f"`data` must be x, (x,), (x, y) or (x, y, sample_weight), got {len(parts)} items.")
     x, y, sample_weight, *_ = *parts, None, None
     return x, y, sample_weight
+
+
+later.serve(globals())

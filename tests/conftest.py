@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -33,7 +35,7 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "vulkan_device" in item.fixturenames or "vulkan" in item.name.partition("[")[2]:
+        if {"vulkan_device", "tensorflow"} & {*item.fixturenames} or "vulkan" in item.name.partition("[")[2]:
             item.add_marker("slow")
 
 
@@ -50,6 +52,22 @@ def vulkan_device():
     if why := vulkan.survey().why_none:
         (pytest.fail if os.environ.get("GGNET_REQUIRE_VULKAN") else pytest.skip)(f"No Vulkan: {why.split('. ')[0]}")
     return "vulkan"
+
+
+@pytest.fixture(scope="session")
+def tensorflow():
+    """Runs a script where Keras 3 is on TensorFlow and `tf_keras` exists, and gives what it printed."""
+    python = Path(sys.prefix, "tensorflow/bin/python")
+    if not python.exists():
+        (pytest.fail if os.environ.get("GGNET_REQUIRE_TENSORFLOW") else pytest.skip)("Run `make tensorflow`.")
+
+    def run(*arguments):
+        environment = os.environ | {"KERAS_BACKEND": "tensorflow", "PYTHONPATH": str(Path(__file__).parent.parent)}
+        done = subprocess.run([python, *map(str, arguments)], env=environment, capture_output=True, encoding="utf-8")
+        assert done.returncode == 0, done.stderr[-4000:]
+        return done.stdout
+
+    return run
 
 
 @pytest.fixture(params=["tuned", "portable", "vulkan"])

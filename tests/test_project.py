@@ -25,8 +25,8 @@ def test_the_code_in_the_docs_runs_and_links_resolve(page, tmp_path, monkeypatch
 
 
 def test_every_layer_is_in_the_docs():
-    text = (ROOT / "docs/layers.md").read_text("utf-8")
-    classes = {value.__name__ for value in vars(gg.layers).values() if isinstance(value, type)}
+    text = "".join(page.read_text("utf-8") for page in PAGES if page.stem in ("layers", "images", "text"))
+    classes = {x.__name__ for name in dir(gg.layers) if isinstance(x := getattr(gg.layers, name), type)}
     assert {name for name in classes if f"`{name}`" not in text} <= {"Layer"}
 
 

@@ -75,12 +75,12 @@ def test_a_trespass_is_found(tmp_path):
     assert sorted(trespasses(tmp_path)) == ["b.py:1 _hidden", "b.py:2 _hidden", "b.py:3 _hidden", "b.py:4 _other"]
 
 
-def test_nothing_switches_on_the_name_of_a_module():
+def test_only_the_record_of_built_in_classes_reads_the_name_of_a_module():
     def reads_one(node):
         is_attribute = isinstance(node, ast.Attribute) and node.attr == "__module__" and isinstance(node.ctx, ast.Load)
         return is_attribute or (isinstance(node, ast.Constant) and node.value == "__module__")
 
-    assert [f"{path}:{x.lineno}" for path, _, tree in modules() for x in ast.walk(tree) if reads_one(x)] == []
+    assert [str(path) for path, _, tree in modules() for x in ast.walk(tree) if reads_one(x)] == ["base/watching.py"]
 
 
 def test_no_two_files_share_a_name():

@@ -8,12 +8,13 @@ import numpy as np
 
 from ggnet.base import checks, names, tree
 from ggnet.base.configurable import BUILT_IN, Configurable, name_of
+from ggnet.base.later import Registry
 from ggnet.base.tree import Slot
 from ggnet.base.watching import BOOKKEEPING
 from ggnet.errors import ArgumentError, ArgumentTypeError, FileFormatError
 
 #: ggnet's own functions, by "module.name".
-FUNCTIONS: dict[str, Callable[..., Any]] = {}
+FUNCTIONS: Registry[Callable[..., Any]] = Registry()
 
 
 class UnknownObjectError(ArgumentError):

@@ -13,13 +13,14 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from ggnet.base import names
 from ggnet.base.checks import Check, Expected, checked
+from ggnet.base.later import Registry
 from ggnet.base.watching import BOOKKEEPING, TRACED_FAMILIES, Edits, Watched, is_built_in, noting_reads
 from ggnet.errors import ArgumentError, ArgumentTypeError
 
 _REQUIRED = inspect.Parameter.empty
 
 #: ggnet's own classes by "family.Name": all that a file can name without `custom_objects`.
-BUILT_IN: dict[str, type["Configurable"]] = {}
+BUILT_IN: Registry[type["Configurable"]] = Registry()
 
 
 class _Field(NamedTuple):

@@ -124,8 +124,8 @@ class Watched(Opaque):
     _caches: frozenset[str] = frozenset()
 
     def __init_subclass__(cls) -> None:
-        if _BuiltIn.is_open:
-            _BuiltIn.classes.add(cls)
+        if cls.__module__.startswith("ggnet."):
+            _built_in.add(cls)
 
     def _attributes(self) -> dict[str, Any]:
         """Those that a graph may depend on."""
@@ -169,18 +169,11 @@ class Watched(Opaque):
 _OWN_NAMES = BOOKKEEPING | {*dir(Watched)} - {"__call__"}
 
 
-class _BuiltIn:
-    classes: ClassVar[set[type]] = {object, Opaque, Watched}
-    is_open = True
-
-
-def close_built_ins() -> None:
-    """`import ggnet` ends with this. Any class that is defined later is a user's."""
-    _BuiltIn.is_open = False
+_built_in: set[type] = {object, Opaque, Watched}
 
 
 def is_built_in(cls: type) -> bool:
-    return cls in _BuiltIn.classes
+    return cls in _built_in
 
 
 def runs_users_code(owner: Watched) -> bool:

@@ -1,5 +1,6 @@
 """Layers, with Keras 3's names, arguments, defaults and weight layouts."""
 
+from ggnet.base import later
 from ggnet.layers.activation import ELU, Activation, LeakyReLU, ReLU, Softmax
 from ggnet.layers.attention import MultiHeadAttention, TransformerBlock
 from ggnet.layers.cells import GRUCell, LSTMCell, SimpleRNNCell, StackedRNNCells
@@ -70,3 +71,5 @@ __all__ = [
     "UpSampling1D", "UpSampling2D", "ZeroPadding1D", "ZeroPadding2D", "add", "average", "concatenate", "dot", "maximum",
     "minimum", "multiply", "subtract",
 ]  # fmt: skip
+
+later.serve(globals())
