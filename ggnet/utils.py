@@ -1,7 +1,7 @@
 """Seeds and one-hot labels."""
 
 import random
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from ggnet.errors import ArgumentError
 from ggnet.graph.tensor import Array, placeholder
 from ggnet.graph.trace import RangeCheck
 from ggnet.tracing.function import require_in_range
+
+if TYPE_CHECKING:
+    from ggnet.data.image_files import *  # noqa: F403
 
 __all__ = ["clear_session", "set_random_seed", "to_categorical", "unpack_x_y_sample_weight"]
 
@@ -52,4 +55,4 @@ def unpack_x_y_sample_weight(data: Any) -> tuple[Any, Any, Any]:
     return x, y, sample_weight
 
 
-later.serve(globals())
+later.serve(globals(), "ggnet.data.image_files")
