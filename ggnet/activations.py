@@ -1,17 +1,21 @@
 """The activations that layers take by name, as functions."""
 
+import sys
 from typing import Any
 
 from ggnet import ops
+from ggnet.base import names
 from ggnet.base.codec import FUNCTIONS
-from ggnet.layers.activation import activation_function
+from ggnet.layers.activation import LATE_ACTIVATIONS, activation_function
 
 __all__ = [
-    "elu", "exponential", "gelu", "get", "leaky_relu", "linear", "log_softmax", "relu", "selu", "sigmoid", "silu",
-    "softmax", "softplus", "swish", "tanh",
+    "elu", "exponential", "gelu", "get", "leaky_relu", "linear", "log_softmax", "mish", "relu", "selu", "sigmoid",
+    "silu", "softmax", "softplus", "swish", "tanh",
 ]  # fmt: skip
+_LATE = [*LATE_ACTIVATIONS, "threshold"]
+__all__ += _LATE
 
-elu, exponential, leaky_relu, log_softmax, relu = ops.elu, ops.exp, ops.leaky_relu, ops.log_softmax, ops.relu
+elu, exponential, leaky_relu, log_softmax = ops.elu, ops.exp, ops.leaky_relu, ops.log_softmax
 selu, sigmoid, silu, softmax, softplus, tanh = ops.selu, ops.sigmoid, ops.silu, ops.softmax, ops.softplus, ops.tanh
 swish = silu
 
@@ -26,10 +30,35 @@ def gelu(x: Any, approximate: bool = False) -> Any:
     return ops.gelu(x, approximate)
 
 
+def mish(x: Any) -> Any:
+    """`x * tanh(softplus(x))`."""
+    return ops.multiply(x, ops.tanh(ops.softplus(x)))
+
+
+def relu(x: Any, negative_slope: float = 0.0, max_value: float | None = None, threshold: float = 0.0) -> Any:
+    """`x` above `threshold`, up to `max_value`; `negative_slope * (x - threshold)` below."""
+    if negative_slope and not threshold and max_value is None:
+        return ops.leaky_relu(x, negative_slope)
+    y = ops.threshold(x, threshold, 0.0) if threshold else ops.relu(x)
+    if max_value is not None:
+        y = ops.clip(y, 0.0, max_value)
+    return y - negative_slope * ops.relu(ops.subtract(threshold, x)) if negative_slope else y
+
+
 def get(identifier: Any) -> Any:
     """The activation with this name. A callable is returned as it is."""
     activation_function(identifier)
-    return identifier if callable(identifier) else globals()[(identifier or "linear").lower()]
+    return identifier if callable(identifier) else getattr(sys.modules[__name__], (identifier or "linear").lower())
 
 
-FUNCTIONS.update({"activations.linear": linear, "activations.gelu": gelu})
+def __getattr__(name: str) -> Any:
+    if name not in _LATE:
+        raise AttributeError(f"gg.activations has no {name!r}. {names.suggest(name, __all__)}")
+    return getattr(ops, name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+FUNCTIONS.update({f"activations.{x.__name__}": x for x in (gelu, linear, mish, relu)})

@@ -5,19 +5,33 @@ model, and on plain arrays they return arrays. There, true is 1.0.
 """
 
 import functools
+import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
-from ggnet.base import checks
+from ggnet.base import checks, names
+from ggnet.base.codec import FUNCTIONS
 from ggnet.errors import ArgumentTypeError
 from ggnet.graph import custom
-from ggnet.layers.operation import GRAPH_FUNCTIONS, publish
+from ggnet.layers.operation import graph_functions, is_graph_function
 from ggnet.layers.symbolic import symbols_in
 from ggnet.tracing.function import run_or_trace
 
-_PUBLISHED = {name: publish(name) for name in GRAPH_FUNCTIONS}
-_PUBLISHED |= {"absolute": _PUBLISHED["abs"], "swish": _PUBLISHED["silu"]}
-__all__ = ["custom_gradient", "ndim", "shape", *sorted(_PUBLISHED)]
+_OWN = "custom_gradient ndim shape".split()
+#: Keras's groups of the functions here. A namespace also has those that were entered under its name.
+_NAMESPACES = {
+    "image": "",
+    "linalg": "cholesky cholesky_inverse det eigh inv jvp lstsq lu_factor matrix_rank norm pinv qr solve "
+    "solve_triangular svd",
+    "nn": "adaptive_average_pool adaptive_max_pool average_pool batch_normalization binary_crossentropy "
+    "categorical_crossentropy celu conv conv_transpose ctc_decode ctc_loss depth_to_space depthwise_conv "
+    "dot_product_attention elu fold gelu glu hard_shrink hard_sigmoid hard_silu hard_swish hard_tanh "
+    "layer_normalization leaky_relu log_sigmoid log_softmax max_pool moments multi_hot normalize one_hot psnr relu "
+    "relu6 rms_normalization selu separable_conv sigmoid silu soft_shrink softmax softplus softsign space_to_depth "
+    "sparse_categorical_crossentropy sparse_plus sparse_sigmoid sparsemax squareplus swish tanh_shrink threshold "
+    "unfold",
+}
 
 
 def shape(x: Any) -> tuple[Any, ...]:
@@ -49,11 +63,40 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
     return with_own_gradient
 
 
+def _names_in(namespace: str) -> list[str]:
+    entered = [name.rpartition(".") for name in graph_functions()]
+    plain = [*_OWN, *(name for prefix, _, name in entered if not prefix)]
+    if not namespace:
+        return sorted([*plain, *_NAMESPACES])
+    shared = set(_NAMESPACES[namespace].split()) & set(plain)
+    return sorted([*shared, *(name for prefix, _, name in entered if prefix == namespace)])
+
+
+def _find(namespace: str, name: str) -> Any:
+    if name == "__all__":
+        return _names_in(namespace)
+    if not name.startswith("_"):
+        if is_graph_function(key := f"{namespace}.{name}".lstrip(".")):
+            return FUNCTIONS[f"ops.{key}"]
+        if name in _names_in(namespace):
+            return getattr(sys.modules[__name__], name)
+    advice = "" if name.startswith("_") else names.suggest(name, _names_in(namespace))
+    raise AttributeError(f"{f'gg.ops.{namespace}'.rstrip('.')} has no function {name!r}. {advice}")
+
+
+def _namespace(name: str) -> ModuleType:
+    """A module, so that `from ggnet.ops.nn import relu` works."""
+    module = sys.modules[f"{__name__}.{name}"] = ModuleType(f"{__name__}.{name}", f"Keras's `ops.{name}`.")
+    vars(module).update(__getattr__=functools.partial(_find, name), __dir__=functools.partial(_names_in, name))
+    return module
+
+
+image, linalg, nn = map(_namespace, _NAMESPACES)
+
+
 def __getattr__(name: str) -> Any:
-    if name not in _PUBLISHED:
-        raise AttributeError(f"gg.ops has no function {name!r}.")
-    return _PUBLISHED[name]
+    return _find("", name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return _names_in("")

@@ -13,7 +13,7 @@ from ggnet.graph import functions as f
 from ggnet.graph.shaping import axes_of
 from ggnet.graph.tensor import Tensor
 from ggnet.layers.layer import Layer
-from ggnet.layers.operation import GRAPH_FUNCTIONS
+from ggnet.layers.operation import GRAPH_FUNCTIONS, graph_functions
 from ggnet.layers.symbolic import Spec
 
 _PLAIN = "elu leaky_relu log_softmax relu selu sigmoid silu softmax softplus tanh"
@@ -22,8 +22,14 @@ _BY_NAME: dict[str, Callable[[Tensor], Tensor]] = {
     "exponential": f.exp,
     "gelu": functools.partial(f.gelu, approximate=False),
     "linear": lambda x: x,
+    "mish": lambda x: x * f.tanh(f.softplus(x)),
     "swish": f.silu,
 }
+#: These are functions of `gg.ops` that load on first use.
+LATE_ACTIVATIONS = (
+    "celu glu hard_shrink hard_sigmoid hard_silu hard_swish hard_tanh log_sigmoid relu6 soft_shrink softsign "
+    "sparse_plus sparse_sigmoid sparsemax squareplus tanh_shrink"
+).split()
 
 
 def activation_function(activation: Any) -> Callable[[Tensor], Tensor]:
@@ -31,10 +37,14 @@ def activation_function(activation: Any) -> Callable[[Tensor], Tensor]:
         # The graph's own function, so that a recurrence recognises it.
         name = getattr(activation, "__name__", "")
         function: Callable[[Tensor], Tensor] = activation
+        if name in _BY_NAME and FUNCTIONS.get(f"activations.{name}") is function:
+            return _BY_NAME[name]
         return GRAPH_FUNCTIONS[name] if FUNCTIONS.get(f"ops.{name}") is function else function
     name = "linear" if activation is None else str(activation).lower()
+    if name in LATE_ACTIVATIONS:
+        return graph_functions()[name]
     if name not in _BY_NAME:
-        raise ArgumentError(f"Unknown activation {activation!r}. {names.suggest(name, _BY_NAME)}")
+        raise ArgumentError(f"Unknown activation {activation!r}. {names.suggest(name, [*_BY_NAME, *LATE_ACTIVATIONS])}")
     return _BY_NAME[name]
 
 

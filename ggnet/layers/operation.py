@@ -1,12 +1,14 @@
 """Graph functions as they are published: on graph tensors, on symbols, and on plain arrays."""
 
 import functools
+import importlib
 import inspect
 import math
 from collections.abc import Callable
+from types import ModuleType
 from typing import Annotated, Any
 
-from ggnet.base import checks, names
+from ggnet.base import checks, later, names, tree
 from ggnet.base.codec import FUNCTIONS
 from ggnet.base.warning import warn
 from ggnet.errors import ArgumentTypeError
@@ -16,23 +18,39 @@ from ggnet.layers.layer import Layer
 from ggnet.layers.symbolic import Symbol, symbols_in
 from ggnet.tracing.function import run_or_trace
 
-GRAPH_FUNCTIONS = {
-    name: getattr(module, name)
-    for module in (nonlinear, arithmetic, casts, shaping, control, delta)
-    for name in module.__all__
-}
+_BASIC = nonlinear, arithmetic, casts, shaping, control, delta
+_CATALOGUE = "ggnet.layers.catalogue"
+#: Those that have loaded. One of a namespace has its name in front, as in "image.resize".
+GRAPH_FUNCTIONS: dict[str, Callable[..., Any]] = {}
+_first_names: dict[tuple[str, Callable[..., Any]], str] = {}
 #: Per function, the position that Keras gives to another argument, and that argument.
 _READ_OTHERWISE = {"normalize": (2, "order"), "unstack": (1, "num")}
+
+
+def graph_functions() -> dict[str, Callable[..., Any]]:
+    """All of them, with those that load on first use."""
+    importlib.import_module(_CATALOGUE)
+    return GRAPH_FUNCTIONS
+
+
+def is_graph_function(name: str) -> bool:
+    return name in GRAPH_FUNCTIONS or name in graph_functions()
+
+
+def _function_name(value: Any) -> str:
+    if not is_graph_function(name := checks.text(value)):
+        raise checks.Expected("the name of a function of gg.ops")
+    return name
 
 
 class Operation(Layer):
     """A function of `gg.ops` or an operator, as a step of a functional model. As in Keras, it drops masks."""
 
-    function: Annotated[str, checks.one_of(*GRAPH_FUNCTIONS)]
+    function: Annotated[str, _function_name]
     _takes_list = None
 
     def __post_init__(self) -> None:
-        self.__dict__["name"] = self.name or names.automatic(self.function)
+        self.__dict__["name"] = self.name or names.automatic(self.function.rpartition(".")[2])
         super().__post_init__()
 
     @staticmethod
@@ -40,7 +58,8 @@ class Operation(Layer):
         return args
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
-        return GRAPH_FUNCTIONS[self.function](*args, **kwargs)
+        function = GRAPH_FUNCTIONS.get(self.function) or graph_functions()[self.function]
+        return function(*args, **kwargs)
 
 
 def _apply(function: str, *args: Any, **kwargs: Any) -> Any:
@@ -50,7 +69,7 @@ def _apply(function: str, *args: Any, **kwargs: Any) -> Any:
 Symbol.apply = staticmethod(_apply)
 
 
-def publish(name: str) -> Callable[..., Any]:
+def _published(name: str) -> Callable[..., Any]:
     function = GRAPH_FUNCTIONS[name]
     signature = inspect.signature(function)
     position, theirs = _READ_OTHERWISE.get(name, (math.inf, ""))
@@ -65,11 +84,25 @@ def publish(name: str) -> Callable[..., Any]:
             ours = list(signature.parameters)[int(position)]
             warn(f"ops.{name} takes this position for `{ours}`, and Keras for `{theirs}`. Pass either by name.")
         if symbols_in((args, kwargs)):
-            if name in control.__all__:
+            if name in control.__all__ or any(map(inspect.isroutine, tree.leaves((args, kwargs)))):
                 raise ArgumentTypeError(f"ops.{name} takes no symbolic tensors. Use it in the `call` of a layer.")
             return _apply(name, *bound.args, **bound.kwargs)
         return run_or_trace(lambda: fixed(function(*args, **kwargs)))
 
-    published.__module__ = "ggnet.ops"
-    FUNCTIONS[f"ops.{name}"] = published
+    published.__module__ = f"ggnet.ops.{name}".rpartition(".")[0]
     return published
+
+
+def enter(*modules: ModuleType, namespace: str = "") -> None:
+    """Publishes the `__all__` of these modules in `gg.ops`, or in a namespace of it. An alias stays an alias."""
+    for module in modules:
+        for plain in module.__all__:
+            name, function = f"{namespace}.{plain}".lstrip("."), getattr(module, plain)
+            GRAPH_FUNCTIONS[name] = function
+            first = _first_names.setdefault((namespace, function), name)
+            FUNCTIONS[f"ops.{name}"] = _published(name) if first == name else FUNCTIONS[f"ops.{first}"]
+
+
+enter(*_BASIC)
+later.register(_CATALOGUE)
+BASIC_FUNCTIONS = frozenset(GRAPH_FUNCTIONS)

@@ -15,7 +15,7 @@ from ggnet.backend import devices
 from ggnet.graph import functions as f
 from ggnet.graph import nn, shaping
 from ggnet.graph.primitives import Window
-from ggnet.layers.operation import GRAPH_FUNCTIONS
+from ggnet.layers.operation import BASIC_FUNCTIONS, GRAPH_FUNCTIONS
 from ggnet.tracing.function import evaluate
 from tests.helpers import assert_close, assert_same, normal, value_and_gradients
 
@@ -87,7 +87,7 @@ def test_every_op_that_computes_is_covered():
     covered = {*OF_ONE, *OF_TWO, *ALONG_AN_AXIS, *OTHERS, *shaping.__all__, "cast", "one_hot"}
     # These only run other ops.
     covered |= {"cond", "fori_loop", "gated_delta", "scan"}
-    assert set(GRAPH_FUNCTIONS) <= covered
+    assert set(BASIC_FUNCTIONS) <= covered
 
 
 @pytest.mark.parametrize("name", OF_ONE)

@@ -11,7 +11,7 @@ from ggnet.base import tree
 from ggnet.graph import functions as f
 from ggnet.graph import nn, primitives
 from ggnet.graph.primitives import Window
-from ggnet.layers.operation import GRAPH_FUNCTIONS
+from ggnet.layers.operation import BASIC_FUNCTIONS
 from tests.helpers import assert_close, assert_same, normal, value_and_gradients
 
 erf = np.vectorize(math.erf)
@@ -198,7 +198,7 @@ CASES = {
 
 def test_every_published_op_has_a_case():
     elsewhere = {"arange", "ones", "zeros", "stop_gradient", "cond", "fori_loop", "gated_delta", "scan"}
-    assert set(GRAPH_FUNCTIONS) - {name.split()[0] for name in CASES} == elsewhere
+    assert set(BASIC_FUNCTIONS) - {name.split()[0] for name in CASES} == elsewhere
 
 
 @pytest.mark.slow

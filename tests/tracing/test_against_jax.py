@@ -12,7 +12,7 @@ import ggnet as gg
 from ggnet import layers as L
 from ggnet import ops
 from ggnet.base import tree
-from ggnet.layers.operation import GRAPH_FUNCTIONS
+from ggnet.layers.operation import BASIC_FUNCTIONS
 from ggnet.layers.structure import walk
 from tests.graph import test_second_derivatives as composites
 from tests.helpers import normal, relative
@@ -227,7 +227,7 @@ def test_op(backend, name):
 
 def test_every_op_has_a_case():
     # The first three are in "full", and the last is "composite delta_rule".
-    assert set(GRAPH_FUNCTIONS) - {name.split()[0] for name in OPS} == {"arange", "ones", "zeros", "gated_delta"}
+    assert set(BASIC_FUNCTIONS) - {name.split()[0] for name in OPS} == {"arange", "ones", "zeros", "gated_delta"}
 
 
 # Layers

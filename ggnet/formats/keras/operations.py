@@ -9,11 +9,12 @@ from ggnet.formats.keras import arguments, budget
 from ggnet.formats.keras.objects import Objects, Unsupported
 from ggnet.graph.dtypes import AS_IN_KERAS
 from ggnet.graph.shaping import axis_of
-from ggnet.layers.operation import GRAPH_FUNCTIONS, Operation
+from ggnet.layers.operation import GRAPH_FUNCTIONS, Operation, graph_functions
 
-_MODULES = [f"keras.src.ops.{name}" for name in ("core", "math", "nn", "numpy")]
-_FUNCTIONS = {name.replace("_", ""): name for name in GRAPH_FUNCTIONS}
-_FUNCTIONS |= {"absolute": "abs", "amax": "max", "amin": "min", "truedivide": "divide"}
+#: Keras's modules of ops, and what stands before the names of their functions here.
+_MODULES = {f"keras.src.ops.{name}": "" for name in ("core", "einops", "linalg", "math", "nn", "numpy")}
+_MODULES["keras.src.ops.image"] = "image."
+_RENAMED = {"absolute": "abs", "amax": "max", "amin": "min", "truedivide": "divide"}
 _NEUTRAL: dict[tuple[str, str], list[Any]] = {
     ("normalize", "order"): [2],
     ("normalize", "epsilon"): [None],
@@ -23,6 +24,14 @@ _NEUTRAL: dict[tuple[str, str], list[Any]] = {
 
 def is_operation(entry: Mapping[str, Any]) -> bool:
     return str(entry.get("module")).startswith("keras.src.ops.")
+
+
+def _function_of(entry: Mapping[str, Any]) -> str | None:
+    """Keras's class is the function's name in camel case."""
+    if entry["module"] not in _MODULES:
+        return None
+    wanted = _MODULES[entry["module"]] + entry["class_name"].lower()
+    return _RENAMED.get(wanted) or next((name for name in graph_functions() if name.replace("_", "") == wanted), None)
 
 
 def _adds_booleans(entry: Mapping[str, Any]) -> bool:
@@ -35,8 +44,7 @@ class Function:
     """Keras keeps some of an op's arguments in its config, and gives the others at the call."""
 
     def __init__(self, entry: Mapping[str, Any], decode: Objects) -> None:
-        function = _FUNCTIONS.get(entry["class_name"].lower()) if entry["module"] in _MODULES else None
-        if function is None:
+        if (function := _function_of(entry)) is None:
             raise Unsupported("gg.ops has no such function.")
         if function == "add" and _adds_booleans(entry):
             function = "logical_or"

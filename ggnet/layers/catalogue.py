@@ -1,0 +1,6 @@
+"""The graph functions that load on first use. Importing this module publishes them."""
+
+from ggnet.graph.library import gating, ordering
+from ggnet.layers.operation import enter
+
+enter(gating, ordering)
