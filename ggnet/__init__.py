@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ggnet import (
     activations,
     callbacks,
+    constraints,
     datasets,
     errors,
     fits,  # noqa: F401 (it tells `load_model` how to open a fit)
@@ -58,7 +59,8 @@ _LATER = {
 
 __all__ = [
     "Fit", "GgnetError", "GradientTape", "History", "Importance", "Input", "Layer", "Model", "Sequential", "Trainer",
-    "Variable", "__version__", "activations", "callbacks", "configure", "cv", "datasets", "devices", "diagnose", "dnn",
+    "Variable", "__version__", "activations", "callbacks", "configure", "constraints", "cv", "datasets", "devices",
+    "diagnose", "dnn",
     "errors", "export_c", "function", "grad", "importance", "initializers", "jvp", "layers", "load_model", "losses",
     "metrics", "mix", "models", "ops", "optimizers", "parity", "quantization_report", "quantize", "random",
     "regularizers", "sensitivity", "utils", "value_and_grad", "vjp", "vmap",

@@ -17,7 +17,7 @@ from ggnet.base.warning import warn
 BOOKKEEPING = frozenset(
     "_added_losses _built_for _caches _calls _edits _looks _own_arguments _weights built name trainable".split()
 )
-TRACED_FAMILIES = "layer", "loss", "regularizer", "metric", "optimizer", "schedule"
+TRACED_FAMILIES = "layer", "loss", "regularizer", "constraint", "metric", "optimizer", "schedule"
 #: Through other libraries' objects, which may lead anywhere.
 MOST_HOPS = 2
 _LARGEST_WATCHED_ARRAY = 16 << 20
@@ -177,7 +177,7 @@ def is_built_in(cls: type) -> bool:
 
 
 def runs_users_code(owner: Watched) -> bool:
-    """Whether it is a user's own layer, loss, regularizer, metric, optimizer or schedule."""
+    """Whether it is a user's own layer, loss, regularizer, constraint, metric, optimizer or schedule."""
     return owner._is_traced
 
 

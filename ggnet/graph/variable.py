@@ -65,7 +65,7 @@ class Variable(Tensor):
     As an attribute of a layer, it is among that layer's weights. An int32 one holds up to 2**24 either way.
     """
 
-    __slots__ = ("__weakref__", "_trainable", "learned", "name", "regularizer", "role", "storage")
+    __slots__ = ("__weakref__", "_trainable", "constraint", "learned", "name", "regularizer", "role", "storage")
 
     storage: Storage
     #: Set by `initializers`, which lies above this package.
@@ -109,6 +109,8 @@ class Variable(Tensor):
         super().__init__(VARIABLE, (), value.shape)
         self.serial, self.name, self.role = -1, name, OWNED
         self.regularizer = regularizer
+        #: A function of the weight, whose result the weight gets after each update.
+        self.constraint: Any = None
         #: False for running statistics, which no unfreezing makes trainable.
         self.learned = self._trainable = trainable
         self.storage = HostStorage(np.asarray(value, np.float32))
@@ -136,7 +138,9 @@ class Variable(Tensor):
         Edits.total += 1
 
     def __setattr__(self, name: str, value: Any) -> None:
-        Edits.total += name == "regularizer" and hasattr(self, name)
+        if name == "constraint":
+            checks.checked("Variable", name, value, checks.optional(checks.function))
+        Edits.total += name in ("regularizer", "constraint") and getattr(self, name, value) is not value
         super().__setattr__(name, value)
 
     @property
@@ -251,6 +255,8 @@ class Variable(Tensor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         state: dict[str, Any] = {"_trainable": self._trainable, "role": self.role, "dtype": self.dtype}
+        if self.constraint is not None:
+            state["constraint"] = self.constraint
         if self.packed:
             state |= {"storage": self.packed, "shape": self.shape}
         # A pickle or a deep copy is one more copy.

@@ -10,6 +10,7 @@ import numpy as np
 from ggnet import initializers
 from ggnet.base import checks
 from ggnet.base.checks import Count, Flag, OptionalCount, Rate, Seed
+from ggnet.base.configurable import fields_of
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import nn
@@ -43,7 +44,9 @@ class _Projection(Affine):
             return np.reshape(initializers.get(self.kernel_initializer)(sizes, dtype=dtype), shape)
 
         shape = self.features_in + self.features_out
-        self.kernel = self.add_weight(shape, as_matrix, regularizer=self.kernel_regularizer, name="kernel")
+        self.kernel = self.add_weight(
+            shape, as_matrix, regularizer=self.kernel_regularizer, constraint=self.kernel_constraint, name="kernel"
+        )
         self._add_bias(*self.features_out)
 
     def _matrix(self, weight: Variable) -> Matrix | None:
@@ -83,7 +86,7 @@ class MultiHeadAttention(Affine):
 
     def build(self, query_shape: OpenShape, value_shape: Any, key_shape: Any = None) -> None:  # type: ignore[override]
         def projection(name: str, features_in: Shape, features_out: Shape) -> _Projection:
-            shared = "use_bias", "kernel_initializer", "bias_initializer", "kernel_regularizer", "bias_regularizer"
+            shared = fields_of(Affine).keys() - fields_of(Layer).keys()
             layer = _Projection(features_in, features_out, name=name, **{key: getattr(self, key) for key in shared})
             layer.build()
             return layer

@@ -10,6 +10,7 @@ from ggnet import initializers
 from ggnet.base import checks, tree
 from ggnet.base.checks import Count, Flag, Rate, Seed
 from ggnet.base.configurable import overridden
+from ggnet.constraints import ConstraintLike
 from ggnet.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import nn, trace
@@ -40,6 +41,7 @@ class Gates(Affine):
     _: KW_ONLY
     recurrent_initializer: InitializerLike = "orthogonal"
     recurrent_regularizer: RegularizerLike = None
+    recurrent_constraint: ConstraintLike = None
     dropout: Rate = 0.0
     recurrent_dropout: Rate = 0.0
     seed: Seed = None
@@ -56,6 +58,7 @@ class Gates(Affine):
             (self.units, width),
             self.recurrent_initializer,
             regularizer=self.recurrent_regularizer,
+            constraint=self.recurrent_constraint,
             name="recurrent_kernel",
         )
         self._build_bias(width)

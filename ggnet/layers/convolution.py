@@ -6,6 +6,7 @@ from typing import Annotated
 
 from ggnet.base import checks
 from ggnet.base.checks import ChannelsLast, Count, Flag
+from ggnet.constraints import ConstraintLike
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import nn
@@ -144,17 +145,29 @@ class DepthwiseConv2D(_Sliding):
     bias_initializer: InitializerLike = "zeros"
     depthwise_regularizer: RegularizerLike = None
     bias_regularizer: RegularizerLike = None
+    depthwise_constraint: ConstraintLike = None
+    bias_constraint: ConstraintLike = None
 
     def build(self, input_shape: OpenShape) -> None:
         channels = self._count_channels(input_shape)
         shape = (*self.kernel_size, channels, self.depth_multiplier)
         self.kernel = self.add_weight(
-            shape, self.depthwise_initializer, regularizer=self.depthwise_regularizer, name="kernel"
+            shape,
+            self.depthwise_initializer,
+            regularizer=self.depthwise_regularizer,
+            constraint=self.depthwise_constraint,
+            name="kernel",
         )
         self.bias = None
         if self.use_bias:
             shape = (channels * self.depth_multiplier,)
-            self.bias = self.add_weight(shape, self.bias_initializer, regularizer=self.bias_regularizer, name="bias")
+            self.bias = self.add_weight(
+                shape,
+                self.bias_initializer,
+                regularizer=self.bias_regularizer,
+                constraint=self.bias_constraint,
+                name="bias",
+            )
 
     def _matrix(self, weight: Variable) -> Matrix | None:
         return Matrix.inputs_first(weight.shape, 2) if weight.name == "kernel" else None

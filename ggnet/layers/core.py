@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from ggnet.base import checks
 from ggnet.base.checks import Count, Flag, Number, OptionalCount, Rate, Seed
+from ggnet.constraints import ConstraintLike
 from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import nn
@@ -29,14 +30,20 @@ class Affine(Layer):
     bias_initializer: InitializerLike = "zeros"
     kernel_regularizer: RegularizerLike = None
     bias_regularizer: RegularizerLike = None
+    kernel_constraint: ConstraintLike = None
+    bias_constraint: ConstraintLike = None
 
     def _add_kernel(self, *shape: int) -> None:
         self.kernel = self.add_weight(
-            shape, self.kernel_initializer, regularizer=self.kernel_regularizer, name="kernel"
+            shape,
+            self.kernel_initializer,
+            regularizer=self.kernel_regularizer,
+            constraint=self.kernel_constraint,
+            name="kernel",
         )
 
     def _add_bias(self, *shape: int, initializer: Any = None) -> None:
-        options = {"regularizer": self.bias_regularizer, "name": "bias"}
+        options = {"regularizer": self.bias_regularizer, "constraint": self.bias_constraint, "name": "bias"}
         self.bias = self.add_weight(shape, initializer or self.bias_initializer, **options) if self.use_bias else None
 
     def _matrix(self, weight: Variable) -> Matrix | None:

@@ -1,11 +1,11 @@
 """Learned vectors for token ids and for positions."""
 
-from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 
 from ggnet.base.checks import Count, Flag, OptionalCount
+from ggnet.constraints import ConstraintLike
 from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import primitives as p
@@ -40,7 +40,7 @@ class Embedding(_Table):
     output_dim: Count
     embeddings_initializer: InitializerLike = "uniform"
     embeddings_regularizer: RegularizerLike = None
-    _: KW_ONLY
+    embeddings_constraint: ConstraintLike = None
     mask_zero: Flag = False
 
     def build(self, input_shape: OpenShape | None = None) -> None:
@@ -48,6 +48,7 @@ class Embedding(_Table):
             (self.input_dim, self.output_dim),
             self.embeddings_initializer,
             regularizer=self.embeddings_regularizer,
+            constraint=self.embeddings_constraint,
             name="embeddings",
         )
 
@@ -69,6 +70,7 @@ class PositionalEmbedding(_Table):
     max_length: OptionalCount = None
     embeddings_initializer: InitializerLike = "uniform"
     embeddings_regularizer: RegularizerLike = None
+    embeddings_constraint: ConstraintLike = None
     supports_masking = True
 
     def build(self, input_shape: OpenShape) -> None:
@@ -76,7 +78,11 @@ class PositionalEmbedding(_Table):
         if not (length := self.max_length or input_shape[1]):
             raise ShapeError("Its length is None, so give `max_length`.")
         self.embeddings = self.add_weight(
-            (length, width), self.embeddings_initializer, regularizer=self.embeddings_regularizer, name="embeddings"
+            (length, width),
+            self.embeddings_initializer,
+            regularizer=self.embeddings_regularizer,
+            constraint=self.embeddings_constraint,
+            name="embeddings",
         )
 
     def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:

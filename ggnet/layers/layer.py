@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 
-from ggnet import initializers, regularizers
+from ggnet import constraints, initializers, regularizers
 from ggnet.base import checks, names, seeds, tree
 from ggnet.base.checks import Flag, Float32
 from ggnet.base.configurable import Computed, Configurable, name_of
@@ -41,6 +41,7 @@ def _layer_name(value: Any) -> str:
     return str(value)
 
 
+_AGGREGATION = checks.one_of(None, "none", "mean", "sum", "only_first_replica")
 _signature = functools.cache(inspect.signature)
 
 
@@ -120,9 +121,12 @@ class Layer(Configurable):
         trainable: bool = True,
         *,
         regularizer: Any = None,
+        constraint: Any = None,
+        autocast: bool = True,
+        aggregation: str | None = "none",
         name: str | None = None,
     ) -> Variable:
-        """Make a weight of this layer."""
+        """Make a weight of this layer. `autocast` and `aggregation` are Keras's, and change nothing here."""
         current = trace.current()
         if current.is_sealed and (not trace.is_building() or any(self in walk(x) for x in current.strays)):
             raise StateError(
@@ -131,11 +135,14 @@ class Layer(Configurable):
             )
         sizes = checks.checked(title_of(self), "shape", shape, checks.sequence(checks.count))
         checks.checked(title_of(self), "dtype", dtype, checks.one_of(None, "float32"))
+        checks.checked(title_of(self), "autocast", autocast, checks.flag)
+        checks.checked(title_of(self), "aggregation", aggregation, _AGGREGATION)
         if not seeds.is_restoring():
             require_memory(8 * math.prod(sizes), f"A weight of shape {sizes} in {title_of(self)}")
         name = names.distinct([*(weight.name for weight in self._weights), name or "variable"])[-1]
         # It takes no memory until it gets its values.
         weight = Variable.of(np.broadcast_to(np.float32(0), sizes), name, trainable, regularizers.get(regularizer))
+        weight.constraint = constraints.get(constraint)
         if not seeds.is_restoring():
             values = initializers.get(initializer or "glorot_uniform")(sizes, dtype="float32")
             weight.write(weight.convert(evaluate(lambda: values) if isinstance(values, Tensor) else values))

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from ggnet.base import checks
 from ggnet.base.checks import Axes, Flag, Fraction, Integer, NonNegative
+from ggnet.constraints import ConstraintLike
 from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import nn
@@ -51,15 +52,27 @@ class _Scaled(AlongAxes):
     gamma_initializer: InitializerLike = "ones"
     beta_regularizer: RegularizerLike = None
     gamma_regularizer: RegularizerLike = None
+    beta_constraint: ConstraintLike = None
+    gamma_constraint: ConstraintLike = None
 
     def _add_gamma_and_beta(self, shape: Shape) -> None:
         self.gamma = self.beta = None
         if self.scale:
             self.gamma = self.add_weight(
-                shape, self.gamma_initializer, regularizer=self.gamma_regularizer, name="gamma"
+                shape,
+                self.gamma_initializer,
+                regularizer=self.gamma_regularizer,
+                constraint=self.gamma_constraint,
+                name="gamma",
             )
         if self.center:
-            self.beta = self.add_weight(shape, self.beta_initializer, regularizer=self.beta_regularizer, name="beta")
+            self.beta = self.add_weight(
+                shape,
+                self.beta_initializer,
+                regularizer=self.beta_regularizer,
+                constraint=self.beta_constraint,
+                name="beta",
+            )
 
 
 class BatchNormalization(_Scaled):

@@ -56,8 +56,6 @@ def check_attribute(layer: "Layer", name: str, value: Any) -> None:
         return
     elif isinstance(vars(layer).get(name), Variable) and not isinstance(value, Variable):
         raise ArgumentError(f"`{name}` of {title_of(layer)} is a weight. To change its value, call its `assign`.")
-    elif name.endswith("_constraint"):
-        raise ArgumentError(f"{title_of(layer)} cannot honour `{name}`: ggnet has no constraints.")
     elif hasattr(type(layer), "layers"):
         if name in _SET_BY_COMPILE:
             warn(f"Setting `{name}` on {title_of(layer)} does not change its training. Use `compile` or `optimizer`.")

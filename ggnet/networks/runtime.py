@@ -102,8 +102,8 @@ class Runtime(Opaque):
 
     def _survey(self, model: "Network") -> None:
         layers, self._weights = walk(model), model.weights
-        penalties = [x.regularizer for x in self._weights if x.regularizer is not None]
-        if list(map(id, penalties)) != list(map(id, self._penalties)):
+        penalties = [rule for x in self._weights for rule in (x.regularizer, x.constraint)]
+        if list(map(id, penalties)) != list(map(id, self._penalties)) and any((*penalties, *self._penalties)):
             self._penalties, self.rehearsed = penalties, (None, None)
             self.functions.clear()
         pending, owners = [*self._others.values(), self.objective, *penalties, *layers], dict[int, Watched]()

@@ -10,9 +10,10 @@ from ggnet.base.warning import users_line, warn
 from ggnet.errors import ArgumentTypeError, ShapeError, StateError
 from ggnet.graph import functions as f
 from ggnet.graph import nn, trace
+from ggnet.graph import primitives as p
 from ggnet.graph.control import cond
 from ggnet.graph.dtypes import FLOAT
-from ggnet.graph.tensor import Before, Tensor
+from ggnet.graph.tensor import Before, Tensor, as_tensor
 from ggnet.graph.variable import Variable
 from ggnet.optimizers import rates
 
@@ -102,6 +103,20 @@ def update_all(
     go: Tensor | None = None,
 ) -> None:
     """If `go` is 0, and the gradients and both rates are too, nothing changes."""
+    _descend(optimizer, trainees, idle, both, applies, go)
+    for weight in (x.weight for x in trainees if x.weight.constraint is not None):
+        new = as_tensor(weight.constraint(as_tensor(weight)))
+        weight.assign(new if go is None else p.select(go, new, weight))
+
+
+def _descend(
+    optimizer: "Optimizer",
+    trainees: Sequence[Trainee],
+    idle: Sequence[Variable],
+    both: Sequence[Tensor],
+    applies: bool,
+    go: Tensor | None,
+) -> None:
     gs, (learning_rate, step_size) = [x.g for x in trainees], both
     if count := optimizer.gradient_accumulation_steps:
         totals = [x.slots["accumulator"] for x in trainees]

@@ -55,7 +55,8 @@ class _Variant(Function):
         self._seen, self._marks = Edits.total, self._state()
 
     def _state(self) -> list[Any]:
-        return [*map(settings_mark, self.owners.values()), *(x.trainable for x in self.program.variables)]
+        marks = [(x.trainable, x.constraint) for x in self.program.variables]
+        return [*map(settings_mark, self.owners.values()), *marks]
 
     def is_outdated(self) -> bool:
         """After a layer was frozen, or a setting that it read has changed."""

@@ -32,7 +32,8 @@ from ggnet.training.tally import Tally
 def _flat(trainees: list[Trainee], measurement: Measurement) -> list[Trainee]:
     """The weights that lie side by side, as one."""
     names, device = list(trainees[0].slots) if trainees else [], measurement.program.device
-    return [
+    apart, trainees = ([x for x in trainees if (x.weight.constraint is None) == joins] for joins in (False, True))
+    return apart + [
         Trainee(weight, g, dict(zip(names, slots, strict=True)), decays)
         for decays in (False, True)
         for weight, g, *slots in joined([(*x[:2], *x.slots.values()) for x in trainees if x.decays == decays], device)

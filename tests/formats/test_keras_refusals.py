@@ -49,13 +49,13 @@ def test_all_that_cannot_be_honoured_is_in_one_error(tmp_path):
         L, x = K.layers, K.Input((4, 4, 4), batch_size=2)
         sequence = L.Reshape((4, 16), name="fine")(x)
         outputs = [
-            L.Conv2D(2, 1, data_format="channels_first", kernel_constraint="non_neg", name="first")(x),
+            L.Conv2D(2, 1, data_format="channels_first", name="first")(x),
             L.Lambda(lambda x: x + 1, name="code")(x),
             L.Dense(2, lambda x: x, name="inline")(x),
             K.Sequential([L.SeparableConv2D(2, 1, name="deep"), L.Dense(2, "mish", name="odd")])(x),
             L.Dense(2, dtype="mixed_float16", name="half")(x),
             L.Dense(2, lora_rank=1, name="lora")(x),
-            L.Bidirectional(L.GRU(2, bias_constraint="non_neg", name="kept"))(sequence),
+            L.Bidirectional(L.GRU(2, dtype="float16", name="kept"))(sequence),
             L.MultiHeadAttention(1, 2, attention_axes=(1, 2), name="grid")(x, x),
             K.ops.cumprod(x, 1),
             K.ops.cast(x, "uint8"),
@@ -67,14 +67,14 @@ def test_all_that_cannot_be_honoured_is_in_one_error(tmp_path):
         gg.load_model(saved(randomized(draw), tmp_path))
     lines = str(caught.value).split("\n- ")[1:]
     expected = [
-        ("Conv2D 'first'", "channels_first", "kernel_constraint='NonNeg'"),
+        ("Conv2D 'first'", "channels_first"),
         ("Lambda 'code'", "no code from a file is run"),
         ("Dense 'inline'", "lambda"),
         ("SeparableConv2D 'deep'", "custom_objects"),
         ("Dense 'odd'", "'mish'"),
         ("Dense 'half'", "mixed_float16"),
         ("Dense 'lora'", "lora_rank=1"),
-        ("GRU 'forward_kept', GRU 'backward_kept'", "bias_constraint"),
+        ("GRU 'forward_kept', GRU 'backward_kept'", "float16"),
         ("MultiHeadAttention 'grid'", "attention_axes=[1, 2]"),
         ("Cumprod", "no such function"),
         ("Cast", "uint8"),

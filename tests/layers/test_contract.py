@@ -72,5 +72,5 @@ def test_paths_agree(name, path, request):
 
 @pytest.mark.parametrize("cls", sorted(CLASSES, key=lambda cls: cls.__name__))
 def test_unknown_arguments_raise(cls):
-    with pytest.raises(gg.errors.ArgumentTypeError, match="kernel_constraint"):
-        cls(kernel_constraint="unit_norm")
+    with pytest.raises(gg.errors.ArgumentTypeError, match="kernel_limit"):
+        cls(kernel_limit="unit_norm")

@@ -342,7 +342,7 @@ def dense():
         (dense, "dtype_policy", "mixed_float16", "float32"),
         (mlp, "dtype_policy", "mixed_float16", "float32"),
         (Private, "dtype_policy", types.SimpleNamespace(name="mixed_bfloat16"), "float32"),
-        (dense, "kernel_constraint", "unit_norm", "no constraints"),
+        (dense, "kernel_constraint", "unit_norm", "is built"),
         (dense, "lora_rank", 4, "cannot honour"),
         (dense, "kernel", np.zeros((8, 3)), "`assign`"),
         (lambda: L.Dense(2), "input_dim", 3, "cannot change"),

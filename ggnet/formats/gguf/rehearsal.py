@@ -124,8 +124,9 @@ def _layer_changes(model: Network, twin: Network) -> list[dict[str, Any]]:
     twins: _Twins = dict(zip([*layers, *model.weights], [*others, *twin.weights], strict=True))
     changes = [_changed(layer, twins[layer], twins) for layer in layers]
     for name, weight in weights_by_name(model).items():
-        if not _is_same(weight.regularizer, twins[weight].regularizer, twins):
-            _warn_of_loss(f"The regularizer of {name!r}")
+        for rule in ("regularizer", "constraint"):
+            if not _is_same(getattr(weight, rule), getattr(twins[weight], rule), twins):
+                _warn_of_loss(f"The {rule} of {name!r}")
     return changes
 
 

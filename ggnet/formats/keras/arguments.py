@@ -17,7 +17,7 @@ _NEUTRAL: dict[str, list[Any]] = {"attention_axes": [None, [1], [-2]], "dtype": 
 
 
 def changes_nothing(name: str, value: Any) -> bool:
-    if name in _OFF or name.endswith("_constraint"):
+    if name in _OFF:
         return value is None or value is False
     return name in _ANY_VALUE or any(repr(value) == repr(neutral) for neutral in _NEUTRAL.get(name, ()))
 

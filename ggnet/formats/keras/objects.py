@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ggnet import initializers, layers, losses, metrics, optimizers, regularizers
+from ggnet import constraints, initializers, layers, losses, metrics, optimizers, regularizers
 from ggnet.base import checks
 from ggnet.base.configurable import Configurable, fields_of, overridden
 from ggnet.errors import ArgumentError, ArgumentTypeError, FileFormatError, GgnetError
@@ -20,7 +20,7 @@ MALFORMED = ArithmeticError, AttributeError, LookupError, RecursionError, TypeEr
 
 _MODULES = {
     f"keras.{module.__name__.removeprefix('ggnet.')}": module
-    for module in (initializers, layers, losses, metrics, optimizers, optimizers.schedules, regularizers)
+    for module in (constraints, initializers, layers, losses, metrics, optimizers, optimizers.schedules, regularizers)
 }
 
 

@@ -1,0 +1,96 @@
+"""Limits on weights, which every optimizer applies after each update."""
+
+from typing import Annotated, Any
+
+from ggnet.base import checks
+from ggnet.base.checks import Fraction, NonNegative
+from ggnet.base.configurable import Configurable, look_up, name_or_callable
+from ggnet.errors import ArgumentError
+from ggnet.graph import functions as f
+from ggnet.tracing.function import run_or_trace
+
+__all__ = [
+    "Constraint", "MaxNorm", "MinMaxNorm", "NonNeg", "UnitNorm", "get", "max_norm", "min_max_norm", "non_neg",
+    "unit_norm",
+]  # fmt: skip
+
+_EPSILON = 1e-7
+_Axes = Annotated[int | tuple[int, ...] | None, checks.optional(checks.one_or_many(checks.integer()))]
+
+
+class Constraint(Configurable):
+    """The base class. A subclass defines `__call__(w)` in `gg.ops`, and returns the value that the weight gets."""
+
+    _family = "constraint"
+
+    def __call__(self, w: Any) -> Any:
+        return w
+
+
+class NonNeg(Constraint):
+    """Sets negative values to 0."""
+
+    def __call__(self, w: Any) -> Any:
+        return run_or_trace(lambda: f.maximum(w, 0.0))
+
+
+class _Rescaling(Constraint):
+    def _wanted(self, norms: Any) -> Any:
+        raise NotImplementedError
+
+    def __call__(self, w: Any) -> Any:
+        def rescaled() -> Any:
+            norms = f.sqrt(f.sum(f.square(w), vars(self)["axis"], keepdims=True))
+            return f.multiply(w, self._wanted(norms) / (_EPSILON + norms))
+
+        return run_or_trace(rescaled)
+
+
+class MaxNorm(_Rescaling):
+    """Shrinks each vector along `axis` whose norm is above `max_value`."""
+
+    max_value: NonNegative = 2
+    axis: _Axes = 0
+
+    def _wanted(self, norms: Any) -> Any:
+        return f.minimum(norms, self.max_value)
+
+
+class UnitNorm(_Rescaling):
+    """Scales each vector along `axis` to a norm of 1."""
+
+    axis: _Axes = 0
+
+    def _wanted(self, norms: Any) -> Any:
+        return 1.0
+
+
+class MinMaxNorm(_Rescaling):
+    """Moves the norm of each vector along `axis` into a range: all the way, or by the share `rate`."""
+
+    min_value: NonNegative = 0.0
+    max_value: NonNegative = 1.0
+    rate: Fraction = 1.0
+    axis: _Axes = 0
+
+    def __post_init__(self) -> None:
+        if self.min_value > self.max_value:
+            raise ArgumentError(f"MinMaxNorm: min_value={self.min_value} is above max_value={self.max_value}.")
+
+    def _wanted(self, norms: Any) -> Any:
+        return self.rate * f.clip(norms, self.min_value, self.max_value) + (1 - self.rate) * norms
+
+
+max_norm, min_max_norm, non_neg, unit_norm = MaxNorm, MinMaxNorm, NonNeg, UnitNorm
+_BY_NAME = {"max_norm": MaxNorm, "min_max_norm": MinMaxNorm, "non_neg": NonNeg, "unit_norm": UnitNorm}
+
+
+def get(identifier: Any) -> Any:
+    """The constraint with this name. None or a callable is returned as it is."""
+    if isinstance(identifier, str):
+        return look_up(identifier, _BY_NAME, "constraint")()
+    return checks.checked("constraints.get", "identifier", identifier, _check)
+
+
+_check = name_or_callable(get, "constraint")
+ConstraintLike = Annotated[Any, _check]
