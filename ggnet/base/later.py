@@ -1,6 +1,6 @@
 """Modules that load on first use, so that `import ggnet` stays quick."""
 
-import importlib
+import importlib.util
 from typing import Any, TypeVar
 
 from ggnet.base import names
@@ -38,7 +38,7 @@ class Registry(dict[str, Value]):
 def serve(namespace: dict[str, Any], *modules: str) -> None:
     """Call it last in a public module, with `globals()`. That module then also has the `__all__` of `modules`."""
     register(*modules)
-    own = namespace.pop("__all__")
+    own, title = namespace.pop("__all__"), namespace["__name__"]
 
     def everything() -> list[str]:
         return [*own, *(name for module in modules for name in importlib.import_module(module).__all__)]
@@ -47,10 +47,13 @@ def serve(namespace: dict[str, Any], *modules: str) -> None:
         if name == "__all__":
             return everything()
         if name.startswith("_"):
-            raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+            raise AttributeError(f"module {title!r} has no attribute {name!r}")
+        # `from package import module` asks here first.
+        if "__path__" in namespace and name.isidentifier() and importlib.util.find_spec(inner := f"{title}.{name}"):
+            return importlib.import_module(inner)
         for module in map(importlib.import_module, modules):
             if name in module.__all__:
                 return namespace.setdefault(name, getattr(module, name))
-        raise AttributeError(f"{namespace['__name__']} has no {name!r}. {names.suggest(name, everything())}")
+        raise AttributeError(f"{title} has no {name!r}. {names.suggest(name, everything())}")
 
     namespace.update(__getattr__=find, __dir__=everything)

@@ -70,6 +70,35 @@ def aligned(model: Any, tree: Any) -> Any:
     return [aligned(*pair) for pair in zip(model, tree, strict=True)] if isinstance(model, _BRANCHING) else tree
 
 
+def paths(tree: Any) -> list[tuple[Any, ...]]:
+    """The keys and positions that lead to each leaf."""
+    if not isinstance(tree, _BRANCHING):
+        return [()]
+    branches = tree.items() if isinstance(tree, dict) else enumerate(tree)
+    return [(key, *path) for key, branch in branches for path in paths(branch)]
+
+
+def leaves_along(model: Any, tree: Any) -> list[Any] | None:
+    """What `tree` has where `model` has its leaves; None if it is nested otherwise."""
+    if not isinstance(model, _BRANCHING):
+        return [tree]
+    if isinstance(model, dict):
+        fits = isinstance(tree, Mapping) and tree.keys() == model.keys()
+        parts = [leaves_along(branch, tree[key]) for key, branch in model.items()] if fits else [None]
+    else:
+        fits = isinstance(tree, list | tuple) and len(tree) == len(model)
+        parts = list(map(leaves_along, model, tree)) if fits else [None]
+    return None if any(part is None for part in parts) else [leaf for part in parts for leaf in part or ()]
+
+
+def with_sorted_keys(tree: Any) -> Any:
+    """In the order in which Keras walks it."""
+    if isinstance(tree, dict):
+        is_named = all(isinstance(key, str) for key in tree)
+        return {key: with_sorted_keys(tree[key]) for key in (sorted(tree) if is_named else tree)}
+    return _like(tree, list(map(with_sorted_keys, tree))) if isinstance(tree, _BRANCHING) else tree
+
+
 def arrays_in(tree: Any) -> Any:
     """The same nesting, with each list of plain numbers as an array."""
     if isinstance(tree, list) and tree and all(isinstance(leaf, numbers.Real) for leaf in leaves(tree)):

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from ggnet.base import names
+from ggnet.base import names, tree
 from ggnet.base.tree import Slot
+from ggnet.base.warning import warn
 from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, GgnetError, ShapeError
 from ggnet.graph.dtypes import EXACT
 from ggnet.graph.tensor import Array
@@ -153,9 +154,39 @@ def as_array(value: Any, what: str, lazy: bool = False, keeps_type: bool = False
     return np.ascontiguousarray(array, FLOAT32)
 
 
+class NestedNames(list[str]):
+    """The names of inputs or outputs that lie in lists and dicts inside each other."""
+
+    nesting: Any
+
+
+def names_in(ends: Any, flat: Sequence[str]) -> list[str]:
+    """`flat` as names for the leaves of `ends`, so that `match` also takes data that is nested as they are."""
+    if all(len(path) < 2 for path in tree.paths(ends)):
+        return list(flat)
+    found = NestedNames(flat)
+    found.nesting = tree.refill(ends, flat)
+    return found
+
+
 def match(value: Any, keys: Sequence[str], what: str, kind: str, optional: Sequence[str] = ()) -> list[Any]:
     """One item per input or output, from a dict by name or a list in order. Missing `optional` ones are None."""
+    if isinstance(keys, NestedNames):
+        if found := tree.leaves_along(keys.nesting, value):
+            return found
+        if isinstance(value, list | tuple) and len(tree.leaves(value)) == len(keys):
+            return tree.leaves(value)
+        if not (
+            value.keys() <= {*keys}
+            if isinstance(value, Mapping)
+            else isinstance(value, list | tuple) and len(value) == len(keys)
+        ):
+            raise ArgumentError(f"`{what}` must be nested as the model's {kind}s are: {keys.nesting}.")
     if isinstance(value, Mapping):
+        if kind == "input" and value.keys() > {*keys}:
+            unused = sorted(value.keys() - keys, key=str)
+            warn(f"`{what}` has keys that are no inputs of the model, and go unused: {unused}.")
+            return [value[key] for key in keys]
         for key in value:
             if key not in keys:
                 raise ArgumentError(

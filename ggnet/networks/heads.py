@@ -96,7 +96,7 @@ class Scorer(metrics.Metric):
     def _scored(self, y: Any, y_pred: Any, sample_weight: Any) -> Iterator[tuple[Head, Tensor, Tensor, Any]]:
         outputs = tree.leaves(y_pred)
         keys = self.output_names if len(self.output_names) == len(outputs) else names_of(y_pred, "output")
-        self._use(keys := list(y_pred) if isinstance(y_pred, dict) else keys)
+        self._use(keys := list(y_pred) if isinstance(y_pred, dict) and len(y_pred) == len(outputs) else keys)
         spare = [head.name for head in self._heads if not head.needs_targets]
         if len(spare) == len(keys):
             return

@@ -1,7 +1,7 @@
 """Running a model on arrays."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ from ggnet.base.configurable import overridden
 from ggnet.base.machine import require_memory
 from ggnet.base.progress import Progress, verbosity
 from ggnet.base.warning import warn
-from ggnet.data.arrays import as_array, fit_to_shape, is_nest, is_pandas, match, needs_integers, nested_arrays, unwrap
+from ggnet.data.arrays import as_array, fit_to_shape, is_pandas, match, needs_integers, nested_arrays, unwrap
 from ggnet.data.dataset import Dataset
 from ggnet.data.feeds import DEFAULT_BATCH_SIZE, ArrayFeed, Limit, SourceFeed, Turn, batch_size_for
 from ggnet.data.mapped import dataset_of
@@ -60,8 +60,6 @@ def input_arrays(model: "Network", x: Any, what: str = "x", lazy: bool = False) 
         with undoing_build(model):
             model._build_for(shapes)
     signature = signature_of(model)
-    if len(signature.input_names) > 1 and not model._is_drawn and is_nest(x) and not isinstance(x, Mapping):
-        x = tree.leaves(x)
     keys, ends = signature.input_names, zip(signature.accepted, signature.input_specs, strict=True)
     labels = [what] if len(keys) == 1 else [f"{what}[{key!r}]" for key in keys]
     return {

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ggnet.base import names, tree
 from ggnet.base.tree import Slot
+from ggnet.data.arrays import names_in
 from ggnet.errors import ArgumentError, ArgumentTypeError
 from ggnet.graph.dtypes import FLOAT
 from ggnet.layers.input import InputLayer
@@ -40,22 +41,31 @@ def run_steps(steps: Sequence[Step], inputs: Sequence[Any], outputs: Any) -> Any
 
 
 def normal_form(ends: Any, what: str) -> Any:
-    """One symbol, a list of several, or a dict in the order of its keys, as in Keras."""
-    if isinstance(ends, dict) and all(isinstance(key, str) for key in ends):
-        ends = dict(sorted(ends.items()))
-    items = list(ends.values()) if isinstance(ends, dict) else ends if isinstance(ends, list | tuple) else [ends]
+    """One symbol, a list of several, or a dict in the order of its keys, as in Keras. They may nest."""
+    ends = tree.with_sorted_keys(ends)
+    items = tree.leaves(ends)
     if not items or not all(isinstance(item, Symbol) for item in items):
         raise ArgumentTypeError(
-            f"Model: `{what}` must be a symbolic tensor, or a flat list or dict of them, got {ends!r:.200}. "
+            f"Model: `{what}` must be a symbolic tensor, or lists and dicts of them, got {ends!r:.200}. "
             "Start from gg.Input(...) and call layers on it."
         )
-    return ends if isinstance(ends, dict) else list(items) if len(items) > 1 else items[0]
+    return ends if isinstance(ends, dict) else list(ends) if len(items) > 1 else items[0]
 
 
 def names_of(ends: Any, stem: str) -> list[str]:
     """For the inputs or outputs of a model that is not drawn."""
     count = len(tree.leaves(ends))
-    return list(ends) if isinstance(ends, dict) and len(ends) == count else [f"{stem}_{n + 1}" for n in range(count)]
+    is_named = isinstance(ends, dict) and len(ends) == count
+    return names_in(ends, list(ends) if is_named else [f"{stem}_{n + 1}" for n in range(count)])
+
+
+def _drawn_names(ends: Any, own: Sequence[str]) -> list[str]:
+    """An end that lies in a dict is named by its path there, and any other by its layer."""
+    found = [
+        name if all(isinstance(key, int) for key in path) else "_".join(map(str, path))
+        for path, name in zip(tree.paths(ends), own, strict=True)
+    ]
+    return names_in(ends, list(ends) if isinstance(ends, dict) and len(ends) == len(own) else names.distinct(found))
 
 
 def work_of(layer: Layer) -> float:
@@ -122,8 +132,8 @@ class Topology(Signature):
         self.inputs, self.outputs = tree.transform(as_slot, (inputs, outputs))
         self.layers = [layer for layer in self.operations if not isinstance(layer, Operation)]
         require_distinct_names(self.layers)
-        self.input_names = list(inputs) if isinstance(inputs, dict) else [layer.name for layer in self.input_layers]
-        self.output_names = list(outputs) if isinstance(outputs, dict) else names.distinct(x.name for x in wanted)
+        self.input_names = _drawn_names(inputs, [layer.name for layer in self.input_layers])
+        self.output_names = _drawn_names(outputs, [x.name for x in wanted])
 
     def run(self, inputs: Sequence[Any]) -> Any:
         return run_steps(self.steps, inputs, self.outputs)

@@ -110,7 +110,7 @@ def _from_arrays(model: Network, x: Any, y: Any, sample_weight: Any = None, clas
         return _for_own_step(model, x, y, sample_weight, class_weight)
     arrays = input_arrays(model, x, lazy=True)
     heads = objective.heads(model)
-    keys, spare = [head.name for head in heads], [head.name for head in heads if not head.needs_targets]
+    keys, spare = signature_of(model).output_names, [head.name for head in heads if not head.needs_targets]
     if y is None and len(spare) < len(keys):
         raise ArgumentTypeError("`y`, the targets, is missing.")
     if y is not None and len(spare) == len(keys):

@@ -131,7 +131,7 @@ def test_inputs_and_outputs_are_matched_by_name():
     assert all(history[name][-1] < history[name][0] for name in ("left_loss", "right_loss"))
     for call, message in [
         (lambda: model.predict({"a": X}), "lacks the key 'b'"),
-        (lambda: model.predict({"a": X, "b": X, "c": X}), "key 'c'"),
+        (lambda: model.predict({"a": X, "c": X}), "key 'c'"),
         (lambda: model.predict(X), "list of 2"),
         (lambda: model.fit([X, X], {"left": Y}), "lacks the key 'right'"),
         (lambda: model.compile("adam", {"left": "mse"}), "lacks the key 'right'"),
