@@ -26,13 +26,18 @@ from ggnet.backend.devices import describe as _describe_devices
 from ggnet.backend.process import configure
 from ggnet.base import checks as _checks
 from ggnet.base import moved
-from ggnet.diagnostics import diagnose, parity
+from ggnet.base.policies import DTypePolicy
 from ggnet.errors import GgnetError
-from ggnet.export import export_c
 from ggnet.graph.variable import Variable
-from ggnet.layers import Input, Layer
+from ggnet.initializers import Initializer
+from ggnet.layers import Input, InputSpec, Layer
+from ggnet.layers.symbolic import Symbol as KerasTensor
+from ggnet.losses import Loss
+from ggnet.metrics import Metric
 from ggnet.models import Model, Sequential, load_model
 from ggnet.networks.history import History
+from ggnet.optimizers import Optimizer
+from ggnet.regularizers import Regularizer
 from ggnet.tracing.compiled import function
 from ggnet.tracing.tape import GradientTape
 from ggnet.tracing.transforms import grad, jvp, value_and_grad, vjp, vmap
@@ -42,6 +47,9 @@ from ggnet.version import __version__
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ggnet import backend, config, mixed_precision, saving, tree
+    from ggnet.diagnostics import diagnose, parity
+    from ggnet.export import export_c
     from ggnet.fits.fit import Fit, dnn
     from ggnet.fits.validating import cv
     from ggnet.quant.importance import Importance, importance
@@ -50,6 +58,8 @@ if TYPE_CHECKING:
 
 #: These load on first use.
 _LATER = {
+    **dict.fromkeys(("diagnose", "parity"), "diagnostics"),
+    "export_c": "export",
     **dict.fromkeys(("Fit", "dnn"), "fits.fit"),
     "cv": "fits.validating",
     **dict.fromkeys(("Importance", "importance"), "quant.importance"),
@@ -58,12 +68,13 @@ _LATER = {
 }
 
 __all__ = [
-    "Fit", "GgnetError", "GradientTape", "History", "Importance", "Input", "Layer", "Model", "Sequential", "Trainer",
-    "Variable", "__version__", "activations", "callbacks", "configure", "constraints", "cv", "datasets", "devices",
-    "diagnose", "dnn",
-    "errors", "export_c", "function", "grad", "importance", "initializers", "jvp", "layers", "load_model", "losses",
-    "metrics", "mix", "models", "ops", "optimizers", "parity", "quantization_report", "quantize", "random",
-    "regularizers", "sensitivity", "utils", "value_and_grad", "vjp", "vmap",
+    "DTypePolicy", "Fit", "GgnetError", "GradientTape", "History", "Importance", "Initializer", "Input", "InputSpec",
+    "KerasTensor", "Layer", "Loss", "Metric", "Model", "Optimizer", "Regularizer", "Sequential", "Trainer", "Variable",
+    "__version__", "activations", "backend", "callbacks", "config", "configure", "constraints", "cv", "datasets",
+    "devices", "diagnose", "dnn", "errors", "export_c", "function", "grad", "importance", "initializers", "jvp",
+    "layers", "load_model", "losses", "metrics", "mix", "mixed_precision", "models", "ops", "optimizers", "parity",
+    "quantization_report", "quantize", "random", "regularizers", "saving", "sensitivity", "tree", "utils",
+    "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
 
 
@@ -73,9 +84,9 @@ sys.meta_path.append(moved.Finder())
 def __getattr__(name: str) -> Any:
     if name in _LATER:
         return getattr(importlib.import_module(f"ggnet.{_LATER[name]}"), name)
-    if name != "sklearn":
+    if name not in __dir__():
         raise AttributeError(f"module 'ggnet' has no attribute {name!r}")
-    return importlib.import_module("ggnet.sklearn")
+    return importlib.import_module(f"ggnet.{name}")
 
 
 def __dir__() -> list[str]:

@@ -21,14 +21,18 @@ BLUE, ORANGE, _FROZEN, INK = "#1f77b4", "#e8710a", "#e4e4e4", "#444444"
 Logs = Mapping[str, tuple[Sequence[int], Sequence[Any]]]
 
 
+def rendered(figure: Any, kind: str, dpi: float | None = None) -> bytes:
+    """The contents of an image file. It closes the figure."""
+    figure.savefig(picture := io.BytesIO(), format=kind, dpi=dpi)
+    pyplot.close(figure)
+    return picture.getvalue()
+
+
 def shown_once(figure: Any) -> Any:
     """A notebook draws open figures by itself, and would draw a returned one a second time."""
 
     def display() -> None:
-        picture = io.BytesIO()
-        figure.savefig(picture, format="png")
-        sys.modules["IPython.display"].display({"image/png": picture.getvalue()}, raw=True)
-        pyplot.close(figure)
+        sys.modules["IPython.display"].display({"image/png": rendered(figure, "png")}, raw=True)
 
     if "ipykernel" in sys.modules:
         figure._ipython_display_ = display
@@ -79,7 +83,7 @@ def history(logs: Logs) -> Any:
     return shown_once(figure)
 
 
-def graph(boxes: Sequence[tuple[str, bool, Sequence[int]]]) -> Any:
+def graph(boxes: Sequence[tuple[str, bool, Sequence[int]]], is_sideways: bool = False) -> Any:
     """Each box has its text, whether it is frozen, and the earlier boxes that feed it."""
     # An arrow that skips rows gets a place of its own in each, so that it never runs behind a box.
     rows: dict[int, list[int]] = defaultdict(list)
@@ -97,29 +101,35 @@ def graph(boxes: Sequence[tuple[str, bool, Sequence[int]]]) -> Any:
     for node, depth in enumerate(depths):
         rows[depth].append(node)
 
-    box_width = 0.5 + 0.075 * max(len(line) for text, _, _ in boxes for line in text.splitlines())
+    # A box's sizes across the flow and along it, and the distance between rows.
+    width = 0.5 + 0.075 * max(len(line) for text, _, _ in boxes for line in text.splitlines())
+    breadth, half, step = (0.8, width / 2 - 0.15, width + 0.1) if is_sideways else (width, 0.22, 0.8)
     across: dict[int, float] = {}
     for depth in sorted(rows):
         ordered = sorted(
             rows[depth], key=lambda node: sum(across[x] for x in parents[node]) / max(len(parents[node]), 1)
         )
-        widths = np.array([box_width if node < len(boxes) else 0.3 for node in ordered])
+        widths = np.array([breadth if node < len(boxes) else 0.3 for node in ordered])
         boxed = sum(width for node, width in zip(ordered, widths, strict=True) if node < len(boxes))
         across |= dict(zip(ordered, np.cumsum(widths) - widths / 2 - boxed / 2, strict=True))
 
-    left, right, step, half = min(across.values()) - box_width / 2, max(across.values()) + box_width / 2, 0.8, 0.22
-    figure = pyplot.figure(figsize=(right - left, min(step * len(rows), 300)))
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(left, right), ylim=(step * (len(rows) - 0.5), -step / 2))
+    def point(side: float, forward: float) -> tuple[float, float]:
+        return (forward, side) if is_sideways else (side, forward)
+
+    first, last = min(across.values()) - breadth / 2, max(across.values()) + breadth / 2
+    (left, top), (right, bottom) = point(first, -step / 2), point(last, step * (len(rows) - 0.5))
+    figure = pyplot.figure(figsize=point(last - first, min(step * len(rows), 300)))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(left, right), ylim=(bottom, top))
     axes.axis("off")
     for node, depth in enumerate(depths):
         x, y = across[node], step * depth
         for parent in parents[node]:
             arrow = {"arrowstyle": "-|>" if node < len(boxes) else "-", "color": INK, "shrinkA": 0, "shrinkB": 0}
-            axes.annotate("", (x, y - half), (across[parent], y - step + half), arrowprops=arrow)
+            axes.annotate("", point(x, y - half), point(across[parent], y - step + half), arrowprops=arrow)
         if node >= len(boxes):
-            axes.plot([x, x], [y - half, y + half], color=INK, linewidth=1)
+            axes.plot(*zip(point(x, y - half), point(x, y + half), strict=True), color=INK, linewidth=1)
             continue
         text, is_frozen, _ = boxes[node]
         style = {"boxstyle": "round,pad=0.45", "facecolor": _FROZEN if is_frozen else "#dcebf7", "edgecolor": INK}
-        axes.text(x, y, text, ha="center", va="center", fontsize=9, bbox=style, parse_math=False)
+        axes.text(*point(x, y), text, ha="center", va="center", fontsize=9, bbox=style, parse_math=False)
     return shown_once(figure)

@@ -14,7 +14,10 @@ from ggnet.graph.trace import RangeCheck
 from ggnet.tracing.function import require_in_range
 
 if TYPE_CHECKING:
+    from ggnet.base.custom_objects import *  # noqa: F403
+    from ggnet.base.serializing import *  # noqa: F403
     from ggnet.data.image_files import *  # noqa: F403
+    from ggnet.models.pictures import *  # noqa: F403
 
 __all__ = ["clear_session", "set_random_seed", "to_categorical", "unpack_x_y_sample_weight"]
 
@@ -55,4 +58,6 @@ def unpack_x_y_sample_weight(data: Any) -> tuple[Any, Any, Any]:
     return x, y, sample_weight
 
 
-later.serve(globals(), "ggnet.data.image_files")
+later.serve(
+    globals(), "ggnet.base.custom_objects", "ggnet.base.serializing", "ggnet.models.pictures", "ggnet.data.image_files"
+)

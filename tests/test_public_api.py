@@ -26,10 +26,14 @@ HANDED_OUT = {
     "weight": (Variable, "assign assign_add dtype name ndim numpy shape size trainable"),
     "stream": (StreamState, "positions refuse state"),
 }
+#: Their members are listed under their modules.
+SHORTCUTS = {f"ggnet.{name}" for name in ("Initializer", "Loss", "Metric", "Optimizer", "Regularizer")}
 
 
 def members(cls):
     """Those that it does not inherit from another public class. Fields are in the signature."""
+    if cls is gg.KerasTensor:
+        return []
     if cls is Variable:
         return sorted([*HANDED_OUT["weight"][1].split(), "assign_sub", "value"])
     names = {}
@@ -58,7 +62,7 @@ def everything():
     found, seen = {}, set()
     for name, value in EXPORTED.items():
         found[name] = value
-        if isinstance(value, type) and value not in seen:
+        if isinstance(value, type) and value not in seen and name not in SHORTCUTS:
             seen.add(value)
             found |= {
                 f"{name}.{member}": getattr(Functional if value is gg.Model else value, member)
@@ -72,7 +76,7 @@ def everything():
 def described(name, value):
     if isinstance(value, type) and issubclass(value, Exception):
         return f"{name} < {', '.join(base.__name__ for base in value.__bases__)}"
-    if not callable(value) or value in (gg.Importance, gg.models.StreamSnapshot):
+    if not callable(value) or value in (gg.Importance, gg.KerasTensor, gg.models.StreamSnapshot):
         return name
     parameters = inspect.signature(value).parameters.values()
     bare = [one.replace(annotation=one.empty) for one in parameters if not one.name.startswith(("_", "self"))]
@@ -143,7 +147,7 @@ def test_positions_and_defaults_are_those_of_keras():
     found = set()
     for name, value in everything().items():
         theirs = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split(".")[1:], keras)
-        if not (name.startswith("ggnet.") and callable(value) and callable(theirs)):
+        if not (name.startswith("ggnet.") and callable(value) and callable(theirs)) or value is gg.KerasTensor:
             continue
         ours, theirs = map(inspect.signature, (value, theirs.__init__ if isinstance(theirs, type) else theirs))
         found |= {f"{name} {a} {b}" for a, b in zip(positional(ours), positional(theirs), strict=False) if a != b}
@@ -154,6 +158,7 @@ def test_positions_and_defaults_are_those_of_keras():
     assert found == {
         # These warn.
         "ggnet.ops.normalize epsilon order",
+        "ggnet.ops.nn.normalize epsilon order",
         "ggnet.ops.unstack axis num",
         # These refuse what Keras takes there.
         "ggnet.layers.InputLayer batch_shape sparse",

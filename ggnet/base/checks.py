@@ -17,6 +17,8 @@ from ggnet.base import names
 from ggnet.errors import ArgumentError, ArgumentTypeError
 
 Check = Callable[[Any], Any]
+#: Keras 2's arguments of `fit`, `evaluate` and `predict`. ggnet reads a source ahead by itself.
+_ABOUT_WORKERS = "max_queue_size", "use_multiprocessing", "workers"
 _FLOAT32 = np.finfo(np.float32)
 
 
@@ -37,8 +39,8 @@ def checked(owner: str, argument: str, value: Any, check: Check) -> Any:
 
 
 def reject_unknown(method: Callable[..., Any], unknown: Mapping[str, Any]) -> None:
-    """For `**unknown`: an argument that is not supported raises, and is never ignored."""
-    for name in unknown:
+    """For `**unknown`: an argument that is not supported raises, unless it cannot change a result."""
+    for name in (name for name in unknown if name not in _ABOUT_WORKERS):
         known = [x for x in inspect.signature(method).parameters if x not in ("self", "unknown")]
         raise ArgumentTypeError(f"{method.__name__} has no argument `{name}`. {names.suggest(name, known)}")
 

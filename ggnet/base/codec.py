@@ -8,6 +8,7 @@ import numpy as np
 
 from ggnet.base import checks, names, tree
 from ggnet.base.configurable import BUILT_IN, Configurable, name_of
+from ggnet.base.custom_objects import CustomObjectScope, get_registered_name, get_registered_object, known_objects
 from ggnet.base.later import Registry
 from ggnet.base.tree import Slot
 from ggnet.base.watching import BOOKKEEPING
@@ -31,6 +32,17 @@ class UnknownObjectError(ArgumentError):
         return type(self), (self.name,)
 
 
+class Described(dict[str, Any]):
+    """What `serialize_keras_object` gives. In a `get_config`, it is saved as the object, so that sharing survives."""
+
+    def __init__(self, source: Any, /, **entries: Any) -> None:
+        super().__init__(entries)
+        self.source = source
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
 class Encoder:
     """An object met twice is written once, so sharing survives."""
 
@@ -42,6 +54,8 @@ class Encoder:
         self.custom_objects: dict[str, Any] = {}
 
     def __call__(self, value: Any) -> Any:
+        if isinstance(value, Described):
+            value = value.source
         if isinstance(value, np.generic):
             value = value.item()
         if isinstance(value, float) and not math.isfinite(value):
@@ -85,16 +99,14 @@ class Encoder:
 
     def _custom_name(self, value: Any) -> str:
         name = next((name for name, known in self.custom_objects.items() if known is value), None)
-        name = name or names.distinct([*self.custom_objects, getattr(value, "__name__", type(value).__name__)])[-1]
+        name = name or names.distinct([*self.custom_objects, get_registered_name(value)])[-1]
         self.custom_objects[name] = value
         return name
 
 
 class Decoder:
     def __init__(self, custom_objects: Mapping[str, Any] | None = None) -> None:
-        if not isinstance(custom_objects, Mapping | None):
-            raise ArgumentTypeError(f"`custom_objects` must be a dict from names to objects, got {custom_objects!r}.")
-        self._custom_objects = custom_objects or {}
+        self._custom_objects = known_objects(custom_objects)
         self.objects: dict[int, Any] = {}
 
     def __call__(self, data: Any) -> Any:
@@ -131,14 +143,17 @@ class Decoder:
         return data
 
     def _custom(self, name: str) -> Any:
-        if name not in self._custom_objects:
+        if (found := get_registered_object(name, self._custom_objects)) is None:
             raise UnknownObjectError(name)
-        return self._custom_objects[name]
+        return found
 
     def _object(self, cls: Any, data: dict[str, Any]) -> Any:
         if not (isinstance(cls, type) and issubclass(cls, Configurable)):
             raise ArgumentTypeError(f"custom_objects[{data['custom_class']!r}] must be the class itself, got {cls!r}.")
-        self.objects[data["id"]] = made = cls._rebuild({name: self(item) for name, item in data["config"].items()})
+        description = {name: self(item) for name, item in data["config"].items()}
+        # A user's `from_config` may deserialize what it holds.
+        with CustomObjectScope(self._custom_objects):
+            self.objects[data["id"]] = made = cls._rebuild(description)
         self.restore_attributes(made, data)
         return made
 

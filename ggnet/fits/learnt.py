@@ -21,7 +21,8 @@ from ggnet.fits.leaks import warn_of_leaks
 from ggnet.fits.options import Settings
 from ggnet.fits.ridge import linear_links
 from ggnet.graph.tensor import Array
-from ggnet.models import Model, clone_model
+from ggnet.models import Model
+from ggnet.models.cloning import clone_model
 from ggnet.networks.history import History, record
 from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
 from ggnet.tabular import columns, counts, planning, readers

@@ -13,9 +13,10 @@ import numpy as np
 
 from ggnet import constraints, initializers, regularizers
 from ggnet.base import checks, names, seeds, tree
-from ggnet.base.checks import Flag, Float32
+from ggnet.base.checks import Flag
 from ggnet.base.configurable import Computed, Configurable, name_of
 from ggnet.base.machine import require_memory
+from ggnet.base.policies import DTypePolicy, PolicyLike
 from ggnet.base.warning import users_line, warn
 from ggnet.base.watching import BOOKKEEPING, Edits, is_built_in
 from ggnet.errors import ArgumentTypeError, ShapeError, StateError
@@ -26,6 +27,7 @@ from ggnet.graph.primitives import as_float, with_mask
 from ggnet.graph.tensor import Array, Tensor, as_tensor
 from ggnet.graph.variable import LOOSE, Variable
 from ggnet.layers import settings
+from ggnet.layers.input_spec import require_fit
 from ggnet.layers.shapes import open_shape
 from ggnet.layers.structure import own_weights, parameters_of, title_of, walk, weights_by_name
 from ggnet.layers.symbolic import Call, OpenShape, Spec, Symbol, infer, symbol_of, symbols_in
@@ -68,7 +70,7 @@ class Layer(Configurable):
     _: KW_ONLY
     name: Annotated[str, _layer_name] = ""
     trainable: Flag = True
-    dtype: Float32 = None
+    dtype: PolicyLike = None
     activity_regularizer: RegularizerLike = None
     input_shape: Annotated[OpenShape | None, checks.optional(open_shape)] = None
 
@@ -82,6 +84,11 @@ class Layer(Configurable):
     _built_for: Any = None
     #: What `add_loss` got in its latest call on arrays.
     _added_losses: Sequence[Array] = ()
+    #: An `InputSpec`, or one for each input, that each call is checked against.
+    input_spec: Any = None
+    #: Under any policy, a layer computes in float32.
+    compute_dtype = variable_dtype = "float32"
+    dtype_policy: Any = DTypePolicy()
     __array_ufunc__ = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -150,6 +157,8 @@ class Layer(Configurable):
         current.made.append(weight)
         self._weights.append(weight)
         return weight
+
+    add_variable = add_weight
 
     def add_loss(self, loss: Any) -> None:
         """Inside `call`: add the sum of `loss` to the training loss."""
@@ -304,6 +313,9 @@ class Layer(Configurable):
             if self._takes_list != (given is args[0]) or not all(map(_is_tensor, given)):
                 wanted = "a list of tensors" if self._takes_list else "one tensor"
                 raise ArgumentTypeError(f"{title_of(self)} takes {wanted}, got {args[0]!r:.200}.")
+        # A dry trace has stand-ins for the sizes that are None.
+        if self.input_spec is not None and not trace.current().is_dry:
+            require_fit(self.input_spec, args[0])
         if self.built:
             return
         wanted_shapes = parameters_of(type(self).build)

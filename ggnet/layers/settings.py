@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from ggnet.base import names
+from ggnet.base.policies import policy_of
 from ggnet.base.warning import warn
 from ggnet.base.watching import runs_users_code
 from ggnet.errors import ArgumentError, StateError
@@ -19,7 +20,7 @@ _READ_BY_CALL = (
 )  # fmt: skip
 #: Keras's attributes that ggnet lacks, with the values at which they change nothing.
 _NEUTRAL: dict[str, tuple[Any, ...]] = {
-    **dict.fromkeys(("dtype_policy", "compute_dtype", "variable_dtype"), (None, "float32")),
+    **dict.fromkeys(("compute_dtype", "variable_dtype"), (None, "float32")),
     **dict.fromkeys(("lora_rank", "lora_enabled", "quantization_mode"), (None, False)),
 }
 _SET_BY_COMPILE = "loss", "loss_weights", "metrics", "weighted_metrics", "learning_rate", "lr"
@@ -47,7 +48,9 @@ def check_argument(layer: "Layer", name: str, value: Any) -> None:
 
 def check_attribute(layer: "Layer", name: str, value: Any) -> None:
     """For any other public attribute."""
-    if name in _NEUTRAL and (name == "dtype_policy" or not runs_users_code(layer)):
+    if name == "dtype_policy":
+        policy_of(title_of(layer), value)
+    elif name in _NEUTRAL and not runs_users_code(layer):
         if getattr(value, "name", value) not in _NEUTRAL[name]:
             raise ArgumentError(
                 f"{title_of(layer)} cannot honour {name}={value!r:.100}. Layers compute in float32; see gg.quantize."

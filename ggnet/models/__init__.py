@@ -1,7 +1,15 @@
 """Models: `Sequential`, the functional `Model`, and `load_model`."""
 
-from ggnet.models.model import Model, clone_model, load_model
+from typing import TYPE_CHECKING
+
+from ggnet.base import later
+from ggnet.models.model import Model, load_model, save_model
 from ggnet.models.sequential import Sequential
 from ggnet.streaming.stream import Stream, StreamSnapshot
 
-__all__ = ["Model", "Sequential", "Stream", "StreamSnapshot", "clone_model", "load_model"]
+if TYPE_CHECKING:
+    from ggnet.models.cloning import *  # noqa: F403
+
+__all__ = ["Model", "Sequential", "Stream", "StreamSnapshot", "load_model", "save_model"]
+
+later.serve(globals(), "ggnet.models.cloning")

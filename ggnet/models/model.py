@@ -1,13 +1,16 @@
 """A layer that can train."""
 
 import functools
+import json
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from ggnet.base import checks, tree
 from ggnet.base.codec import Decoder, Encoder
 from ggnet.base.configurable import BUILT_IN
+from ggnet.base.custom_objects import known_objects
 from ggnet.base.watching import is_built_in
 from ggnet.graph.dtypes import held_as
 from ggnet.layers.shapes import open_shape
@@ -110,21 +113,28 @@ class Model(SelfBuilding):
 
     def summary(
         self,
-        *,
+        line_length: int | None = None,
+        positions: Sequence[float] | None = None,
         print_fn: Callable[[str], Any] | None = None,
         expand_nested: bool = False,
         show_trainable: bool = True,
+        layer_range: Sequence[str] | None = None,
         **unknown: Any,
     ) -> None:
-        """Print each layer's output shape, parameter count and frozen mark, and the backend."""
+        """Print each layer's output shape, parameter count and frozen mark, and the backend.
+
+        Columns are as wide as their text, whatever `line_length` and `positions` say.
+        """
         checks.reject_unknown(self.summary, unknown)
-        summary.Summary(self, expand_nested, show_trainable).show(print_fn)
+        checks.checked("summary", "line_length", line_length, checks.optional(checks.count))
+        summary.Summary(self, expand_nested, show_trainable, layer_range).show(print_fn)
 
     def plot(self) -> Any:
         """A matplotlib figure of the layer graph, with output shapes. Frozen layers are grey."""
         from ggnet import plots
+        from ggnet.models.pictures import boxes
 
-        return plots.graph(summary.boxes(self))
+        return plots.graph(boxes(self))
 
     def _repr_html_(self) -> str:
         return summary.Summary(self, False, True).html()
@@ -142,6 +152,10 @@ class Model(SelfBuilding):
         loss_weights: Any = None,
         metrics: Any = None,
         weighted_metrics: Any = None,
+        run_eagerly: bool = False,
+        steps_per_execution: int = 1,
+        jit_compile: bool | str = "auto",
+        auto_scale_loss: bool = True,
         *,
         backend: str | None = None,
         **unknown: Any,
@@ -149,6 +163,7 @@ class Model(SelfBuilding):
         """Choose the optimizer, the loss and the metrics; each of the last two may be a list or dict by output.
 
         `backend` is as in `to`. By default the model stays where it was put, and otherwise "auto" decides.
+        The four arguments before it are Keras's, and change nothing: every step is compiled.
         """
         checks.reject_unknown(self.compile, unknown)
         compile_model(self, optimizer, loss, loss_weights, metrics, weighted_metrics, backend)
@@ -226,6 +241,20 @@ class Model(SelfBuilding):
         given = Given(x, y, sample_weight, data)
         return trainer.evaluate(self, given, batch_size, steps, verbose, return_dict)
 
+    def train_on_batch(
+        self, x: Any, y: Any = None, sample_weight: Any = None, class_weight: Any = None, return_dict: bool = False
+    ) -> Any:
+        """One step. It returns that batch's loss and metrics, as `evaluate` does."""
+        return trainer.train_on_batch(self, Given(x, y, sample_weight), class_weight, return_dict)
+
+    def test_on_batch(self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False) -> Any:
+        """As `evaluate`, with all rows in one batch."""
+        return trainer.evaluate(self, Given(x, y, sample_weight), sys.maxsize, None, 0, return_dict)
+
+    def predict_on_batch(self, x: Any) -> Any:
+        """As `predict`, with all rows in one batch."""
+        return self.predict(x, sys.maxsize, 0)
+
     def stream(self, batch_size: int = 1) -> Stream:
         """Run a sequence model chunk by chunk, carrying its state from one chunk to the next."""
         return Stream(self, batch_size)
@@ -256,6 +285,10 @@ class Model(SelfBuilding):
 
         checks.reject_unknown(self.load_weights, unknown)
         load_weights(self, filepath)
+
+    def to_json(self, **options: Any) -> str:
+        """The architecture as text, for `models.model_from_json`. `options` are those of `json.dumps`."""
+        return json.dumps(Encoder()(self), **options)
 
     def get_config(self) -> dict[str, Any]:
         """The architecture, as JSON can hold it. For a subclass that is not drawn, the arguments that make it."""
@@ -301,22 +334,21 @@ def load_model(
     filepath: PathLike,
     custom_objects: Mapping[str, Any] | None = None,
     compile: bool = True,
+    safe_mode: bool = True,
     *,
     backend: str = "auto",
     **unknown: Any,
 ) -> Model | Any:
     """Open a model that `Model.save` or Keras 3 wrote, or a fit of `gg.dnn`. No code from the file runs.
 
-    `custom_objects` supplies your own layers, losses and other classes or functions, by name.
+    That holds whatever `safe_mode` says. `custom_objects` supplies your own classes and functions, by name.
     """
     from ggnet.formats import loading
 
     checks.reject_unknown(load_model, unknown)
-    return loading.load_model(filepath, custom_objects, compile, backend, AROUND_MODEL)
+    return loading.load_model(filepath, known_objects(custom_objects), compile, backend, AROUND_MODEL)
 
 
-def clone_model(model: Model) -> Model:
-    """A model with the same architecture and new weights."""
-    encode = Encoder()
-    config = encode(checks.checked("clone_model", "model", model, a_model))
-    return Model.from_config(config, encode.custom_objects)
+def save_model(model: Model, filepath: PathLike, overwrite: bool = True, *, include_optimizer: bool = True) -> None:
+    """As `Model.save`."""
+    checks.checked("save_model", "model", model, a_model).save(filepath, overwrite, include_optimizer=include_optimizer)

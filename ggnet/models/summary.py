@@ -1,15 +1,17 @@
-"""What `Model.summary` and `Model.plot` show."""
+"""What `Model.summary` shows."""
 
 import html
 import itertools
 import operator
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ggnet.base import notebook, tree
+from ggnet.base import checks, notebook, tree
 from ggnet.base.configurable import name_of, overridden
 from ggnet.base.machine import format_bytes
+from ggnet.errors import ArgumentError
 from ggnet.graph import trace
 from ggnet.graph.tensor import Tensor
 from ggnet.layers.input import InputLayer
@@ -25,7 +27,7 @@ from ggnet.networks.topology import slots_in
 _HEADER = "Layer (type)", "Output shape", "Params", "Frozen", "Connected to"
 
 
-def _frozen_mark(layer: Layer) -> str:
+def frozen_mark(layer: Layer) -> str:
     marks = {weight.trainable for weight in layer.weights if weight.learned} or {layer.trainable or layer.built}
     return "partly" if len(marks) > 1 else "" if marks.pop() else "frozen"
 
@@ -65,13 +67,23 @@ def _traced_shapes(model: Network) -> dict[Layer, list[str]]:
     return shapes
 
 
-def _rows(model: Network, expand_nested: bool, indent: str = "") -> Iterator[tuple[str, ...]]:
+def _between(layers: list[Layer], layer_range: Any) -> list[Layer]:
+    """From the first whose name starts with one pattern, to the last whose name starts with the other."""
+    patterns = checks.checked("summary", "layer_range", layer_range, checks.per_axis(2, checks.text))
+    places = [[n for n, layer in enumerate(layers) if re.match(pattern, layer.name)] for pattern in patterns]
+    if not all(places):
+        raise ArgumentError(f"summary: `layer_range` needs two names of layers, got {layer_range!r:.100}.")
+    return layers[min(places[0] + places[1]) : max(places[0] + places[1]) + 1]
+
+
+def _rows(model: Network, expand_nested: bool, layer_range: Any = None, indent: str = "") -> Iterator[tuple[str, ...]]:
     wiring = wiring_of(model) if model.built and is_drawn(model) else None
     traced, drawn = (
         {} if is_drawn(model) else _traced_shapes(model),
         wiring.operations if wiring and _lists_inputs(model) else [],
     )
-    for layer in [*(listed := drawn or model.layers), *(x for x in sublayers_of(model) if x not in listed)]:
+    layers = [*(listed := drawn or model.layers), *(x for x in sublayers_of(model) if x not in listed)]
+    for layer in layers if layer_range is None else _between(layers, layer_range):
         shapes, parents = traced.get(layer) or _own_shapes(layer), []
         if wiring and layer in wiring.sources:
             shapes = [
@@ -82,16 +94,18 @@ def _rows(model: Network, expand_nested: bool, indent: str = "") -> Iterator[tup
             ]
         count = f"{sum(x.size for x in layer.weights):,}" if layer.built or layer.weights else "?"
         title = f"{indent}{layer.name} ({name_of(type(layer))})"
-        yield title, ", ".join(dict.fromkeys(shapes)), count, _frozen_mark(layer), ", ".join(dict.fromkeys(parents))
+        yield title, ", ".join(dict.fromkeys(shapes)), count, frozen_mark(layer), ", ".join(dict.fromkeys(parents))
         if expand_nested and isinstance(layer, Network):
-            yield from _rows(layer, True, indent + "  ")
+            yield from _rows(layer, True, None, indent + "  ")
 
 
 class Summary:
-    def __init__(self, model: Network, expand_nested: bool, show_trainable: bool) -> None:
+    def __init__(self, model: Network, expand_nested: bool, show_trainable: bool, layer_range: Any = None) -> None:
         shown = True, True, True, show_trainable, _lists_inputs(model)
         self.title = f'Model: "{model.name}"'
-        self.table = [list(itertools.compress(row, shown)) for row in (_HEADER, *_rows(model, expand_nested))]
+        self.table = [
+            list(itertools.compress(row, shown)) for row in (_HEADER, *_rows(model, expand_nested, layer_range))
+        ]
         total, trainable = (sum(weight.size for weight in group) for group in (model.weights, model.trainable_weights))
         counts = [
             f"Total params: {total:,} ({format_bytes(sum(weight.nbytes for weight in model.weights))})",
@@ -130,20 +144,3 @@ class Summary:
 
     def show(self, print_fn: Callable[[str], Any] | None) -> None:
         notebook.show("\n".join(self.lines()), self.html(), print_fn)
-
-
-def boxes(model: Network) -> list[tuple[str, bool, list[int]]]:
-    """For `plots.graph`: one box per input and per call of a layer."""
-    wiring = wiring_of(model)
-    calls = [
-        *((layer, [], 1) for layer in wiring.input_layers),
-        *((x.layer, slots_in(x), x.output_count) for x in wiring.steps),
-    ]
-    owners = [number for number, (_, _, count) in enumerate(calls) for _ in range(count)]
-    result = []
-    for number, (layer, slots, count) in enumerate(calls):
-        shapes = ", ".join(str(spec.shape) for spec in wiring.specs[owners.index(number) :][:count])
-        mark = _frozen_mark(layer)
-        text = f"{layer.name} ({name_of(type(layer))})\n{shapes}  {mark}".rstrip()
-        result.append((text, mark == "frozen", [owners[slot] for slot in slots]))
-    return result

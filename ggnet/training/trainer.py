@@ -67,6 +67,10 @@ def _require_same_where_quantized(pairs: Iterable[tuple[Variable, Variable]]) ->
             target.convert(source.numpy())
 
 
+def _reported(logs: dict[str, Any], as_dict: bool) -> Any:
+    return logs if as_dict else list(logs.values()) if len(logs) != 1 else next(iter(logs.values()))
+
+
 class Trainer(Opaque):
     """Trains a compiled model in place, one batch at a time.
 
@@ -118,14 +122,7 @@ class Trainer(Opaque):
         """Train on one batch, and return its loss before the update: the log "loss", or else the step's first log.
         `sample_weight` has one weight per row, per step of a sequence, or per output element.
         """
-        with self._team.guard(), undoing_build(self.model):
-            batch, tally = examples.gather(self.model, Given(x, y, sample_weight, data), may_learn=True), Tally()
-            self._start(batch, len(batch), True)
-            try:
-                self._train(batch, self._team.share(batch.batches(len(batch))), tally)
-            finally:
-                tally.catch_up()
-        logs = tally.logs()
+        logs = self._step(Given(x, y, sample_weight, data))
         return float(logs["loss"] if "loss" in logs else np.mean(next(iter(logs.values()), math.nan)))
 
     def gradients(self, x: Any, y: Any = None, sample_weight: Any = None) -> dict[str, Array]:
@@ -247,6 +244,16 @@ class Trainer(Opaque):
             self._align()
             self._started = self._aligned
 
+    def _step(self, given: Given, class_weight: Any = None) -> dict[str, Any]:
+        with self._team.guard(), undoing_build(self.model):
+            batch, tally = examples.gather_split(self.model, given, 0, class_weight)[0], Tally()
+            self._start(batch, len(batch), True)
+            try:
+                self._train(batch, self._team.share(batch.batches(len(batch))), tally)
+            finally:
+                tally.catch_up()
+        return tally.logs()
+
     def _score(self, given: Given, batch_size: int | None, steps: Any, verbose: Any, return_dict: bool) -> Any:
         with self._team.guard(), undoing_build(self.model):
             level, limit = verbosity("evaluate", verbose), limit_of("evaluate", steps)
@@ -255,7 +262,7 @@ class Trainer(Opaque):
             )
             with keeping, examples.feed_of(self.model, given, batch_size, limit) as feed:
                 logs = self._evaluate(feed, 0 if self._team.rank else level)
-        return logs if return_dict else list(logs.values()) if len(logs) != 1 else next(iter(logs.values()))
+        return _reported(logs, return_dict)
 
     # What `fit` uses
 
@@ -350,6 +357,10 @@ def evaluate(model: Network, given: Given, batch_size: Any, steps: Any, verbose:
     if is_source(given.x):
         refuse_beside_source("evaluate", batch_size=size)
     return Trainer(model)._score(given, size, steps, verbose, return_dict)
+
+
+def train_on_batch(model: Network, given: Given, class_weight: Any, return_dict: bool) -> Any:
+    return _reported(Trainer(model)._step(given, class_weight), return_dict)
 
 
 def losses_and_gradients(

@@ -339,9 +339,9 @@ def dense():
 @pytest.mark.parametrize(
     ("make", "name", "value", "message"),
     [
-        (dense, "dtype_policy", "mixed_float16", "float32"),
-        (mlp, "dtype_policy", "mixed_float16", "float32"),
-        (Private, "dtype_policy", types.SimpleNamespace(name="mixed_bfloat16"), "float32"),
+        (dense, "dtype_policy", "float64", "float32"),
+        (mlp, "dtype_policy", "int8_from_float32", "float32"),
+        (Private, "dtype_policy", types.SimpleNamespace(name="bfloat16"), "float32"),
         (dense, "kernel_constraint", "unit_norm", "is built"),
         (dense, "lora_rank", 4, "cannot honour"),
         (dense, "kernel", np.zeros((8, 3)), "`assign`"),

@@ -70,7 +70,7 @@ def subclass(base, **members):
         (lambda: mlp().add_loss(1), "inside a layer's `call`"),
         (lambda: setattr(mlp().optimizer, "lr", 0.5), "no setting `lr`"),
         (lambda: ops.sum(X, axes=1), r"takes \(x, axis, keepdims\)"),
-        (lambda: mlp().summary(line_length=80), "line_length"),
+        (lambda: mlp().summary(line_lenght=80), "line_length"),
     ],
 )
 def test_what_cannot_be_honoured_raises(call, message):

@@ -303,7 +303,7 @@ def test_bad_arguments_change_nothing(options, message):
         ({"loss": {"tail": "mse"}}, "no output of the model"),
         ({"metrics": ["acuracy"]}, "Did you mean 'accuracy'"),
         ({"backend": "cuda"}, '"vulkan:N"'),
-        ({"jit_compile": True}, "no argument `jit_compile`"),
+        ({"jit_compiled": True}, "no argument `jit_compiled`"),
     ],
 )
 def test_a_bad_compile_keeps_the_old_one(options, message):

@@ -1,0 +1,44 @@
+"""What a layer says that it takes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ggnet.base import tree
+from ggnet.errors import ShapeError
+
+__all__ = ["InputSpec"]
+
+
+@dataclass
+class InputSpec:
+    """As a layer's `input_spec`, it has each call's input checked. None stands for any size; types are not checked."""
+
+    dtype: Any = None
+    shape: Any = None
+    ndim: int | None = None
+    max_ndim: int | None = None
+    min_ndim: int | None = None
+    axes: dict[int, int | None] | None = None
+    allow_last_axis_squeeze: bool = False
+    name: str | None = None
+    optional: bool = False
+
+    def _accepts(self, shape: tuple[int | None, ...]) -> bool:
+        wanted, rank = self.shape and tuple(self.shape), len(shape)
+        if self.allow_last_axis_squeeze and wanted:
+            wanted, shape = (x[:-1] if x[-1:] == (1,) else x for x in (wanted, shape))
+        if len(wanted) != len(shape) if wanted else self.ndim not in (None, rank):
+            return False
+        # The batch is free, as in `Input`.
+        sizes = dict(list(enumerate(wanted or ()))[1:]) | (self.axes or {})
+        return (self.min_ndim or 0) <= rank <= (self.max_ndim or rank) and all(
+            -len(shape) <= axis < len(shape) and (size is None or shape[axis] in (None, size))
+            for axis, size in sizes.items()
+        )
+
+
+def require_fit(specs: Any, inputs: Any) -> None:
+    for spec, x in zip(*(tree.leaves(tree.with_sorted_keys(side)) for side in (specs, inputs)), strict=False):
+        if isinstance(spec, InputSpec) and hasattr(x, "shape") and not spec._accepts(tuple(x.shape)):
+            wanted = ", ".join(f"{name}={value}" for name, value in vars(spec).items() if value)
+            raise ShapeError(f"Its `input_spec` asks for {wanted}.")
