@@ -40,7 +40,8 @@ class _Rescaling(Constraint):
 
     def __call__(self, w: Any) -> Any:
         def rescaled() -> Any:
-            norms = f.sqrt(f.sum(f.square(w), vars(self)["axis"], keepdims=True))
+            # A sum that has overflowed would make NaN.
+            norms = f.sqrt(f.minimum(f.sum(f.square(w), vars(self)["axis"], keepdims=True), 3e38))
             return f.multiply(w, self._wanted(norms) / (_EPSILON + norms))
 
         return run_or_trace(rescaled)

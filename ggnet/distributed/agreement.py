@@ -23,6 +23,7 @@ from ggnet.networks.objective import objective_of
 from ggnet.networks.runtime import RandomState, has_own_steps, is_drawn, runtime_of, wiring_of
 from ggnet.optimizers import Optimizer
 from ggnet.optimizers.optimizer import optimizer_state
+from ggnet.optimizers.updates import slot_of, start_again
 
 _SAMPLED_ROWS = 32
 #: Machines with different instruction sets round differently when they prepare the same data.
@@ -134,9 +135,9 @@ def share_state(group: Group, model: Network) -> None:
 
     variables: list[Variable] = list(weights)
     for weight, names, own in zip(weights, slots, own_slots, strict=True):
-        variables += [optimizer_state(optimizer).slot(weight, name) for name in names]
+        variables += [slot_of(optimizer, weight, name) for name in names]
         for name in set(own) - set(names):
-            optimizer_state(optimizer).slot(weight, name).storage.write(np.zeros(weight.shape, np.float32))
+            start_again(optimizer, weight, name)
     checksums = group.gather(doing, [zlib.crc32(np.ascontiguousarray(x.numpy()).data) for x in variables])
     for variable, by_rank in zip(variables, zip(*checksums, strict=True), strict=True):
         if len(set(by_rank)) > 1:

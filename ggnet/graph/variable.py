@@ -65,7 +65,7 @@ class Variable(Tensor):
     As an attribute of a layer, it is among that layer's weights. An int32 one holds up to 2**24 either way.
     """
 
-    __slots__ = ("__weakref__", "_trainable", "constraint", "learned", "name", "regularizer", "role", "storage")
+    __slots__ = ("__weakref__", "_trainable", "constraint", "learned", "name", "path", "regularizer", "role", "storage")
 
     storage: Storage
     #: Set by `initializers`, which lies above this package.
@@ -108,6 +108,8 @@ class Variable(Tensor):
     def _start(self, value: Array, name: str, trainable: bool, regularizer: Any = None) -> None:
         super().__init__(VARIABLE, (), value.shape)
         self.serial, self.name, self.role = -1, name, OWNED
+        #: The name, after that of the layer that made it: "dense/kernel".
+        self.path = name
         self.regularizer = regularizer
         #: A function of the weight, whose result the weight gets after each update.
         self.constraint: Any = None
@@ -254,7 +256,12 @@ class Variable(Tensor):
     __hash__ = Tensor.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state: dict[str, Any] = {"_trainable": self._trainable, "role": self.role, "dtype": self.dtype}
+        state: dict[str, Any] = {
+            "_trainable": self._trainable,
+            "role": self.role,
+            "path": self.path,
+            "dtype": self.dtype,
+        }
         if self.constraint is not None:
             state["constraint"] = self.constraint
         if self.packed:

@@ -31,6 +31,7 @@ class Steps(Network):
         """Train on one batch, and return the logs by name. `data` is `x`, `(x, y)` or `(x, y, sample_weight)`."""
         with GradientTape() as tape:
             loss, scored = self._scored(data, True)
+            loss = self.optimizer.scale_loss(loss)
         weights = self.trainable_weights
         build_for_training(self.optimizer, self.weights)
         self.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))

@@ -73,7 +73,9 @@ def record(history: History, epoch: int, logs: Mapping[str, Any]) -> None:
     """Recording an epoch again adds the logs that are new, and replaces the others."""
     if history.epoch[-1:] != [epoch]:
         history.epoch.append(epoch)
-    for name, value in logs.items():
+    for name, logged in logs.items():
+        # An optimizer's rate is a float with more to it.
+        value = float(logged) if isinstance(logged, float) else logged
         values, epochs = history.history.setdefault(name, []), history._logged_at.setdefault(name, [])
         if epochs[-1:] == [epoch]:
             values[-1] = value

@@ -5,21 +5,22 @@ import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, ClassVar, cast
 
 import numpy as np
 
 from ggnet.base import checks, names
-from ggnet.base.checks import OptionalPositive, OptionalText
+from ggnet.base.checks import Flag, Fraction, OptionalCount, OptionalPositive, OptionalText
 from ggnet.base.configurable import Configurable
 from ggnet.base.warning import users_line
 from ggnet.base.watching import runs_users_code
 from ggnet.errors import ArgumentError, ArgumentTypeError, StateError
 from ggnet.graph import trace
 from ggnet.graph.state import State, Stateful, restore
-from ggnet.graph.tensor import Tensor
+from ggnet.graph.tensor import Array, Tensor
 from ggnet.graph.variable import Variable
-from ggnet.optimizers import rates, updates
+from ggnet.optimizers import averages, listing, rates, updates
+from ggnet.optimizers.readings import CountReading, RateReading
 from ggnet.optimizers.schedules import LearningRateSchedule
 from ggnet.optimizers.slots import OptimizerState
 
@@ -30,7 +31,24 @@ def _rate_or_schedule(value: Any) -> Any:
     return value if isinstance(value, LearningRateSchedule) else checks.non_negative(value)
 
 
+def regular_expression(value: Any) -> str:
+    try:
+        return re.compile(checks.text(value)).pattern
+    except re.error as error:
+        raise checks.Expected(f"a regular expression ({error})", wrong_type=True) from None
+
+
+def _set_rate(optimizer: "Optimizer", value: Any) -> None:
+    optimizer.learning_rate = value
+
+
+def _set_count(optimizer: "Optimizer", value: Any) -> None:
+    count = checks.checked(type(optimizer).__name__, "iterations", value, checks.natural)
+    optimizer._state.steps = count * (optimizer.gradient_accumulation_steps or 1)
+
+
 LearningRate = Annotated[Any, _rate_or_schedule]
+Decay = Annotated[float | None, checks.optional(checks.non_negative)]
 
 
 class CurrentRate:
@@ -44,8 +62,7 @@ class CurrentRate:
             return self.default
         if trace.active() is not None:
             return cast(float, rates.rate_in_trace(optimizer))
-        rate = optimizer.__dict__["learning_rate"]
-        return rate if type(rate) is float else rates.rate_at(optimizer, optimizer._state.steps)
+        return RateReading.of(rates.rate_at(optimizer, optimizer._state.steps), optimizer, _set_rate)
 
     def __set__(self, optimizer: "Optimizer", value: Any) -> None:
         optimizer.__dict__["learning_rate"] = value
@@ -59,15 +76,22 @@ class Optimizer(Configurable, Stateful):
 
     learning_rate: LearningRate = CurrentRate(0.001)
     _: KW_ONLY
-    weight_decay: Annotated[float | None, checks.optional(checks.non_negative)] = None
+    weight_decay: Decay = None
     clipnorm: OptionalPositive = None
     clipvalue: OptionalPositive = None
     global_clipnorm: OptionalPositive = None
+    use_ema: Flag = False
+    ema_momentum: Fraction = 0.99
+    ema_overwrite_frequency: OptionalCount = None
+    loss_scale_factor: OptionalPositive = None
     gradient_accumulation_steps: Annotated[int | None, checks.optional(checks.integer(2))] = None
     name: OptionalText = None
 
     _family = "optimizer"
     _caches = frozenset(("_state", "learning_rate"))
+    #: Whether `_update` treats each value by itself, reads only `rate`, and keeps to `_largest_gain`. Then its
+    #: results need no check, and a GPU takes all weights as one.
+    _is_bounded: ClassVar[bool] = True
     built = False
 
     def __post_init__(self) -> None:
@@ -92,6 +116,14 @@ class Optimizer(Configurable, Stateful):
             raise ArgumentTypeError(f"apply_gradients takes pairs, such as zip(grads, variables).{users_line()}")
         self.apply([g for g, _ in pairs], [x for _, x in pairs])
 
+    def scale_loss(self, loss: Any) -> Any:
+        """The loss times `loss_scale_factor`, by which `apply` divides the gradients."""
+        return loss * self.loss_scale_factor if self.loss_scale_factor else loss
+
+    def finalize_variable_values(self, var_list: Iterable[Variable]) -> None:
+        """With `use_ema`, give these variables their moving averages. `fit` does so at its end."""
+        averages.finalize(self, var_list)
+
     # What a user's subclass defines and uses
 
     def build(self, variables: Sequence[Variable]) -> None:
@@ -110,7 +142,8 @@ class Optimizer(Configurable, Stateful):
     ) -> Variable:
         """A variable of its own. Keep it in an attribute, and it is saved."""
         with trace.suspended():
-            return Variable(initializer, shape, dtype, False, name=name)
+            self._state.made.append(Variable(initializer, shape, dtype, False, name=name))
+        return self._state.made[-1]
 
     def add_variable_from_reference(
         self, reference_variable: Variable, name: str | None = None, initializer: Any = "zeros"
@@ -118,7 +151,7 @@ class Optimizer(Configurable, Stateful):
         """A variable of the same shape, for the state that belongs to one weight."""
         state, kind = self._state, (name or "variable").replace("/", "_")
         taken = state.handed_out.setdefault(reference_variable, [])
-        taken.append(kind := names.distinct([*taken, kind])[-1])
+        taken.append(kind := names.distinct([*updates.common_slots(self), *taken, kind])[-1])
         if kind not in state.slots.setdefault(reference_variable, {}):
             label = f"{reference_variable.name}_{kind}"
             state.slots[reference_variable][kind] = self.add_variable(reference_variable.shape, initializer, name=label)
@@ -131,9 +164,9 @@ class Optimizer(Configurable, Stateful):
         if isinstance(name, str):
             return [self.add_variable_from_reference(x, name, initializer) for x in trainable_variables]
         starts = initializer if isinstance(initializer, list | tuple) else [initializer] * len(name)
-        return tuple(
-            self.add_optimizer_variables(trainable_variables, *pair) for pair in zip(name, starts, strict=True)
-        )
+        pairs = list(zip(name, starts, strict=True))
+        made = [[self.add_variable_from_reference(x, *pair) for pair in pairs] for x in trainable_variables]
+        return tuple([row[number] for row in made] for number in range(len(pairs)))
 
     def _get_variable_index(self, variable: Variable) -> int:
         return self._state.known[variable]
@@ -151,8 +184,22 @@ class Optimizer(Configurable, Stateful):
         variable.assign_sub(value)
 
     # What ggnet's own define
-    def _slot_names(self) -> Sequence[str]:
+    def _slot_names(self, weight: Variable) -> Sequence[str]:
         return ()
+
+    def _slot_start(self, weight: Variable, name: str) -> Array:
+        return weight.numpy() if name == averages.AVERAGE else np.zeros(weight.shape, np.float32)
+
+    def _stored_slots(self, weight: Variable) -> Sequence[Sequence[str]]:
+        """As Keras lists them: the first group for one weight after another, then the next group."""
+        return [self._slot_names(weight)]
+
+    def _stored_totals(self) -> Sequence[float]:
+        """What Keras lists after the slots."""
+        return ()
+
+    def _decay_of(self, weight: Variable) -> float | None:
+        return self.weight_decay
 
     def _step_size(self, learning_rate: float, update: int) -> float:
         """The `rate` that `_update` gets. `update` counts from 1."""
@@ -172,13 +219,23 @@ class Optimizer(Configurable, Stateful):
     def iterations(self) -> int:
         """The number of updates so far. In a trace, it is an int32 tensor."""
         period = self.gradient_accumulation_steps or 1
-        return cast(int, rates.count_in_trace(self, period)) if trace.is_active() else self._state.steps // period
+        if trace.is_active():
+            return cast(int, rates.count_in_trace(self, period))
+        return CountReading.of(self._state.steps // period, self, _set_count)
 
     @property
     def variables(self) -> list[Variable]:
         """The moments and other state of the weights trained so far."""
         slots = [slot for slots in self._state.slots.values() for slot in slots.values()]
         return slots + list(self._own_variables(()).values())
+
+    def get_weights(self) -> list[Array]:
+        """The whole state in Keras's order: the count of steps, the rate unless a schedule gives it, the moments."""
+        return listing.listed(self, listing.trained_by(self))
+
+    def set_weights(self, weights: Iterable[Any]) -> None:
+        """Take a list as `get_weights` gives, or values for `variables`. A new optimizer needs `build` first."""
+        listing.set_weights(self, list(weights))
 
     def _own_variables(self, weights: Sequence[Variable]) -> dict[str, Variable]:
         slots = (slot for slots in self._state.slots.values() for slot in slots.values())
@@ -196,6 +253,7 @@ class Optimizer(Configurable, Stateful):
             **slots,
             "steps": state.steps,
             "learning_rate": None if type(rate) is not float and runs_users_code(rate) else copy.deepcopy(rate),
+            "swapped": [numbers[x] for x in state.swapped if x in numbers],
             "known": [numbers[x] for x in state.known if x in numbers],
             "undecayed": ([numbers[x] for x in state.undecayed if x in numbers], list(state.undecayed_names)),
         }
@@ -205,13 +263,14 @@ class Optimizer(Configurable, Stateful):
         if state["known"] and not self.built:
             updates.require_built(self, [weights[number] for number in state["known"]])
         for number, weight in enumerate(weights):
-            for name, slot in own.slots.get(weight, {}).items():
+            for name in own.slots.get(weight, {}):
                 if f"{number}/{name}" not in state:
-                    slot.write(np.zeros(slot.shape, np.float32))
+                    updates.start_again(self, weight, name)
         for key, value in state.items():
             if (place := key.partition("/"))[1]:
-                restore(own.slot(weights[int(place[0])], place[2]), value)
+                restore(updates.slot_of(self, weights[int(place[0])], place[2]), value)
         super()._set_state(state, weights)
+        own.swapped = [weights[number] for number in state.get("swapped", ())]
         own.steps = checks.checked(type(self).__name__, "steps", state["steps"], checks.natural)
         if (rate := state["learning_rate"]) is not None:
             vars(self)["learning_rate"] = checks.checked(type(self).__name__, "learning_rate", rate, _rate_or_schedule)
@@ -245,10 +304,7 @@ class Optimizer(Configurable, Stateful):
         )
         patterns = checks.checked(owner, "var_names", var_names or (), checks.sequence(checks.text))
         for pattern in patterns:
-            try:
-                re.compile(pattern)
-            except re.error as error:
-                raise ArgumentTypeError(f"{owner}: {pattern!r} is not a regular expression: {error}.") from None
+            checks.checked(owner, "var_names", pattern, regular_expression)
         self._state.undecayed, self._state.undecayed_names = list(weights), list(patterns)
         super()._changed("weight_decay", None)
 

@@ -5,7 +5,7 @@ The host computes them for each of a run's updates, and the graph picks the row 
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -116,6 +116,12 @@ def by_steps(
         out[row] = values(optimizer._state.steps + row)
 
     return _ahead(optimizer, name, write, width, spare)
+
+
+def by_update(optimizer: "Optimizer", values: Callable[[int], Sequence[float]]) -> list[Tensor]:
+    """As `by_steps`, for a function of the update's number, which counts from 1."""
+    period = optimizer.gradient_accumulation_steps or 1
+    return by_steps(optimizer, values.__name__, lambda steps: values(steps // period + 1), len(values(1)))
 
 
 def count_in_trace(optimizer: "Optimizer", period: int) -> Tensor:

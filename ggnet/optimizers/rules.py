@@ -10,6 +10,7 @@ from ggnet.base.checks import Flag, Fraction, Positive, Rate
 from ggnet.graph import functions as f
 from ggnet.graph import nn
 from ggnet.graph.tensor import Tensor
+from ggnet.graph.variable import Variable
 from ggnet.optimizers.optimizer import CurrentRate, LearningRate, Optimizer, Slots
 
 
@@ -20,7 +21,7 @@ class SGD(Optimizer):
     momentum: Fraction = 0.0
     nesterov: Flag = False
 
-    def _slot_names(self) -> Sequence[str]:
+    def _slot_names(self, weight: Variable) -> Sequence[str]:
         return ["momentum"] if self.momentum else []
 
     def _update(self, weight: Tensor, g: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Slots]:
@@ -38,8 +39,11 @@ class _Adam(Optimizer):
     epsilon: Positive = 1e-7
     amsgrad: Flag = False
 
-    def _slot_names(self) -> Sequence[str]:
+    def _slot_names(self, weight: Variable) -> Sequence[str]:
         return ["momentum", "velocity", "peak_velocity"][: 2 + self.amsgrad]
+
+    def _stored_slots(self, weight: Variable) -> Sequence[Sequence[str]]:
+        return [["momentum", "velocity"], ["peak_velocity"] * self.amsgrad]
 
     def _largest_gain(self) -> float:
         return 1 / self.epsilon
@@ -84,8 +88,11 @@ class RMSprop(Optimizer):
     epsilon: Positive = 1e-7
     centered: Flag = False
 
-    def _slot_names(self) -> Sequence[str]:
+    def _slot_names(self, weight: Variable) -> Sequence[str]:
         return ["velocity", *["momentum"] * bool(self.momentum), *["average_gradient"] * self.centered]
+
+    def _stored_slots(self, weight: Variable) -> Sequence[Sequence[str]]:
+        return [[name] for name in self._slot_names(weight)]
 
     def _largest_gain(self) -> float:
         return 1 / math.sqrt(self.epsilon)

@@ -22,6 +22,10 @@ class OptimizerState:
         #: The variables that it was built for, with their places; and the slots that a subclass has asked for.
         self.known: dict[Variable, int] = {}
         self.handed_out: dict[Variable, list[str]] = {}
+        #: All the variables that a subclass has made, in order.
+        self.made: list[Variable] = []
+        #: The weights that have traded places with their moving averages.
+        self.swapped: list[Variable] = []
         #: The largest rate of the run that is under way.
         self.fed_rate = 0.0
         #: A user's schedule, and whether it can be traced.
@@ -41,12 +45,6 @@ class OptimizerState:
     def __setstate__(self, values: dict[str, Any]) -> None:
         self.__post_init__()
         vars(self).update(values)
-
-    def slot(self, weight: Variable, name: str) -> Variable:
-        slots = self.slots.setdefault(weight, {})
-        if name not in slots:
-            slots[name] = Variable.zeros(weight.shape, f"{weight.name}_{name}")
-        return slots[name]
 
     def idle_totals(self, trained: Mapping[Variable, Any]) -> list[Variable]:
         """The accumulators of weights that are frozen now. They are cleared too, or unfreezing would apply them."""

@@ -2,11 +2,13 @@
 
 import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ggnet.base.configurable import overridden
+from ggnet.base.machine import require_memory
 from ggnet.base.warning import users_line, warn
+from ggnet.base.watching import Watched, is_built_in
 from ggnet.errors import ArgumentTypeError, ShapeError, StateError
 from ggnet.graph import functions as f
 from ggnet.graph import nn, trace
@@ -15,28 +17,45 @@ from ggnet.graph.control import cond
 from ggnet.graph.dtypes import FLOAT
 from ggnet.graph.tensor import Before, Tensor, as_tensor
 from ggnet.graph.variable import Variable
-from ggnet.optimizers import rates
+from ggnet.optimizers import averages, rates
 
 if TYPE_CHECKING:
     from ggnet.optimizers.optimizer import Optimizer
 
 
 class Rule(NamedTuple):
-    """What a trainer and a file need to know of an optimizer's `_update`."""
+    """What a trainer needs to know of an optimizer's `_update`."""
 
-    slot_names: Sequence[str]
     step_size: Callable[[float, int], float]
     largest_gain: float
 
 
 def rule_of(optimizer: "Optimizer") -> Rule:
-    return Rule(optimizer._slot_names(), optimizer._step_size, optimizer._largest_gain())
+    return Rule(optimizer._step_size, optimizer._largest_gain())
 
 
-def _decays(optimizer: "Optimizer", weight: Variable) -> bool:
+def slot_of(optimizer: "Optimizer", weight: Variable, name: str) -> Variable:
+    """Made on first use."""
+    slots = optimizer._state.slots.setdefault(weight, {})
+    if name not in slots:
+        require_memory(weight.nbytes, f"A tensor of shape {weight.shape}")
+        slots[name] = Variable.of(optimizer._slot_start(weight, name), f"{weight.name}_{name}")
+    return slots[name]
+
+
+def start_again(optimizer: "Optimizer", weight: Variable, name: str) -> None:
+    slot_of(optimizer, weight, name).write(optimizer._slot_start(weight, name))
+
+
+def common_slots(optimizer: "Optimizer") -> list[str]:
+    """Those that the settings ask for, under any rule."""
+    return [averages.AVERAGE] * optimizer.use_ema + ["accumulator"] * bool(optimizer.gradient_accumulation_steps)
+
+
+def _decay(optimizer: "Optimizer", weight: Variable) -> float:
     state = optimizer._state
     spared = weight in state.undecayed or any(re.search(pattern, weight.name) for pattern in state.undecayed_names)
-    return bool(optimizer.weight_decay) and not spared
+    return 0.0 if spared else optimizer._decay_of(weight) or 0.0
 
 
 def _clip(optimizer: "Optimizer", gs: list[Tensor]) -> list[Tensor]:
@@ -57,7 +76,13 @@ def has_own_rule(optimizer: "Optimizer") -> bool:
 
 def is_plain(optimizer: "Optimizer") -> bool:
     """Whether its update needs only the two rates from the host, and is known to stay finite."""
-    return not has_own_rule(optimizer) and rates.traced_schedule(optimizer) is None
+    is_simple = optimizer._is_bounded and not (optimizer.use_ema or has_own_rule(optimizer))
+    return is_simple and rates.traced_schedule(optimizer) is None
+
+
+def are_bounded(weights: Iterable[Variable]) -> bool:
+    """Whether their constraints are known to keep them finite."""
+    return all(x.constraint is None or is_built_in(type(x.constraint)) for x in weights)
 
 
 class Trainee(NamedTuple):
@@ -66,17 +91,19 @@ class Trainee(NamedTuple):
     weight: Variable
     g: Any
     slots: dict[str, Variable]
-    decays: bool
+    decay: float
 
 
 def _slots(optimizer: "Optimizer", weight: Variable, names: Sequence[str]) -> dict[str, Variable]:
-    return {name: optimizer._state.slot(weight, name) for name in names}
+    return {name: slot_of(optimizer, weight, name) for name in names}
 
 
 def trainees_of(optimizer: "Optimizer", gradients: Mapping[Variable, Tensor]) -> list[Trainee]:
-    names = ["accumulator"] * bool(optimizer.gradient_accumulation_steps)
-    names += [] if overridden(type(optimizer), "update_step") else optimizer._slot_names()
-    return [Trainee(x, g, _slots(optimizer, x, names), _decays(optimizer, x)) for x, g in gradients.items()]
+    def names(weight: Variable) -> list[str]:
+        own = () if overridden(type(optimizer), "update_step") else optimizer._slot_names(weight)
+        return [*common_slots(optimizer), *own]
+
+    return [Trainee(x, g, _slots(optimizer, x, names(x)), _decay(optimizer, x)) for x, g in gradients.items()]
 
 
 def _step(optimizer: "Optimizer", one: Trainee, step_size: Tensor, go: Tensor | None) -> None:
@@ -86,7 +113,7 @@ def _step(optimizer: "Optimizer", one: Trainee, step_size: Tensor, go: Tensor | 
 
 
 def step_by_rule(optimizer: "Optimizer", g: Tensor, weight: Variable, step_size: Tensor) -> None:
-    _step(optimizer, Trainee(weight, g, _slots(optimizer, weight, optimizer._slot_names()), False), step_size, None)
+    _step(optimizer, Trainee(weight, g, _slots(optimizer, weight, optimizer._slot_names(weight)), 0), step_size, None)
 
 
 def update(optimizer: "Optimizer", gradients: Mapping[Variable, Tensor], both: Sequence[Tensor], applies: bool) -> None:
@@ -104,9 +131,24 @@ def update_all(
 ) -> None:
     """If `go` is 0, and the gradients and both rates are too, nothing changes."""
     _descend(optimizer, trainees, idle, both, applies, go)
-    for weight in (x.weight for x in trainees if x.weight.constraint is not None):
-        new = as_tensor(weight.constraint(as_tensor(weight)))
-        weight.assign(new if go is None else p.select(go, new, weight))
+    if optimizer.use_ema:
+        averages.follow(optimizer, [(x.weight, x.slots[averages.AVERAGE]) for x in trainees])
+    for one in trainees:
+        _constrain(one.weight, go)
+
+
+def _constrain(weight: Variable, go: Tensor | None) -> None:
+    if (constraint := weight.constraint) is None:
+        return
+    if isinstance(constraint, Watched):
+        trace.current().met[id(constraint)] = constraint
+    try:
+        new = as_tensor(constraint(weight.value))
+        if new.shape != weight.shape:
+            raise ShapeError(f"It gave the shape {new.shape}.")
+    except ShapeError as error:
+        raise ShapeError(f"The constraint of {weight.path!r} does not fit its shape {weight.shape}. {error}") from None
+    weight.assign(new if go is None else p.select(go, new, weight.value))
 
 
 def _descend(
@@ -129,8 +171,8 @@ def _descend(
             total.assign(f.zeros_like(total) if go is None else total * (1 - go))
     is_own = overridden(type(optimizer), "update_step")
     for one, g in zip(trainees, _clip(optimizer, gs), strict=True):
-        if one.decays:
-            one.weight.assign_sub(one.weight * (learning_rate * optimizer.weight_decay))
+        if one.decay:
+            one.weight.assign_sub(one.weight * (learning_rate * one.decay))
         if is_own:
             optimizer.update_step(g, one.weight, learning_rate)
         else:
@@ -192,6 +234,8 @@ def apply(optimizer: "Optimizer", grads: Sequence[Any], variables: Sequence[Vari
     build_for_training(optimizer, variables)
     if current.sharing:
         gradients = dict(zip(gradients, current.sharing.agreed(list(gradients.values())), strict=True))
+    if optimizer.loss_scale_factor:
+        gradients = {x: g / optimizer.loss_scale_factor for x, g in gradients.items()}
     ledger, before = rates.ledger_of(optimizer), Before()
     ledger.uses += current.repeats
     with trace.scoped("(optimizer)"):
@@ -201,9 +245,8 @@ def apply(optimizer: "Optimizer", grads: Sequence[Any], variables: Sequence[Vari
             cond(applies, lambda: take(True), lambda: take(False))
         else:
             # The check on the gradients answers for the new values, if the old ones were sound.
-            is_sound = is_plain(optimizer) and current.vouched >= {
-                current.updates[x] for x in gradients if x in current.updates
-            }
+            olds = {current.updates[x] for x in gradients if x in current.updates}
+            is_sound = is_plain(optimizer) and are_bounded(gradients) and current.vouched >= olds
             take(True)
             current.vouched |= {y for y in current.updates.values() if is_sound and y not in before}
         ledger.assign_add(f.stack([1, f.sum(list(map(nn.sum_of_squares, gradients.values())))]))

@@ -30,13 +30,13 @@ from ggnet.training.tally import Tally
 
 
 def _flat(trainees: list[Trainee], measurement: Measurement) -> list[Trainee]:
-    """The weights that lie side by side, as one."""
+    """The weights that lie side by side, as one. A constraint needs its weight's own shape."""
     names, device = list(trainees[0].slots) if trainees else [], measurement.program.device
     apart, trainees = ([x for x in trainees if (x.weight.constraint is None) == joins] for joins in (False, True))
     return apart + [
-        Trainee(weight, g, dict(zip(names, slots, strict=True)), decays)
-        for decays in (False, True)
-        for weight, g, *slots in joined([(*x[:2], *x.slots.values()) for x in trainees if x.decays == decays], device)
+        Trainee(weight, g, dict(zip(names, slots, strict=True)), decay)
+        for decay in sorted({x.decay for x in trainees})
+        for weight, g, *slots in joined([(*x[:2], *x.slots.values()) for x in trainees if x.decay == decay], device)
     ]
 
 

@@ -268,7 +268,9 @@ def update_of(model: Network, measurement: Measurement, applies: bool | None) ->
         with trace.scoped("(optimizer)"):
             if applies is None:
                 build_for_training(optimizer, model.weights)
-                optimizer.apply_gradients((g, weight) for weight, g in measurement.gradients.items())
+                optimizer.apply_gradients(
+                    (optimizer.scale_loss(g), weight) for weight, g in measurement.gradients.items()
+                )
             else:
                 update(optimizer, measurement.gradients, f.unstack(_staged(model, None, (2,))), applies)
         current = trace.current()

@@ -12,8 +12,8 @@ from ggnet.graph.noise import Position
 from ggnet.networks.network import Network
 from ggnet.networks.runtime import runtime_of
 from ggnet.optimizers.optimizer import optimizer_state
-from ggnet.optimizers.rates import LARGEST_DECAY, LARGEST_STEP, OVERFLOW
-from ggnet.optimizers.updates import is_plain, rule_of
+from ggnet.optimizers.rates import LARGEST_DECAY, LARGEST_STEP, OVERFLOW, rate_at
+from ggnet.optimizers.updates import are_bounded, is_plain, rule_of
 from ggnet.tracing.function import not_finite
 from ggnet.training.ahead import Runner
 from ggnet.training.measurement import LOSS, SQUARED_NORM, Measurement, refusal, update_of
@@ -27,7 +27,7 @@ _LARGEST_NORM = 1.8446e19
 def _plain(model: Network, measurement: Measurement, data: Dataset, tally: Tally) -> Stepper:
     optimizer, runtime = model.optimizer, runtime_of(model)
     period, state = optimizer.gradient_accumulation_steps or 1, optimizer_state(optimizer)
-    _, step_size, gain = rule_of(optimizer)
+    step_size, gain = rule_of(optimizer)
     decay, largest_step = optimizer.weight_decay or 0, LARGEST_STEP / gain
     runner = Runner.of(model, measurement)
     if runner:
@@ -39,7 +39,7 @@ def _plain(model: Network, measurement: Measurement, data: Dataset, tally: Tally
 
     def step(rows: Rows) -> None:
         entry: Any
-        rate, done, random = optimizer.learning_rate, state.steps, runtime.random
+        rate, done, random = rate_at(optimizer, state.steps), state.steps, runtime.random
         if not (rate < LARGEST_STEP and rate * decay <= LARGEST_DECAY):
             raise not_finite(OVERFLOW)
         fill(rows)
@@ -96,7 +96,9 @@ def _booked(model: Network, measurement: Step, data: Dataset, tally: Tally) -> S
 
 def is_plain_step(measurement: Step, model: Network) -> TypeGuard[Measurement]:
     """Whether the step needs only a batch and its rates from the host, and leaves only a report there."""
-    return isinstance(measurement, Measurement) and is_plain(model.optimizer) and not measurement.has_ledgers
+    if not isinstance(measurement, Measurement) or measurement.has_ledgers:
+        return False
+    return is_plain(model.optimizer) and are_bounded(measurement.gradients)
 
 
 def stepper(model: Network, measurement: Step, data: Dataset, tally: Tally) -> Stepper:

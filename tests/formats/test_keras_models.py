@@ -460,8 +460,7 @@ def test_own_layers_and_functions_are_asked_for_together(with_own_objects):
 @pytest.mark.parametrize(
     ("settings", "why"),
     [
-        (lambda: {"optimizer": "adagrad", "loss": "mse"}, "optimizer 'Adagrad'"),
-        (lambda: {"optimizer": keras.optimizers.Adam(use_ema=True), "loss": "mse"}, "use_ema=True"),
+        (lambda: {"optimizer": type("Own", (keras.optimizers.SGD,), {})(), "loss": "mse"}, "optimizer 'Own'"),
         (lambda: {"loss": "hinge", "metrics": [keras.metrics.AUC(multi_label=True)]}, "'hinge'.*multi_label=True"),
         (lambda: {"loss": lambda a, b: a - b}, "lambda"),
         (lambda: {"loss": keras.losses.MeanSquaredError(reduction="none")}, "reduction"),

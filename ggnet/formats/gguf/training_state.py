@@ -19,6 +19,7 @@ from ggnet.networks.packing import Held
 from ggnet.networks.runtime import RandomState, runtime_of
 from ggnet.optimizers import Optimizer
 from ggnet.optimizers.optimizer import optimizer_state
+from ggnet.optimizers.updates import slot_of
 
 
 def _is_among_parts(model: Network) -> bool:
@@ -103,7 +104,7 @@ def restore_training(model: Network, file: archive.Archive, decode: Decoder, ste
         optimizer.exclude_from_weight_decay([weights[name] for name in spared["weights"]], spared["patterns"])
         for path, entry in file.entries("optimizer").items():
             name, _, kind = path.rpartition("/")
-            optimizer_state(optimizer).slot(weights[name], kind).assign(file.read(entry))
+            slot_of(optimizer, weights[name], kind).assign(file.read(entry))
         model.optimizer = optimizer
         runtime_of(model).objective = Objective(
             schemas.checked("settings", decode(settings["settings"]), schemas.SETTINGS)

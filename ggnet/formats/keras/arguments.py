@@ -5,13 +5,13 @@ from typing import Any
 _ANY_VALUE = {
     # They choose a code path.
     "autocast", "flash_attention", "synchronized", "use_cudnn",
-    # They are read only if `renorm`, `use_ema` or `lora_rank` is set, which is refused.
-    "renorm_clipping", "renorm_momentum", "ema_momentum", "ema_overwrite_frequency", "lora_alpha",
+    # They are read only if `renorm` or `lora_rank` is set, which is refused.
+    "renorm_clipping", "renorm_momentum", "lora_alpha",
 }  # fmt: skip
 _OFF = {
-    "from_sorted_ids", "initial", "input_axes", "label_weights", "lora_rank", "loss_scale_factor", "multi_label",
+    "from_sorted_ids", "initial", "input_axes", "label_weights", "lora_rank", "multi_label",
     "num_labels", "optional", "output_axes", "quantization_config", "ragged", "renorm", "rms_scaling",
-    "sliding_window", "sparse", "use_ema", "use_gate",
+    "sliding_window", "sparse", "use_gate",
 }  # fmt: skip
 _NEUTRAL: dict[str, list[Any]] = {"attention_axes": [None, [1], [-2]], "dtype": [None, "float32"]}
 

@@ -1,7 +1,8 @@
 """What Keras's `compile` was given, and its optimizer's state. What cannot be honoured stops only training."""
 
+import contextlib
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from ggnet import losses, metrics, optimizers
 from ggnet.base.codec import Encoder
@@ -14,9 +15,9 @@ from ggnet.layers.structure import weights_by_name
 from ggnet.networks.network import Network
 from ggnet.networks.objective import MissingObjective, Objective
 from ggnet.networks.runtime import runtime_of
-from ggnet.optimizers import Adam, AdamW, Optimizer
+from ggnet.optimizers import Optimizer, listing
 from ggnet.optimizers.optimizer import optimizer_state
-from ggnet.optimizers.updates import rule_of
+from ggnet.optimizers.slots import OptimizerState
 
 _ERRORS = GgnetError, *MALFORMED
 _SHORT_NAMES = {"bce": "binary_crossentropy", "cce": "categorical_crossentropy"}
@@ -108,38 +109,18 @@ class _Settings(Objects):
         return self.attempt("optimizer", data, make), schedule
 
 
-class _State(NamedTuple):
-    steps: int
-    slots: dict[tuple[Variable, str], Array]
-
-
-def _slot_order(optimizer: Optimizer, weights: list[Variable]) -> list[tuple[Variable, str]]:
-    """Keras stores one kind of slot after another, except that Adam's two moments alternate."""
-    kinds = list(rule_of(optimizer).slot_names)
-    together = 2 if isinstance(optimizer, Adam | AdamW) else 1
-    runs = [["accumulator"] if optimizer.gradient_accumulation_steps else [], kinds[:together]]
-    runs += [[kind] for kind in kinds[together:]]
-    return [(weight, kind) for run in runs for weight in weights for kind in run]
-
-
-def _state(optimizer: Optimizer, has_schedule: bool, weights: list[Variable], stored: hdf5.Contents) -> _State | None:
-    """None if the file's state does not fit."""
+def _take_state(optimizer: Optimizer, has_schedule: bool, weights: list[Variable], stored: hdf5.Contents) -> bool:
+    """False if the file's state does not fit."""
     arrays: list[Array] = []
     while (array := stored.arrays.get(f"optimizer/vars/{len(arrays)}")) is not None:
         arrays.append(array)
-    if not arrays or arrays[0].shape or arrays[0].dtype.kind not in "iu" or not 0 <= int(arrays[0]) < 1 << 62:
-        return None
-    # The step count, the learning rate unless it has a schedule, and then the slots.
-    steps, slots = int(arrays[0]), arrays[1 if has_schedule else 2 :]
     # Layers may have been frozen since the optimizer was built. One that never took a step has no slots.
-    candidates = [[x for x in weights if x.trainable], [x for x in weights if x.learned], *[[]] * (not steps)]
-    for order in (_slot_order(optimizer, trained) for trained in candidates):
-        if [weight.shape for weight, _ in order] == [slot.shape for slot in slots]:
-            try:
-                return _State(steps, {key: key[0].convert(slot) for key, slot in zip(order, slots, strict=True)})
-            except GgnetError:
-                break
-    return None
+    is_new = bool(arrays) and not arrays[0].any()
+    for trained in ([x for x in weights if x.trainable], [x for x in weights if x.learned], *[[]] * is_new):
+        with contextlib.suppress(GgnetError):
+            listing.take(optimizer, trained, arrays, not has_schedule)
+            return True
+    return False
 
 
 def restore(
@@ -154,16 +135,12 @@ def restore(
         "loss_weights": decode.attempt("loss_weights", config.get("loss_weights"), decode),
         **{key: decode.each("metric", config.get(key), metrics.get) for key in ("metrics", "weighted_metrics")},
     }
-    state = _State(0, {})
+    state = optimizer_state(optimizer) if isinstance(optimizer, Optimizer) else OptimizerState()
     if isinstance(optimizer, Optimizer):
         has_schedule = is_object(described) and isinstance(described["config"]["learning_rate"], dict)
-        if (found := _state(optimizer, has_schedule, weights, stored)) is None:
+        if not _take_state(optimizer, has_schedule, weights, stored):
             decode.warnings.append("The optimizer's state does not fit the trainable weights, so it starts anew.")
-        state = found or state
         if schedule is None:
-            optimizer_state(optimizer).steps = state.steps
-            for (weight, kind), array in state.slots.items():
-                optimizer_state(optimizer).slot(weight, kind).assign(array)
             model.optimizer = optimizer
 
     if not decode.problems:
@@ -182,6 +159,6 @@ def restore(
     if schedule is not None:
         encoded["optimizer"]["config"]["learning_rate"] = encode(schedule)
         titles = {weight: name for name, weight in weights_by_name(model).items()}
-        slots = {f"{titles[weight]}/{kind}": array.copy() for (weight, kind), array in state.slots.items()}
+        slots = {f"{titles[x]}/{kind}": slot.numpy() for x, own in state.slots.items() for kind, slot in own.items()}
     runtime_of(model).objective = MissingObjective(" ".join(decode.problems[:20]), encoded, state.steps, slots)
     return decode.warnings
