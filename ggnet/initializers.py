@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
 import numpy as np
 
-from ggnet.base import checks, names, seeds
-from ggnet.base.checks import NonNegative, Number, Positive, Seed
+from ggnet.base import checks, seeds
+from ggnet.base.checks import Flag, NonNegative, Number, Positive, Seed
 from ggnet.base.configurable import Configurable, look_up, name_or_callable
 from ggnet.base.machine import require_memory
 from ggnet.errors import ArgumentError, ShapeError, StateError
@@ -15,13 +16,48 @@ from ggnet.graph.tensor import Array, Shape
 from ggnet.graph.variable import Variable
 
 __all__ = [
-    "Constant", "GlorotNormal", "GlorotUniform", "HeNormal", "HeUniform", "Identity", "Initializer", "LecunNormal",
-    "LecunUniform", "Ones", "Orthogonal", "RandomNormal", "RandomUniform", "TruncatedNormal", "VarianceScaling",
-    "Zeros", "get",
+    "STFT",
+    "Constant",
+    "GlorotNormal",
+    "GlorotUniform",
+    "HeNormal",
+    "HeUniform",
+    "Identity",
+    "IdentityInitializer",
+    "Initializer",
+    "LecunNormal",
+    "LecunUniform",
+    "Ones",
+    "Orthogonal",
+    "OrthogonalInitializer",
+    "RandomNormal",
+    "RandomUniform",
+    "STFTInitializer",
+    "TruncatedNormal",
+    "VarianceScaling",
+    "Zeros",
+    "constant",
+    "get",
+    "glorot_normal",
+    "glorot_uniform",
+    "he_normal",
+    "he_uniform",
+    "identity",
+    "lecun_normal",
+    "lecun_uniform",
+    "ones",
+    "orthogonal",
+    "random_normal",
+    "random_uniform",
+    "stft",
+    "truncated_normal",
+    "variance_scaling",
+    "zeros",
 ]  # fmt: skip
 
 #: The deviation of a unit normal that is cut off at two deviations.
 _TRUNCATED_DEVIATION = 0.87962566103423978
+_Axes = Annotated[tuple[int, ...] | None, checks.optional(checks.sequence(checks.integer()))]
 
 
 class Initializer(Configurable):
@@ -75,6 +111,46 @@ class Identity(Initializer):
         if len(shape) != 2:
             raise ShapeError(f"Identity initializes matrices, got the shape {shape}.")
         return self.gain * np.eye(shape[0], shape[1])
+
+
+def _window(value: Any) -> Any:
+    if not isinstance(value, str):
+        return checks.optional(checks.sequence(checks.number()))(value)
+    from scipy.signal import get_window
+
+    try:
+        get_window(value, 1)
+    except ValueError:
+        raise checks.Expected('a window of scipy.signal.get_window, such as "hann", or its values') from None
+    return value
+
+
+class STFT(Initializer):
+    """A kernel of shape (frame length, 1, frequencies), which gives one `side` of a short-time Fourier transform."""
+
+    side: Annotated[str, checks.one_of("real", "imag")] = "real"
+    window: Annotated[Any, _window] = "hann"
+    scaling: Annotated[str | None, checks.one_of("density", "spectrum", None)] = "density"
+    periodic: Flag = False
+    _bytes_per_value = 32
+
+    def _values(self, shape: Shape) -> Array:
+        from scipy.signal import get_window
+
+        if len(shape) != 3 or shape[2] < 2:
+            raise ShapeError(f"STFT needs the shape (frame length, 1, two or more frequencies), got {shape}.")
+        length, _, bins = shape
+        angles = np.outer(np.arange(length), np.arange(bins))[:, None] * (-np.pi / (bins - 1))
+        waves = np.cos(angles) if self.side == "real" else np.sin(angles)
+        if self.window is None:
+            return np.asarray(waves)
+        window = np.array(
+            get_window(self.window, length, self.periodic) if isinstance(self.window, str) else self.window
+        )
+        if len(window) != length:
+            raise ShapeError(f"STFT: the `window` has {len(window)} values, but a frame has {length}.")
+        size = 1 if self.scaling is None else np.linalg.norm(window, 2 if self.scaling == "density" else 1)
+        return np.asarray(waves * window[:, None, None] / size)
 
 
 class _Random(Initializer):
@@ -142,9 +218,25 @@ class Orthogonal(_Random):
 
 
 class _Scaled(_Random):
+    _: KW_ONLY
+    input_axes: _Axes = None
+    output_axes: _Axes = None
+
+    _positions = "input_axes output_axes"
+
+    def _fans(self, shape: Shape) -> Sequence[int]:
+        if self.input_axes is None or self.output_axes is None:
+            field = math.prod(shape[:-2])
+            return (shape[-2] * field, shape[-1] * field) if len(shape) > 1 else (math.prod(shape),) * 2
+        sides = self.input_axes, self.output_axes
+        if not all(-len(shape) <= axis < len(shape) for axes in sides for axis in axes):
+            raise ShapeError(
+                f"{type(self).__name__}: the axes {sides[0]} and {sides[1]} are not all in the shape {shape}."
+            )
+        return [math.prod(shape[axis] for axis in axes) for axes in sides]
+
     def _scaled(self, shape: Shape, scale: float, mode: str, distribution: str) -> Array:
-        field = math.prod(shape[:-2])
-        fan_in, fan_out = (shape[-2] * field, shape[-1] * field) if len(shape) > 1 else (math.prod(shape),) * 2
+        fan_in, fan_out = self._fans(shape)
         deviation = math.sqrt(scale / {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}[mode])
         if distribution == "uniform":
             return self._uniform(shape, -math.sqrt(3) * deviation, math.sqrt(3) * deviation)
@@ -211,7 +303,14 @@ class LecunNormal(_Named):
     _recipe = (1.0, "fan_in", "normal")
 
 
-_BY_NAME = {names.snake_case(name): globals()[name] for name in __all__ if name not in ("Initializer", "get")}
+constant, identity, ones, orthogonal, stft, zeros = Constant, Identity, Ones, Orthogonal, STFT, Zeros
+glorot_normal, glorot_uniform, he_normal, he_uniform = GlorotNormal, GlorotUniform, HeNormal, HeUniform
+lecun_normal, lecun_uniform, random_normal, random_uniform = LecunNormal, LecunUniform, RandomNormal, RandomUniform
+truncated_normal, variance_scaling = TruncatedNormal, VarianceScaling
+IdentityInitializer, OrthogonalInitializer, STFTInitializer = Identity, Orthogonal, STFT
+
+_BY_NAME = {name: globals()[name] for name in __all__ if name.islower() and isinstance(globals().get(name), type)}
+_BY_NAME |= {"identity_initializer": Identity, "orthogonal_initializer": Orthogonal, "stft_initializer": STFT}
 _BY_NAME |= {"uniform": RandomUniform, "normal": RandomNormal, "zero": Zeros, "one": Ones}
 
 

@@ -2,12 +2,26 @@
 
 from typing import Annotated, Any
 
+from ggnet.base import checks
 from ggnet.base.checks import NonNegative
 from ggnet.base.configurable import Configurable, look_up, name_or_callable
-from ggnet.errors import StateError
+from ggnet.errors import ShapeError, StateError
 from ggnet.graph import functions as f
+from ggnet.graph.tensor import as_tensor
+from ggnet.tracing.function import run_or_trace
 
-__all__ = ["L1", "L1L2", "L2", "Regularizer", "get", "l1", "l1_l2", "l2"]
+__all__ = [
+    "L1",
+    "L1L2",
+    "L2",
+    "OrthogonalRegularizer",
+    "Regularizer",
+    "get",
+    "l1",
+    "l1_l2",
+    "l2",
+    "orthogonal_regularizer",
+]
 
 
 class Regularizer(Configurable):
@@ -25,7 +39,7 @@ class L1(Regularizer):
     l1: NonNegative = 0.01
 
     def __call__(self, x: Any) -> Any:
-        return self.l1 * f.sum(f.abs(x))
+        return run_or_trace(lambda: self.l1 * f.sum(f.abs(x)))
 
 
 class L2(Regularizer):
@@ -34,7 +48,7 @@ class L2(Regularizer):
     l2: NonNegative = 0.01
 
     def __call__(self, x: Any) -> Any:
-        return self.l2 * f.sum(f.square(x))
+        return run_or_trace(lambda: self.l2 * f.sum(f.square(x)))
 
 
 class L1L2(Regularizer):
@@ -47,13 +61,32 @@ class L1L2(Regularizer):
         return L1(self.l1)(x) + L2(self.l2)(x)
 
 
-l1, l2, l1_l2 = L1, L2, L1L2
+class OrthogonalRegularizer(Regularizer):
+    """`factor` times the mean absolute cosine between two of a matrix's "rows" or "columns"."""
+
+    factor: NonNegative = 0.01
+    mode: Annotated[str, checks.one_of("rows", "columns")] = "rows"
+
+    def __call__(self, inputs: Any) -> Any:
+        def build() -> Any:
+            if (matrix := as_tensor(inputs)).ndim != 2:
+                raise ShapeError(f"OrthogonalRegularizer needs a matrix, got the shape {matrix.shape}.")
+            units = f.normalize(matrix if self.mode == "rows" else f.transpose(matrix))
+            count = units.shape[0]
+            cosines = f.matmul(units, f.transpose(units)) * f.not_equal(f.arange(count)[:, None], f.arange(count))
+            return f.sum(f.abs(cosines)) * (self.factor / max(count * (count - 1), 1))
+
+        return run_or_trace(build)
+
+
+l1, l2, l1_l2, orthogonal_regularizer = L1, L2, L1L2, OrthogonalRegularizer
+_BY_NAME = {"l1": L1, "l2": L2, "l1_l2": L1L2, "orthogonal_regularizer": OrthogonalRegularizer}
 
 
 def get(identifier: Any) -> Any:
     """The regularizer with this name. None or a callable is returned as it is."""
     if isinstance(identifier, str):
-        return look_up(identifier, {"l1": L1, "l2": L2, "l1_l2": L1L2}, "regularizer")()
+        return look_up(identifier, _BY_NAME, "regularizer")()
     return identifier
 
 

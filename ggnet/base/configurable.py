@@ -50,6 +50,8 @@ def _collect_fields(cls: type) -> dict[str, _Field]:
                 if name in fields and fields[name].keyword_only and not keyword_only:
                     del fields[name]  # declared again to give it a position
                 fields[name] = _Field(getattr(cls, name, _REQUIRED), hint.__metadata__[0], keyword_only)
+    for name in getattr(cls, "_positions", "").split():
+        fields[name] = fields.pop(name)._replace(keyword_only=False)
     # A class's own positional fields come before the keyword-only ones it inherits.
     return dict(sorted(fields.items(), key=lambda item: item[1].keyword_only))
 
@@ -83,6 +85,8 @@ class Computed:
 
 class Configurable(Watched):
     __signature__: ClassVar[Any] = _Signature()
+    #: Fields that come by position after all the others, in this order, wherever they were declared.
+    _positions: ClassVar[str] = ""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -1,11 +1,13 @@
 """Keras's metrics. Each covers a whole epoch, and leaves out padding."""
 
-from typing import Any
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from ggnet import losses
-from ggnet.base import checks, names
+from ggnet.base import checks, later, names
 from ggnet.base.configurable import look_up
 from ggnet.errors import ArgumentTypeError
+from ggnet.losses.loss import class_behind
 from ggnet.metrics.confusion import AUC, F1Score, Precision, Recall
 from ggnet.metrics.means import (
     AccuracyByShape,
@@ -24,19 +26,25 @@ from ggnet.metrics.means import (
 )
 from ggnet.metrics.metric import Metric
 
+if TYPE_CHECKING:
+    from ggnet.metrics.agreements import *  # noqa: F403
+    from ggnet.metrics.iou import *  # noqa: F403
+    from ggnet.metrics.mean_losses import *  # noqa: F403
+    from ggnet.metrics.operating_points import *  # noqa: F403
+
 __all__ = [
     "AUC", "BinaryAccuracy", "CategoricalAccuracy", "F1Score", "Mean", "MeanAbsoluteError", "MeanMetricWrapper",
     "MeanSquaredError", "Metric", "Precision", "R2Score", "Recall", "RootMeanSquaredError",
     "SparseCategoricalAccuracy", "SparseTopKCategoricalAccuracy", "Sum", "TopKCategoricalAccuracy", "get",
 ]  # fmt: skip
 
-_BY_NAME: dict[str, Any] = {
+_LATER = [f"ggnet.metrics.{name}" for name in ("agreements", "iou", "mean_losses", "operating_points")]
+_USUAL: dict[str, Any] = {
     **{
         names.snake_case(name): globals()[name]
         for name in __all__
-        if name not in ("Metric", "Mean", "MeanMetricWrapper", "Sum", "get")
+        if name[0].isupper() and name not in ("Metric", "Mean", "MeanMetricWrapper", "Sum")
     },
-    **{name: getattr(losses, name) for name in losses.__all__ if name.endswith("_crossentropy")},
     "accuracy": AccuracyByShape,
     "acc": AccuracyByShape,
     "mae": MeanAbsoluteError,
@@ -45,13 +53,26 @@ _BY_NAME: dict[str, Any] = {
 }
 
 
+def _by_name() -> dict[str, Any]:
+    """The classes of metrics, and of the losses that have none."""
+    modules = map(importlib.import_module, _LATER)
+    own = {names.snake_case(name): getattr(x, name) for x in modules for name in x.__all__ if name[0].isupper()}
+    own |= {short: own[name] for short, name in losses.ALIASES.items() if name in own}
+    return losses.by_name() | own | _USUAL
+
+
 def get(identifier: Any) -> Metric:
     """The `Metric` for a name or a function. A `Metric` is returned as it is."""
     if isinstance(identifier, str):
-        found = look_up(identifier, _BY_NAME, "metric")
-        identifier = found(name=identifier) if isinstance(found, type) else found
+        cls = _USUAL.get(identifier) or look_up(identifier, _by_name(), "metric")
+        identifier = cls(name=identifier) if issubclass(cls, Metric) else MeanMetricWrapper(cls(), identifier)
+    elif (cls := class_behind(identifier)) and issubclass(cls, Metric):
+        identifier = cls()
     if isinstance(identifier, Metric):
         return identifier
     if isinstance(identifier, type) or not callable(identifier):
         raise ArgumentTypeError(f"A metric is a name, a function or a Metric such as AUC(), got {identifier!r:.100}.")
     return MeanMetricWrapper(checks.checked("compile", "metrics", identifier, checks.function_of_targets))
+
+
+later.serve(globals(), *_LATER)

@@ -1,22 +1,24 @@
 """Metrics made from counts of true and false positives over a whole epoch."""
 
-from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
 import numpy as np
 
 from ggnet.base import checks
 from ggnet.base.checks import Flag, OptionalCount, OptionalText
-from ggnet.errors import ShapeError
+from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import targets
 from ggnet.graph.tensor import Array, Tensor
 from ggnet.metrics.metric import Metric, ratio
 
 _EPSILON = 1e-7
+Thresholds = Annotated[Any, checks.optional(checks.one_or_many(checks.fraction))]
+ClassId = Annotated[int | None, checks.optional(checks.natural)]
 
 
 class _Counts(Metric):
+    _positions = "name dtype"
     _direction = "max"
 
     def _sides(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:
@@ -31,12 +33,20 @@ class _Counts(Metric):
         above = f.greater(f.reshape(scores, (-1, 1)), np.append(thresholds, -np.inf))
         return [f.matmul(f.reshape(f.stack(sides), (2, -1)), above)]
 
+    def _of_class(self, class_id: int | None, *tensors: Tensor) -> list[Tensor]:
+        if class_id is not None and (len(shape := tensors[0].shape) < 2 or class_id >= shape[-1]):
+            raise ShapeError(f"{self._kind}: class_id={class_id} is not in an output of shape {shape}.")
+        return [x if class_id is None else x[..., class_id] for x in tensors]
+
+    @staticmethod
+    def _one_or_many(values: Array) -> Any:
+        return values if values.size > 1 else float(values[0])
+
 
 class _AtThresholds(_Counts):
-    thresholds: Annotated[Any, checks.optional(checks.one_or_many(checks.fraction))] = None
+    thresholds: Thresholds = None
     top_k: OptionalCount = None
-    class_id: Annotated[int | None, checks.optional(checks.natural)] = None
-    name: OptionalText = None
+    class_id: ClassId = None
 
     def _expects(self, y_pred: Tensor) -> str | None:
         only_ranks = self.top_k and self.thresholds is None
@@ -50,15 +60,8 @@ class _AtThresholds(_Counts):
             one, other = f.expand_dims(y_pred, -1), f.expand_dims(y_pred, -2)
             rank = f.sum((other > one) + f.equal(other, one) * np.tri(y_pred.shape[-1], k=-1), -1)
             scores, default = f.where(rank < self.top_k, y_pred, -2e10), -1e10
-        if self.class_id is not None:
-            if y_pred.ndim < 2 or self.class_id >= y_pred.shape[-1]:
-                raise ShapeError(f"{self._kind}: class_id={self.class_id} is not in an output of shape {y_pred.shape}.")
-            scores, *sides = (x[..., self.class_id] for x in (scores, *sides))
+        scores, *sides = self._of_class(self.class_id, scores, *sides)
         return self._above(sides, scores, default if self.thresholds is None else self.thresholds)
-
-    @staticmethod
-    def _one_or_many(values: Array) -> Any:
-        return values if values.size > 1 else float(values[0])
 
 
 class Precision(_AtThresholds):
@@ -78,30 +81,62 @@ class Recall(_AtThresholds):
 
 
 class AUC(_Counts):
-    """The area under the ROC or precision-recall curve, sampled at evenly spaced thresholds."""
+    """The area under the ROC, precision-recall or precision-recall-gain curve, sampled at evenly spaced thresholds.
+
+    With `multi_label`, it is the mean of each output unit's own area. `label_weights` weigh the units.
+    """
 
     num_thresholds: Annotated[int, checks.integer(2)] = 200
-    curve: Annotated[str, checks.one_of("ROC", "PR", "roc", "pr")] = "ROC"
+    curve: Annotated[str, checks.one_of("ROC", "PR", "PRGAIN", "roc", "pr", "prgain")] = "ROC"
     summation_method: Annotated[str, checks.one_of("interpolation", "minoring", "majoring")] = "interpolation"
-    name: OptionalText = None
-    _: KW_ONLY
     thresholds: Annotated[tuple[float, ...] | None, checks.optional(checks.sequence(checks.fraction))] = None
+    multi_label: Flag = False
+    num_labels: OptionalCount = None
+    label_weights: Annotated[tuple[float, ...] | None, checks.optional(checks.sequence(checks.non_negative))] = None
     from_logits: Flag = False
+
+    _positions = "name dtype thresholds multi_label num_labels label_weights from_logits"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_labels and not self.multi_label:
+            raise ArgumentError("AUC: `num_labels` needs multi_label=True.")
 
     def _expects(self, y_pred: Tensor) -> str | None:
         return "logits" if self.from_logits else "probabilities"
 
-    def _statistics(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:
+    @property
+    def _cuts(self) -> list[float]:
         inner = np.linspace(0, 1, self.num_thresholds)[1:-1] if self.thresholds is None else sorted(self.thresholds)
+        return [-_EPSILON, *inner, 1 + 2 * _EPSILON]
+
+    def _statistics(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:
+        units, weights = y_pred.shape[-1] if y_pred.ndim > 1 else 1, self.label_weights
+        for name, count in {"num_labels": self.num_labels, "label_weights": weights and len(weights)}.items():
+            if count not in (None, units):
+                raise ShapeError(f"{self._kind}: `{name}` does not fit an output of shape {y_pred.shape}.")
         scores = f.sigmoid(y_pred) if self.from_logits else f.clip(y_pred, 0, 1)
-        return self._above(self._sides(y_true, y_pred, weight), scores, [-_EPSILON, *inner, 1 + 2 * _EPSILON])
+        sides = self._sides(y_true, y_pred, weight)
+        if not self.multi_label:
+            return self._above(sides if weights is None else [x * np.array(weights) for x in sides], scores, self._cuts)
+        above = f.greater(f.transpose(f.reshape(scores, (-1, units)))[..., None], np.append(self._cuts, -np.inf))
+        return [f.matmul(f.transpose(f.reshape(f.stack(sides), (2, -1, units)), (2, 0, 1)), above)]
 
     def _result(self, total: Array) -> Any:
-        counts = total.reshape(2, -1)
+        areas = np.array([self._area(counts) for counts in total.reshape(-1, 2, len(self._cuts) + 1)])
+        weights = self.label_weights if self.multi_label and self.label_weights else np.ones(len(areas))
+        return float(ratio(areas @ weights, np.sum(weights)))
+
+    def _area(self, counts: Array) -> float:
         (true, false), (positives, negatives) = counts[:, :-1], counts[:, -1]
         recall, predicted = true / (positives or 1), true + false
         if self.curve.upper() == "ROC":
             x, y = false / (negatives or 1), recall
+        elif self.curve.upper() == "PRGAIN":
+            # Flach and Kull (2015).
+            odds = ratio(positives, negatives)
+            x = np.where(true > 0, np.maximum(1 - odds * ratio(positives - true, true), 0), 0)
+            y = 1 - odds * ratio(false, true)
         elif self.summation_method != "interpolation":
             x, y = recall, ratio(true, predicted)
         else:
@@ -124,6 +159,11 @@ class F1Score(_Counts):
     threshold: Annotated[float | None, checks.optional(checks.fraction)] = None
     name: OptionalText = "f1_score"
 
+    @property
+    def _recall_share(self) -> float:
+        """Recall's weight in the harmonic mean."""
+        return 0.5
+
     def _expects(self, y_pred: Tensor) -> str | None:
         only_ranks = self.threshold is None and y_pred.shape[1:][-1:] > (1,)
         return None if only_ranks or self.threshold == 0 else "probabilities"
@@ -142,7 +182,7 @@ class F1Score(_Counts):
     def _result(self, total: Array) -> Any:
         counts = total.reshape(3, -1)
         true, false, positives = counts.sum(1, keepdims=True) if self.average == "micro" else counts
-        scores = ratio(2 * true, true + false + positives)
+        scores = ratio(true, (true + false) * (1 - self._recall_share) + positives * self._recall_share)
         if self.average is None:
             return scores if scores.size > 1 else float(scores[0])
         return float(ratio(scores @ positives, positives.sum()) if self.average == "weighted" else scores.mean())

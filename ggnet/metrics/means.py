@@ -1,24 +1,27 @@
 """Metrics that are the mean of a value per row or element, and R²."""
 
 import math
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
 
-from ggnet import losses
 from ggnet.base import checks
-from ggnet.base.checks import Count, Function, Natural, Number, OptionalText
+from ggnet.base.checks import Count, Flag, Function, Natural, Number, OptionalText
+from ggnet.base.configurable import fields_of, overridden
 from ggnet.base.watching import runs_users_code
-from ggnet.errors import ArgumentTypeError
+from ggnet.errors import ArgumentTypeError, ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import noise, targets, trace
 from ggnet.graph import primitives as p
 from ggnet.graph.tensor import Array, Tensor, as_tensor
-from ggnet.losses import Loss
+from ggnet.losses.loss import Loss, class_behind, counted_by
 from ggnet.metrics.metric import Metric, ratio
 
 
 class _Mean(Metric):
+    _positions = "name dtype"
+
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -89,10 +92,18 @@ class Sum(Mean):
 
 
 class MeanMetricWrapper(_Mean):
-    """The mean of what `fn(y_true, y_pred)` gives."""
+    """The mean of what `fn(y_true, y_pred, **kwargs)` gives."""
 
     fn: Function
-    name: OptionalText = None
+    _keywords: Mapping[str, Any] = {}
+
+    def __init__(self, fn: Any = None, name: str | None = None, dtype: Any = None, **kwargs: Any) -> None:
+        fields = {key: kwargs.pop(key) for key in fields_of(type(self)) if key in kwargs}
+        super().__init__(fn=fn, name=name, dtype=dtype, **fields)
+        vars(self)["_keywords"] = kwargs
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **({} if overridden(type(self), "__init__") else self._keywords)}
 
     @property
     def _kind(self) -> str:
@@ -101,7 +112,7 @@ class MeanMetricWrapper(_Mean):
     @property
     def _built_in_loss(self) -> Loss | None:
         """None for a user's own code."""
-        loss = losses.get(self.fn) if losses.is_named(self.fn) else self.fn
+        loss = cls(**self._keywords) if (cls := class_behind(self.fn)) else self.fn
         return loss if isinstance(loss, Loss) and not runs_users_code(loss) else None
 
     def _expects(self, y_pred: Tensor) -> str | None:
@@ -110,12 +121,12 @@ class MeanMetricWrapper(_Mean):
         return "logits" if getattr(loss, "from_logits", False) else "probabilities"
 
     def _counted(self, y_true: Tensor, y_pred: Tensor, values: Tensor) -> Tensor | None:
-        return losses.counted_by(self.fn, y_true, y_pred, values) if isinstance(self.fn, Loss) else None
+        loss = self._built_in_loss or self.fn
+        return counted_by(loss, y_true, y_pred, values) if isinstance(loss, Loss) else None
 
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        values = (self.fn.call if isinstance(self.fn, Loss) else self.fn)(
-            targets.loosely_aligned(y_true, y_pred), y_pred
-        )
+        loss, y = self._built_in_loss or self.fn, targets.loosely_aligned(y_true, y_pred)
+        values = loss.call(y, y_pred) if isinstance(loss, Loss) else self.fn(y, y_pred, **self._keywords)
         if not isinstance(values, Tensor):
             raise ArgumentTypeError(
                 f"The metric {self.name!r} must return a tensor made with gg.ops, got {values!r:.100}."
@@ -126,7 +137,6 @@ class MeanMetricWrapper(_Mean):
 class MeanSquaredError(_Mean):
     """The mean of the squared errors."""
 
-    name: OptionalText = None
     _direction = "min"
 
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
@@ -146,7 +156,6 @@ class RootMeanSquaredError(MeanSquaredError):
 class MeanAbsoluteError(_Mean):
     """The mean of the absolute errors."""
 
-    name: OptionalText = None
     _direction = "min"
 
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
@@ -163,8 +172,9 @@ class _Accuracy(_Mean):
 class BinaryAccuracy(_Accuracy):
     """How often `y_pred > threshold` equals the target."""
 
-    name: OptionalText = None
     threshold: Number = 0.5
+
+    _positions = "name threshold"
 
     def _expects(self, y_pred: Tensor) -> str | None:
         return "probabilities" if 0 < self.threshold < 1 else None
@@ -176,16 +186,12 @@ class BinaryAccuracy(_Accuracy):
 class CategoricalAccuracy(_Accuracy):
     """How often the highest output is the one-hot target's class."""
 
-    name: OptionalText = None
-
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return f.equal(f.argmax(y_pred, -1), f.argmax(targets.aligned(y_true, y_pred, self._kind), -1))
 
 
 class SparseCategoricalAccuracy(_Accuracy):
     """How often the highest output is the integer label."""
-
-    name: OptionalText = None
 
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return f.equal(f.argmax(y_pred, -1), targets.labels(y_true, y_pred, self._kind))
@@ -208,7 +214,6 @@ class TopKCategoricalAccuracy(_Accuracy):
     """How often the one-hot target's class is among the `k` highest outputs."""
 
     k: Count = 5
-    name: OptionalText = None
 
     def _labels(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return f.argmax(targets.aligned(y_true, y_pred, self._kind), -1)
@@ -220,10 +225,24 @@ class TopKCategoricalAccuracy(_Accuracy):
 
 
 class SparseTopKCategoricalAccuracy(TopKCategoricalAccuracy):
-    """How often the integer label is among the `k` highest outputs."""
+    """How often the integer label is among the `k` highest outputs.
+
+    With `from_sorted_ids`, the outputs are no scores but ids, with the best first.
+    """
+
+    from_sorted_ids: Flag = False
+
+    _positions = "name dtype from_sorted_ids"
 
     def _labels(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return targets.labels(y_true, y_pred, self._kind)
+
+    def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        if not self.from_sorted_ids:
+            return super()._values(y_true, y_pred)
+        if not y_pred.ndim or y_true.shape not in (rows := y_pred.shape[:-1], (*rows, 1)):
+            raise ShapeError(f"{self._kind}: labels of shape {y_true.shape} do not fit ids of shape {y_pred.shape}.")
+        return f.any(f.equal(f.reshape(y_true, (*rows, 1)), y_pred[..., : self.k]), -1)
 
 
 class R2Score(Metric):
@@ -234,6 +253,7 @@ class R2Score(Metric):
     )
     num_regressors: Natural = 0
     name: OptionalText = "r2_score"
+    _positions = "dtype"
     _direction = "max"
     # Squares are taken about each batch's own mean: raw sums of squares cancel in float32.
     _is_additive = False

@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
 from ggnet.base import checks, names, tree
-from ggnet.base.checks import Float32, OptionalText
+from ggnet.base.checks import OptionalText
 from ggnet.base.configurable import Configurable, overridden
 from ggnet.base.warning import users_line
 from ggnet.errors import ArgumentTypeError, StateError
@@ -36,6 +36,13 @@ def _no_result(name: str) -> Tensor:
 
 _HOST_RESULT = Op("result", definition=_no_result)
 _MOST_PENDING = 256
+
+
+def _precision(value: Any) -> str | None:
+    """Totals are kept in float64, so either will do."""
+    if value is not None and checks.numeric_type(value) not in ("float32", "float64"):
+        raise checks.Expected('None, "float32" or "float64"')
+    return None if value is None else checks.numeric_type(value)
 
 
 def _plain(value: Any) -> Any:
@@ -66,7 +73,7 @@ class Metric(Configurable, Stateful):
 
     _: KW_ONLY
     name: OptionalText = None
-    dtype: Float32 = None
+    dtype: Annotated[str | None, _precision] = None
 
     _family = "metric"
     #: "min" or "max": which way is better.
@@ -132,6 +139,10 @@ class Metric(Configurable, Stateful):
     def _expects(self, y_pred: Tensor) -> str | None:
         """Of a classifier: "probabilities" or "logits", or None if either will do."""
         return "probabilities"
+
+    def _mistake(self, y_pred: Tensor) -> str | None:
+        """The end of a warning, if it is almost surely not meant for such an output."""
+        return None
 
     def _merge(self, total: Array, batch: Array) -> Array:
         return np.asarray(total + batch)

@@ -59,7 +59,10 @@ def measured(metric: Metric, y_true: Tensor, y_pred: Tensor, weight: Tensor | No
 
 
 def direction_of(metric: Metric) -> str | None:
-    return metric._direction
+    """Which way is better: "min" or "max". A class that was written for Keras says "down" or "up"."""
+    if isinstance(metric, means.MeanMetricWrapper) and not metric._direction and metric._built_in_loss:
+        return "min"
+    return {"down": "min", "up": "max"}.get(str(metric._direction), metric._direction)
 
 
 def is_on_differences(user: Any) -> bool:
@@ -101,6 +104,8 @@ def _mistake(tracked: Tracked, loss: Any, link: str | None, y_pred: Tensor, y: A
     is_softmax = "softmax" in (ending, link)
     if has_own_state(metric):
         return None
+    if mistake := metric._mistake(y_pred):
+        return mistake
     if link and expected == "probabilities" and not tracked.is_named:
         return (
             "takes probabilities, but the loss has from_logits=True, so it gets logits. Name it by a string, "
@@ -118,7 +123,7 @@ def _mistake(tracked: Tracked, loss: Any, link: str | None, y_pred: Tensor, y: A
     if is_softmax and units == 2:
         if isinstance(metric, confusion.Precision | confusion.Recall) and metric.class_id is None:
             return "counts both classes of the softmax as positive, which gives the accuracy. Give it class_id=1."
-        if isinstance(metric, confusion.AUC):
+        if isinstance(metric, confusion.AUC) and not metric.multi_label:
             return "counts both classes of the softmax as positive. End the model with one unit and a sigmoid."
     compares_bits = isinstance(metric, means.BinaryAccuracy) or (isinstance(metric, AccuracyByShape) and units == 1)
     if compares_bits and y_pred.mask is None and not np.isin(y[:_SAMPLED_ROWS], (0, 1)).all():
