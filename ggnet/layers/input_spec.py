@@ -24,16 +24,15 @@ class InputSpec:
     optional: bool = False
 
     def _accepts(self, shape: tuple[int | None, ...]) -> bool:
-        wanted, rank = self.shape and tuple(self.shape), len(shape)
-        if self.allow_last_axis_squeeze and wanted:
-            wanted, shape = (x[:-1] if x[-1:] == (1,) else x for x in (wanted, shape))
-        if len(wanted) != len(shape) if wanted else self.ndim not in (None, rank):
+        rank, wanted = len(shape), tuple(self.shape or ())
+        if self.allow_last_axis_squeeze:
+            wanted = wanted[:-1] if wanted[-1:] == (1,) else wanted
+        elif (len(wanted) or self.ndim or rank) != rank:
             return False
         # The batch is free, as in `Input`.
-        sizes = dict(list(enumerate(wanted or ()))[1:]) | (self.axes or {})
+        sizes = dict(list(enumerate(wanted))[1:]) | (self.axes or {})
         return (self.min_ndim or 0) <= rank <= (self.max_ndim or rank) and all(
-            -len(shape) <= axis < len(shape) and (size is None or shape[axis] in (None, size))
-            for axis, size in sizes.items()
+            -rank <= axis < rank and (size is None or shape[axis] in (None, size)) for axis, size in sizes.items()
         )
 
 
