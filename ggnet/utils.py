@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     from ggnet.base.custom_objects import *  # noqa: F403
     from ggnet.base.serializing import *  # noqa: F403
     from ggnet.data.image_files import *  # noqa: F403
+    from ggnet.data.indexed import *  # noqa: F403
+    from ggnet.data.media import *  # noqa: F403
+    from ggnet.data.pipeline import *  # noqa: F403
+    from ggnet.data.preparing import *  # noqa: F403
+    from ggnet.datasets.downloads import *  # noqa: F403
     from ggnet.models.pictures import *  # noqa: F403
 
 __all__ = ["clear_session", "set_random_seed", "to_categorical", "unpack_x_y_sample_weight"]
@@ -59,5 +64,14 @@ def unpack_x_y_sample_weight(data: Any) -> tuple[Any, Any, Any]:
 
 
 later.serve(
-    globals(), "ggnet.base.custom_objects", "ggnet.base.serializing", "ggnet.models.pictures", "ggnet.data.image_files"
+    globals(),
+    "ggnet.base.custom_objects",
+    "ggnet.base.serializing",
+    "ggnet.models.pictures",
+    "ggnet.data.image_files",
+    "ggnet.data.indexed",
+    "ggnet.data.pipeline",
+    "ggnet.data.preparing",
+    "ggnet.data.media",
+    "ggnet.datasets.downloads",
 )

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, Self
 
 from ggnet.base.warning import warn
 from ggnet.data.dataset import Batch, Dataset
+from ggnet.data.indexed import numbered_batches
 from ggnet.data.order import Order, shuffled
 from ggnet.data.reader import Reader
-from ggnet.data.sources import Source, unpack
+from ggnet.data.sources import GLANCE, Pass, Source, unpack
 from ggnet.errors import ArgumentError, DataError, ShapeError
 
 DEFAULT_BATCH_SIZE = 32
@@ -34,10 +35,16 @@ class Turn(NamedTuple):
     """Which epoch is wanted. Under a limit, one pass over the data may last for several."""
 
     epoch: int = 0
-    #: The model's seed and its count of epochs; None for no shuffle.
+    #: The model's seed and its count of epochs; None outside of training.
     seed: tuple[int, int] | None = None
     #: The batches that an interrupted run has done.
     done: int = 0
+    #: Whether the feed shuffles. A dataset's own shuffles use the seed in any case.
+    shuffles: bool = True
+
+    def pass_from(self, earlier: int) -> Pass | None:
+        """The pass that began this many epochs ago."""
+        return self.seed and Pass((abs(self.seed[1] - earlier),), self.seed[:1])
 
 
 class Feed:
@@ -68,7 +75,8 @@ class Feed:
         window = range(batches)[earlier * steps :][:steps]
         if len(window) < steps:
             self._warn_of_short_epoch(len(window))
-        return window[turn.done :], shuffled(items, [turn.seed[0], abs(turn.seed[1] - earlier)]) if turn.seed else None
+        begun = turn.pass_from(earlier) if turn.shuffles else None
+        return window[turn.done :], shuffled(items, [*begun.seed, *begun.number]) if begun else None
 
     def _warn_of_short_epoch(self, done: int) -> None:
         warn(f"The data ends after {done} of the batches that {self._limit} asks for, so this epoch is short.")
@@ -118,6 +126,8 @@ class SourceFeed(Feed):
         self.extent = self._length, self.steps
         if self._length is not None and self._length < (limit.steps or 1):
             raise self._dry(self._length)
+        if source.is_endless and not limit.steps:
+            raise ArgumentError(f"`{source.what}` repeats without end, so it needs `{limit.argument}`.")
         # The pass that is under way, the batches taken from it, and one that `sample` has looked at.
         self._pass: Iterator[Any] | None = None
         self._taken = 0
@@ -135,11 +145,15 @@ class SourceFeed(Feed):
     def sample(self) -> tuple[Dataset, int]:
         def first() -> Dataset:
             self._source.begin_epoch()
-            if not self._source.is_indexed:
-                self._held = [self._next()]
-                if self._held[0] is _END:
-                    raise self._dry(0)
-            data: Dataset = self._converted(0, self._held[0] if self._held else self._source.value[0])
+            if self._source.is_indexed:
+                batch = self._source.value[0]
+            elif self._source.is_replayable:
+                batch = next(self._source.open(GLANCE), _END)
+            else:
+                self._held = [batch := self._next(None)]
+            if batch is _END:
+                raise self._dry(0)
+            data: Dataset = self._converted(0, batch)
             return data
 
         if self._sample is None:
@@ -179,29 +193,29 @@ class SourceFeed(Feed):
         if (length := self._source.length() or 0) < (self._limit.steps or 1):
             raise self._dry(length)
         window, order = self._window(length, length, turn)
-        for place in window:
-            number = place if order is None else int(order[place : place + 1][0])
-            yield number, self._source.value[number]
+        numbers = (place if order is None else int(order[place : place + 1][0]) for place in window)
+        yield from numbered_batches(self._source.value, numbers)
 
     def _in_turn(self, turn: Turn) -> Iterator[tuple[int, Any]]:
         """An iterator goes on from where it stands. Any other source is wound to where the epoch begins."""
         steps = self._limit.steps
         if self._source.is_single_pass:
-            return self._take(steps and steps - turn.done)
+            return self._take(steps and steps - turn.done, None)
         if turn.epoch < self._next_epoch:
             self._end_pass()
         elif steps:
             missed = turn.epoch - self._next_epoch
-            for _ in range(missed % math.ceil(self._length / steps) if self._length else missed):
-                for _ in self._take(steps):
+            for earlier in range(missed % math.ceil(self._length / steps) if self._length else missed, 0, -1):
+                for _ in self._take(steps, turn.pass_from(earlier)):
                     pass
         self._next_epoch = turn.epoch + 1
-        return itertools.islice(self._take(steps), turn.done, None)
+        return itertools.islice(self._take(steps, turn.pass_from(0)), turn.done, None)
 
-    def _take(self, steps: int | None) -> Iterator[tuple[int, Any]]:
+    def _take(self, steps: int | None, new: Pass | None) -> Iterator[tuple[int, Any]]:
+        """`new` is the pass to open, if none is under way."""
         done = 0
         while done != steps:
-            if (batch := self._next()) is not _END:
+            if (batch := self._next(new)) is not _END:
                 done, self._taken = done + 1, self._taken + 1
                 yield self._taken - 1, batch
                 continue
@@ -218,9 +232,9 @@ class SourceFeed(Feed):
                     self._warn_of_short_epoch(done)
                 return
 
-    def _next(self) -> Any:
+    def _next(self, new: Pass | None) -> Any:
         if self._pass is None:
-            self._pass = self._source.open()
+            self._pass = self._source.open(new)
         return self._held.pop() if self._held else next(self._pass, _END)
 
     def _end_pass(self) -> None:

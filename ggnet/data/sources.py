@@ -2,18 +2,41 @@
 
 import array
 import inspect
+import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ggnet.base import tree
 from ggnet.data.arrays import is_frame, to_numpy
-from ggnet.errors import ArgumentError, ArgumentTypeError
+from ggnet.errors import ArgumentError, ArgumentTypeError, DataError
 
 _PLAIN_DATA = np.ndarray, list, tuple, range, deque, array.array, memoryview, bytes, bytearray, str, Mapping, Set
+
+
+class Pass(NamedTuple):
+    """Names one of `fit`'s passes over a dataset. Its shuffles depend on nothing else, so a run can resume."""
+
+    #: The epoch in which it began, and the round of each `repeat` on the way.
+    number: tuple[int, ...]
+    #: For a shuffle with no seed: the model's seed, and the way to that shuffle.
+    seed: tuple[int, ...]
+
+
+#: For a look at the first batch, which must not change the later passes.
+GLANCE = Pass((), (0,))
+
+
+class Replayable:
+    """A source that can make any pass again."""
+
+    #: With None, each shuffle takes its next order.
+    _read: Callable[[Pass | None], Iterator[Any]]
+    #: The length: NaN if it is not known, and infinite if there is no end.
+    _count: float
 
 
 def _length_of(value: Any) -> int | None:
@@ -76,6 +99,8 @@ class Source:
         self.value, self.what = value, what
         self.is_indexed = _is_indexed(value)
         self.is_single_pass = isinstance(value, Iterator) and not self.is_indexed and not _may_rewind(value)
+        self.is_replayable = isinstance(value, Replayable)
+        self.is_endless = self.is_replayable and value._count == math.inf
         self._is_in_epoch = False
 
     def length(self) -> int | None:
@@ -87,8 +112,10 @@ class Source:
                 raise
             return None
 
-    def open(self) -> Iterator[Any]:
+    def open(self, turn: Pass | None = None) -> Iterator[Any]:
         """A new pass over a source that is not indexed."""
+        if isinstance(self.value, Replayable):
+            return self.value._read(turn)
         batches = self.value if isinstance(self.value, Iterable) else self.value()
         if not isinstance(batches, Iterable):
             raise ArgumentTypeError(
@@ -109,3 +136,22 @@ class Source:
     def _notify(self, event: str) -> None:
         if listener := getattr(self.value, event, None):
             listener()
+
+
+def _x_of(batch: Any) -> Any:
+    return batch[0] if isinstance(batch, tuple) else batch
+
+
+def inputs_of(value: Any, what: str) -> Iterator[Any]:
+    """The x of each batch in one pass. As in Keras, a dataset's elements with fewer than two axes are single rows."""
+    source = Source(value, what)
+    if source.is_endless:
+        raise ArgumentError(f"`{what}` repeats without end. Pass it before `repeat`, or `take` a part of it.")
+    batches = (value[x] for x in range(source.length() or 0)) if source.is_indexed else source.open(GLANCE)
+    shape = tuple(getattr(_x_of(getattr(value, "element_spec", None)), "shape", [None]))
+    has_rows, is_empty = len(shape) < 2 and None not in shape, True
+    for x in map(_x_of, batches):
+        is_empty = False
+        yield np.asarray(x)[None] if has_rows else x
+    if is_empty:
+        raise DataError(f"`{what}` gave no batch.")

@@ -1,12 +1,28 @@
-"""Small tables to try things on."""
+"""A small table to try things on, and Keras's data sets, which are downloaded on first use."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ggnet.base import later
+
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["penguins"]
+    from ggnet.datasets import (
+        boston_housing,
+        california_housing,
+        cifar10,
+        cifar100,
+        fashion_mnist,
+        imdb,
+        mnist,
+        reuters,
+    )
+
+__all__ = [
+    "boston_housing", "california_housing", "cifar10", "cifar100", "fashion_mnist", "imdb", "mnist", "penguins",
+    "reuters",
+]  # fmt: skip
 
 
 def penguins() -> "pd.DataFrame":
@@ -18,3 +34,6 @@ def penguins() -> "pd.DataFrame":
     import pandas as pd
 
     return pd.read_csv(Path(__file__).with_name("penguins.csv"))
+
+
+later.serve(globals())

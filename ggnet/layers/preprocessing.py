@@ -8,11 +8,12 @@ from ggnet.base import checks, seeds
 from ggnet.base.checks import Flag
 from ggnet.base.warning import warn
 from ggnet.data.arrays import as_array, chunks
+from ggnet.data.sources import inputs_of, is_source
 from ggnet.errors import ArgumentError, ShapeError, StateError
 from ggnet.graph import functions as f
 from ggnet.graph import trace
 from ggnet.graph.shaping import axes_of
-from ggnet.graph.tensor import Shape, Tensor, as_tensor
+from ggnet.graph.tensor import Array, Shape, Tensor, as_tensor
 from ggnet.layers.layer import Layer
 from ggnet.layers.normalization import AlongAxes
 from ggnet.layers.structure import title_of
@@ -101,26 +102,34 @@ class Normalization(AlongAxes):
             self.count = self.add_weight((), "zeros", trainable=False, name="count")
 
     def adapt(self, data: Any) -> None:
-        """Take the mean and variance from `data`."""
+        """Take the mean and variance from `data`: an array, or a source of batches."""
         if not self._adapts:
             raise StateError(f"{title_of(self)} was given its mean and variance, so it cannot adapt.")
-        values = as_array(data, "data")
+        count, mean, squares = 0, np.zeros(()), np.zeros(())
+        for values in inputs_of(data, "data") if is_source(data) else [data]:
+            more, other_mean, other_squares = self._moments(as_array(values, "data"))
+            share, gap = more / (count + more), other_mean - mean
+            count, mean, squares = count + more, mean + share * gap, squares + other_squares + count * share * gap**2
+        variance = squares / count
+        self.set_weights([mean, variance, 0])
+        self._is_accounted_for = True
+        self._warn_of_constants(variance)
+
+    def _moments(self, values: Array) -> tuple[int, Array, Array]:
+        """For each feature: the number of values, their mean, and their squared distances from it."""
         values = values[:, None] if values.ndim == 1 and self.axis is not None else values
         if not self.built:
             self.build(values.shape)
         kept = axes_of(self._kept, values.ndim)
         others = tuple(axis for axis in range(values.ndim) if axis not in kept)
         mean = values.mean(others, np.float64, keepdims=True)
-        # In runs of rows, so that a mapped file is never in memory whole.
-        squares = sum(np.square(rows - mean).sum(others) for _, rows in chunks(values))
-        mean, variance = mean.squeeze(others), squares * mean.size / values.size
-        if mean.shape != self._sizes:
+        if mean.squeeze(others).shape != self._sizes:
             raise ShapeError(
                 f"{title_of(self)} was built for features of shape {self._sizes}, got data of shape {values.shape}."
             )
-        self.set_weights([mean, variance, 0])
-        self._is_accounted_for = True
-        self._warn_of_constants(variance)
+        # In runs of rows, so that a mapped file is never in memory whole.
+        squares = sum(np.square(rows - mean).sum(others) for _, rows in chunks(values))
+        return values.size // mean.size, mean.squeeze(others), np.asarray(squares)
 
     def call(self, inputs: Tensor) -> Tensor:
         axes = self._axes(inputs, self._kept)

@@ -238,7 +238,7 @@ class _Run:
                     stops = model.stop_training = True
                     return
 
-        turn = Turn(epoch, (runtime_of(model).random.seed, shuffles) if self.plan.shuffle else None, done)
+        turn = Turn(epoch, (runtime_of(model).random.seed, shuffles), done, self.plan.shuffle)
         for data, batches in self.training.parts(turn, team.share):
             if done == turn.done:
                 team.require_same_data(data)
