@@ -12,8 +12,12 @@ from ggnet.base import checks, files
 from ggnet.base.machine import require_memory
 from ggnet.base.warning import warn
 from ggnet.errors import ArgumentError, ArgumentTypeError, FileFormatError, MissingExtraError, ShapeError
+from ggnet.graph import functions as f
+from ggnet.graph import sliding
+from ggnet.graph.image.sizing import resize
 from ggnet.graph.resampling import aspect_crop
 from ggnet.graph.tensor import Array
+from ggnet.tracing.function import run_or_trace
 
 __all__ = ["array_to_img", "img_to_array", "load_img", "save_img"]
 
@@ -79,8 +83,7 @@ def _values(owner: str, image: Any, dtype: Any) -> Array:
 
 
 def _is_channels_first(owner: str, data_format: Any) -> bool:
-    check = checks.one_of(None, "channels_last", "channels_first")
-    return bool(checks.checked(owner, "data_format", data_format, check) == "channels_first")
+    return bool(checks.checked(owner, "data_format", data_format, sliding.data_format) == sliding.FIRST)
 
 
 def img_to_array(img: Any, data_format: str | None = None, dtype: Any = None) -> Array:
@@ -127,3 +130,11 @@ def save_img(
         path.write(buffer.getvalue())
     else:
         files.write({name: [buffer.getvalue()]})
+
+
+def smart_resize(
+    x: Any, size: Sequence[int], interpolation: str = "bilinear", data_format: str = "channels_last"
+) -> Any:
+    """The largest middle part of images that has the aspect ratio of `size`, resized to it, as floats."""
+    options: dict[str, Any] = {"crop_to_aspect_ratio": True, "data_format": data_format}
+    return run_or_trace(lambda: resize(f.copy(f.cast(x, "float32")), size, interpolation, **options))

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import ggnet as gg
+from ggnet.data.image_files import smart_resize
 from ggnet.graph.resampling import INTERPOLATIONS, resize_array
+from tests.helpers import assert_close
 
 pytestmark = pytest.mark.slow
 PIXELS = np.random.default_rng(0).integers(0, 256, (23, 31, 4), np.uint8)
@@ -49,6 +51,11 @@ def test_saving_is_as_in_keras(tmp_path, channels):
             gg.utils.save_img(ours := tmp_path / f"ours.{ending}", values, **options)
             keras.utils.save_img(theirs := tmp_path / f"theirs.{ending}", values, **options)
             assert ours.read_bytes() == theirs.read_bytes()
+
+
+def test_smart_resize_is_as_in_keras():
+    for x, size in ((PIXELS, (10, 10)), (PIXELS[None], (5, 40))):
+        assert_close(smart_resize(x, size), keras.preprocessing.image.smart_resize(x, size))
 
 
 def test_an_open_file_is_written_to():

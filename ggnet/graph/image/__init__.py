@@ -1,0 +1,1 @@
+"""The functions of `gg.ops.image`."""
