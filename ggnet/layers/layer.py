@@ -149,7 +149,7 @@ class Layer(Configurable):
         name = names.distinct([*(weight.name for weight in self._weights), name or "variable"])[-1]
         # It takes no memory until it gets its values.
         weight = Variable.of(np.broadcast_to(np.float32(0), sizes), name, trainable, regularizers.get(regularizer))
-        weight.constraint = constraints.get(constraint)
+        weight.constraint, weight.path = constraints.get(constraint), f"{self.name}/{name}"
         if not seeds.is_restoring():
             values = initializers.get(initializer or "glorot_uniform")(sizes, dtype="float32")
             weight.write(weight.convert(evaluate(lambda: values) if isinstance(values, Tensor) else values))

@@ -311,6 +311,8 @@ class _Run:
                 has_converged = any(getattr(callback, "stopped_epoch", 0) for callback in hooks.all)
                 end(history, model.stop_training and not has_converged)
                 plan.lines.close()
+                if plan.epochs > plan.initial_epoch:
+                    model.optimizer.finalize_variable_values(model.trainable_weights)
                 hooks.fire("on_train_end", logs)
         if may_drift:
             team.align(model)
