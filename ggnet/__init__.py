@@ -47,7 +47,7 @@ from ggnet.version import __version__
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ggnet import backend, config, mixed_precision, saving, tree
+    from ggnet import backend, config, mixed_precision, preprocessing, saving, tree
     from ggnet.diagnostics import diagnose, parity
     from ggnet.export import export_c
     from ggnet.fits.fit import Fit, dnn
@@ -73,8 +73,8 @@ __all__ = [
     "__version__", "activations", "backend", "callbacks", "config", "configure", "constraints", "cv", "datasets",
     "devices", "diagnose", "dnn", "errors", "export_c", "function", "grad", "importance", "initializers", "jvp",
     "layers", "load_model", "losses", "metrics", "mix", "mixed_precision", "models", "ops", "optimizers", "parity",
-    "quantization_report", "quantize", "random", "regularizers", "saving", "sensitivity", "tree", "utils",
-    "value_and_grad", "vjp", "vmap",
+    "preprocessing", "quantization_report", "quantize", "random", "regularizers", "saving", "sensitivity", "tree",
+    "utils", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
 
 

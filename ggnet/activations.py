@@ -4,13 +4,13 @@ import sys
 from typing import Any
 
 from ggnet import ops
-from ggnet.base import names
+from ggnet.base import names, serializing
 from ggnet.base.codec import FUNCTIONS
 from ggnet.layers.activation import LATE_ACTIVATIONS, activation_function
 
 __all__ = [
-    "elu", "exponential", "gelu", "get", "leaky_relu", "linear", "log_softmax", "mish", "relu", "selu", "sigmoid",
-    "silu", "softmax", "softplus", "swish", "tanh",
+    "deserialize", "elu", "exponential", "gelu", "get", "leaky_relu", "linear", "log_softmax", "mish", "relu", "selu",
+    "serialize", "sigmoid", "silu", "softmax", "softplus", "swish", "tanh",
 ]  # fmt: skip
 _LATE = [*LATE_ACTIVATIONS, "threshold"]
 __all__ += _LATE
@@ -47,8 +47,17 @@ def relu(x: Any, negative_slope: float = 0.0, max_value: float | None = None, th
 
 def get(identifier: Any) -> Any:
     """The activation with this name. A callable is returned as it is."""
-    activation_function(identifier)
+    activation_function(identifier := serializing.revived(identifier))
     return identifier if callable(identifier) else getattr(sys.modules[__name__], (identifier or "linear").lower())
+
+
+def serialize(activation: Any) -> Any:
+    """The name of one of these functions; for any other, a dict that names it."""
+    found = (name for name in __all__ if getattr(sys.modules[__name__], name) is activation)
+    return next(found, None) or serializing.serialize_keras_object(activation)
+
+
+deserialize = serializing.for_module("", get)[1]
 
 
 def __getattr__(name: str) -> Any:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from ggnet.base import checks
+from ggnet.base import checks, later, serializing
 from ggnet.base.checks import Fraction, NonNegative
 from ggnet.base.configurable import Configurable, look_up, name_or_callable
 from ggnet.errors import ArgumentError
@@ -10,8 +10,8 @@ from ggnet.graph import functions as f
 from ggnet.tracing.function import run_or_trace
 
 __all__ = [
-    "Constraint", "MaxNorm", "MinMaxNorm", "NonNeg", "UnitNorm", "get", "max_norm", "min_max_norm", "non_neg",
-    "unit_norm",
+    "Constraint", "MaxNorm", "MinMaxNorm", "NonNeg", "UnitNorm", "deserialize", "get", "max_norm", "min_max_norm",
+    "non_neg", "serialize", "unit_norm",
 ]  # fmt: skip
 
 _EPSILON = 1e-7
@@ -88,6 +88,7 @@ _BY_NAME = {"max_norm": MaxNorm, "min_max_norm": MinMaxNorm, "non_neg": NonNeg, 
 
 def get(identifier: Any) -> Any:
     """The constraint with this name. None or a callable is returned as it is."""
+    identifier = serializing.revived(identifier, "constraint")
     if isinstance(identifier, str):
         return look_up(identifier, _BY_NAME, "constraint")()
     return checks.checked("constraints.get", "identifier", identifier, _check)
@@ -95,3 +96,6 @@ def get(identifier: Any) -> Any:
 
 _check = name_or_callable(get, "constraint")
 ConstraintLike = Annotated[Any, _check]
+
+serialize, deserialize = serializing.for_module("constraint", get)
+later.serve(globals())

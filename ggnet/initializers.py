@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from ggnet.base import checks, seeds
+from ggnet.base import checks, later, seeds, serializing
 from ggnet.base.checks import Flag, NonNegative, Number, Positive, Seed
 from ggnet.base.configurable import Configurable, look_up, name_or_callable
 from ggnet.base.machine import require_memory
@@ -37,6 +37,7 @@ __all__ = [
     "VarianceScaling",
     "Zeros",
     "constant",
+    "deserialize",
     "get",
     "glorot_normal",
     "glorot_uniform",
@@ -49,6 +50,7 @@ __all__ = [
     "orthogonal",
     "random_normal",
     "random_uniform",
+    "serialize",
     "stft",
     "truncated_normal",
     "variance_scaling",
@@ -316,6 +318,7 @@ _BY_NAME |= {"uniform": RandomUniform, "normal": RandomNormal, "zero": Zeros, "o
 
 def get(identifier: Any) -> Callable[..., Any]:
     """The initializer with this name. A callable is returned as it is."""
+    identifier = serializing.revived(identifier, "initializer")
     found = look_up(identifier, _BY_NAME, "initializer") if isinstance(identifier, str) else identifier
     if not callable(found):
         raise ArgumentError(f"An initializer is a name or a callable, got {identifier!r}.")
@@ -327,3 +330,6 @@ InitializerLike = Annotated[Any, name_or_callable(lambda name: look_up(name, _BY
 
 
 Variable.initializer_for = staticmethod(get)
+
+serialize, deserialize = serializing.for_module("initializer", get)
+later.serve(globals())

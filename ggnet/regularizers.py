@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from ggnet.base import checks
+from ggnet.base import checks, later, serializing
 from ggnet.base.checks import NonNegative
 from ggnet.base.configurable import Configurable, look_up, name_or_callable
 from ggnet.errors import ShapeError, StateError
@@ -11,17 +11,9 @@ from ggnet.graph.tensor import as_tensor
 from ggnet.tracing.function import run_or_trace
 
 __all__ = [
-    "L1",
-    "L1L2",
-    "L2",
-    "OrthogonalRegularizer",
-    "Regularizer",
-    "get",
-    "l1",
-    "l1_l2",
-    "l2",
-    "orthogonal_regularizer",
-]
+    "L1", "L1L2", "L2", "OrthogonalRegularizer", "Regularizer", "deserialize", "get", "l1", "l1_l2", "l2",
+    "orthogonal_regularizer", "serialize",
+]  # fmt: skip
 
 
 class Regularizer(Configurable):
@@ -85,9 +77,13 @@ _BY_NAME = {"l1": L1, "l2": L2, "l1_l2": L1L2, "orthogonal_regularizer": Orthogo
 
 def get(identifier: Any) -> Any:
     """The regularizer with this name. None or a callable is returned as it is."""
+    identifier = serializing.revived(identifier, "regularizer")
     if isinstance(identifier, str):
         return look_up(identifier, _BY_NAME, "regularizer")()
     return identifier
 
 
 RegularizerLike = Annotated[Any, name_or_callable(get, "regularizer")]
+
+serialize, deserialize = serializing.for_module("regularizer", get)
+later.serve(globals())

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ggnet.data.pipeline import *  # noqa: F403
     from ggnet.data.preparing import *  # noqa: F403
     from ggnet.datasets.downloads import *  # noqa: F403
-    from ggnet.models.pictures import *  # noqa: F403
+    from ggnet.models.diagrams import *  # noqa: F403
 
 __all__ = ["clear_session", "set_random_seed", "to_categorical", "unpack_x_y_sample_weight"]
 
@@ -67,7 +67,7 @@ later.serve(
     globals(),
     "ggnet.base.custom_objects",
     "ggnet.base.serializing",
-    "ggnet.models.pictures",
+    "ggnet.models.diagrams",
     "ggnet.data.image_files",
     "ggnet.data.indexed",
     "ggnet.data.pipeline",

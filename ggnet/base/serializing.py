@@ -60,7 +60,8 @@ def _class_of(entry: Mapping[str, Any], family: str) -> Any:
     raise UnknownObjectError(entry["class_name"])
 
 
-def _revived(data: Any, family: str = "") -> Any:
+def revived(data: Any, family: str = "") -> Any:
+    """Anything but a description is returned as it is. A class is first looked for in this `family`."""
     match data:
         case {"class_name": "__numpy__", "config": {"value": value, "dtype": dtype}}:
             return np.array(value, checks.checked("deserialize", "dtype", dtype, checks.numeric_type))
@@ -71,18 +72,18 @@ def _revived(data: Any, family: str = "") -> Any:
                 raise UnknownObjectError(name)
             return own
         case {"class_name": str(), "config": dict(config)}:
-            return _class_of(data, family).from_config(_revived(config))
+            return _class_of(data, family).from_config(revived(config))
         case dict():
-            return {key: _revived(item) for key, item in data.items()}
+            return {key: revived(item) for key, item in data.items()}
         case list() | tuple():
-            return (list if isinstance(data, list) else tuple)(map(_revived, data))
+            return (list if isinstance(data, list) else tuple)(map(revived, data))
     return data
 
 
 def deserialize_keras_object(config: Any, custom_objects: Any = None, safe_mode: bool = True) -> Any:
     """The inverse of `serialize_keras_object`. Names are only looked up, whatever `safe_mode` says."""
     with CustomObjectScope(custom_objects):
-        return _revived(config)
+        return revived(config)
 
 
 def for_module(family: str, get: Callable[[Any], Any] = str) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -95,6 +96,6 @@ def for_module(family: str, get: Callable[[Any], Any] = str) -> tuple[Callable[.
     def deserialize(config: Any, custom_objects: Any = None) -> Any:
         """The inverse of `serialize`. It also takes a name."""
         with CustomObjectScope(custom_objects):
-            return get_registered_object(config) or get(config) if isinstance(config, str) else _revived(config, family)
+            return get_registered_object(config) or get(config) if isinstance(config, str) else revived(config, family)
 
     return serialize, deserialize

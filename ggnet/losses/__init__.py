@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ggnet.base import checks, later, names
+from ggnet.base import checks, later, names, serializing
 from ggnet.base.configurable import look_up, overridden
 from ggnet.errors import ArgumentTypeError
 from ggnet.losses.loss import CLASSES, FunctionLoss, Loss, class_behind
@@ -32,9 +32,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BinaryCrossentropy", "CategoricalCrossentropy", "Huber", "Loss", "MeanAbsoluteError", "MeanSquaredError",
-    "SparseCategoricalCrossentropy", "binary_crossentropy", "categorical_crossentropy", "get", "huber",
-    "mae", "mean_absolute_error", "mean_squared_error", "mse",
-    "sparse_categorical_crossentropy",
+    "SparseCategoricalCrossentropy", "binary_crossentropy", "categorical_crossentropy", "deserialize", "get", "huber",
+    "mae", "mean_absolute_error", "mean_squared_error", "mse", "serialize", "sparse_categorical_crossentropy",
 ]  # fmt: skip
 
 mse, mae = mean_squared_error, mean_absolute_error
@@ -71,6 +70,7 @@ def by_name() -> dict[str, Any]:
 
 def get(identifier: Any) -> Loss:
     """The `Loss` for a name or a function. A `Loss` is returned as it is."""
+    identifier = serializing.revived(identifier, "loss")
     if isinstance(identifier, str):
         identifier = (_loaded().get(identifier) or look_up(identifier, by_name(), "loss"))()
     elif (cls := class_behind(identifier)) and issubclass(cls, Loss):
@@ -84,4 +84,5 @@ def get(identifier: Any) -> Loss:
     return FunctionLoss(checks.checked("compile", "loss", identifier, checks.function_of_targets))
 
 
+serialize, deserialize = serializing.for_module("loss", get)
 later.serve(globals(), *_LATER)

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ggnet import losses
-from ggnet.base import checks, later, names
+from ggnet.base import checks, later, names, serializing
 from ggnet.base.configurable import look_up
 from ggnet.errors import ArgumentTypeError
 from ggnet.losses.loss import class_behind
@@ -34,8 +34,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AUC", "BinaryAccuracy", "CategoricalAccuracy", "F1Score", "Mean", "MeanAbsoluteError", "MeanMetricWrapper",
-    "MeanSquaredError", "Metric", "Precision", "R2Score", "Recall", "RootMeanSquaredError",
-    "SparseCategoricalAccuracy", "SparseTopKCategoricalAccuracy", "Sum", "TopKCategoricalAccuracy", "get",
+    "MeanSquaredError", "Metric", "Precision", "R2Score", "Recall", "RootMeanSquaredError", "SparseCategoricalAccuracy",
+    "SparseTopKCategoricalAccuracy", "Sum", "TopKCategoricalAccuracy", "deserialize", "get", "serialize",
 ]  # fmt: skip
 
 _LATER = [f"ggnet.metrics.{name}" for name in ("agreements", "iou", "mean_losses", "operating_points")]
@@ -63,6 +63,7 @@ def _by_name() -> dict[str, Any]:
 
 def get(identifier: Any) -> Metric:
     """The `Metric` for a name or a function. A `Metric` is returned as it is."""
+    identifier = serializing.revived(identifier, "metric")
     if isinstance(identifier, str):
         cls = _USUAL.get(identifier) or look_up(identifier, _by_name(), "metric")
         identifier = cls(name=identifier) if issubclass(cls, Metric) else MeanMetricWrapper(cls(), identifier)
@@ -75,4 +76,5 @@ def get(identifier: Any) -> Metric:
     return MeanMetricWrapper(checks.checked("compile", "metrics", identifier, checks.function_of_targets))
 
 
+serialize, deserialize = serializing.for_module("metric", get)
 later.serve(globals(), *_LATER)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from ggnet.base import seeds, tree
-from ggnet.base.configurable import Configurable, overridden
+from ggnet.base.configurable import Computed, Configurable, overridden
 from ggnet.base.watching import is_built_in
 from ggnet.data.arrays import match
 from ggnet.errors import ShapeError
@@ -98,6 +98,11 @@ class Functional(Model):
     def output(self) -> Any:
         """The symbolic output, or the list or dict of them."""
         return self._end(1)
+
+    @Computed
+    def output_names(self) -> list[str]:
+        """The names by which `compile` and `fit` know the outputs."""
+        return list(signature_of(self).output_names)
 
     def call(self, inputs: Any, mask: Any = None) -> Any:
         wiring = wiring_of(self)

@@ -132,7 +132,7 @@ class Model(SelfBuilding):
     def plot(self) -> Any:
         """A matplotlib figure of the layer graph, with output shapes. Frozen layers are grey."""
         from ggnet import plots
-        from ggnet.models.pictures import boxes
+        from ggnet.models.diagrams import boxes
 
         return plots.graph(boxes(self))
 

@@ -3,7 +3,7 @@
 import sys
 from typing import TYPE_CHECKING, Any
 
-from ggnet.base import later
+from ggnet.base import later, serializing
 from ggnet.base.configurable import look_up
 from ggnet.errors import ArgumentTypeError
 from ggnet.optimizers import schedules
@@ -15,7 +15,18 @@ if TYPE_CHECKING:
     from ggnet.optimizers.adaptive import *  # noqa: F403
     from ggnet.optimizers.layerwise import *  # noqa: F403
 
-__all__ = ["SGD", "Adam", "AdamW", "LossScaleOptimizer", "Optimizer", "RMSprop", "get", "schedules"]
+__all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
+    "LossScaleOptimizer",
+    "Optimizer",
+    "RMSprop",
+    "deserialize",
+    "get",
+    "schedules",
+    "serialize",
+]  # fmt: skip
 
 
 def _by_name() -> dict[str, type[Optimizer]]:
@@ -26,6 +37,7 @@ def _by_name() -> dict[str, type[Optimizer]]:
 
 def get(identifier: Any) -> Optimizer:
     """A new optimizer with this name. An optimizer is returned as it is."""
+    identifier = serializing.revived(identifier, "optimizer")
     if isinstance(identifier, str):
         identifier = look_up(identifier, _by_name(), "optimizer")()
     if isinstance(identifier, LossScaleOptimizer):
@@ -35,4 +47,5 @@ def get(identifier: Any) -> Optimizer:
     return identifier
 
 
+serialize, deserialize = serializing.for_module("optimizer", get)
 later.serve(globals(), "ggnet.optimizers.adaptive", "ggnet.optimizers.layerwise")

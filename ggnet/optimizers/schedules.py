@@ -4,7 +4,7 @@ import bisect
 import math
 from typing import Annotated
 
-from ggnet.base import checks
+from ggnet.base import checks, later, serializing
 from ggnet.base.checks import Flag, NonNegative, OptionalText, Positive
 from ggnet.base.configurable import Configurable
 from ggnet.errors import ArgumentError
@@ -12,7 +12,7 @@ from ggnet.graph.state import Stateful
 
 __all__ = [
     "CosineDecay", "CosineDecayRestarts", "ExponentialDecay", "InverseTimeDecay", "LearningRateSchedule",
-    "PiecewiseConstantDecay", "PolynomialDecay",
+    "PiecewiseConstantDecay", "PolynomialDecay", "deserialize", "serialize",
 ]  # fmt: skip
 
 
@@ -137,3 +137,7 @@ class PiecewiseConstantDecay(LearningRateSchedule):
 
     def __call__(self, step: int) -> float:
         return self.values[bisect.bisect_left(self.boundaries, step)]
+
+
+serialize, deserialize = serializing.for_module("schedule")
+later.serve(globals())

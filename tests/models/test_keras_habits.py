@@ -214,3 +214,32 @@ def test_plot_model_writes_a_picture_of_nested_models(rankdir, tmp_path):
     ]
     assert (np.diff([x.get_position()[rankdir == "TB"] for x in boxes]) > 0).all()
     assert (tmp_path / "m.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        ("initializers", "he_normal"),
+        ("regularizers", "l2"),
+        ("constraints", "max_norm"),
+        ("losses", "hinge"),
+        ("metrics", "auc"),
+        ("optimizers", "nadam"),
+    ],
+)
+def test_each_module_serializes_its_own(module, name):
+    module = getattr(gg, module)
+    config = json.loads(json.dumps(module.serialize(made := module.get(name))))
+    bare = {"class_name": config["class_name"], "config": config["config"]}
+    for revived in (module.deserialize(config), module.get(config), module.get(bare), module.deserialize(name)):
+        assert repr(revived) == repr(made)
+
+
+def test_activations_serialize_as_their_names():
+    assert [gg.activations.serialize(gg.activations.get(x)) for x in ("swish", "relu", None)] == [
+        "silu",
+        "relu",
+        "linear",
+    ]
+    own = gg.activations.serialize(np.tanh)
+    assert gg.activations.deserialize(own, {"tanh": np.tanh}) is np.tanh
