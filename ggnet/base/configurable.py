@@ -112,7 +112,7 @@ class Configurable(Watched):
                 f"{owner} takes {len(positional)} positional arguments ({', '.join(positional)}), "
                 f"got {len(args)}. Pass the others by name."
             )
-        given = dict(zip(positional, args, strict=False))
+        given, kwargs = dict(zip(positional, args, strict=False)), self._as_fields(kwargs)
         for name in kwargs:
             if name not in fields:
                 raise ArgumentTypeError(f"{owner} has no argument `{name}`. {names.suggest(name, fields)}")
@@ -125,6 +125,10 @@ class Configurable(Watched):
                 raise ArgumentTypeError(f"{owner} needs the argument `{name}`.")
             self.__dict__[name] = checked(owner, name, value, field.check) if field.check else value
         self.__post_init__()
+
+    def _as_fields(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The named arguments, less those that are no fields: older names, and what is only used up."""
+        return arguments
 
     def __post_init__(self) -> None:
         """Checks across fields, and set-up of other attributes."""

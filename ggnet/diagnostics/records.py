@@ -33,6 +33,7 @@ RECORDS = [
     Record("AveragePooling2D", "decoder_2d", (2,), {"padding": "same"}),
     *(Record(f"{name}2D", "decoder_2d") for name in ("ZeroPadding", "UpSampling")),
     *(Record(name, "activations") for name in ("LeakyReLU", "ELU", "ReLU", "Softmax", "Identity")),
+    *(Record(name, "activations") for name in ("PReLU", "UnitNormalization")),
     Record("Activation", "activations", ("gelu",)),
     Record("Reshape", "activations", ((2, 3),)),
 ]

@@ -66,6 +66,16 @@ def _images(volume: Tensor) -> Tensor:
 # These take the channels last, and the windows of `window_of`.
 
 
+def patches(x: Tensor, window: Window, padding: Padding) -> Tensor:
+    """As `nn.patches_of`. In a volume, the height and the width count as one axis."""
+    if x.ndim < 5:
+        return nn.patches_of(x if x.ndim == 4 else f.expand_dims(x, 1), window, padding)
+    along, within = _split(window)
+    y = nn.patches_of(_images(x), within, padding[1:])
+    y = nn.patches_of(f.reshape(y, (*x.shape[:2], -1, math.prod(y.shape[3:]))), along, [padding[0], (0, 0)])
+    return f.reshape(y, (*y.shape[:4], -1, x.shape[4]))
+
+
 def convolved(x: Tensor, kernel: Tensor, bias: Tensor | None, window: Window, padding: Padding) -> Tensor:
     kernel = f.reshape(kernel, window.size + kernel.shape[-2:])
     if x.ndim < 5:

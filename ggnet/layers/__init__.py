@@ -1,7 +1,9 @@
 """Layers, with Keras 3's names, arguments, defaults and weight layouts."""
 
+from typing import TYPE_CHECKING
+
 from ggnet.base import later, serializing
-from ggnet.layers.activation import ELU, Activation, LeakyReLU, ReLU, Softmax
+from ggnet.layers.activation import ELU, Activation, LeakyReLU, PReLU, ReLU, Softmax
 from ggnet.layers.attention import MultiHeadAttention, TransformerBlock
 from ggnet.layers.cells import GRUCell, LSTMCell, SimpleRNNCell, StackedRNNCells
 from ggnet.layers.convolution import Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose, DepthwiseConv2D
@@ -29,7 +31,13 @@ from ggnet.layers.merging import (
     multiply,
     subtract,
 )
-from ggnet.layers.normalization import BatchNormalization, GroupNormalization, LayerNormalization, RMSNormalization
+from ggnet.layers.normalization import (
+    BatchNormalization,
+    GroupNormalization,
+    LayerNormalization,
+    RMSNormalization,
+    UnitNormalization,
+)
 from ggnet.layers.pooling import (
     AveragePooling1D,
     AveragePooling2D,
@@ -53,8 +61,22 @@ from ggnet.layers.reshaping import (
     ZeroPadding1D,
     ZeroPadding2D,
 )
-from ggnet.layers.wrappers import Bidirectional, Lambda, TimeDistributed
+from ggnet.layers.wrappers import Bidirectional, Lambda, TimeDistributed, Wrapper
 
+if TYPE_CHECKING:
+    from ggnet.layers.adaptive_pooling import *
+    from ggnet.layers.conv_lstm import *
+    from ggnet.layers.cropping import *
+    from ggnet.layers.grouped_attention import *
+    from ggnet.layers.plain_attention import *
+    from ggnet.layers.regularization import *
+    from ggnet.layers.reversible import *
+    from ggnet.layers.separable import *
+    from ggnet.layers.spectral import *
+    from ggnet.layers.volumes import *
+
+Convolution1D, Convolution1DTranspose = Conv1D, Conv1DTranspose
+Convolution2D, Convolution2DTranspose = Conv2D, Conv2DTranspose
 MaxPool1D, MaxPool2D, AvgPool1D, AvgPool2D = MaxPooling1D, MaxPooling2D, AveragePooling1D, AveragePooling2D
 GlobalMaxPool1D, GlobalMaxPool2D = GlobalMaxPooling1D, GlobalMaxPooling2D
 GlobalAvgPool1D, GlobalAvgPool2D = GlobalAveragePooling1D, GlobalAveragePooling2D
@@ -79,6 +101,10 @@ __all__ = [
     "Conv1DTranspose",
     "Conv2D",
     "Conv2DTranspose",
+    "Convolution1D",
+    "Convolution1DTranspose",
+    "Convolution2D",
+    "Convolution2DTranspose",
     "Dense",
     "DepthwiseConv2D",
     "Dot",
@@ -115,6 +141,7 @@ __all__ = [
     "MultiHeadAttention",
     "Multiply",
     "Normalization",
+    "PReLU",
     "Permute",
     "PositionalEmbedding",
     "RMSNormalization",
@@ -130,8 +157,10 @@ __all__ = [
     "Subtract",
     "TimeDistributed",
     "TransformerBlock",
+    "UnitNormalization",
     "UpSampling1D",
     "UpSampling2D",
+    "Wrapper",
     "ZeroPadding1D",
     "ZeroPadding2D",
     "add",
@@ -146,4 +175,16 @@ __all__ = [
     "subtract",
 ]  # fmt: skip
 
-later.serve(globals())
+later.serve(
+    globals(),
+    "ggnet.layers.separable",
+    "ggnet.layers.cropping",
+    "ggnet.layers.regularization",
+    "ggnet.layers.volumes",
+    "ggnet.layers.plain_attention",
+    "ggnet.layers.conv_lstm",
+    "ggnet.layers.grouped_attention",
+    "ggnet.layers.spectral",
+    "ggnet.layers.reversible",
+    "ggnet.layers.adaptive_pooling",
+)

@@ -8,13 +8,17 @@ from ggnet.base import checks, names
 from ggnet.base.checks import Axes, NonNegative, Number
 from ggnet.base.codec import FUNCTIONS
 from ggnet.base.configurable import name_or_callable
+from ggnet.constraints import ConstraintLike
 from ggnet.errors import ArgumentError
 from ggnet.graph import functions as f
 from ggnet.graph.shaping import axes_of
-from ggnet.graph.tensor import Tensor
+from ggnet.graph.tensor import Shape, Tensor
+from ggnet.initializers import InitializerLike
 from ggnet.layers.layer import Layer
 from ggnet.layers.operation import GRAPH_FUNCTIONS, graph_functions
-from ggnet.layers.symbolic import Spec
+from ggnet.layers.shapes import feature_count
+from ggnet.layers.symbolic import OpenShape, Spec
+from ggnet.regularizers import RegularizerLike
 
 _PLAIN = "elu leaky_relu log_softmax relu selu sigmoid silu softmax softplus tanh"
 _BY_NAME: dict[str, Callable[[Tensor], Tensor]] = {
@@ -79,13 +83,43 @@ class ReLU(Layer):
 
 
 class LeakyReLU(Layer):
-    """`x` where it is at least 0, else `negative_slope * x`."""
+    """`x` where it is at least 0, else `negative_slope * x`. Keras 2's name `alpha` works too."""
 
     negative_slope: NonNegative = 0.3
     supports_masking = True
 
+    def _as_fields(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        if "alpha" in arguments:
+            arguments["negative_slope"] = arguments.pop("alpha")
+        return arguments
+
     def call(self, inputs: Tensor) -> Tensor:
         return f.leaky_relu(inputs, self.negative_slope)
+
+
+class PReLU(Layer):
+    """`x` where it is positive, else `alpha * x`. It learns an `alpha` for each place, but one along `shared_axes`."""
+
+    alpha_initializer: InitializerLike = "Zeros"
+    alpha_regularizer: RegularizerLike = None
+    alpha_constraint: ConstraintLike = None
+    shared_axes: Annotated[int | Shape | None, checks.optional(checks.one_or_many(checks.integer()))] = None
+    supports_masking = True
+
+    def _alpha_shape(self, shape: OpenShape) -> Shape:
+        shared = axes_of(self.shared_axes or (), len(shape))
+        if 0 in shared:
+            raise ShapeError(f"shared_axes={self.shared_axes} cannot include the batch.")
+        return tuple(1 if axis in shared else feature_count(shape, axis=axis) for axis in range(1, len(shape)))
+
+    def build(self, input_shape: OpenShape) -> None:
+        options = {"regularizer": self.alpha_regularizer, "constraint": self.alpha_constraint, "name": "alpha"}
+        self.alpha = self.add_weight(self._alpha_shape(input_shape), self.alpha_initializer, **options)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        if self._alpha_shape(inputs.shape) != self.alpha.shape:
+            raise ShapeError(f"Its `alpha` has the shape {self.alpha.shape}.")
+        return f.subtract(f.relu(inputs), self.alpha * f.relu(-inputs))
 
 
 class ELU(Layer):

@@ -1,6 +1,6 @@
 """What a recurrent layer does at each step. The built-in cells and layers share their weights and their kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
 from typing import Annotated, Any, ClassVar, cast
 
@@ -109,9 +109,27 @@ class SimpleGates(Gates):
 class _Gated(Gates):
     recurrent_activation: ActivationLike = "sigmoid"
 
+    def _as_fields(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        # In Keras this only groups the products otherwise.
+        checks.checked(
+            type(self).__name__, "implementation", arguments.pop("implementation", 2), checks.one_of(0, 1, 2)
+        )
+        return arguments
+
     def _gated_cell(self, kind: str, bias: Tensor | None = None) -> Cell:
         activation, gate = map(activation_function, (self.activation, self.recurrent_activation))
         return Cell(kind, self.recurrent_kernel, bias, activation, gate)
+
+
+def with_open_forget_gate(initializer: Any) -> Callable[..., Array]:
+    """For the bias of an LSTM's four gates."""
+
+    def initialize(shape: Shape, dtype: Any = None) -> Array:
+        values = np.array(initializers.get(initializer)(shape, dtype=dtype))
+        values.reshape(4, -1)[1] = 1
+        return values
+
+    return initialize
 
 
 class LSTMGates(_Gated):
@@ -120,12 +138,8 @@ class LSTMGates(_Gated):
     _gates, _states = 4, 2
 
     def _build_bias(self, width: int) -> None:
-        def with_open_forget_gate(shape: Shape, dtype: Any = None) -> Array:
-            values = np.array(initializers.get(self.bias_initializer)(shape, dtype=dtype))
-            values[self.units : 2 * self.units] = 1
-            return values
-
-        self._add_bias(width, initializer=with_open_forget_gate if self.unit_forget_bias else None)
+        opened = with_open_forget_gate(self.bias_initializer)
+        self._add_bias(width, initializer=opened if self.unit_forget_bias else None)
 
     def _cell(self) -> tuple[Cell, Tensor | None]:
         return self._gated_cell("lstm"), self.bias
@@ -274,15 +288,15 @@ def run_cell(cell: Any, x: Tensor, states: list[Any], mask: Tensor | None, train
         match cell(row[0], tree.refill(states, old)):
             case (Tensor() as output, given):
                 new = require_states(given, old, f"The new states of {title_of(cell)}")
-                return [_where(row[1], *pair) for pair in zip(new, old, strict=True)], output
+                return [where_real(row[1], *pair) for pair in zip(new, old, strict=True)], output
         raise ArgumentTypeError(f"The `call` of {title_of(cell)} must return (output, states).")
 
     last, outputs = scan(step, first := tree.leaves(states), (x, mask))
     if mask is not None:
         before = first[0] if first[0].shape == outputs.shape[1:] else f.zeros(outputs.shape[1:])
-        _, outputs = scan(lambda old, row: (_where(row[0], row[1], old),) * 2, before, (mask, outputs))
+        _, outputs = scan(lambda old, row: (where_real(row[0], row[1], old),) * 2, before, (mask, outputs))
     return outputs, last
 
 
-def _where(is_real: Tensor | None, new: Tensor, old: Tensor) -> Tensor:
+def where_real(is_real: Tensor | None, new: Tensor, old: Tensor) -> Tensor:
     return new if is_real is None else f.where(f.reshape(is_real, (-1, *(1,) * (new.ndim - 1))), new, old)

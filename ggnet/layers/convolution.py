@@ -1,57 +1,53 @@
-"""Convolutions, channels last."""
+"""Convolutions over sequences and images, and the bases of all others."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Annotated
+from typing import Annotated, Any
 
 from ggnet.base import checks
-from ggnet.base.checks import ChannelsLast, Count, Flag
+from ggnet.base.checks import Count, Flag
+from ggnet.base.configurable import overridden
 from ggnet.constraints import ConstraintLike
-from ggnet.errors import ArgumentError, ShapeError
+from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
-from ggnet.graph import nn
+from ggnet.graph import nn, sliding
 from ggnet.graph.axes import MIXES, keeps_apart, stand_ins
 from ggnet.graph.matrices import Matrix, note_inputs
 from ggnet.graph.primitives import Window, resized
-from ggnet.graph.tensor import Shape, Tensor, placeholder
+from ggnet.graph.tensor import Shape, Tensor, as_tensor, placeholder
 from ggnet.graph.variable import Variable
 from ggnet.initializers import InitializerLike
 from ggnet.layers.activation import ActivationLike, activation_function
 from ggnet.layers.core import Affine
-from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import feature_count, require_features
-from ggnet.layers.spatial import (
-    PaddingMode,
-    Sizes1D,
-    Sizes2D,
-    continued,
-    image_and_mask,
-    image_size,
-    on_image,
-    window_of,
-)
+from ggnet.layers.spatial import PaddingMode, Sizes1D, Sizes2D, Spatial, continued, spread_mask
 from ggnet.layers.stream_state import StreamState
 from ggnet.layers.structure import title_of
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
+from ggnet.tracing.function import run_or_trace
 
 
-class _Sliding(Layer):
+class Sliding(Spatial):
+    """The base of layers that slide a kernel over their input."""
+
     _: KW_ONLY
     kernel_size: Sizes2D
     strides: Sizes2D = (1, 1)
     padding: PaddingMode = "valid"
-    data_format: ChannelsLast = None
     dilation_rate: Sizes2D = (1, 1)
     activation: ActivationLike = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if max(self.strides) > 1 and max(self.dilation_rate) > 1:
-            raise ArgumentError(f"{title_of(self)}: `strides` and `dilation_rate` cannot both exceed 1.")
+        sliding.require_steps_or_gaps(title_of(self), self.strides, self.dilation_rate)
+
+    @property
+    def _window(self) -> Window:
+        return sliding.window_of(self.kernel_size, self.strides, self.dilation_rate)
 
     def _count_channels(self, input_shape: OpenShape) -> int:
-        self._channels = feature_count(input_shape, len(self.kernel_size) + 2)
+        self._channels = feature_count(input_shape, len(self.kernel_size) + 2, self._channel_axis)
         return self._channels
 
     def _margins(self, image: Shape, window: Window) -> nn.Padding:
@@ -61,40 +57,43 @@ class _Sliding(Layer):
         """The patches as (batch, height, width, ..., the columns of the kernel's matrix)."""
         raise NotImplementedError
 
-    def _multiplied(self, image: Tensor, mask: Tensor | None, window: Window) -> tuple[Tensor, Tensor | None]:
+    def _multiplied(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
         """What the kernel multiplies. A patch is padding if all of it is."""
-        margins = self._margins(image.shape[1:3], window)
-        if mask is not None:
-            mask = f.max(nn.patches_of(mask[..., None], window, margins), (3, 4, 5))
-        return self._patch_rows(nn.patches_of(image, window, margins)), mask
+        where = self._window, self._margins(sliding.image_size(x), self._window)
+        if (mask := spread_mask(x)) is not None:
+            mask = f.max(sliding.patches(mask[..., None], *where), (3, 4, 5))
+        return self._patch_rows(sliding.patches(x, *where)), mask
 
     def _slide(
         self,
         convolve: Callable[..., Tensor],
-        x: Tensor,
-        weight: Variable,
+        inputs: Tensor,
+        kernel: Any,
         bias: Tensor | None,
         stream: StreamState | None = None,
     ) -> Tensor:
-        require_features(x, self._channels, len(self.kernel_size) + 2)
-        window = window_of(self.kernel_size, self.strides, self.dilation_rate)
-        kernel = f.reshape(weight, window.size + weight.shape[-2:])
-        note_inputs(weight, lambda: self._multiplied(*image_and_mask(x), window))
-        margins = self._margins(image_size(x), window)
+        """The result has its channels last."""
+        require_features(inputs, self._channels, len(self.kernel_size) + 2, self._channel_axis)
+        x = self._last(inputs, stream=stream)
+        if isinstance(kernel, Variable):
+            note_inputs(kernel, lambda: self._multiplied(x))
+        margins = self._margins(sliding.image_size(x), self._window)
         if stream:
-            x, margins = continued(stream, x, window, self.padding, margins)
+            x, margins = continued(stream, x, self._window, self.padding, margins)
+        return convolve(x, kernel, bias, self._window, margins)
 
-        y = on_image(x, lambda x: convolve(x, kernel, bias, window, margins))
+    def _activated(self, y: Tensor, stream: StreamState | None = None) -> Tensor:
+        """The output, from a result with its channels last."""
         activate = activation_function(self.activation)
         if stream and callable(self.activation):
             # A user's function may work across time.
             steps = placeholder(resized(y.shape, 1, next(stand_ins([y.shape], 1000))))
             if not keeps_apart([steps], [activate(steps)], 1):
                 stream.refuse(MIXES)
-        return activate(y)
+        return activate(self._restored(y))
 
 
-class _Convolution(_Sliding, Affine):
+class Convolution(Sliding, Affine):
     filters: Count
     _: KW_ONLY
     groups: Count = 1
@@ -110,11 +109,25 @@ class _Convolution(_Sliding, Affine):
         by_group = f.moveaxis(f.reshape(patches, (*patches.shape[:5], self.groups, -1)), 5, 3)
         return f.reshape(by_group, (*by_group.shape[:4], -1))
 
+    def convolution_op(self, inputs: Any, kernel: Any) -> Any:
+        """The convolution alone, with a kernel of the shape of its own. A subclass may call it, or override it."""
+
+        def convolve() -> Tensor:
+            if (shape := as_tensor(kernel).shape) != self.kernel.shape:
+                raise ShapeError(f"`kernel` must have the shape {self.kernel.shape}, got {shape}.")
+            return self._restored(self._slide(sliding.convolved, as_tensor(inputs), kernel, None))
+
+        return run_or_trace(convolve)
+
     def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
-        return self._slide(nn.convolve, inputs, self.kernel, self.bias, stream)
+        if not overridden(type(self), "convolution_op"):
+            return self._activated(self._slide(sliding.convolved, inputs, self.kernel, self.bias, stream), stream)
+        if stream:
+            stream.refuse("it has a `convolution_op` of its own")
+        return self._activated(nn.biased(self._last(self.convolution_op(inputs, self.kernel)), self.bias))
 
 
-class Conv1D(_Convolution):
+class Conv1D(Convolution):
     """Convolution over (batch, time, channels). With `padding="causal"`, no output sees a later input."""
 
     kernel_size: Sizes1D
@@ -124,7 +137,7 @@ class Conv1D(_Convolution):
     dilation_rate: Sizes1D = (1,)
 
 
-class Conv2D(_Convolution):
+class Conv2D(Convolution):
     """Convolution over (batch, height, width, channels)."""
 
     kernel_size: Sizes2D
@@ -132,14 +145,9 @@ class Conv2D(_Convolution):
     padding: PaddingMode = "valid"
 
 
-class DepthwiseConv2D(_Sliding):
-    """A convolution of each channel by itself, giving `depth_multiplier` channels for each."""
-
-    kernel_size: Sizes2D
-    strides: Sizes2D = (1, 1)
-    padding: PaddingMode = "valid"
-    depth_multiplier: Count = 1
+class Depthwise(Sliding):
     _: KW_ONLY
+    depth_multiplier: Count = 1
     use_bias: Flag = True
     depthwise_initializer: InitializerLike = "glorot_uniform"
     bias_initializer: InitializerLike = "zeros"
@@ -148,74 +156,62 @@ class DepthwiseConv2D(_Sliding):
     depthwise_constraint: ConstraintLike = None
     bias_constraint: ConstraintLike = None
 
+    def _add(self, name: str, kind: str, *shape: int) -> Variable:
+        """A weight with the options whose names begin with `kind`."""
+        options = {key: getattr(self, f"{kind}_{key}") for key in ("initializer", "regularizer", "constraint")}
+        return self.add_weight(shape, name=name, **options)
+
     def build(self, input_shape: OpenShape) -> None:
         channels = self._count_channels(input_shape)
-        shape = (*self.kernel_size, channels, self.depth_multiplier)
-        self.kernel = self.add_weight(
-            shape,
-            self.depthwise_initializer,
-            regularizer=self.depthwise_regularizer,
-            constraint=self.depthwise_constraint,
-            name="kernel",
-        )
-        self.bias = None
-        if self.use_bias:
-            shape = (channels * self.depth_multiplier,)
-            self.bias = self.add_weight(
-                shape,
-                self.bias_initializer,
-                regularizer=self.bias_regularizer,
-                constraint=self.bias_constraint,
-                name="bias",
-            )
+        self.kernel = self._add("kernel", "depthwise", *self.kernel_size, channels, self.depth_multiplier)
+        self.bias = self._add("bias", "bias", channels * self.depth_multiplier) if self.use_bias else None
 
     def _matrix(self, weight: Variable) -> Matrix | None:
-        return Matrix.inputs_first(weight.shape, 2) if weight.name == "kernel" else None
+        return Matrix.inputs_first(weight.shape, -2) if weight.name in ("kernel", "depthwise_kernel") else None
 
     def _patch_rows(self, patches: Tensor) -> Tensor:
         return f.reshape(f.moveaxis(patches, 5, 3), (*patches.shape[:3], self._channels, -1))
 
     def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
-        return self._slide(nn.convolve_depthwise, inputs, self.kernel, self.bias, stream)
+        return self._activated(self._slide(sliding.convolved_depthwise, inputs, self.kernel, self.bias, stream), stream)
 
 
-class _Transposed(_Sliding, Affine):
+class DepthwiseConv2D(Depthwise):
+    """A convolution of each channel by itself, giving `depth_multiplier` channels for each."""
+
+    kernel_size: Sizes2D
+    strides: Sizes2D = (1, 1)
+    padding: PaddingMode = "valid"
+    depth_multiplier: Count = 1
+
+
+class Transposed(Sliding, Affine):
     filters: Count
     _: KW_ONLY
     output_padding: Annotated[Shape | None, checks.optional(checks.per_axis(2, checks.natural))] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if any(extra >= stride for extra, stride in zip(self.output_padding or (), self.strides, strict=False)):
-            raise ArgumentError(f"{title_of(self)}: `output_padding` must be less than `strides`.")
+        sliding.require_less_than_strides(title_of(self), self.output_padding, self.strides)
 
     def build(self, input_shape: OpenShape) -> None:
         self._add_kernel(*self.kernel_size, self.filters, self._count_channels(input_shape))
         self._add_bias(self.filters)
 
     def _margins(self, image: Shape, window: Window) -> nn.Padding:
-        margins = []
-        extras = (None, *(self.output_padding or (None, None)))[-2:]
-        for extent, stride, extra in zip(window.extent, window.strides, extras, strict=True):
-            if self.padding == "valid":
-                margins.append((0, -max(stride - extent, 0) if extra is None else -extra))
-            else:
-                total = extent - (stride if extra is None else extent % 2 + extra)
-                before = max(total, 0) // 2
-                margins.append((before, total - before))
-        return margins
+        return sliding.transposed_margins(self.padding, window, self.output_padding)
 
     def _matrix(self, weight: Variable) -> Matrix | None:
         return Matrix.inputs_last(weight.shape) if weight.name == "kernel" else None
 
-    def _multiplied(self, image: Tensor, mask: Tensor | None, window: Window) -> tuple[Tensor, Tensor | None]:
-        return image, mask
+    def _multiplied(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        return x, spread_mask(x)
 
     def call(self, inputs: Tensor) -> Tensor:
-        return self._slide(nn.convolve_transposed, inputs, self.kernel, self.bias)
+        return self._activated(self._slide(sliding.convolved_transposed, inputs, self.kernel, self.bias))
 
 
-class Conv1DTranspose(_Transposed):
+class Conv1DTranspose(Transposed):
     """The transpose of Conv1D: `strides` lengthens the sequence."""
 
     kernel_size: Sizes1D
@@ -226,7 +222,7 @@ class Conv1DTranspose(_Transposed):
     output_padding: Annotated[Shape | None, checks.optional(checks.per_axis(1, checks.natural))] = None
 
 
-class Conv2DTranspose(_Transposed):
+class Conv2DTranspose(Transposed):
     """The transpose of Conv2D: `strides` enlarges the image."""
 
     kernel_size: Sizes2D
@@ -234,6 +230,6 @@ class Conv2DTranspose(_Transposed):
     padding: PaddingMode = "valid"
 
 
-def margins_of(layer: _Transposed, window: Window) -> nn.Padding:
+def margins_of(layer: Transposed, window: Window) -> nn.Padding:
     """What it cuts from each end of its full result."""
     return layer._margins((), window)

@@ -1,9 +1,11 @@
 """Learned vectors for token ids and for positions."""
 
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 
+from ggnet.base import checks
 from ggnet.base.checks import Count, Flag, OptionalCount
 from ggnet.constraints import ConstraintLike
 from ggnet.errors import ShapeError
@@ -21,6 +23,8 @@ from ggnet.layers.structure import title_of
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
 
+_length = checks.optional(checks.one_or_many(checks.optional(checks.count)))
+
 
 class _Table(Layer):
     embeddings: Variable
@@ -33,15 +37,30 @@ class _Table(Layer):
         return f.reshape(rows, (*indices.shape, -1))
 
 
-class Embedding(_Table):
-    """A vector for each id from 0 to `input_dim - 1`. With `mask_zero`, id 0 marks padding."""
+class Vocabulary(_Table):
+    """The base of layers with a vector for each id."""
 
     input_dim: Count
     output_dim: Count
+    _: KW_ONLY
     embeddings_initializer: InitializerLike = "uniform"
     embeddings_regularizer: RegularizerLike = None
     embeddings_constraint: ConstraintLike = None
     mask_zero: Flag = False
+
+    def _as_fields(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        checks.checked(type(self).__name__, "input_length", arguments.pop("input_length", None), _length)
+        self._given = arguments.pop("weights", None)
+        return arguments
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (given := vars(self).pop("_given")) is not None:
+            self.build(None)
+            self.built = True
+            self.set_weights(
+                given if isinstance(given, list | tuple) and len(given) == 1 and np.ndim(given[0]) == 2 else [given]
+            )
 
     def build(self, input_shape: OpenShape | None = None) -> None:
         self.embeddings = self.add_weight(
@@ -59,6 +78,18 @@ class Embedding(_Table):
 
     def compute_mask(self, inputs: Tensor, mask: Any) -> Tensor | None:
         return f.not_equal(inputs, 0) if self.mask_zero else None
+
+
+class Embedding(Vocabulary):
+    """A vector for each id from 0 to `input_dim - 1`. With `mask_zero`, id 0 marks padding.
+
+    `weights=[table]` gives its first values. Keras 2's `input_length` changes nothing.
+    """
+
+    embeddings_initializer: InitializerLike = "uniform"
+    embeddings_regularizer: RegularizerLike = None
+    embeddings_constraint: ConstraintLike = None
+    mask_zero: Flag = False
 
 
 class PositionalEmbedding(_Table):

@@ -143,6 +143,19 @@ class RMSNormalization(AlongAxes):
         return self._normalize_rows(inputs, self.axis, [self.scale, None], self.epsilon, centre=False)
 
 
+class UnitNormalization(Layer):
+    """Scales each row to the length 1 over `axis`."""
+
+    axis: Axes = -1
+    supports_masking = True
+
+    def _counts_padding(self, x: Spec) -> bool:
+        return x.is_masked_along(self.axis)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return f.normalize(inputs, self.axis, 1e-12)
+
+
 class GroupNormalization(_Scaled):
     """Normalises each row over all positions and each group of channels. `groups=-1` is one per channel."""
 

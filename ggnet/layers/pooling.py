@@ -6,32 +6,32 @@ from typing import Annotated, Any
 import numpy as np
 
 from ggnet.base import checks
-from ggnet.base.checks import ChannelsLast, Flag
+from ggnet.base.checks import Flag
 from ggnet.graph import functions as f
-from ggnet.graph import nn
+from ggnet.graph import nn, sliding
 from ggnet.graph.tensor import Shape, Tensor
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import require_rank
-from ggnet.layers.spatial import PaddingMode, Sizes1D, Sizes2D, continued, image_size, on_image, window_of
+from ggnet.layers.spatial import DataFormat, PaddingMode, Sizes1D, Sizes2D, Spatial, continued
 from ggnet.layers.stream_state import StreamState
 
 
-class _Pooling2D(Layer):
+class Pooling(Spatial):
     pool_size: Sizes2D
     strides: Annotated[Shape | None, checks.optional(checks.per_axis(2, checks.count))] = None
     padding: PaddingMode = "valid"
-    data_format: ChannelsLast = None
+    data_format: DataFormat = None
 
-    def _pool(self, pool: Callable[..., Tensor], x: Tensor, stream: StreamState | None) -> Tensor:
-        require_rank(x.shape, len(self.pool_size) + 2)
-        window = window_of(self.pool_size, self.strides or self.pool_size)
-        margins = nn.window_padding(self.padding, image_size(x), window)
+    def _pool(self, pool: Callable[..., Tensor], inputs: Tensor, stream: StreamState | None) -> Tensor:
+        x = self._last(inputs, len(self.pool_size) + 2, stream)
+        window = sliding.window_of(self.pool_size, self.strides or self.pool_size)
+        margins = nn.window_padding(self.padding, sliding.image_size(x), window)
         if stream:
             x, margins = continued(stream, x, window, self.padding, margins)
-        return on_image(x, lambda x: pool(x, window, margins))
+        return self._restored(sliding.pooled(pool, x, window, margins))
 
 
-class _Pooling1D(_Pooling2D):
+class _Pooling1D(Pooling):
     pool_size: Sizes1D
     strides: Annotated[Shape | None, checks.optional(checks.per_axis(1, checks.count))] = None
 
@@ -45,7 +45,7 @@ class MaxPooling1D(_Pooling1D):
         return self._pool(nn.max_pool, inputs, stream)
 
 
-class MaxPooling2D(_Pooling2D):
+class MaxPooling2D(Pooling):
     """The maximum of each window of an image. `strides` defaults to `pool_size`."""
 
     pool_size: Sizes2D = (2, 2)
@@ -61,45 +61,44 @@ class AveragePooling1D(_Pooling1D):
         return self._pool(nn.average_pool, inputs, stream)
 
 
-class AveragePooling2D(_Pooling2D):
+class AveragePooling2D(Pooling):
     """The mean of each window of an image, not counting padding."""
 
     def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
         return self._pool(nn.average_pool, inputs, stream)
 
 
-class _GlobalPooling(Layer):
-    data_format: ChannelsLast = None
+class GlobalPooling(Spatial):
+    data_format: DataFormat = None
     keepdims: Flag = False
 
-    def _pool(self, reduce: Callable[..., Tensor], x: Tensor, rank: int) -> Tensor:
-        require_rank(x.shape, rank)
-        return reduce(x, tuple(range(1, rank - 1)), self.keepdims)
+    def _pool(self, reduce: Callable[..., Tensor], inputs: Tensor, rank: int) -> Tensor:
+        return self._restored(reduce(self._last(inputs, rank), tuple(range(1, rank - 1)), self.keepdims))
 
 
-class GlobalMaxPooling1D(_GlobalPooling):
+class GlobalMaxPooling1D(GlobalPooling):
     """The maximum over time. As in Keras it ignores masks; `SequencePooling("max")` honours them."""
 
     def call(self, inputs: Tensor) -> Tensor:
         return self._pool(f.max, inputs, 3)
 
 
-class GlobalMaxPooling2D(_GlobalPooling):
+class GlobalMaxPooling2D(GlobalPooling):
     """The maximum of each channel."""
 
     def call(self, inputs: Tensor) -> Tensor:
         return self._pool(f.max, inputs, 4)
 
 
-class GlobalAveragePooling1D(_GlobalPooling):
+class GlobalAveragePooling1D(GlobalPooling):
     """The mean over the steps that are not padding."""
 
     def call(self, inputs: Tensor, mask: Any = None) -> Tensor:
-        pooled = _pool_sequence("mean", inputs, mask)
-        return f.expand_dims(pooled, 1) if self.keepdims else pooled
+        pooled = _pool_sequence("mean", self._last(inputs, 3), mask)
+        return self._restored(f.expand_dims(pooled, 1)) if self.keepdims else pooled
 
 
-class GlobalAveragePooling2D(_GlobalPooling):
+class GlobalAveragePooling2D(GlobalPooling):
     """The mean of each channel."""
 
     def call(self, inputs: Tensor) -> Tensor:

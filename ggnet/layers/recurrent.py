@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from ggnet.base import tree
+from ggnet.base import checks, tree
 from ggnet.base.checks import Flag
 from ggnet.base.configurable import Computed
 from ggnet.errors import ShapeError, StateError
@@ -74,7 +74,7 @@ class Looping(Layer, Stateful):
         outputs, states = self._recur(x, tree.refill(zeros, states), mask, training)
         for variable, state in zip(carried, states, strict=False):
             variable.assign(state)
-        output = outputs if self.return_sequences else self._last(outputs, states)
+        output = outputs if self.return_sequences else self._final(outputs, states)
         if mask is not None and self.zero_output_for_mask:
             real = mask if self.return_sequences else mask[-1]
             output = output * f.reshape(real, real.shape + (1,) * (output.ndim - real.ndim))
@@ -89,7 +89,7 @@ class Looping(Layer, Stateful):
     def _require_sequences(self, x: Tensor) -> None:
         require_steps(x.shape)
 
-    def _last(self, outputs: Tensor, states: list[Tensor]) -> Tensor:
+    def _final(self, outputs: Tensor, states: list[Tensor]) -> Tensor:
         return f.get_item(outputs, -1)
 
     def compute_mask(self, inputs: Tensor, mask: Any) -> Any:
@@ -154,7 +154,7 @@ class Recurrent(cells.Gates, Looping):
     def _require_sequences(self, x: Tensor) -> None:
         require_features(x, self.kernel.shape[0], 3)
 
-    def _last(self, outputs: Tensor, states: list[Tensor]) -> Tensor:
+    def _final(self, outputs: Tensor, states: list[Tensor]) -> Tensor:
         return states[0]
 
 
@@ -162,11 +162,17 @@ class SimpleRNN(Recurrent, cells.SimpleGates):
     """`h = activation(x @ kernel + h @ recurrent_kernel + bias)`."""
 
 
-class LSTM(Recurrent, cells.LSTMGates):
+class _Gated(Recurrent):
+    _: KW_ONLY
+    #: In Keras this changes the speed and never the result.
+    use_cudnn: Annotated[str | bool, checks.one_of("auto", True, False)] = "auto"
+
+
+class LSTM(_Gated, cells.LSTMGates):
     """Long short-term memory. The gates are in the order i, f, c, o, and the states are [h, c]."""
 
 
-class GRU(Recurrent, cells.GRUGates):
+class GRU(_Gated, cells.GRUGates):
     """Gated recurrent unit. The gates are in the order z, r, h."""
 
 

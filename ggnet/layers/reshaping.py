@@ -6,23 +6,24 @@ from typing import Annotated, Any
 import numpy as np
 
 from ggnet.base import checks
-from ggnet.base.checks import ChannelsLast, Count
+from ggnet.base.checks import Count
 from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
+from ggnet.graph import resampling
 from ggnet.graph.tensor import Shape, Tensor
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import require_rank
-from ggnet.layers.spatial import Sizes2D
+from ggnet.layers.spatial import DataFormat, Sizes2D, Spatial
 from ggnet.layers.stream_state import StreamState
 
 
-class Flatten(Layer):
-    """All axes after the batch as one."""
+class Flatten(Spatial):
+    """All axes after the batch as one. The channels go last, whatever `data_format` is."""
 
-    data_format: ChannelsLast = None
+    data_format: DataFormat = None
 
     def call(self, inputs: Tensor) -> Tensor:
-        return f.reshape(inputs, (*inputs.shape[:1], -1))
+        return f.reshape(self._last(inputs) if inputs.ndim > 2 else inputs, (*inputs.shape[:1], -1))
 
 
 class Reshape(Layer):
@@ -55,35 +56,36 @@ class RepeatVector(Layer):
         return f.repeat(f.expand_dims(inputs, 1), self.n, 1)
 
 
-_before_and_after = checks.per_axis(2, checks.natural)
+before_and_after = checks.per_axis(2, checks.natural)
 
 
-def _padded(x: Tensor, padding: Sequence[tuple[int, int]], stream: StreamState | None) -> Tensor:
-    require_rank(x.shape, len(padding) + 2)
-    (before, after), *others = padding
-    if stream and after:
-        stream.refuse("it pads after the last step")
-    return f.pad(x, [(0, 0), (stream._lead(before) if stream else before, after), *others, (0, 0)])
+class ZeroPadding(Spatial):
+    def _pad(self, inputs: Tensor, padding: Sequence[tuple[int, int]], stream: StreamState | None) -> Tensor:
+        x = self._last(inputs, len(padding) + 2, stream)
+        (before, after), *others = padding
+        if stream and after:
+            stream.refuse("it pads after the last step")
+        return self._restored(f.pad(x, [(0, 0), (stream._lead(before) if stream else before, after), *others, (0, 0)]))
 
 
-class ZeroPadding1D(Layer):
+class ZeroPadding1D(ZeroPadding):
     """Zeros before and after a sequence: a number, or (before, after)."""
 
-    padding: Annotated[Any, _before_and_after] = 1
-    data_format: ChannelsLast = None
+    padding: Annotated[Any, before_and_after] = 1
+    data_format: DataFormat = None
 
     def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
-        return _padded(inputs, [self.padding], stream)
+        return self._pad(inputs, [self.padding], stream)
 
 
-class ZeroPadding2D(Layer):
+class ZeroPadding2D(ZeroPadding):
     """Zeros around an image: a number, (rows, columns), or ((top, bottom), (left, right))."""
 
-    padding: Annotated[Any, checks.per_axis(2, _before_and_after)] = (1, 1)
-    data_format: ChannelsLast = None
+    padding: Annotated[Any, checks.per_axis(2, before_and_after)] = (1, 1)
+    data_format: DataFormat = None
 
     def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
-        return _padded(inputs, self.padding, stream)
+        return self._pad(inputs, self.padding, stream)
 
 
 class UpSampling1D(Layer):
@@ -96,23 +98,28 @@ class UpSampling1D(Layer):
         return f.repeat(inputs, self.size, 1)
 
 
-class UpSampling2D(Layer):
+class UpSampling2D(Spatial):
     """Enlarges an image by whole factors."""
 
     size: Sizes2D = (2, 2)
-    data_format: ChannelsLast = None
-    interpolation: Annotated[str, checks.one_of("nearest", "bilinear")] = "nearest"
+    data_format: DataFormat = None
+    interpolation: Annotated[str, checks.one_of("nearest", "bilinear", "bicubic", "lanczos3", "lanczos5")] = "nearest"
 
     def call(self, inputs: Tensor) -> Tensor:
-        require_rank(inputs.shape, 4)
+        x = self._last(inputs, 4)
         for axis, factor in enumerate(self.size, 1):
-            inputs = (f.repeat if self.interpolation == "nearest" else _interpolate)(inputs, factor, axis)
-        return inputs
+            x = f.repeat(x, factor, axis) if self.interpolation == "nearest" else self._interpolate(x, factor, axis)
+        return self._restored(x)
 
-
-def _interpolate(x: Tensor, factor: int, axis: int) -> Tensor:
-    """Linear, between the centres of pixels."""
-    size = x.shape[axis]
-    places = np.clip((np.arange(size * factor) + 0.5) / factor - 0.5, 0, size - 1)
-    below, above = f.take(x, np.floor(places), axis), f.take(x, np.ceil(places), axis)
-    return f.add(below, (above - below) * (places % 1).reshape(-1, *[1] * (x.ndim - axis - 1)))
+    def _interpolate(self, x: Tensor, factor: int, axis: int) -> Tensor:
+        """Between the centres of pixels."""
+        size, later = x.shape[axis], [1] * (x.ndim - axis - 1)
+        places = (np.arange(size * factor) + 0.5) / factor - 0.5
+        if self.interpolation == "bilinear":
+            places = places.clip(0, size - 1)
+            below, above = f.take(x, np.floor(places), axis), f.take(x, np.ceil(places), axis)
+            return f.add(below, (above - below) * (places % 1).reshape(-1, *later))
+        kernel = resampling.KERNELS[self.interpolation]
+        pixels = np.floor(places)[:, None] + np.arange(1 - kernel.radius, kernel.radius + 1)
+        weights = resampling.weights_of(kernel, places[:, None], pixels, size)
+        return f.sum(f.take(x, pixels.clip(0, size - 1), axis) * weights.reshape(*pixels.shape, *later), axis + 1)

@@ -8,9 +8,6 @@ from ggnet.graph import functions as f
 from ggnet.graph import sliding
 from ggnet.graph.nn import Padding
 from ggnet.graph.primitives import Window
-from ggnet.graph.sliding import image_size as image_size
-from ggnet.graph.sliding import on_image as on_image
-from ggnet.graph.sliding import window_of as window_of
 from ggnet.graph.tensor import Shape, Tensor
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import require_rank
@@ -48,14 +45,11 @@ class Spatial(Layer):
         return sliding.restored(y, self.data_format)
 
 
-def image_and_mask(x: Tensor) -> tuple[Tensor, Tensor | None]:
-    """`x` as an image, and its padding mask as (batch, height, width)."""
-    mask = x.mask
-    if mask is not None:
-        mask = f.broadcast_to(f.reshape(mask, (*mask.shape, 1, 1)[: x.ndim - 1]), x.shape[:-1])
-    if x.ndim == 4:
-        return x, mask
-    return f.expand_dims(x, 1), None if mask is None else f.expand_dims(mask, 1)
+def spread_mask(x: Tensor) -> Tensor | None:
+    """The padding mask of `x`, with a value for each place on all axes but the last."""
+    if x.mask is None:
+        return None
+    return f.broadcast_to(f.reshape(x.mask, (*x.mask.shape, *[1] * x.ndim)[: x.ndim - 1]), x.shape[:-1])
 
 
 def continued(stream: StreamState, x: Tensor, window: Window, mode: str, padding: Padding) -> tuple[Tensor, Padding]:

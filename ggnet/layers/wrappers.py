@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from ggnet.base import checks, seeds, tree
 from ggnet.base.codec import Decoder, Encoder
+from ggnet.base.configurable import Computed
 from ggnet.base.warning import warn
 from ggnet.errors import ArgumentError
 from ggnet.graph import functions as f
@@ -16,12 +17,13 @@ from ggnet.graph.matrices import padded_batch
 from ggnet.graph.primitives import with_mask
 from ggnet.graph.tensor import Before, Tensor, ancestors, as_tensor
 from ggnet.graph.variable import Variable
+from ggnet.layers.cells import build_cell
 from ggnet.layers.layer import Layer
 from ggnet.layers.normalization import BatchNormalization
 from ggnet.layers.recurrent import Looping
 from ggnet.layers.shapes import require_steps
 from ggnet.layers.structure import title_of, walk
-from ggnet.layers.symbolic import OpenShape, Spec
+from ggnet.layers.symbolic import Spec
 
 _recurrent = checks.instance_of(Looping, "a SimpleRNN, LSTM, GRU or RNN")
 _MERGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -72,6 +74,11 @@ class Bidirectional(Layer):
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | ({"backward_layer": None} if self._made_backward else {})
 
+    @Computed
+    def states(self) -> list[Variable]:
+        """With a stateful layer, those of the forward direction and then those of the backward one."""
+        return [*self.forward_layer.states, *self._backward.states]
+
     def reset_state(self) -> None:
         """With a stateful layer, let the next batch start from zeros in both directions."""
         self.forward_layer.reset_state()
@@ -82,7 +89,7 @@ class Bidirectional(Layer):
     def _sublayers(self) -> list[Layer]:
         return [self.forward_layer, self._backward]
 
-    def call(self, sequences: Tensor, initial_state: Any = None, mask: Any = None) -> Any:
+    def call(self, sequences: Tensor, initial_state: Any = None, mask: Any = None, training: bool = False) -> Any:
         states = [] if initial_state is None else tree.leaves(initial_state)
         half = len(states) // 2
         forward, *forward_states = tree.leaves(
@@ -101,18 +108,26 @@ class Bidirectional(Layer):
         return [self.forward_layer.compute_mask(inputs, mask)] * (1 if self.merge_mode else 2)
 
 
-class TimeDistributed(Layer):
-    """Applies one layer to every step of (batch, time, ...)."""
+class Wrapper(Layer):
+    """The base of layers that run one other `layer`. Its `build` builds that."""
 
     layer: Annotated[Layer, checks.instance_of(Layer, "a layer")]
-    supports_masking = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.trainable:
             self.layer.trainable = False
 
-    def build(self, input_shape: OpenShape) -> None:
+    def build(self, input_shape: Any = None) -> None:
+        build_cell(self.layer, input_shape)
+
+
+class TimeDistributed(Wrapper):
+    """Applies one layer to every step of (batch, time, ...)."""
+
+    supports_masking = True
+
+    def build(self, input_shape: Any = None) -> None:
         require_steps(input_shape)
         self.layer.compute_output_shape((None, *input_shape[2:]))
 

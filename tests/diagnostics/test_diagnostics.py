@@ -20,6 +20,7 @@ from ggnet.optimizers import rules
 from ggnet.optimizers.optimizer import optimizer_state
 from ggnet.quant import quantizing
 from tests.helpers import assert_same, classifier, integers, mlp, normal, state_of
+from tests.layers.cases import BASIC
 
 
 def ggnet(*arguments, **environment):
@@ -50,9 +51,9 @@ def test_all_steps_pass_on_vulkan(vulkan_device):
     assert set(table["status"]) == {"PASS"}, table[table["status"] != "PASS"].to_string()
 
 
-def test_the_architectures_cover_every_layer():
+def test_the_architectures_cover_every_basic_layer():
     used = {type(layer) for name in architectures.ARCHITECTURES for layer in walk(architectures.build(name).model)}
-    assert {value for value in map(vars(L).get, L.__all__) if isinstance(value, type)} - used == {L.Layer}
+    assert BASIC - used == set()
 
 
 def after(module, name, spoil):

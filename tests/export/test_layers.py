@@ -15,7 +15,7 @@ from tests.layers.cases import IMAGE, SEQUENCE, VECTOR, Case, masked, one
 
 
 def lacks_a_c_form(layer):
-    return isinstance(layer, L.SimpleRNN) or bool(sublayers_of(layer))
+    return isinstance(layer, L.SimpleRNN | L.ConvLSTM1D | L.ConvLSTM2D | L.ConvLSTM3D) or bool(sublayers_of(layer))
 
 
 def shared(K, L, a, b):
@@ -146,9 +146,9 @@ def test_other_layers_are_refused_by_name(label, tmp_path):
 @pytest.mark.slow
 def test_every_layer_is_exported_or_refused(exported):
     seen = {type(layer).__name__ for one_model in exported.values() for layer in walk(one_model.model)}
-    public = {value.__name__ for value in vars(L).values() if isinstance(value, type)}
+    public = {cls.__name__ for cls in cases.CLASSES}
     refused = {
         type(layer).__name__ for case in REFUSED.values() for layer in case.build(gg).layers if lacks_a_c_form(layer)
     }
     inside_an_rnn = {name for name in public if "Cell" in name}
-    assert public - seen - inside_an_rnn - {"Layer"} == refused
+    assert public - seen - inside_an_rnn == refused

@@ -7,17 +7,17 @@ from collections import Counter
 
 import pytest
 
-from ggnet import layers as L
 from ggnet.backend.portable import PortableLowering
 from tests.fuzz import trial, worker
 from tests.fuzz.networks import STEPS
 from tests.fuzz.scripts import Script
+from tests.layers.cases import BASIC
 
 pytestmark = pytest.mark.slow
 
 
 CPU = trial.PATHS[:2]
-PUBLIC = {cls.__name__ for cls in map(vars(L).get, L.__all__) if isinstance(cls, type)} - {"Layer"}
+PUBLIC = {cls.__name__ for cls in BASIC}
 
 
 def require_sound(seeds, paths):

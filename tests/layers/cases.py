@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import ggnet as gg
 from ggnet.base import tree
 from ggnet.diagnostics.records import RECORDS, SHAPES
+from ggnet.layers.structure import walk
 from tests.helpers import integers, normal
 
 ROWS = 11
-VECTOR, SEQUENCE, IMAGE = (7,), (9, 5), (9, 8, 3)
+VECTOR, SEQUENCE, IMAGE, VOLUME = (7,), (9, 5), (9, 8, 3), (5, 4, 6, 2)
+FIRST = {"data_format": "channels_first"}
 
 
 class Case(NamedTuple):
@@ -45,6 +48,16 @@ def one(name, shape, *args, **kwargs):
     return Case(lambda K, L, x: getattr(L, name)(*args, **kwargs)(L.Dense(shape[-1])(x)), (shape,))
 
 
+def several(shape, *layers):
+    """Each (name, *args, kwargs) on the same input, since each model costs Keras a compilation."""
+
+    def draw(K, L, x):
+        h = L.Dense(shape[-1])(x)
+        return tree.leaves([getattr(L, name)(*args, **kwargs)(h) for name, *args, kwargs in layers])
+
+    return Case(draw, (shape,))
+
+
 def masked(draw, *shapes):
     def with_masks(K, L, *xs):
         return draw(L, *(L.Dense(x.shape[-1])(L.Masking()(x) if len(x.shape) > 2 else x) for x in xs))
@@ -71,6 +84,45 @@ def from_states(name):
         return getattr(L, name)(4, return_sequences=True, return_state=True)(x, **options)
 
     return Case(draw, (SEQUENCE, *[(4,)] * (1 + (name == "LSTM"))), "padded")
+
+
+def plain_attention(L, q, v):
+    return [
+        L.Attention()([q, v]),
+        L.Attention(True, "concat")([v, v, L.Dense(5)(v)], use_causal_mask=True),
+        *L.Attention(True)([q, q], use_causal_mask=True, return_attention_scores=True),
+        L.AdditiveAttention()([q, L.Dense(3)(v), v]),
+        L.AdditiveAttention(False)([q, v]),
+    ]
+
+
+def attention_variants(K, L, q, v):
+    q, v = L.Dense(5)(q), L.Dense(5)(v)
+    return [
+        *L.GroupQueryAttention(3, 4, 2)(q, v, return_attention_scores=True),
+        L.GroupQueryAttention(2, 3, 1, use_bias=False, use_gate=True, sliding_window=3)(q, q, use_causal_mask=True),
+        L.MultiHeadAttention(2, 3, use_gate=True, sliding_window=2)(q, q),
+    ]
+
+
+def attention_over_axes(K, L, q, v):
+    q, v = L.Dense(3)(q), L.Dense(2)(v)
+    return [
+        *L.MultiHeadAttention(2, 3)(q, v, return_attention_scores=True),
+        *L.MultiHeadAttention(2, 3, attention_axes=(3, 1), output_shape=(2, 2))(q, v, return_attention_scores=True),
+        L.MultiHeadAttention(2, 3, attention_axes=1)(q, q, use_causal_mask=True),
+    ]
+
+
+def reversible(K, L, ids):
+    tied = L.ReversibleEmbedding(7, 3, mask_zero=True)
+    free = L.ReversibleEmbedding(7, 3, False, logit_soft_cap=0.1)
+    return [tied(L.GRU(3)(tied(ids)), reverse=True), free(free(ids), reverse=True)]
+
+
+def spectral(K, L, x):
+    h = L.SpectralNormalization(L.Conv1D(4, 2), 2)(L.Dense(5)(x))
+    return L.SpectralNormalization(L.Dense(3))(h)
 
 
 def regularized(K, L, x):
@@ -227,10 +279,97 @@ WITH_KERAS = {
     "Concatenate masked time": masked(lambda L, a, b: L.GRU(2)(L.Concatenate(axis=1)([a, b])), SEQUENCE, (4, 5)),
     "Dot": two("Dot", VECTOR, VECTOR, axes=1, normalize=True),
     "Dot matrices": two("Dot", SEQUENCE, (4, 9), axes=(1, 2)),
+    "more on sequences": several(
+        SEQUENCE,
+        ("DepthwiseConv1D", 3, 2, "same", 2, {"activation": "tanh"}),
+        ("SeparableConv1D", 3, 2, {"dilation_rate": 2, "depth_multiplier": 2, "pointwise_regularizer": "l2"}),
+        ("Cropping1D", (2, 0), {}),
+        ("AdaptiveMaxPooling1D", 4, {}),
+        ("AdaptiveAveragePooling1D", 6, {}),
+        ("UnitNormalization", {}),
+        ("PReLU", {}),
+        ("ActivityRegularization", 0.01, 0.02, {}),
+    ),
+    "more on images": several(
+        IMAGE,
+        ("SeparableConv2D", 4, (3, 2), 2, "same", {"activation": "relu", "use_bias": False}),
+        ("Cropping2D", ((1, 2), (0, 3)), {}),
+        ("AdaptiveMaxPooling2D", (4, 2), {}),
+        ("AdaptiveAveragePooling2D", 3, {}),
+        ("UnitNormalization", (1, 3), {}),
+        ("PReLU", {"shared_axes": [1, 2]}),
+        *(("UpSampling2D", (2, 3), {"interpolation": name}) for name in ("bicubic", "lanczos3", "lanczos5")),
+    ),
+    "convolutions of volumes": several(
+        VOLUME,
+        ("Conv3D", 3, (3, 2, 2), (2, 1, 2), "same", {"activation": "tanh"}),
+        ("Conv3D", 4, 2, {"groups": 2, "dilation_rate": (2, 1, 2)}),
+        ("Conv3DTranspose", 3, (3, 2, 2), (2, 3, 1), "same", {}),
+        ("Conv3DTranspose", 2, 2, 3, {"output_padding": (0, 1, 2)}),
+    ),
+    "more on volumes": several(
+        VOLUME,
+        ("MaxPooling3D", {}),
+        ("AveragePooling3D", 3, (2, 1, 2), "same", {}),
+        ("GlobalMaxPooling3D", {}),
+        ("GlobalAveragePooling3D", {"keepdims": True}),
+        ("AdaptiveMaxPooling3D", 3, {}),
+        ("AdaptiveAveragePooling3D", (2, 4, 4), {}),
+        ("UpSampling3D", (2, 1, 3), {}),
+        ("ZeroPadding3D", ((1, 0), (0, 2), (1, 1)), {}),
+        ("Cropping3D", {}),
+    ),
+    "sequences with channels first": several(
+        (4, 7),
+        ("Conv1D", 3, 2, {"activation": "softmax", "padding": "causal"} | FIRST),
+        ("SeparableConv1D", 3, 2, FIRST),
+        ("Conv1DTranspose", 3, 2, 2, FIRST),
+        ("AveragePooling1D", 2, FIRST),
+        ("GlobalAveragePooling1D", {"keepdims": True} | FIRST),
+        ("ZeroPadding1D", (1, 2), FIRST),
+    ),
+    "images with channels first": several(
+        (3, 6, 5),
+        ("Conv2D", 4, 3, 2, "same", FIRST),
+        ("DepthwiseConv2D", 2, FIRST),
+        ("MaxPooling2D", FIRST),
+        ("GlobalMaxPooling2D", FIRST),
+        ("AdaptiveAveragePooling2D", 2, FIRST),
+        ("UpSampling2D", {"interpolation": "bilinear"} | FIRST),
+        ("Cropping2D", (1, 2), FIRST),
+        ("Flatten", FIRST),
+    ),
+    "volumes with channels first": several(
+        (2, 3, 4, 5), ("Conv3D", 3, 2, FIRST), ("MaxPooling3D", FIRST), ("UpSampling3D", FIRST)
+    ),
+    "noise off": Case(
+        lambda K, L, *xs: [
+            L.GaussianNoise(0.0)(L.GaussianDropout(0.0)(L.AlphaDropout(0.0)(getattr(L, f"SpatialDropout{n}D")(0.0)(h))))
+            for n, h in enumerate((L.Dense(2)(x) for x in xs), 1)
+        ],
+        (SEQUENCE, IMAGE, VOLUME),
+    ),
+    "Attention": masked(plain_attention, SEQUENCE, (6, 5)),
+    "MultiHeadAttention variants": Case(attention_variants, (SEQUENCE, (6, 4))),
+    "MultiHeadAttention axes": Case(attention_over_axes, ((3, 4, 2, 3), (2, 4, 3, 2))),
+    "ConvLSTM1D": several((4, 6, 2), ("ConvLSTM1D", 3, 2, 2, {"return_sequences": True, "return_state": True})),
+    "ConvLSTM2D": several(
+        (3, 2, 5, 4),
+        ("ConvLSTM2D", 2, (3, 2), {"padding": "same", "dilation_rate": 2, "go_backwards": True}),
+        ("ConvLSTM2D", 3, 2, {"return_sequences": True, "use_bias": False, "activation": "relu"} | FIRST),
+    ),
+    "ConvLSTM3D": one("ConvLSTM3D", (2, 3, 3, 4, 2), 2, 2),
+    "ReversibleEmbedding": Case(reversible, ((5,),), "ids"),
+    "SpectralNormalization": Case(spectral, (SEQUENCE,)),
 }
 
 OUR_OWN = {
     "Dropout": one("Dropout", SEQUENCE, 0.4, (None, 1, None)),
+    "noise": several(
+        SEQUENCE,
+        *((name, 0.3, {}) for name in ("GaussianNoise", "GaussianDropout", "AlphaDropout", "SpatialDropout1D")),
+    ),
+    "ConvLSTM dropout": one("ConvLSTM1D", (3, 4, 2), 2, 2, dropout=0.3, recurrent_dropout=0.3),
     "LSTM dropout": one("LSTM", SEQUENCE, 3, dropout=0.3, recurrent_dropout=0.3),
     "GRU dropout": one("GRU", SEQUENCE, 3, dropout=0.3),
     "MultiHeadAttention rope": attention(key_dim=4, rope=True, dropout=0.2),
@@ -266,3 +405,25 @@ for _record in RECORDS:
         _cases[f"{_record.layer} record {_options}"] = recorded(_record, _options)
 
 ALL = WITH_KERAS | OUR_OWN
+
+#: The modules of `ggnet.layers` whose layers take strings, draw at random or run on the host, and have tests of their own.
+TESTED_ELSEWHERE = "categories", "hashing", "lookups", "vectorization"
+_PUBLIC = {getattr(gg.layers, name) for name in gg.layers.__all__}
+#: Those that need a case.
+CLASSES = {
+    cls
+    for cls in _PUBLIC - {gg.Layer, gg.layers.Wrapper}
+    if isinstance(cls, type) and issubclass(cls, gg.Layer) and cls.__module__.split(".")[2] not in TESTED_ELSEWHERE
+}
+#: Those that `diagnose` and the fuzzer draw. The others reach no op that these do not.
+_MODULES = "activation attention cells convolution core delta_net embedding input merging normalization pooling "
+_MODULES += "preprocessing recurrent reshaping wrappers"
+BASIC = {cls for cls in CLASSES if cls.__module__.rpartition(".")[2] in _MODULES.split()}
+
+
+def matrices_of(model, *endings):
+    """The names of the weights that can be quantized."""
+    whole = gg.layers.ConvLSTM1D, gg.layers.ConvLSTM2D, gg.layers.ConvLSTM3D
+    skipped = tuple(path for layer, path in walk(model).items() if isinstance(layer, whole))
+    names = [name for name in model.named_weights() if name.endswith(endings) and not name.startswith(skipped)]
+    return [name for name in names if not name.endswith("reverse_embeddings")]

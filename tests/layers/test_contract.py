@@ -1,4 +1,4 @@
-"""What every exported layer promises. A new layer fails here until it has a record in ggnet/diagnostics/records.py."""
+"""What every exported layer promises. A new layer fails here until it has a record, or a case in cases.py."""
 
 import copy
 import json
@@ -13,9 +13,7 @@ from ggnet.diagnostics import steps
 from ggnet.diagnostics.cases import Case
 from ggnet.layers.structure import walk
 from tests.helpers import assert_close, assert_same, normal
-from tests.layers.cases import ALL
-
-CLASSES = {value for value in map(vars(gg.layers).get, gg.layers.__all__) if isinstance(value, type)} - {gg.Layer}
+from tests.layers.cases import ALL, CLASSES
 
 
 def prepared(name):

@@ -10,7 +10,7 @@ import ggnet as gg
 from ggnet.base import tree
 from ggnet.layers.structure import walk
 from tests.helpers import assert_close, normal
-from tests.layers.cases import ROWS, WITH_KERAS
+from tests.layers.cases import CLASSES, ROWS, WITH_KERAS
 from tests.oracle import twins
 
 pytestmark = pytest.mark.slow
@@ -44,8 +44,7 @@ def test_layer(backend, name):
 
 def test_every_layer_that_keras_has_is_compared():
     used = {type(inner).__name__ for case in WITH_KERAS.values() for inner in walk(case.build(gg))}
-    classes = {getattr(gg.layers, name).__name__ for name in gg.layers.__all__ if hasattr(keras.layers, name)}
-    assert {name for name in classes - used if name[0].isupper()} == {"Input", "Layer"}
+    assert {cls.__name__ for cls in CLASSES if hasattr(keras.layers, cls.__name__)} <= used
 
 
 @pytest.mark.parametrize("axis", [-1, None, (1, 2)])

@@ -272,7 +272,7 @@ def dense_for_six():
         (lambda: L.MultiHeadAttention(1, 2)(x := gg.Input((2, 2)), x, 1), "the same length"),
         (lambda: L.MultiHeadAttention(1, 2)(x := gg.Input((2, 2)), x, use_causal_mask=X), "True or False"),
         (lambda: L.Dropout(1), "below 1"),
-        (lambda: L.Conv2D(1, 3, data_format="channels_first"), "channels_last"),
+        (lambda: L.Conv2D(1, 3, data_format="NCHW"), "channels_last"),
         (lambda: L.Conv2D(1, 3, 2, dilation_rate=2), "both exceed 1"),
         (lambda: gg.Input(6), "list or tuple"),
         (lambda: bool(gg.Input((1,)) > 0), "no truth value"),

@@ -10,7 +10,7 @@ import ggnet as gg
 from ggnet import layers as L
 from ggnet.errors import ArgumentError, DataError, FileFormatError, MissingFileError, ShapeError
 from tests.helpers import assert_close, assert_same, integers, mlp, normal
-from tests.layers.cases import ALL
+from tests.layers.cases import ALL, matrices_of
 
 
 def collect(model, x, batch_size=4):
@@ -110,7 +110,7 @@ def test_more_padding_changes_nothing():
 def test_every_kernel_of_every_layer_is_covered(name):
     model = ALL[name].build(gg)
     importance = collect(model, ALL[name].inputs(), 32)
-    assert list(importance) == [name for name in model.named_weights() if name.endswith("kernel")]
+    assert list(importance) == matrices_of(model, "kernel")
     importance._require_from(model)
 
 

@@ -14,7 +14,7 @@ from ggnet.networks import packing
 from ggnet.networks.runtime import runtime_of
 from ggnet.quant.quantizing import pack
 from tests.helpers import assert_close, assert_same, integers, normal, python, relative
-from tests.layers.cases import ALL
+from tests.layers.cases import ALL, matrices_of
 
 #: Generous bounds on the relative RMS error of uniform weights, from the number of levels.
 BITS = {"f16": 11, "bf16": 8, "iq4_nl": 3.5} | {name: int(name[1]) for name in PACKED_TYPES if name[0] == "q"}
@@ -98,7 +98,7 @@ def test_every_layer_runs_from_packed_weights(name, tmp_path):
     for weight, matrix in quantizable(model).items():
         packing.hold(weight, packed := pack(weight.numpy(), matrix, types()["f16"], None))
         assert 0 < packed.error < 1e-3
-    kernels = [name for name in model.named_weights() if name.endswith(("kernel", "embeddings"))]
+    kernels = matrices_of(model, "kernel", "embeddings")
     assert [name for name, kind in types_of(model).items() if kind == "f16"] == kernels
     model.save(tmp_path / "m.gguf")
     assert_close(gg.load_model(tmp_path / "m.gguf").predict(x), twin(model).predict(x), 5e-3)

@@ -16,8 +16,7 @@ from ggnet.layers.operation import BASIC_FUNCTIONS
 from ggnet.layers.structure import walk
 from tests.graph import test_second_derivatives as composites
 from tests.helpers import normal, relative
-from tests.layers.cases import WITH_KERAS
-from tests.layers.test_contract import CLASSES
+from tests.layers.cases import CLASSES, WITH_KERAS
 from tests.oracle import twins
 
 pytestmark = pytest.mark.slow

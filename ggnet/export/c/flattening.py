@@ -23,7 +23,7 @@ from ggnet.graph.primitives import with_mask
 from ggnet.graph.rewrites import Rewriter
 from ggnet.graph.tensor import Tensor, ancestors, as_tensor, placeholder
 from ggnet.layers.activation import activation_function
-from ggnet.layers.recurrent import Recurrent
+from ggnet.layers.recurrent import Looping, Recurrent
 from ggnet.layers.structure import sublayers_of, title_of, walk
 from ggnet.layers.symbolic import OpenShape, Spec, infer, symbol_of
 from ggnet.models import Model
@@ -180,14 +180,14 @@ def _why_refused(step: Step, specs: dict[Slot, Spec], training: Any) -> str | No
     layer = step.layer
     # Of ggnet's own layers, the graph alone decides. It would unroll a recurrence that `calls` has no loop for.
     activations = [getattr(layer, name, None) for name in ("activation", "recurrent_activation")]
-    lacks_loop = isinstance(layer, Recurrent) and not isinstance(layer, WITH_MATRICES)
+    lacks_loop = isinstance(layer, Looping) and not isinstance(layer, WITH_MATRICES)
     if not is_built_in(type(layer)) or lacks_loop or any(x not in activations for x in sublayers_of(layer)):
         return "is not among the layers that have a C form."
     if getattr(layer, "stateful", False):
         return "is stateful. Export it without: the frame function carries the state."
     if isinstance(layer, L.Embedding) and layer.input_dim > EXACT:
         return f"has more than {EXACT:,} ids, and the C code holds an id in a float."
-    is_random = any(getattr(layer, rate, 0) for rate in ("rate", "dropout", "recurrent_dropout"))
+    is_random = any(getattr(layer, rate, 0) for rate in ("rate", "stddev", "dropout", "recurrent_dropout"))
     if training and (is_random or (isinstance(layer, L.BatchNormalization) and layer.trainable)):
         return "is called with training=True, and the C code only predicts."
 

@@ -22,11 +22,11 @@ from ggnet.export.c.whole import checked_input
 from ggnet.graph import functions as f
 from ggnet.graph import nn
 from ggnet.graph.axes import keeps_apart
+from ggnet.graph.sliding import FIRST, convolved, image_size, window_of
 from ggnet.graph.tensor import Tensor
 from ggnet.layers.activation import activation_function
 from ggnet.layers.convolution import margins_of
 from ggnet.layers.recurrent import Recurrent, state_count
-from ggnet.layers.spatial import image_size, on_image, window_of
 
 #: Past any limit that a step might cut its input to.
 _LONG = 1_000_003
@@ -89,10 +89,8 @@ def _timed_inputs(flat: Flat) -> list[End]:
 def _on_taps(layer: Any, inputs: Tensor, training: Any = None) -> Tensor:
     """A convolution, where axis 1 holds just the frames that one output frame reads."""
     window = window_of(layer.kernel_size, layer.strides, (1, *layer.dilation_rate[1:]))
-    kernel = f.reshape(layer.kernel, window.size + layer.kernel.shape[-2:])
     padding = nn.window_padding("valid" if layer.padding == "causal" else layer.padding, image_size(inputs), window)
-    y = on_image(inputs, lambda x: nn.convolve(x, kernel, layer.bias, window, padding))
-    return activation_function(layer.activation)(y)
+    return activation_function(layer.activation)(convolved(inputs, layer.kernel, layer.bias, window, padding))
 
 
 def _in_order(steps: Sequence[Step]) -> list[Step]:
@@ -158,6 +156,8 @@ class _Stream(Calls):
         layer = step.layer
         self.announce(step)
         given = self._aligned(step)
+        if getattr(layer, "data_format", None) == FIRST:
+            raise Refusal(f"{step.title} has its channels on axis 1, where the frames are.")
         if isinstance(layer, Recurrent):
             return self._recur_frames(step, given)
         if isinstance(layer, _WINDOWED):

@@ -1,0 +1,42 @@
+"""An embedding that also gives logits for its ids."""
+
+from dataclasses import KW_ONLY
+from typing import Any
+
+from ggnet.base import checks
+from ggnet.base.checks import Flag, Float32, OptionalPositive
+from ggnet.graph import functions as f
+from ggnet.graph import nn
+from ggnet.graph.primitives import with_mask
+from ggnet.graph.tensor import Tensor
+from ggnet.layers.embedding import Vocabulary
+from ggnet.layers.shapes import require_features
+from ggnet.layers.structure import title_of
+from ggnet.layers.symbolic import OpenShape
+
+__all__ = ["ReversibleEmbedding"]
+
+
+class ReversibleEmbedding(Vocabulary):
+    """An `Embedding` which, called with `reverse=True`, turns vectors into a logit for each id."""
+
+    tie_weights: Flag = True
+    _: KW_ONLY
+    reverse_dtype: Float32 = None
+    logit_soft_cap: OptionalPositive = None
+
+    def build(self, input_shape: OpenShape | None = None) -> None:
+        super().build(input_shape)
+        if not self.tie_weights:
+            shape = self.output_dim, self.input_dim
+            self.reverse_embeddings = self.add_weight(shape, self.embeddings_initializer, name="reverse_embeddings")
+
+    def call(self, inputs: Tensor, reverse: bool = False) -> Tensor:
+        if not checks.checked(title_of(self), "reverse", reverse, checks.flag):
+            return with_mask(super().call(inputs), super().compute_mask(inputs, None))
+        require_features(inputs, self.output_dim)
+        logits = nn.dense(inputs, f.transpose(self.embeddings) if self.tie_weights else self.reverse_embeddings, None)
+        return logits if (cap := self.logit_soft_cap) is None else f.multiply(f.tanh(logits / cap), cap)
+
+    def compute_mask(self, inputs: Tensor, mask: Any) -> None:
+        """`call` gives the mask, since only it knows the direction."""
