@@ -1,5 +1,7 @@
 """Layers, with Keras 3's names, arguments, defaults and weight layouts."""
 
+# ruff: noqa: F403
+
 from typing import TYPE_CHECKING
 
 from ggnet.base import later, serializing
@@ -62,18 +64,6 @@ from ggnet.layers.reshaping import (
     ZeroPadding2D,
 )
 from ggnet.layers.wrappers import Bidirectional, Lambda, TimeDistributed, Wrapper
-
-if TYPE_CHECKING:
-    from ggnet.layers.adaptive_pooling import *
-    from ggnet.layers.conv_lstm import *
-    from ggnet.layers.cropping import *
-    from ggnet.layers.grouped_attention import *
-    from ggnet.layers.plain_attention import *
-    from ggnet.layers.regularization import *
-    from ggnet.layers.reversible import *
-    from ggnet.layers.separable import *
-    from ggnet.layers.spectral import *
-    from ggnet.layers.volumes import *
 
 Convolution1D, Convolution1DTranspose = Conv1D, Conv1DTranspose
 Convolution2D, Convolution2DTranspose = Conv2D, Conv2DTranspose
@@ -174,6 +164,19 @@ __all__ = [
     "serialize",
     "subtract",
 ]  # fmt: skip
+
+# Last, since mypy sees no name after them until they are resolved.
+if TYPE_CHECKING:
+    from ggnet.layers.adaptive_pooling import *
+    from ggnet.layers.conv_lstm import *
+    from ggnet.layers.cropping import *
+    from ggnet.layers.grouped_attention import *
+    from ggnet.layers.plain_attention import *
+    from ggnet.layers.regularization import *
+    from ggnet.layers.reversible import *
+    from ggnet.layers.separable import *
+    from ggnet.layers.spectral import *
+    from ggnet.layers.volumes import *
 
 later.serve(
     globals(),

@@ -9,7 +9,7 @@ from ggnet.base.checks import Axes, NonNegative, Number
 from ggnet.base.codec import FUNCTIONS
 from ggnet.base.configurable import name_or_callable
 from ggnet.constraints import ConstraintLike
-from ggnet.errors import ArgumentError
+from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph.shaping import axes_of
 from ggnet.graph.tensor import Shape, Tensor

@@ -93,7 +93,7 @@ class _Unfolding(NamedTuple):
         while len(queries + keys) < mask.ndim <= len(rows + queries + keys):
             mask = f.expand_dims(mask, -len(queries + keys) - 1)
         if query.ndim == 3:
-            return mask
+            return as_tensor(mask)
         heads = mask.shape[len(rows)] if mask.ndim > len(queries + keys) else 1
         mask = f.broadcast_to(mask, (*rows, heads, *queries, *keys))
         return f.reshape(mask, (math.prod(rows), heads, math.prod(queries), -1))

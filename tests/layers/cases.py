@@ -406,7 +406,7 @@ for _record in RECORDS:
 
 ALL = WITH_KERAS | OUR_OWN
 
-#: The modules of `ggnet.layers` whose layers take strings, draw at random or run on the host, and have tests of their own.
+#: The modules of `ggnet.layers` whose layers take strings or augment images, and have tests of their own.
 TESTED_ELSEWHERE = "categories", "hashing", "lookups", "vectorization"
 _PUBLIC = {getattr(gg.layers, name) for name in gg.layers.__all__}
 #: Those that need a case.
