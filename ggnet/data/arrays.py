@@ -118,7 +118,11 @@ def _numeric(value: Any, what: str) -> Array:
                 raise DataError(f"`{what}` must hold numbers, but row {index[0]} has {item!r:.60}.")
         array = array.astype(float)
     if array.dtype.kind not in "biuf":
-        hint = " Encode text as integers first." if array.dtype.kind in "US" else ""
+        hint = (
+            " Encode text as integers first, as TextVectorization and StringLookup do."
+            if array.dtype.kind in "US"
+            else ""
+        )
         kind = type(value).__name__ if array.dtype.kind == "O" else f"values of type {array.dtype}"
         raise ArgumentTypeError(f"`{what}` must be an array of real numbers, got {kind}.{hint}")
     return array
@@ -222,6 +226,9 @@ def needs_integers(array: Array) -> bool:
 
 def nested_arrays(value: Any, what: str, arrays: dict[str, Array]) -> Any:
     """Adds the checked arrays to `arrays`, under names for messages. Returns the nest of their slots there."""
+    if hasattr(value, "row_shape"):
+        arrays[what] = value
+        return Slot(len(arrays) - 1)
     if not is_nest(value):
         array = as_array(value, what, True, True)
         keeps_type = array.dtype == np.int32 or needs_integers(array)

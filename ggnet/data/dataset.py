@@ -9,6 +9,7 @@ import numpy as np
 
 from ggnet.data.arrays import chunks
 from ggnet.data.order import Order
+from ggnet.data.prepared import Prepared
 from ggnet.data.reader import Reader
 from ggnet.errors import ArgumentError, DataError, ShapeError
 from ggnet.graph.tensor import Array
@@ -45,11 +46,25 @@ class Dataset:
                     f"but `{name}` has {len(array)} (shape {array.shape})."
                 )
         #: With the number of rows, all that a program depends on.
-        self.layout: tuple[Any, ...] = self.names, tuple([array.shape[1:] for array in self.arrays])
+        self.layout: tuple[Any, ...] = self.names, self._row_shapes()
+        #: Whether each batch is cut to its own longest row, by `narrowed`.
+        self.is_ragged = any(isinstance(x, Prepared) and x.lengths is not None for x in self.arrays)
         self._is_checked = False
 
     def __len__(self) -> int:
         return self.stop - self.start
+
+    def _row_shapes(self) -> tuple[Any, ...]:
+        return tuple([x.row_shape if isinstance(x, Prepared) else x.shape[1:] for x in self.arrays])
+
+    def narrowed(self, rows: Rows) -> "Dataset":
+        """For a batch of these rows alone."""
+        part = copy.copy(self)
+        arrays: list[Any] = self.arrays
+        part.arrays = [x.narrowed(rows) if isinstance(x, Prepared) else x for x in arrays]  # type: ignore[misc]
+        part.layout = self.names, part._row_shapes(), *self.layout[2:]
+        vars(part)["check"] = self.check
+        return part
 
     def rows_of_each(self, count: int) -> list[int]:
         """Those of each array, in a batch of `count`."""
@@ -74,7 +89,7 @@ class Dataset:
     def filler(self, targets: Sequence[Array]) -> Callable[[Rows], None]:
         """A function that copies some rows of each array into its target."""
         pairs = [
-            (x, target, x.dtype is target.dtype and x.flags.carray)
+            (x, target, x.dtype is target.dtype and isinstance(x, np.ndarray) and x.flags.carray)
             for x, target in zip(self.arrays, targets, strict=False)
         ]
 

@@ -107,12 +107,16 @@ class ArrayFeed(Feed):
         self.extent = len(data), self.size, self.steps
 
     def sample(self) -> tuple[Dataset, int]:
-        return self.data, min(self.size, len(self.data))
+        rows, count = next(self.data.batches(self.size))
+        return self.data.narrowed(rows) if self.data.is_ragged else self.data, count
 
     def parts(self, turn: Turn, share: Share = iter) -> Iterator[Part]:
         window, order = self._window(self._batches, len(self.data), turn)
-        batches = share(self.data.batches(self.size, order, slice(window.start, window.stop)))
-        yield self.data, self.data.read_ahead(batches, self.size, self._reader)
+        batches = self.data.batches(self.size, order, slice(window.start, window.stop))
+        if self.data.is_ragged:
+            yield from ((self.data.narrowed(batch[0]), share(iter([batch]))) for batch in batches)
+        else:
+            yield self.data, self.data.read_ahead(share(batches), self.size, self._reader)
 
 
 class SourceFeed(Feed):

@@ -19,7 +19,8 @@ _BLOCK_BATCHES = 256
 
 def dataset_of(arrays: Mapping[str, Array]) -> Dataset:
     """For the results of `as_array(..., lazy=True)`."""
-    return MappedDataset(arrays) if any(map(is_mapped, arrays.values())) else Dataset(arrays)
+    data = Dataset(arrays)
+    return MappedDataset(arrays) if any(map(is_mapped, arrays.values())) and not data.is_ragged else data
 
 
 class _Block:

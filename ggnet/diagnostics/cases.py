@@ -14,7 +14,7 @@ from ggnet.layers.recurrent import Looping
 from ggnet.models import Model
 from ggnet.networks import parts, prediction
 from ggnet.networks.objective import Objective, objective_of
-from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
+from ggnet.networks.preprocessor import preprocessor_of, refuse_host_layers, set_preprocessor
 from ggnet.networks.runtime import has_own_steps, runtime_of, signature_of
 from ggnet.tabular.routing import Given
 from ggnet.training import examples
@@ -87,6 +87,7 @@ def from_user(original: Model, x: Any, y: Any) -> Case:
     """A copy of the model on the CPU, and some of the rows. What is missing is made up."""
     if x is None and y is not None:
         raise ArgumentError("diagnose: `y` needs `x`.")
+    refuse_host_layers(original, "diagnose")
     model, generator = copy.deepcopy(original).to("cpu"), np.random.default_rng(0)
     # Rounded inputs would fail the comparisons that hold for float32. The quantize step covers them.
     model.dequantize()

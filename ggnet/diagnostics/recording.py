@@ -21,7 +21,7 @@ from ggnet.models import Model
 from ggnet.networks import prediction
 from ggnet.networks.objective import objective_of
 from ggnet.networks.preprocessor import complete_inputs
-from ggnet.networks.runtime import has_own_steps, is_drawn, runtime_of, signature_of
+from ggnet.networks.runtime import has_own_steps, is_drawn, runtime_of
 from ggnet.tabular.routing import Given
 from ggnet.tracing.function import Function
 from ggnet.training import examples, own_step
@@ -30,7 +30,7 @@ LOSS = "(loss)"
 
 
 def _loss(model: Model, data: Dataset, inputs: Sequence[Tensor]) -> Tensor:
-    outputs = prediction.forward(model, inputs[: len(signature_of(model).input_names)])
+    outputs = prediction.forward(model, inputs)
     feeds, heads = dict(zip(data.names, inputs, strict=True)), objective_of(model).heads(model)
     with trace.scoped(LOSS):
         terms = list(model.losses)

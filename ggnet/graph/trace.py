@@ -87,6 +87,9 @@ class Trace:
     matrix_inputs: list[Inputs] | None = None
     #: Set by a stream: takes a layer, args and kwargs, and stands in for `layer.call`.
     call_layer: Callable[..., Any] | None = None
+    #: Gives the results of the layers that run on the host. In a dry trace, `free_length` stands in for their lengths.
+    host: Any = None
+    free_length: int = 1
     #: Users' objects whose attributes were read, by id. What they do to themselves here is no edit.
     watched: dict[int, Watched] = field(default_factory=dict)
     #: The layers and optimizers that took part, by id.

@@ -168,14 +168,18 @@ __all__ = [
 # Last, since mypy sees no name after them until they are resolved.
 if TYPE_CHECKING:
     from ggnet.layers.adaptive_pooling import *
+    from ggnet.layers.categories import *
     from ggnet.layers.conv_lstm import *
     from ggnet.layers.cropping import *
     from ggnet.layers.grouped_attention import *
+    from ggnet.layers.hashing import *
+    from ggnet.layers.lookups import *
     from ggnet.layers.plain_attention import *
     from ggnet.layers.regularization import *
     from ggnet.layers.reversible import *
     from ggnet.layers.separable import *
     from ggnet.layers.spectral import *
+    from ggnet.layers.vectorization import *
     from ggnet.layers.volumes import *
 
 later.serve(
@@ -190,4 +194,8 @@ later.serve(
     "ggnet.layers.spectral",
     "ggnet.layers.reversible",
     "ggnet.layers.adaptive_pooling",
+    "ggnet.layers.categories",
+    "ggnet.layers.hashing",
+    "ggnet.layers.lookups",
+    "ggnet.layers.vectorization",
 )

@@ -13,11 +13,11 @@ from ggnet.layers.symbolic import OpenShape, Spec, Symbol, symbol_of
 
 
 class InputLayer(Layer):
-    """The layer behind `Input`. Data is converted to its `dtype`, as by `ops.cast`."""
+    """The layer behind `Input`. Data is converted to its `dtype`, as by `ops.cast`; it may be "string"."""
 
     shape: Annotated[OpenShape | None, checks.optional(open_shape)] = None
     batch_size: OptionalCount = None
-    dtype: Annotated[str | None, checks.optional(dtypes.declared)] = None
+    dtype: Annotated[str | None, checks.optional(dtypes.declared_or_string)] = None
     batch_shape: Annotated[OpenShape | None, checks.optional(open_shape)] = None
 
     _fixed = "shape", "batch_shape", "input_shape"
@@ -36,7 +36,7 @@ class InputLayer(Layer):
         return (None, *(self.batch_shape[1:] if self.batch_shape else self.shape or ()))
 
     def _symbol(self) -> Symbol:
-        symbol = symbol_of(Spec(self._shape, None, dtypes.held_as(self.dtype)), self)
+        symbol = symbol_of(Spec(self._shape, None, dtypes.input_held_as(self.dtype)), self)
         self._remember(symbol.call)
         return symbol
 

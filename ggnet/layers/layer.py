@@ -30,7 +30,7 @@ from ggnet.layers import settings
 from ggnet.layers.input_spec import require_fit
 from ggnet.layers.shapes import open_shape
 from ggnet.layers.structure import own_weights, parameters_of, title_of, walk, weights_by_name
-from ggnet.layers.symbolic import Call, OpenShape, Spec, Symbol, infer, symbol_of, symbols_in
+from ggnet.layers.symbolic import Call, OpenShape, Spec, Symbol, infer, require_numbers, symbol_of, symbols_in
 from ggnet.regularizers import RegularizerLike
 from ggnet.tracing.function import evaluate, run_or_trace
 
@@ -81,6 +81,8 @@ class Layer(Configurable):
     _takes_list: ClassVar[bool | None] = False
     #: The arguments that are used once, when the layer is made.
     _fixed: ClassVar[tuple[str, ...]] = ()
+    #: Set by the layers that run on the host.
+    _host_types: ClassVar[tuple[str, ...]] = ()
     _built_for: Any = None
     #: What `add_loss` got in its latest call on arrays.
     _added_losses: Sequence[Array] = ()
@@ -192,10 +194,20 @@ class Layer(Configurable):
 
     def _call_on_arrays(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         called: list[Layer] = []
+        may_take_text = any(layer._host_types for layer in walk(self))
+
+        def given() -> tuple[Any, ...]:
+            if not may_take_text:
+                return args
+            from ggnet.layers.host_calls import as_constants
+
+            return tuple(map(as_constants, args))
 
         def build() -> Any:
             named = {key: as_tensor(x) if isinstance(x, np.ndarray) else x for key, x in kwargs.items()}
-            outputs, current = self._call_on_tensors(*self._as_tensors(args), **named), trace.current()
+            outputs, current = self._call_on_tensors(*self._as_tensors(given()), **named), trace.current()
+            if may_take_text:
+                require_numbers(tree.leaves(outputs))
             called[:] = (x for x in current.met.values() if isinstance(x, Layer))
             return outputs, [[value for value, owner in current.penalties if owner is layer] for layer in called]
 

@@ -63,6 +63,11 @@ def quantizable(outer: "Layer") -> dict[Variable, Matrix]:
     return {weight: matrix for layer in walk(outer) for weight in layer._weights if (matrix := layer._matrix(weight))}
 
 
+def host_types_of(layer: "Layer") -> tuple[str, ...]:
+    """The types that it reads on the host: "string", "int64", both or none."""
+    return () if vars(layer).get("invert") else layer._host_types
+
+
 def takes_stream(layer: "Layer") -> bool:
     return "stream" in parameters_of(type(layer).call)[1:]
 

@@ -10,16 +10,17 @@ from weakref import WeakValueDictionary
 
 from ggnet.base import tree
 from ggnet.errors import ArgumentTypeError, ShapeError
-from ggnet.graph.dtypes import FLOAT
+from ggnet.graph.dtypes import FLOAT, STRING
 from ggnet.graph.operators import Operators
 from ggnet.graph.shaping import axes_of, require_room
-from ggnet.graph.tensor import Tensor, placeholder
+from ggnet.graph.tensor import Tensor, ancestors, placeholder
 from ggnet.graph.trace import Trace
 
 if TYPE_CHECKING:
     from ggnet.layers.layer import Layer
 
 OpenShape = tuple[int | None, ...]
+_MOVING = "reshape", "transpose", "broadcast", "concat", "slice", "split", "output"
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,18 @@ def symbols_in(values: Any) -> list[Symbol]:
     return [leaf for leaf in tree.leaves(values) if isinstance(leaf, Symbol)]
 
 
+def require_numbers(results: Sequence[Tensor], may_move: bool = False) -> None:
+    """No device sees a string. With `may_move`, a result may be strings that were only rearranged."""
+    advice = "Turn them into numbers first, with TextVectorization, StringLookup or Hashing."
+    for y in ancestors(results):
+        if any(x.dtype == STRING for x in y.inputs) and not (y.dtype == STRING and y.op.name in _MOVING):
+            raise ArgumentTypeError(
+                f"{f'The layer {y.scope!r}' if y.scope else 'An op'} computes with strings. {advice}"
+            )
+    if not may_move and any(y.dtype == STRING for y in results):
+        raise ArgumentTypeError(f"An output holds strings. {advice}")
+
+
 # A layer has no shape rule of its own, and its `call` may compute with sizes in Python, where no axis rule looks. So it
 # is traced with two stand-ins for each None, and a size that differs is None. The lengths divide by most strides.
 _BATCHES = 1009, 1013
@@ -108,7 +121,7 @@ _LENGTHS = 720, 1440
 
 def _lengths_to_try(symbols: Sequence[Symbol]) -> Iterator[tuple[int, int]]:
     yield _LENGTHS
-    if any(None in symbol.shape[1:] for symbol in symbols):
+    if any(None in symbol.shape[1:] or symbol.dtype == STRING for symbol in symbols):
         # Perhaps another input fixes the length, or the layer wants it short or very long.
         for sizes in itertools.zip_longest(*(symbol.shape[1:] for symbol in symbols), fillvalue=0):
             yield from ((size, size) for size in sizes if size and None in sizes)
@@ -126,8 +139,11 @@ def _probe(run: Callable[..., Any], args: Any, kwargs: Any, batch: int, length: 
         tensor.mask = None if leaf.spec.mask_shape is None else filled(leaf.spec.mask_shape)
         return tensor
 
-    with Trace(is_dry=True).active():
-        return run(*tree.transform(stand_in, args), **tree.transform(stand_in, kwargs))
+    with Trace(is_dry=True, free_length=length).active():
+        results = run(*tree.transform(stand_in, args), **tree.transform(stand_in, kwargs))
+    if any(symbol.dtype == STRING for symbol in symbols_in((args, kwargs))):
+        require_numbers([y for y in tree.leaves(results) if isinstance(y, Tensor)], may_move=True)
+    return results
 
 
 def _spec(first: Any, second: Any) -> Spec:

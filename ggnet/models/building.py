@@ -4,6 +4,7 @@ from typing import Any
 
 from ggnet.base import checks, tree
 from ggnet.base.configurable import overridden
+from ggnet.graph.dtypes import FLOAT, STRING
 from ggnet.graph.tensor import Tensor
 from ggnet.layers.shapes import open_shape
 from ggnet.layers.structure import title_of
@@ -22,7 +23,7 @@ def _specs_of(shapes: Any, owner: str) -> Any:
 
 
 def _spec_of(x: Tensor) -> Spec:
-    return Spec((None, *x.shape[1:]) if x.ndim else ())
+    return Spec((None, *x.shape[1:]) if x.ndim else (), None, STRING if x.dtype == STRING else FLOAT)
 
 
 class SelfBuilding(Steps):

@@ -10,7 +10,7 @@ from ggnet.base.watching import is_built_in
 from ggnet.data.arrays import match
 from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
-from ggnet.graph.dtypes import INT
+from ggnet.graph.dtypes import INT, STRING
 from ggnet.graph.primitives import with_mask
 from ggnet.graph.tensor import Tensor, as_tensor, exact
 from ggnet.layers.input import InputLayer
@@ -24,6 +24,8 @@ from ggnet.networks.topology import Step, Topology, normal_form, run_steps, slot
 
 def _converted(x: Tensor, spec: Spec) -> Tensor:
     """Integers that int32 cannot hold stay floats, as in `predict`."""
+    if spec.dtype == STRING:
+        return x
     return exact(x) if spec.dtype == INT and "whole" in x.attrs else f.cast(x, spec.dtype)
 
 

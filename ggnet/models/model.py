@@ -12,7 +12,7 @@ from ggnet.base.codec import Decoder, Encoder
 from ggnet.base.configurable import BUILT_IN
 from ggnet.base.custom_objects import known_objects
 from ggnet.base.watching import is_built_in
-from ggnet.graph.dtypes import held_as
+from ggnet.graph.dtypes import input_held_as
 from ggnet.layers.shapes import open_shape
 from ggnet.layers.structure import build_by, build_records, title_of
 from ggnet.layers.symbolic import Spec
@@ -319,7 +319,9 @@ class Model(SelfBuilding):
         model = cls.from_config(description)
         build_by(model, records)
         if inputs:
-            specs = (Spec(checks.checked("load", "shape", x, open_shape), None, held_as(kind)) for x, kind in inputs[1])
+            specs = (
+                Spec(checks.checked("load", "shape", x, open_shape), None, input_held_as(kind)) for x, kind in inputs[1]
+            )
             model._build_for(tree.refill(inputs[0], specs))
         return model
 

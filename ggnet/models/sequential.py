@@ -7,17 +7,24 @@ import numpy as np
 
 from ggnet.base import checks, tree
 from ggnet.errors import ArgumentError, ArgumentTypeError, StateError
-from ggnet.graph.dtypes import EXACT, INT
+from ggnet.graph.dtypes import EXACT, FLOAT, INT
 from ggnet.layers.embedding import Embedding
 from ggnet.layers.input import InputLayer
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import open_shape
-from ggnet.layers.structure import title_of, walk
-from ggnet.layers.symbolic import Symbol
+from ggnet.layers.structure import host_types_of, title_of, walk
+from ggnet.layers.symbolic import Spec, Symbol
 from ggnet.models.functional import Functional
 from ggnet.models.model import Model
 from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
 from ggnet.networks.topology import Topology, input_like, require_distinct_names
+
+
+def _type_for(first: Layer) -> str | None:
+    """That of the input, where floats will not do."""
+    if types := host_types_of(first):
+        return types[0]
+    return INT if isinstance(first, Embedding) and first.input_dim > EXACT else None
 
 
 class Sequential(Functional):
@@ -83,7 +90,7 @@ class Sequential(Functional):
         elif not self._chain and isinstance(layer, Functional) and layer.built and len(layer.inputs) == 1:
             self._draw(input_like(layer.inputs[0]).output, [layer], is_inferred=True)
         elif not self._chain and layer.input_shape is not None and not isinstance(layer, Model):
-            self._draw(InputLayer(layer.input_shape).output, [layer])
+            self._draw(InputLayer(layer.input_shape, dtype=_type_for(layer)).output, [layer])
         # A first model's weights mean nothing without the preprocessor that they were trained under.
         source = layer if not self._chain and isinstance(layer, Model) else self
         self._chain.append(layer)
@@ -112,10 +119,13 @@ class Sequential(Functional):
         if not self.built:
             if not self._chain:
                 raise StateError(f"{title_of(self)} has no layers.")
-            has_large_ids = isinstance(self._chain[0], Embedding) and self._chain[0].input_dim > EXACT
-            self._draw(
-                InputLayer(shape[1:], dtype=INT if has_large_ids else None).output, self._chain, is_inferred=True
-            )
+            self._build_for(Spec(shape, None, _type_for(self._chain[0]) or FLOAT))
+
+    def _build_for(self, shapes: Any) -> None:
+        if not isinstance(shapes, Spec):
+            return self.build(shapes)
+        first = InputLayer(shapes.shape[1:], dtype=None if shapes.dtype == FLOAT else shapes.dtype)
+        self._draw(first.output, self._chain, is_inferred=True)
 
     def _unbuild(self) -> None:
         super()._unbuild()

@@ -115,8 +115,8 @@ class Summary:
         self.footer = counts if is_ready(model) else ["Not built yet: the first data, or an Input, fixes the shapes."]
         if kinds := Counter(weight.packed.type.name for weight in model.weights if weight.packed):
             self.footer.append(f"Quantized: {', '.join(f'{count} in {kind}' for kind, count in kinds.items())}")
-        if preprocessor := preprocessor_of(model):
-            self.footer.append(str(preprocessor))
+        if line := str(preprocessor_of(model) or ""):
+            self.footer.append(line)
         self.footer.append(f"Backend: {model.backend}")
 
     def lines(self) -> list[str]:

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,12 +20,13 @@ from ggnet.data.arrays import as_array, fit_to_shape, is_pandas, match, needs_in
 from ggnet.data.dataset import Dataset
 from ggnet.data.feeds import DEFAULT_BATCH_SIZE, ArrayFeed, Limit, SourceFeed, Turn, batch_size_for
 from ggnet.data.mapped import dataset_of
+from ggnet.data.prepared import Prepared, RowShape
 from ggnet.data.sources import Source, is_source, refuse_beside_source
 from ggnet.errors import ArgumentError, GgnetError, ShapeError
-from ggnet.graph.dtypes import FLOAT, INT
+from ggnet.graph.dtypes import FLOAT, INT, STRING
 from ggnet.graph.tensor import Array, Shape, Tensor, as_tensor
 from ggnet.graph.trace import current
-from ggnet.layers.structure import undoer, walk
+from ggnet.layers.structure import host_types_of, undoer, walk
 from ggnet.layers.symbolic import OpenShape, Spec
 from ggnet.networks.preprocessor import preprocessor_of, raw_data, set_preprocessor
 from ggnet.networks.runtime import signature_of
@@ -46,24 +49,52 @@ def limit_of(owner: str, steps: Any, argument: str = "steps") -> Limit:
     return Limit(optional_count(owner, argument, steps), argument)
 
 
+@dataclass(frozen=True)
+class Encoded:
+    """A model's checked inputs, and after them what its layers on the host have made of them."""
+
+    arrays: dict[str, Any]
+
+
 def input_arrays(model: "Network", x: Any, what: str = "x", lazy: bool = False) -> dict[str, Array]:
     """The checked arrays for a model's inputs. A model that is not built yet is built for them."""
+    return dict(x.arrays) if isinstance(x, Encoded) else checked_inputs(model, x, what, lazy)
+
+
+def _specs_for(model: "Network", x: Any, what: str, lazy: bool) -> Any:
+    if not model._is_drawn:
+        nesting = nested_arrays(x, what, found := dict[str, Any]())
+        dtypes = (STRING if isinstance(x, Prepared) else INT if needs_integers(x) else FLOAT for x in found.values())
+        return tree.refill(nesting, map(Spec, ((None, *x.shape[1:]) for x in found.values()), repeat(None), dtypes))
+    if isinstance(x, Prepared):
+        return Spec((None, *x.shape[1:]), None, STRING)
+    shape = as_array(x, what, lazy, keeps_type=True).shape[1:]
+    if model.layers and "int64" in host_types_of(model.layers[0]):
+        return Spec((None, *shape), None, INT)
+    return None, *(shape or (1,))
+
+
+def checked_inputs(
+    model: "Network", x: Any, what: str = "x", lazy: bool = False, keeps_types: bool = False
+) -> dict[str, Any]:
+    def checked(value: Any, label: str, shape: OpenShape, dtype: str) -> Any:
+        value = unwrap(value, len(shape))
+        if dtype != STRING:
+            return fit_to_shape(as_array(value, label, lazy, keeps_types or dtype == INT), shape, label)
+        from ggnet.data.strings import as_strings
+
+        strings = value.strings if isinstance(value, Prepared) else as_strings(value, f"`{label}`")
+        return Prepared.standing_for(fit_to_shape(strings, shape, label))
+
     if model._io_signature is None:
-        if model._is_drawn:
-            x = as_array(x, what, lazy, keeps_type=True)
-            shapes = (None, *(x.shape[1:] or (1,)))
-        else:
-            nesting = nested_arrays(x, what, found := dict[str, Array]())
-            shapes = tree.refill(
-                nesting, (Spec((None, *x.shape[1:]), None, INT if needs_integers(x) else FLOAT) for x in found.values())
-            )
+        specs = _specs_for(model, x, what, lazy)
         with undoing_build(model):
-            model._build_for(shapes)
+            model._build_for(specs)
     signature = signature_of(model)
     keys, ends = signature.input_names, zip(signature.accepted, signature.input_specs, strict=True)
     labels = [what] if len(keys) == 1 else [f"{what}[{key!r}]" for key in keys]
     return {
-        label: fit_to_shape(as_array(unwrap(value, len(shape)), label, lazy, spec.dtype == INT), shape, label)
+        label: checked(value, label, shape, spec.dtype)
         for label, value, (shape, spec) in zip(labels, match(x, keys, what, "input"), ends, strict=True)
     }
 
@@ -91,12 +122,26 @@ def undoing_build(model: "Network") -> Iterator[None]:
 def input_specs(model: "Network", shapes: Sequence[Shape], count: int) -> tuple[InputSpec, ...]:
     """For rows of these shapes. Only integers must come as what they are; `call` converts the rest."""
     dtypes = [spec.dtype for spec in signature_of(model).input_specs]
-    return tuple(((count, *x), INT if dtypes[n : n + 1] == [INT] else FLOAT) for n, x in enumerate(shapes))
+    return tuple(spec_for(x, count, INT if dtypes[n : n + 1] == [INT] else FLOAT) for n, x in enumerate(shapes))
+
+
+def spec_for(row: Shape, count: int, dtype: str) -> InputSpec:
+    return ((count, *row), row.dtype, row.key) if isinstance(row, RowShape) else ((count, *row), dtype)
+
+
+def offered(inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    """A trace's placeholders, as a model must get them."""
+    if not any("key" in x.attrs for x in inputs):
+        return inputs
+    from ggnet.layers.host_calls import offer
+
+    return offer(inputs)
 
 
 def forward(model: "Network", inputs: Sequence[Tensor]) -> list[Tensor]:
+    """`inputs` are all the trace's, and start with the model's."""
     current().is_sealed = True
-    return tree.leaves(model(tree.refill(signature_of(model).inputs, inputs)))
+    return tree.leaves(model(tree.refill(signature_of(model).inputs, offered(inputs))))
 
 
 class Predictor(Function):
@@ -104,7 +149,7 @@ class Predictor(Function):
         def body(*inputs: Tensor) -> list[Tensor]:
             trace, signature = current(), signature_of(model)
             trace.is_sealed = True
-            result = model.predict_step(tree.refill(signature.inputs, inputs))  # type: ignore[attr-defined]
+            result = model.predict_step(tree.refill(signature.inputs, offered(inputs)))  # type: ignore[attr-defined]
             if not overridden(type(model), "predict_step"):
                 trace.updates = {x: value for x, value in trace.updates.items() if x.is_state}
             outputs = [as_tensor(y) for y in tree.leaves(result)]
@@ -200,14 +245,14 @@ def predict_arrays(model: "Network", x: Any, batch_size: Any, verbose: Any, step
 
 
 def _outputs(model: "Network", feed: ArrayFeed, progress: Progress | None = None) -> Any:
-    data, batches = next(feed.parts(Turn()))
-    total = min(len(data), feed.steps * feed.size)
+    batches = ((data, *batch) for data, some in feed.parts(Turn()) for batch in some)
+    total = min(len(feed.data), feed.steps * feed.size)
     results: list[Array] = []
-    function, built_for = None, 0
-    for done, (rows, count) in enumerate(batches, 1):
+    function, built_for = None, None
+    for done, (data, rows, count) in enumerate(batches, 1):
         with LOCK:
-            if function is None or count != built_for or not function.program.is_current():
-                function, built_for = predictor(model, data.layout[1], count), count
+            if function is None or (data, count) != built_for or not function.program.is_current():
+                function, built_for = predictor(model, data.layout[1], count), (data, count)
                 data.check(function)
                 fill = data.filler(function.inputs)
             fill(rows)
@@ -219,6 +264,8 @@ def _outputs(model: "Network", feed: ArrayFeed, progress: Progress | None = None
                 typed = zip(function.outputs, function.dtypes, strict=True)
                 results = [np.empty((total, *y.shape[1:]), dtype) for y, dtype in typed]
             for result, output in zip(results, function.outputs, strict=True):
+                if data.is_ragged and result.shape[1:] != output.shape[1:]:
+                    _joined([result, output])  # which raises
                 result[rows] = output
         if progress and time.monotonic() >= progress.due:
             progress.show(done)
@@ -227,7 +274,11 @@ def _outputs(model: "Network", feed: ArrayFeed, progress: Progress | None = None
 
 def _predict_source(model: "Network", source: Source, verbose: Any, limit: Limit) -> Any:
     def convert(x: Any, *targets: Any) -> Any:
-        return x if raw_data(model, x) is not None else Dataset(input_arrays(model, x))
+        if (raw := raw_data(model, x)) is not None:
+            if preprocessor_of(model).answers(x):
+                return x
+            x = preprocessor_of(model).encode(raw)
+        return Dataset(input_arrays(model, x))
 
     level = 0 if verbose == "auto" else verbosity("predict", verbose)
     results: list[Any] = []

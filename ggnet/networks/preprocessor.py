@@ -5,10 +5,13 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
+from ggnet.base.configurable import overridden
 from ggnet.base.warning import warn
 from ggnet.data.arrays import is_frame
+from ggnet.errors import ArgumentError
+from ggnet.graph.dtypes import STRING
 from ggnet.graph.tensor import Array
-from ggnet.layers.structure import own_weights, title_of, walk
+from ggnet.layers.structure import host_types_of, own_weights, title_of, walk
 
 if TYPE_CHECKING:
     from ggnet.networks.network import Network
@@ -63,9 +66,42 @@ def set_preprocessor(model: "Network", preprocessor: Preprocessor | None) -> Non
         vars(layer)["_has_met_encoding"] = True
 
 
+def _needs_host(model: "Network", x: Any) -> bool:
+    """A model that is not drawn may hold a layer for text that its `call` does not use, or make one in `build`."""
+    types, signature = model._runtime.host_types(model), model._io_signature
+    if "int64" in types or (types and model._is_drawn):
+        return True
+    if signature:
+        return bool(types) and any(spec.dtype == STRING for spec in signature.input_specs)
+    if not (types or any(overridden(type(layer), "build") for layer in walk(model))):
+        return False
+    from ggnet.data.strings import holds_text
+
+    return (bool(types) or not is_frame(x)) and holds_text(x)
+
+
+def preprocessor_for(model: "Network", x: Any) -> Any:
+    """As `preprocessor_of`. A model with layers that run on the host gets the one that runs them."""
+    if model._runtime.preprocessor is None and _needs_host(model, x):
+        from ggnet.networks.host_steps import HostSteps
+
+        model._runtime.preprocessor = HostSteps()
+    return model._runtime.preprocessor
+
+
+def refuse_host_layers(model: "Network", what: str) -> None:
+    """For what takes only the network."""
+    if _needs_host(model, None):
+        layer = next(layer for layer in walk(model) if host_types_of(layer))
+        raise ArgumentError(
+            f"{what} cannot take {title_of(model)}, because {title_of(layer)} runs on the host. "
+            "Draw a model that starts behind it, and give that the layer's results."
+        )
+
+
 def raw_data(model: "Network", x: Any, only_warns: bool = False) -> Any:
     """None for data that the network takes as it is."""
-    if (preprocessor := model._runtime.preprocessor) is not None:
+    if (preprocessor := preprocessor_for(model, x)) is not None:
         return preprocessor.claim(model, x, only_warns)
     if type(x) is not np.ndarray and any(map(is_frame, x.values() if isinstance(x, Mapping) else _few(x))):
         _warn_of_raw_columns(model)

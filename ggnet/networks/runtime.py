@@ -16,7 +16,7 @@ from ggnet.errors import BackendError, OutOfMemoryError, StateError
 from ggnet.graph.noise import EDITION, Position, of_edition
 from ggnet.graph.variable import Variable
 from ggnet.layers.layer import Layer
-from ggnet.layers.structure import title_of, walk
+from ggnet.layers.structure import host_types_of, title_of, walk
 from ggnet.networks.topology import Signature, Topology, work_of
 from ggnet.tracing.function import Cache, F
 
@@ -68,6 +68,7 @@ class Runtime(Opaque):
         self._variant = ""
         self._weights: list[Variable] = []
         self._penalties: list[Any] = []
+        self._host_types: set[str] = set()
         #: What can change in place, with no assignment to say so.
         self._watched: list[Watched] = []
         self._watches_model = False
@@ -114,12 +115,19 @@ class Runtime(Opaque):
                 watched += [owner] * (needs_looks and owner is not model)
                 # A network inside a loss is none of the model's own layers.
                 pending += [x for other in others for x in (walk(other) if isinstance(other, Layer) else [other])]
+        self._host_types = {kind for layer in layers for kind in host_types_of(layer)}
         self._watched, self._watches_model = watched, runs_users_code(model)
         now = {key: settings_mark(owner) for key, owner in owners.items()}
         first = self._first_marks = {key: self._first_marks.get(key, mark) for key, mark in now.items()}
         marks = [x.trainable for x in layers], [x.trainable for x in self._weights]
         self._variant = repr((sorted((key, mark) for key, mark in now.items() if mark != first[key]), marks))
         self._seen = Edits.total
+
+    def host_types(self, model: "Network") -> set[str]:
+        """Those that the model's layers read on the host."""
+        if self._seen == Edits.total and model.built:
+            return self._host_types
+        return {kind for layer in walk(model) for kind in host_types_of(layer)}
 
     def variant(self, model: "Network") -> str:
         """Differs whenever the model's graph would: after freezing, or a change to a layer or a loss."""

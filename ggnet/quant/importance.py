@@ -122,7 +122,7 @@ class _Collector(Function):
             current, totals = trace.current(), dict[Variable, Tensor]()
             current.matrix_inputs = []
             current.is_sealed = True
-            model.predict_step(tree.refill(signature_of(model).inputs, inputs))
+            model.predict_step(tree.refill(signature_of(model).inputs, prediction.offered(inputs)))
             current.updates.clear()
             for weight, rows, real in current.matrix_inputs:
                 squares = f.reshape(f.square(rows * f.expand_dims(real, -1)), (-1, rows.shape[-1]))

@@ -74,7 +74,7 @@ class Plan:
             spec.shape for spec in getattr(signature_of(model), "specs", specs)
         ]
         short, long = (Timeline(next(stand_ins([*shapes, [batch_size]], least))) for least in _LENGTHS)
-        self.dtypes = [dtype for _, dtype in input_specs(model, [()] * len(specs), 1)]
+        self.dtypes = [spec[1] for spec in input_specs(model, [()] * len(specs), 1)]
         #: The outermost layer of each scope that is not a model: the one that the user put there.
         self._owners: dict[str, Layer] = {}
         try:

@@ -22,6 +22,7 @@ from ggnet.layers.stream_state import Carried, StreamState, reach
 from ggnet.layers.structure import title_of, walk
 from ggnet.networks.network import Network
 from ggnet.networks.prediction import forward
+from ggnet.networks.preprocessor import refuse_host_layers
 from ggnet.networks.runtime import runtime_of, signature_of
 from ggnet.streaming.plan import Plan
 from ggnet.tracing.function import Cache, Function, require_in_range
@@ -68,6 +69,7 @@ class Stream(Opaque):
     """
 
     def __init__(self, model: Network, batch_size: int = 1) -> None:
+        refuse_host_layers(model, "A stream")
         self._model = model
         self._plan = Plan(model, checks.checked("stream", "batch_size", batch_size, checks.count))
         self._functions = Cache()

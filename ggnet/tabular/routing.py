@@ -9,7 +9,7 @@ from ggnet.errors import StateError
 from ggnet.layers.structure import title_of
 from ggnet.networks.network import Network
 from ggnet.networks.prediction import takes_rows
-from ggnet.networks.preprocessor import frame_in, lone, preprocessor_of, raw_data, set_preprocessor
+from ggnet.networks.preprocessor import frame_in, lone, preprocessor_for, preprocessor_of, raw_data, set_preprocessor
 from ggnet.networks.runtime import known_signature
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def name_columns(model: Network, frame: Any) -> None:
 def routed(model: Network, given: Given, may_learn: bool) -> "Table | Given":
     """A table, or data that goes to the model as arrays."""
     checks.checked("fit", "na_action", given.na_action, checks.one_of("drop", "raise"))
-    if hasattr(design := preprocessor_of(model), "examples"):
+    if hasattr(design := preprocessor_for(model, given.x), "examples"):
         return Given(*design.examples(model, given))
     if not (isinstance(given.x, str) or given.data is not None):
         encoding, may_be_table = preprocessor_of(model), may_learn and takes_rows(model)

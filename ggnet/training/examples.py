@@ -1,5 +1,6 @@
 """Inputs, targets and weights as one dataset for a compiled model."""
 
+import functools
 import numbers
 from collections.abc import Mapping
 from typing import Any
@@ -22,9 +23,10 @@ from ggnet.networks.heads import Head
 from ggnet.networks.network import Network
 from ggnet.networks.objective import objective_of
 from ggnet.networks.prediction import input_arrays
-from ggnet.networks.preprocessor import preprocessor_of
+from ggnet.networks.preprocessor import preprocessor_for, preprocessor_of
 from ggnet.networks.runtime import has_own_steps, known_signature, signature_of
 from ggnet.tabular.routing import Given, knows_encoding, name_columns, routed
+from ggnet.training.own_step import logs_of, specs_for
 
 
 def label_of(kind: str, head: Head, heads: list[Head]) -> str:
@@ -44,12 +46,12 @@ def source_feed(
     refuse_beside_source(owner, y=given.y, sample_weight=given.sample_weight, data=given.data)
 
     def convert(*parts: Any) -> Dataset:
-        if is_pandas(parts[0]) and preprocessor_of(model) is None:
+        if is_pandas(parts[0]) and preprocessor_for(model, parts[0]) is None:
             raise ArgumentTypeError(
                 f"It is a data frame, but {title_of(model)} has no encoding yet. Yield arrays, or first let the model "
                 "learn one from a frame that has every category: fit(formula, data=sample, epochs=0)."
             )
-        if is_frame(parts[0]) and preprocessor_of(model) is None and owner == "fit":
+        if is_frame(parts[0]) and preprocessor_for(model, parts[0]) is None and owner == "fit":
             name_columns(model, parts[0])
         return gather_split(model, Given(*parts)._replace(na_action=given.na_action), 0, class_weight, False)[0]
 
@@ -98,9 +100,20 @@ def _for_own_step(model: Network, x: Any, y: Any, sample_weight: Any, class_weig
         sample_weight = _weights_by_class(class_weight, labels, shape)
     if sample_weight is not None:
         parts.append(nested_arrays(sample_weight, "sample_weight", arrays))
+    nesting = tuple(parts) if len(parts) > 1 or isinstance(parts[0], tuple) else parts[0]
+    data = _nested(arrays, nesting)
+    if hasattr(host := preprocessor_of(model), "completed"):
+        # Either step may look something up, and the same rows may go to both.
+        steps = [functools.partial(logs_of, model, data, training=training) for training in (True, False)]
+        dtypes = [spec[1] for spec in specs_for(data, len(data))]
+        return _nested(host.completed(model, arrays, dtypes, steps, repr(nesting)), nesting)
+    return data
+
+
+def _nested(arrays: dict[str, Array], nesting: Any) -> Dataset:
     data = (dataset_of if len(set(map(len, arrays.values()))) == 1 else UnevenBatch)(arrays)
     data.layout += (tuple(array.dtype == np.int32 for array in arrays.values()),)
-    data.nesting = tuple(parts) if len(parts) > 1 or isinstance(parts[0], tuple) else parts[0]
+    data.nesting = nesting
     return data
 
 

@@ -145,7 +145,7 @@ class Measurement(Function):
     def _forward(self, model: Network, data: Dataset, inputs: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """The loss and the parts of the report."""
         feeds, rows = dict(zip(data.names, inputs, strict=True)), inputs[0].shape[0]
-        outputs = map(as_float, forward(model, inputs[: len(signature_of(model).input_names)]))
+        outputs = map(as_float, forward(model, inputs))
         penalties = [self._term(x, f"The loss that {x.scope!r} adds") for x, _ in trace.current().penalties]
         objective, scored = objective_of(model), []
         heads, scaling = objective.heads(model), preprocessor_of(model) and preprocessor_of(model).response_scaling

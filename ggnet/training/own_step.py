@@ -22,18 +22,20 @@ from ggnet.layers.structure import title_of
 from ggnet.metrics.scoring import Finisher, reading_of
 from ggnet.networks.network import Network
 from ggnet.networks.objective import objective_of
+from ggnet.networks.prediction import offered, spec_for
 from ggnet.networks.runtime import is_drawn, known_signature
 from ggnet.tracing.function import Function, InputSpec
 
 
 def specs_for(data: Dataset, count: int) -> list[InputSpec]:
-    pairs = zip(data.rows_of_each(count), data.arrays, strict=True)
-    return [((rows, *x.shape[1:]), INT if x.dtype == np.int32 else FLOAT) for rows, x in pairs]
+    parts = zip(data.layout[1], data.rows_of_each(count), data.arrays, strict=True)
+    return [spec_for(shape, rows, INT if x.dtype == np.int32 else FLOAT) for shape, rows, x in parts]
 
 
 def logs_of(model: Any, data: Dataset, inputs: Sequence[Tensor], training: bool) -> dict[str, Tensor]:
     """Traces the step."""
     name, current, objective = "train_step" if training else "test_step", trace.current(), objective_of(model)
+    inputs = offered(inputs)
     batch = tree.transform(lambda slot: slot and inputs[slot.number], data.nesting)
     if not (is_drawn(model) or overridden(type(model), "call")):
         if not overridden(type(model), name):

@@ -13,6 +13,7 @@ from ggnet.export.c.flattening import Flat, Refusal, refusal_error
 from ggnet.export.c.interface import Interface
 from ggnet.models.model import Model
 from ggnet.networks.network import a_model
+from ggnet.networks.preprocessor import refuse_host_layers
 
 
 def export(model: Any, folder: Any, name: Any, quantize: Any, sparse: Any) -> pd.DataFrame:
@@ -21,6 +22,7 @@ def export(model: Any, folder: Any, name: Any, quantize: Any, sparse: Any) -> pd
     name = checks.checked("export_c", "name", name, checks.optional(text.model_name)) or text.default_name(model.name)
     quantize = checks.checked("export_c", "quantize", quantize, checks.flag)
     sparse = checks.checked("export_c", "sparse", sparse, checks.flag)
+    refuse_host_layers(model, "export_c")
 
     # Under the lock, so that a training step in another thread cannot fall between two weights.
     with LOCK:

@@ -18,13 +18,13 @@ import numpy as np
 
 from ggnet.base import seeds, tree
 from ggnet.base.codec import Decoder, Encoder, set_attributes
-from ggnet.base.configurable import Configurable, saved_class
+from ggnet.base.configurable import Configurable, fields_of, saved_class
 from ggnet.base.warning import warn
 from ggnet.base.watching import MOST_HOPS, attributes_of, is_read, runs_users_code, state_of
 from ggnet.errors import ArgumentTypeError, StateError
 from ggnet.graph.variable import Variable
 from ggnet.layers.layer import Layer
-from ggnet.layers.structure import own_weights, sublayers_of, title_of, walk, weights_by_name
+from ggnet.layers.structure import host_types_of, own_weights, sublayers_of, title_of, walk, weights_by_name
 from ggnet.networks.network import Network
 from ggnet.networks.runtime import is_drawn
 from ggnet.networks.topology import require_distinct_names
@@ -98,7 +98,8 @@ def _changed(ours: Configurable, twin: Configurable, twins: _Twins) -> dict[str,
         if is_needed and any(isinstance(leaf, Layer | Variable) for leaf in tree.leaves(value)):
             raise StateError(f"{title} was given the layer or weight `{name}` after it was made")
         try:
-            changed[name] = _encoded(value, is_needed)
+            is_vocabulary = isinstance(ours, Layer) and host_types_of(ours) and name in fields_of(type(ours))
+            changed[name] = Encoder()(value) if is_vocabulary else _encoded(value, is_needed)
             set_attributes(twin, {name: value})
         except ArgumentTypeError:
             if is_needed:
