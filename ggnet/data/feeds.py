@@ -126,10 +126,10 @@ class SourceFeed(Feed):
         super().__init__(limit)
         self._source, self._convert = source, convert
         self._length = source.length()
-        self.steps = limit.steps or self._length
+        self.steps = min(limit.steps, self._length) if limit.steps and self._length else limit.steps or self._length
         self.extent = self._length, self.steps
-        if self._length is not None and self._length < (limit.steps or 1):
-            raise self._dry(self._length)
+        if self._length == 0:
+            raise self._dry(0)
         if source.is_endless and not limit.steps:
             raise ArgumentError(f"`{source.what}` repeats without end, so it needs `{limit.argument}`.")
         # The pass that is under way, the batches taken from it, and one that `sample` has looked at.
@@ -194,8 +194,8 @@ class SourceFeed(Feed):
         return result
 
     def _by_index(self, turn: Turn) -> Iterator[tuple[int, Any]]:
-        if (length := self._source.length() or 0) < (self._limit.steps or 1):
-            raise self._dry(length)
+        if not (length := self._source.length()):
+            raise self._dry(0)
         window, order = self._window(length, length, turn)
         numbers = (place if order is None else int(order[place : place + 1][0]) for place in window)
         yield from numbered_batches(self._source.value, numbers)
@@ -223,7 +223,7 @@ class SourceFeed(Feed):
                 done, self._taken = done + 1, self._taken + 1
                 yield self._taken - 1, batch
                 continue
-            if self._taken < (steps or 1) or (steps and self._source.is_single_pass):
+            if not self._taken or (steps and self._source.is_single_pass):
                 raise self._dry(self._taken)
             if not self._source.is_single_pass and self._taken < (length := self._source.length() or 0):
                 warn(

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ggnet.base import tree
+from ggnet.base.warning import warn
 from ggnet.data.arrays import is_frame, to_numpy
 from ggnet.errors import ArgumentError, ArgumentTypeError, DataError
 
@@ -67,7 +68,9 @@ def is_source(value: Any) -> bool:
 
 def refuse_beside_source(owner: str, **arguments: Any) -> None:
     for name, value in arguments.items():
-        if value is not None:
+        if value is not None and name.endswith("batch_size"):
+            warn(f"{owner}: `{name}` has no effect, because the source makes the batches. Leave it out.")
+        elif value is not None:
             advice = {
                 "validation_split": "Pass `validation_data` instead.",
                 "y": "Let each batch be (x, y).",

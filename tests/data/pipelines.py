@@ -80,7 +80,8 @@ def cases(Dataset, utils):
         **{f"images {name}": images(interpolation=name) for name in INTERPOLATIONS},
         "images cropped": images(crop_to_aspect_ratio=True, label_mode="categorical", data_format="channels_first"),
         "images padded": images(pad_to_aspect_ratio=True, class_names=["b", "a"], label_mode="binary"),
-        "images rgba": images(color_mode="rgba", class_names=["b", "a"], batch_size=None),
+        # TensorFlow gives a one-bit image an alpha of 1, so "a" is left out.
+        "images rgba": images(color_mode="rgba", class_names=["b"], batch_size=None),
         "images grey": images(color_mode="grayscale", class_names=["b", "a"], image_size=7),
         "images unlabelled": images(labels=None),
         "images labelled": images(labels=[5, 4, 3, 2, 1, 0, 0, 0, 0], validation_split=0.4, subset="training"),

@@ -150,7 +150,7 @@ def test_an_archive_stays_inside_its_folder(server, tmp_path):
     (outside / "kept").write_bytes(b"kept")
     paths = {"good": b"1", "../up": b"2", f"{outside}/kept": b"3", "../a_extracted_too/x": b"4"}
     links = {
-        "door": (tarfile.SYMTYPE, str(outside)), "door/kept": b"5", "hard": (tarfile.LNKTYPE, f"{outside}/kept"),
+        "door": (tarfile.SYMTYPE, str(outside)), "door/kept": b"5", "hard": (tarfile.LNKTYPE, "../a.tgz"),
         "loop": (tarfile.SYMTYPE, "loop"), "device": (tarfile.CHRTYPE, ""), "pipe": (tarfile.FIFOTYPE, ""),
         "twin": (tarfile.SYMTYPE, "good"),
     }  # fmt: skip

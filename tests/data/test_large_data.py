@@ -458,9 +458,6 @@ def spent():
         (lambda: {"x": generate(), "epochs": 2}, ArgumentError, "read once.*without calling it", 0),
         (lambda: {"x": generate, "epochs": 2, "validation_data": generate()}, ArgumentError, "`validation_steps`", 0),
         (lambda: {"x": generate(), "epochs": 3, "steps_per_epoch": 2}, DataError, "ran dry after 5 batches", 5),
-        (lambda: {"x": generate, "steps_per_epoch": 6}, DataError, "after 5 batches, but `steps_per_epoch=6`", 5),
-        (lambda: {"x": Loader(), "steps_per_epoch": 6}, DataError, "ran dry after 5", 0),
-        (lambda: {"x": generate, "validation_data": Indexed(), "validation_steps": 6}, DataError, "validation_data", 0),
         (lambda: {"x": spent(), "epochs": 2}, DataError, "gave no batch", 5),
         (lambda: {"x": lambda: BATCHES[:0]}, DataError, "gave no batch", 0),
         (lambda: {"x": lambda: 3}, ArgumentError, "must yield batches, but it returned 3", 0),
@@ -474,7 +471,6 @@ def spent():
         (lambda: {"x": X, "y": Attached()}, ArgumentError, "`y` cannot be read as an array: .*detach", 0),
         (lambda: {"x": generate, "y": Y}, ArgumentError, "`y` cannot go with a source", 0),
         (lambda: {"x": generate, "sample_weight": WEIGHTS}, ArgumentError, "`sample_weight` cannot", 0),
-        (lambda: {"x": generate, "batch_size": 4}, ArgumentError, "`batch_size` cannot", 0),
         (lambda: {"x": generate, "validation_split": 0.5}, ArgumentError, "`validation_split` cannot", 0),
         (lambda: {"x": generate, "validation_steps": 2}, ArgumentError, "needs `validation_data`", 0),
         (lambda: {"x": generate, "steps_per_epoch": 0}, ArgumentError, "`steps_per_epoch` must be", 0),
@@ -487,14 +483,31 @@ def test_a_source_that_cannot_serve_says_why(arguments, error, message, steps):
     assert model.optimizer.iterations == steps
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (lambda: {"x": generate, "steps_per_epoch": 6}, "ends after 5 .* `steps_per_epoch=6`"),
+        (lambda: {"x": Loader(), "steps_per_epoch": 6}, "ends after 5"),
+        (lambda: {"x": Indexed(), "steps_per_epoch": 6}, "ends after 5"),
+        (lambda: {"x": generate, "validation_data": Indexed(), "validation_steps": 6}, "`validation_steps=6`"),
+        (lambda: {"x": generate, "batch_size": 4}, "`batch_size` has no effect"),
+    ],
+)
+def test_what_keras_lets_pass_trains_whole_passes_with_a_warning(arguments, message):
+    model = mlp()
+    with pytest.warns(UserWarning, match=message):
+        model.fit(**arguments(), epochs=2, verbose=0)
+    assert model.optimizer.iterations == 10
+
+
 def test_bad_labels_and_ragged_predictions_are_named():
     model = classifier()
     with pytest.raises(DataError, match=r"batch 1 of `x`: .*row 2 has 3"):
         model.fit(lambda: [(X, LABELS), (X[:3], [0, 1, 3])], verbose=0)
     assert model.optimizer.iterations == 1
     for call in (model.evaluate, model.predict):
-        with pytest.raises(ArgumentError, match="`batch_size` cannot"):
-            call(generate, batch_size=4)
+        with pytest.warns(UserWarning, match="`batch_size` has no effect"):
+            call(lambda: [(X, LABELS)], batch_size=4, verbose=0)
     with pytest.raises(ShapeError, match=r"\(2, 1\) and \(3, 1\)"):
         gg.Sequential([gg.Input((None, 1)), L.Dense(1)]).predict(lambda: [normal(1, 2, 1), normal(1, 3, 1)])
 
