@@ -15,6 +15,7 @@ from ggnet.tracing.function import require_in_range
 
 if TYPE_CHECKING:
     from ggnet.base.custom_objects import *  # noqa: F403
+    from ggnet.base.progbar import *  # noqa: F403
     from ggnet.base.serializing import *  # noqa: F403
     from ggnet.data.image_files import *  # noqa: F403
     from ggnet.data.indexed import *  # noqa: F403
@@ -67,6 +68,7 @@ later.serve(
     globals(),
     "ggnet.base.custom_objects",
     "ggnet.base.serializing",
+    "ggnet.base.progbar",
     "ggnet.models.diagrams",
     "ggnet.data.image_files",
     "ggnet.data.indexed",

@@ -64,8 +64,10 @@ class Progress:
     With `appears_late`, a silent report becomes a bar if someone is kept waiting. `total` is None if it is not known.
     """
 
-    def __init__(self, level: int, total: int | None, title: str, appears_late: bool = False) -> None:
-        self._level, self._total, self._title = level, total, title
+    def __init__(
+        self, level: int, total: int | None, title: str, appears_late: bool = False, unit: str = "step"
+    ) -> None:
+        self._level, self.total, self.title, self._unit = level, total, title, unit
         self._start = time.monotonic()
         self._bar: Any = None
         # A notebook keeps every redraw, so a quick epoch gets only its closing line there.
@@ -79,10 +81,15 @@ class Progress:
                 return
             from tqdm import tqdm
 
-            count = "{n_fmt}/{total_fmt} |{bar}| {elapsed}<{remaining}" if self._total else "{n_fmt} steps {elapsed}"
+            count = "{n_fmt}/{total_fmt} |{bar}| {elapsed}<{remaining}" if self.total else "{n_fmt} {unit}s {elapsed}"
             layout = f"{{desc}} {count}{{postfix}}"
             self._bar = tqdm(
-                total=self._total, desc=self._title, file=sys.stdout, bar_format=layout, dynamic_ncols=True
+                total=self.total,
+                desc=self.title,
+                unit=self._unit,
+                file=sys.stdout,
+                bar_format=layout,
+                dynamic_ncols=True,
             )
         self._bar.n = done
         self._bar.set_postfix_str(format_logs(logs))
@@ -97,8 +104,8 @@ class Progress:
         """The closing line is plain text, because a bar is cut to the terminal's width."""
         self._close()
         if self._level != SILENT:
-            steps = self._total if done is None else done
-            parts = self._title, f"{steps} steps", f"{time.monotonic() - self._start:.2f}s", format_logs(logs)
+            steps = self.total if done is None else done
+            parts = self.title, f"{steps} {self._unit}s", f"{time.monotonic() - self._start:.2f}s", format_logs(logs)
             say(" - ".join(filter(None, parts)))
 
     def _close(self) -> None:

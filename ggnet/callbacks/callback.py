@@ -1,35 +1,43 @@
 """The base class, and callbacks that wrap a function."""
 
 import inspect
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Annotated, Any
 
 from ggnet.base import checks, names, tree
-from ggnet.base.checks import Function, Natural
-from ggnet.base.configurable import Configurable
-from ggnet.errors import ArgumentTypeError
+from ggnet.base.checks import Function
+from ggnet.base.configurable import Computed, Configurable
+from ggnet.errors import ArgumentTypeError, NonFiniteError
 from ggnet.optimizers.optimizer import require_settable_rate
+
+#: Programs give True for 1.
+Level = Annotated[int, lambda value: int(value) if isinstance(value, bool) else checks.natural(value)]
 
 
 class Callback(Configurable):
-    """The base class: override the events you need. During `fit`, `self.model` and `self.params` are set.
+    """The base class: override the events you need. `self.model` and `self.params` are set before the first.
 
-    Epochs and batches count from 0. Set `self.model.stop_training = True` to end the run.
+    Epochs and batches count from 0. Set `self.model.stop_training = True` to end `fit`; for `evaluate` and
+    `predict` there are `stop_evaluating` and `stop_predicting`.
     """
 
     _family = "callback"
-    model: Any = None
+    # A `set_model` that was written for Keras may set `_model`.
+    model: Any = Computed(lambda self: vars(self).get("_model"))
     params: Any = None
     #: During `fit`: the counts that the history keeps, by callback.
     _kept_counts: Any = None
+    #: During `fit`: the arrays that only a backup keeps, by callback.
+    _kept_arrays: Any = None
+    _shows_progress = False
 
     def set_model(self, model: Any) -> None:
-        """Called by `fit` before training."""
+        """Called before the first event."""
         self.model = model
 
     def set_params(self, params: dict[str, Any]) -> None:
-        """Called by `fit` with "epochs", "steps", "verbose", "initial_epoch" and the names of the "metrics".
+        """Called with "epochs", "steps" and "verbose". `fit` adds "initial_epoch" and the names of the "metrics".
 
         Under MPI it also has the "rank". Callbacks run on every rank, so let only rank 0 print and write.
         """
@@ -62,20 +70,50 @@ class Callback(Configurable):
         """Another name for `on_train_batch_end`."""
 
     def on_test_begin(self, logs: Any = None) -> None:
-        """Before each validation."""
+        """Before each validation, and before `evaluate`."""
 
     def on_test_batch_begin(self, batch: int, logs: Any = None) -> None:
-        """Before each batch of validation."""
+        """Before each batch of those."""
 
     def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
-        """After each batch of validation, with its logs so far."""
+        """After each batch of those, with the logs so far."""
 
     def on_test_end(self, logs: Any = None) -> None:
-        """After each validation, with its logs."""
+        """After each validation and after `evaluate`, with the logs."""
+
+    def on_predict_begin(self, logs: Any = None) -> None:
+        """Before `predict`."""
+
+    def on_predict_batch_begin(self, batch: int, logs: Any = None) -> None:
+        """Before each batch of `predict`."""
+
+    def on_predict_batch_end(self, batch: int, logs: Any = None) -> None:
+        """After each batch of `predict`, with its "outputs" in the logs."""
+
+    def on_predict_end(self, logs: Any = None) -> None:
+        """After `predict`."""
+
+    def _param(self, name: str, default: Any) -> Any:
+        """A loop of the user's own may give few `params`, or none."""
+        return (self.params or {}).get(name, default)
 
     @property
     def _is_first_rank(self) -> bool:
-        return not (self.params or {}).get("rank")
+        return not self._param("rank", 0)
+
+    def _members(self) -> list["Callback"]:
+        """The callbacks that are called in its place."""
+        return [self]
+
+    def _preparing(
+        self, model: Any, go_to: Callable[[int], None], arrays: dict[str, Any]
+    ) -> AbstractContextManager[None]:
+        """Around the part of `fit` that builds the model. `arrays` become the `_kept_arrays`."""
+        return nullcontext()
+
+    def _absorbs(self, error: NonFiniteError) -> bool:
+        """Whether `fit` is to stop, and not to raise."""
+        return False
 
     def _resume(self, logs: dict[str, Any]) -> None:
         """After `on_train_begin`. If this run goes on with another, `logs` are those of the epoch before."""
@@ -98,37 +136,17 @@ class Callback(Configurable):
         aliases = {event, event.replace("train_batch", "batch")}
         return any(getattr(getattr(self, name), "__func__", None) is not getattr(Callback, name) for name in aliases)
 
-
-class Hooks:
-    """The callbacks, by event. Only the methods that a callback overrides are called."""
-
-    def __init__(self, callbacks: Any) -> None:
-        given = [] if callbacks is None else tree.leaves(callbacks)
-        self.all: Sequence[Callback] = checks.checked(
-            "fit", "callbacks", given, checks.sequence(checks.instance_of(Callback, "a Callback"))
-        )
-
-    def listeners(self, event: str) -> list[Any]:
-        return [getattr(callback, event) for callback in self.all if callback._listens_to(event)]
-
-    def fire(self, event: str, *arguments: Any) -> None:
-        for listener in self.listeners(event):
-            listener(*arguments)
-
-    @contextmanager
-    def resumed(self, counters: dict[str, dict[str, Any]], logs: dict[str, Any]) -> Iterator[None]:
-        """Inside, the callbacks keep their counts in `counters`, and start from what is there."""
-        try:
-            for callback in self.all:
-                callback._kept_counts = counters
-                callback._resume(logs)
-            yield
-        finally:
-            for callback in self.all:
-                callback._kept_counts = None
+    def _skips_batches(self, event: str, cls: type, frequency: int | str) -> bool:
+        """Whether it is a `cls` that acts only once an epoch. A subclass may do more."""
+        return event == "on_train_batch_end" and frequency == "epoch" and type(self) is cls
 
 
-_EVENTS = [name for name in vars(Callback) if name.startswith("on_")]
+EVENTS = [name for name in vars(Callback) if name.startswith("on_")]
+
+
+def callbacks_in(owner: str, callbacks: Any) -> list[Callback]:
+    given = [] if callbacks is None else tree.leaves(callbacks)
+    return [*checks.checked(owner, "callbacks", given, checks.sequence(checks.instance_of(Callback, "a Callback")))]
 
 
 class LambdaCallback(Callback):
@@ -144,10 +162,10 @@ class LambdaCallback(Callback):
         on_train_batch_end: Any = None,
         **others: Any,
     ) -> None:
-        functions = others | {name: value for name, value in locals().items() if name in _EVENTS}
+        functions = others | {name: value for name, value in locals().items() if name in EVENTS}
         for event, function in functions.items():
-            if event not in _EVENTS:
-                raise ArgumentTypeError(f"LambdaCallback has no event `{event}`. {names.suggest(event, _EVENTS)}")
+            if event not in EVENTS:
+                raise ArgumentTypeError(f"LambdaCallback has no event `{event}`. {names.suggest(event, EVENTS)}")
             if function is not None:
                 setattr(self, event, checks.checked("LambdaCallback", event, function, checks.function))
 
@@ -156,7 +174,7 @@ class LearningRateScheduler(Callback):
     """Before each epoch, sets the learning rate to `schedule(epoch, rate)` or `schedule(epoch)`."""
 
     schedule: Function
-    verbose: Natural = 0
+    verbose: Level = 0
 
     _applied_to = None
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from ggnet.base import checks, names
 from ggnet.base.checks import Flag, Natural, NonNegative, Number, Rate, Text
-from ggnet.callbacks.callback import Callback
+from ggnet.callbacks.callback import Callback, Level
 from ggnet.errors import ArgumentError, StateError
 from ggnet.metrics.scoring import direction_of
 from ggnet.networks.objective import logged_metrics
-from ggnet.networks.runtime import has_own_steps
+from ggnet.networks.runtime import has_own_steps, runtime_of
 from ggnet.optimizers.schedules import LearningRateSchedule
 
 OptionalNumber = Annotated[float | None, checks.optional(checks.number())]
@@ -24,7 +24,7 @@ class Monitor(Callback):
     _: KW_ONLY
     monitor: Text = "val_loss"
     mode: Annotated[str, checks.one_of("auto", "min", "max")] = "auto"
-    verbose: Natural = 0
+    verbose: Level = 0
 
     #: The attributes that a checkpoint keeps.
     _kept: ClassVar[tuple[str, ...]] = ()
@@ -57,8 +57,8 @@ class Monitor(Callback):
     def _start_watching(self) -> None:
         """Raise now for a name that cannot appear, rather than after an epoch's work."""
         self.best: float | None = None
-        known = self.params["metrics"]
-        # Another callback may add logs, so an unknown name stands trial until the epoch ends.
+        # Another callback or the user's own loop may add logs, so an unknown name stands trial until the epoch ends.
+        known = self._param("metrics", [self.monitor])
         if self.monitor.removeprefix("val_") in known and self.monitor not in known:
             raise ArgumentError(
                 f"{type(self).__name__} monitors {self.monitor!r}, but `fit` has no validation data. "
@@ -76,8 +76,10 @@ class Monitor(Callback):
 
     def _direction(self) -> str:
         name = self.monitor.removeprefix("val_")
-        tracked = logged_metrics(self.model)
-        if name.endswith(("loss", "crossentropy", "error")) or not (name in tracked or has_own_steps(self.model)):
+        if name.endswith(("loss", "crossentropy", "error")):
+            return "min"
+        tracked = logged_metrics(self.model) if runtime_of(self.model).objective else {}
+        if name not in tracked and self.monitor in self._param("metrics", ()) and not has_own_steps(self.model):
             return "min"
         if name in tracked and (direction := direction_of(tracked[name])):
             return str(direction)
@@ -86,7 +88,7 @@ class Monitor(Callback):
     def _current(self, logs: Any) -> float | None:
         """None in an epoch without validation."""
         if self.monitor not in logs:
-            if self.monitor in self.params["metrics"]:
+            if self.monitor in self._param("metrics", ()):
                 return None
             raise self._unknown(logs)
         if np.size(logs[self.monitor]) != 1:
@@ -113,12 +115,16 @@ class EarlyStopping(Monitor):
     restore_best_weights: Flag = False
     start_from_epoch: Natural = 0
 
+    _positions = "verbose mode baseline restore_best_weights start_from_epoch"
     _kept = "best", "best_epoch", "wait"
 
     def _resume(self, logs: dict[str, Any]) -> None:
-        # A checkpoint does not hold the best weights, so their score is no use either.
-        if not self.restore_best_weights:
-            super()._resume(logs)
+        self.best_weights = self._kept_arrays.get(self._key)
+        had_best = self._kept_counts.get(self._key, {}).get("best") is not None
+        if self.restore_best_weights and had_best and self.best_weights is None:
+            # Only a backup holds the best weights, and without them their score is no use either.
+            del self._kept_counts[self._key]
+        super()._resume(logs)
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._start_watching()
@@ -133,6 +139,8 @@ class EarlyStopping(Monitor):
             self.best, self.best_epoch = current, epoch
             if self.restore_best_weights:
                 self.best_weights = self.model.get_weights()
+                if self._kept_arrays is not None:
+                    self._kept_arrays[self._key] = self.best_weights
             if self._beats(current, self.baseline, self.min_delta):
                 self.wait = 0
         elif self.wait >= self.patience and epoch > 0:
@@ -160,6 +168,7 @@ class ReduceLROnPlateau(Monitor):
     cooldown: Natural = 0
     min_lr: NonNegative = 0.0
 
+    _positions = "verbose mode min_delta cooldown min_lr"
     _kept = "best", "wait", "cooldown_counter"
 
     def on_train_begin(self, logs: Any = None) -> None:

@@ -17,6 +17,7 @@ from ggnet.errors import ArgumentError, GgnetError
 from ggnet.networks.runtime import runtime_of
 
 FilePath = Annotated[str, checks.file_path]
+SaveFrequency = Annotated[int | str, lambda value: value if value == "epoch" else checks.count(value)]
 
 
 class ModelCheckpoint(Monitor):
@@ -31,14 +32,15 @@ class ModelCheckpoint(Monitor):
     _: KW_ONLY
     save_best_only: Flag = False
     save_weights_only: Flag = False
-    save_freq: Annotated[int | str, lambda value: value if value == "epoch" else checks.count(value)] = "epoch"
+    save_freq: SaveFrequency = "epoch"
     initial_value_threshold: OptionalNumber = None
+
+    _positions = "verbose save_best_only save_weights_only mode save_freq initial_value_threshold"
 
     def on_train_begin(self, logs: Any = None) -> None:
         earlier = getattr(self, "best", None)
-        self._is_resumed = bool(
-            self.params["initial_epoch"] or runtime_of(self.model).random.steps or runtime_of(self.model).was_loaded
-        )
+        runtime = runtime_of(self.model)
+        self._is_resumed = bool(self._param("initial_epoch", 0) or runtime.random.steps or runtime.was_loaded)
         self._epoch = self._steps = 0
         if self.save_best_only:
             if self.save_freq != "epoch" and self.monitor.startswith("val_"):
@@ -53,9 +55,10 @@ class ModelCheckpoint(Monitor):
         """Now, so that a mistake does not cost an epoch."""
         from ggnet.formats.gguf import model_file
 
+        known_logs = self._param("metrics", ())
         for name in re.findall(r"(?<!{){(val_\w+)", self.filepath):
-            is_logged = name in self.params["metrics"] and self.save_freq == "epoch"
-            if name.removeprefix("val_") in self.params["metrics"] and not is_logged:
+            is_logged = name in known_logs and self.save_freq == "epoch"
+            if name.removeprefix("val_") in known_logs and not is_logged:
                 raise ArgumentError(
                     f"ModelCheckpoint cannot fill in {self.filepath!r}: only an epoch with validation logs {name!r}."
                 )
@@ -73,8 +76,7 @@ class ModelCheckpoint(Monitor):
         self._epoch = epoch
 
     def _listens_to(self, event: str) -> bool:
-        is_unused = event == "on_train_batch_end" and self.save_freq == "epoch" and type(self) is ModelCheckpoint
-        return super()._listens_to(event) and not is_unused
+        return super()._listens_to(event) and not self._skips_batches(event, ModelCheckpoint, self.save_freq)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._steps += 1
@@ -82,8 +84,9 @@ class ModelCheckpoint(Monitor):
             self._save({"batch": batch + 1, **logs})
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._epoch = epoch
         if self.save_freq == "epoch":
-            self._save(logs)
+            self._save(logs or {})
 
     def _save(self, logs: dict[str, Any]) -> None:
         from ggnet.formats.gguf import model_file
@@ -107,7 +110,7 @@ class ModelCheckpoint(Monitor):
                 stored = None
             if isinstance(stored, float) and not self._beats(current, stored) and self._beats(stored, None):
                 self.best = stored
-                if self.verbose or self.params["verbose"]:
+                if self.verbose or self._param("verbose", 0):
                     print(f"Epoch {self._epoch + 1}: keeping {path}, whose {self.monitor} of {stored:.4g} is no worse.")
                 return
         self._make_folder(path)
@@ -137,7 +140,7 @@ class CSVLogger(Callback):
         self._is_device = files.is_device(self.filename)
         text = self._old_log() if self.append and os.path.exists(self.filename) and not self._is_device else ""
         self._columns = next(csv.reader(text.splitlines()[:1], delimiter=self.separator), [])
-        if missing := [name for name in ("epoch", *self.params["metrics"]) if text and name not in self._columns]:
+        if missing := [name for name in ("epoch", *self._param("metrics", ())) if text and name not in self._columns]:
             raise ArgumentError(f"CSVLogger cannot append to {self.filename}: it has no column {missing[0]!r}.")
         if text or self._is_device:
             files.append(self.filename, b"\r\n" if text[-1:] not in ("", "\n", "\r") else b"")
@@ -157,7 +160,7 @@ class CSVLogger(Callback):
             return
         row = {"epoch": epoch} | {name: np.asarray(value).tolist() for name, value in logs.items()}
         is_new, text = not self._columns, io.StringIO(newline="")
-        columns = self._columns or ["epoch", *sorted({*logs, *self.params["metrics"]} - {"epoch"})]
+        columns = self._columns or ["epoch", *sorted({*logs, *self._param("metrics", ())} - {"epoch"})]
         csv.writer(text, delimiter=self.separator).writerows([columns] * is_new + [[row.get(x, "NA") for x in columns]])
         if is_new and not self._is_device:
             files.write({self.filename: [text.getvalue().encode()]})

@@ -12,6 +12,7 @@ from ggnet.base.codec import Decoder, Encoder
 from ggnet.base.configurable import BUILT_IN
 from ggnet.base.custom_objects import known_objects
 from ggnet.base.watching import is_built_in
+from ggnet.callbacks.calling import Predicting
 from ggnet.graph.dtypes import input_held_as
 from ggnet.layers.shapes import open_shape
 from ggnet.layers.structure import build_by, build_records, title_of
@@ -231,15 +232,19 @@ class Model(SelfBuilding):
         verbose: int | str = "auto",
         sample_weight: Any = None,
         steps: int | None = None,
-        *,
+        callbacks: Sequence[Any] | None = None,
         return_dict: bool = False,
+        *,
         data: Any = None,
         **unknown: Any,
     ) -> Any:
         """The loss; with metrics or several outputs, a list that starts with it, or a dict by name."""
         checks.reject_unknown(self.evaluate, unknown)
         given = Given(x, y, sample_weight, data)
-        return trainer.evaluate(self, given, batch_size, steps, verbose, return_dict)
+        return trainer.evaluate(self, given, batch_size, steps, verbose, return_dict, callbacks)
+
+    def _watching(self, callbacks: Any) -> Predicting:
+        return Predicting(self, callbacks)
 
     def train_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, class_weight: Any = None, return_dict: bool = False

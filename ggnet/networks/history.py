@@ -84,6 +84,14 @@ def record(history: History, epoch: int, logs: Mapping[str, Any]) -> None:
             epochs.append(epoch)
 
 
+def append(history: History, epoch: int, logs: Mapping[str, Any]) -> None:
+    """As `record`, for an epoch that is new even if it has the number of the last."""
+    history.epoch.append(epoch)
+    for name, value in logs.items():
+        history.history.setdefault(name, []).append(value)
+        history._logged_at.setdefault(name, []).append(epoch)
+
+
 def midway_of(history: History) -> dict[str, Any] | None:
     midway: dict[str, Any] | None = history._follow() if history._follow else history._midway
     return midway

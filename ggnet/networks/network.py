@@ -1,6 +1,7 @@
 """A layer that runs on arrays: on a device, in batches, and behind a preprocessor."""
 
 import copy
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Self
 
 from ggnet.backend.memory import place
@@ -21,7 +22,7 @@ _KEPT = {"_random": "random", "_objective": "objective", "_encoding": "preproces
 #: What ggnet keeps among a model's attributes.
 _OURS = (
     "_runtime", "_signature", "_symbols", "_topology", "_chain", "_layer_names", "_is_inferred", "optimizer", "history",
-    "stop_training", "input_shape",
+    "stop_training", "stop_evaluating", "stop_predicting", "input_shape",
 )  # fmt: skip
 
 
@@ -32,6 +33,9 @@ class Network(Layer):
     _is_drawn: ClassVar[bool] = False
 
     _runtime: Runtime
+    #: A callback sets one of these to end `evaluate` or a validation, or `predict`, after the batch.
+    stop_evaluating: bool = False
+    stop_predicting: bool = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # Here, so that a subclass that forgets `super().__init__` gets as far as the message that says so.
@@ -113,6 +117,7 @@ class Network(Layer):
         batch_size: int | None = None,
         verbose: int | str = "auto",
         steps: int | None = None,
+        callbacks: Any = None,
         **unknown: Any,
     ) -> Any:
         """The outputs for `x`, as arrays. By default a bar appears only if it takes over a second.
@@ -121,7 +126,13 @@ class Network(Layer):
         """
         if unknown:
             checks.reject_unknown(self.predict, unknown)
-        return prediction.predict(self, x, batch_size, verbose, steps)
+        if callbacks is None:
+            return prediction.predict(self, x, batch_size, verbose, steps)
+        with self._watching(callbacks) as watch:
+            return prediction.predict(self, x, batch_size, verbose, steps, watch)
+
+    def _watching(self, callbacks: Any) -> AbstractContextManager[prediction.Watch]:
+        raise NotImplementedError
 
     def predict_classes(self, x: Any, batch_size: int | None = None, verbose: int | str = "auto") -> Any:
         """The index of each row's highest output; for a single unit, 1 where its probability exceeds 0.5.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import repeat
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -35,6 +35,20 @@ from ggnet.tracing.function import Function, InputSpec
 
 if TYPE_CHECKING:
     from ggnet.networks.network import Network
+
+
+class Watch(Protocol):
+    """What is told of each batch of a prediction."""
+
+    may_stop: bool
+
+    def begin(self, steps: int | None, level: int) -> int:
+        """Returns the verbosity to go on with."""
+
+    def before(self) -> None: ...
+
+    def after(self, outputs: Any) -> bool:
+        """Whether to stop."""
 
 
 def batch_size_of(owner: str, value: Any) -> int:
@@ -191,17 +205,24 @@ def takes_rows(model: "Network") -> bool:
     return is_lone and all(len(spec.shape) <= 2 for spec in (*ends.input_specs, *ends.output_specs))
 
 
-def predict(model: "Network", x: Any, batch_size: Any, verbose: Any, steps: Any = None) -> Any:
+def predict(
+    model: "Network", x: Any, batch_size: Any, verbose: Any, steps: Any = None, watch: Watch | None = None
+) -> Any:
     if type(x) is not np.ndarray and is_source(x):
         refuse_beside_source("predict", batch_size=batch_size)
-        return _predict_source(model, Source(x, "x"), verbose, limit_of("predict", steps))
+        return _predict_source(model, Source(x, "x"), verbose, limit_of("predict", steps), watch)
     if (raw := raw_data(model, x)) is None:
-        return predict_arrays(model, x, batch_size, verbose, steps)
+        return predict_arrays(model, x, batch_size, verbose, steps, watch)
     if not (preprocessor := preprocessor_of(model)).answers(x):
-        return predict_arrays(model, preprocessor.encode(raw), batch_size, verbose, steps)
+        return predict_arrays(model, preprocessor.encode(raw), batch_size, verbose, steps, watch)
     steps, size = optional_count("predict", "steps", steps), optional_count("predict", "batch_size", batch_size)
     count = steps and steps * batch_size_for(len(raw), size, steps)
-    return preprocessor.answer(model, raw, lambda rows: predict_arrays(model, rows, batch_size, verbose), count)
+    if watch:
+        # The answer has a row for each of the frame's.
+        watch.may_stop = False
+    return preprocessor.answer(
+        model, raw, lambda rows: predict_arrays(model, rows, batch_size, verbose, None, watch), count
+    )
 
 
 def call(model: "Network", x: Any, run: Callable[[Any], Any]) -> Any:
@@ -229,27 +250,34 @@ def has_heads(model: "Network") -> bool:
     return model._io_signature is not None and hasattr(model._runtime.objective, "heads")
 
 
-def predict_arrays(model: "Network", x: Any, batch_size: Any, verbose: Any, steps: Any = None) -> Any:
+def predict_arrays(
+    model: "Network", x: Any, batch_size: Any, verbose: Any, steps: Any = None, watch: Watch | None = None
+) -> Any:
     size = batch_size_of("predict", batch_size)
     level = 0 if verbose in (0, "auto") else verbosity("predict", verbose)
     is_small = type(x) is np.ndarray and x.ndim > 0 and len(x) <= size and not level and steps is None
-    if is_small and (result := _predict_batch(model, x)) is not None:
+    if is_small and not watch and (result := _predict_batch(model, x)) is not None:
         return result
 
     limit = limit_of("predict", steps)
     feed = ArrayFeed(dataset_of(input_arrays(model, x, lazy=True)), batch_size and size, limit)
+    level = watch.begin(feed.steps, level) if watch else level
     with feed, Progress(level, feed.steps, "predict", appears_late=verbose == "auto") as progress:
-        results = _outputs(model, feed, progress)
+        results = _outputs(model, feed, progress, watch)
         progress.finish({})
     return results
 
 
-def _outputs(model: "Network", feed: ArrayFeed, progress: Progress | None = None) -> Any:
+def _outputs(model: "Network", feed: ArrayFeed, progress: Progress | None = None, watch: Watch | None = None) -> Any:
     batches = ((data, *batch) for data, some in feed.parts(Turn()) for batch in some)
     total = min(len(feed.data), feed.steps * feed.size)
     results: list[Array] = []
     function, built_for = None, None
     for done, (data, rows, count) in enumerate(batches, 1):
+        if watch:
+            watch.before()
+            # A callback may have changed the model.
+            function = None
         with LOCK:
             if function is None or (data, count) != built_for or not function.program.is_current():
                 function, built_for = predictor(model, data.layout[1], count), (data, count)
@@ -267,12 +295,14 @@ def _outputs(model: "Network", feed: ArrayFeed, progress: Progress | None = None
                 if data.is_ragged and result.shape[1:] != output.shape[1:]:
                     _joined([result, output])  # which raises
                 result[rows] = output
+        if watch and watch.after(tree.refill(function.nesting, [y[rows].copy() for y in results])):
+            return tree.refill(function.nesting, [y[: done * feed.size] for y in results])
         if progress and time.monotonic() >= progress.due:
             progress.show(done)
     return function and tree.refill(function.nesting, results)
 
 
-def _predict_source(model: "Network", source: Source, verbose: Any, limit: Limit) -> Any:
+def _predict_source(model: "Network", source: Source, verbose: Any, limit: Limit, watch: Watch | None) -> Any:
     def convert(x: Any, *targets: Any) -> Any:
         if (raw := raw_data(model, x)) is not None:
             if preprocessor_of(model).answers(x):
@@ -284,13 +314,19 @@ def _predict_source(model: "Network", source: Source, verbose: Any, limit: Limit
     results: list[Any] = []
     with (
         SourceFeed(source, convert, limit) as feed,
-        Progress(level, feed.steps, "predict", appears_late=verbose == "auto") as progress,
+        Progress(
+            watch.begin(feed.steps, level) if watch else level, feed.steps, "predict", verbose == "auto"
+        ) as progress,
     ):
         for batch in feed.converted(Turn()):
+            if watch:
+                watch.before()
             if isinstance(batch, Dataset):
                 results.append(_outputs(model, ArrayFeed(batch, len(batch), Limit())))
             else:
                 results.append(predict(model, batch, None, 0))
+            if watch and watch.after(results[-1]):
+                break
             if time.monotonic() >= progress.due:
                 progress.show(len(results))
         progress.finish({}, len(results))

@@ -1,5 +1,6 @@
 """The loop of `Model.fit`."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, nullcontext
@@ -9,13 +10,14 @@ from ggnet.backend.process import LOCK
 from ggnet.base import checks
 from ggnet.base.progress import SILENT, FewLines, Progress, verbosity
 from ggnet.base.warning import warn
-from ggnet.callbacks.callback import Hooks, LearningRateScheduler
+from ggnet.callbacks.callback import LearningRateScheduler
+from ggnet.callbacks.calling import Hooks
 from ggnet.callbacks.monitoring import ReduceLROnPlateau
 from ggnet.data.arrays import column_names, is_frame
 from ggnet.data.dataset import Batch
 from ggnet.data.feeds import ArrayFeed, Feed, Turn
 from ggnet.data.sources import is_source, refuse_beside_source
-from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
+from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, NonFiniteError, ShapeError
 from ggnet.metrics.metric import Metric
 from ggnet.networks.history import History, Unfinished, end, midway_of, record, under_way, was_interrupted
 from ggnet.networks.network import Network
@@ -47,16 +49,19 @@ class Schedule:
     ) -> None:
         self.batch_size = optional_count("fit", "batch_size", batch_size)
         self.epochs: int = checks.checked("fit", "epochs", epochs, checks.natural)
-        self.initial_epoch: int = checks.checked("fit", "initial_epoch", initial_epoch, checks.natural)
-        self.may_resume = self.initial_epoch > 0 or isinstance(initial_epoch, Unfinished)
-        self.level = verbosity("fit", verbose)
-        self.lines = FewLines(self.epochs - self.initial_epoch if verbose == "auto" else 0)
+        self.level, self._is_terse = verbosity("fit", verbose), verbose == "auto"
+        self.start_at(initial_epoch)
         self.shuffle: bool = checks.checked("fit", "shuffle", shuffle, checks.flag)
         self.split = checks.checked("fit", "validation_split", validation_split, checks.optional(checks.rate))
         self.validation_batch_size = optional_count("fit", "validation_batch_size", validation_batch_size)
         self.limit = limit_of("fit", steps_per_epoch, "steps_per_epoch")
         self.validation_limit = limit_of("fit", validation_steps, "validation_steps")
         self._frequency = checks.checked("fit", "validation_freq", validation_freq, checks.one_or_many(checks.count))
+
+    def start_at(self, epoch: Any) -> None:
+        self.initial_epoch: int = checks.checked("fit", "initial_epoch", epoch, checks.natural)
+        self.may_resume = self.initial_epoch > 0 or isinstance(epoch, Unfinished)
+        self.lines = FewLines(self.epochs - self.initial_epoch if self._is_terse else 0)
 
     def validates(self, epoch: int) -> bool:
         return bool(
@@ -247,16 +252,29 @@ class _Run:
                 break
         return stops
 
+    def _trained(self, progress: Progress) -> tuple[bool, dict[str, Any]]:
+        """Whether the run is to stop, and the epoch's logs."""
+        tally = self.open[1]
+        try:
+            return self._train_epoch(progress), tally.logs()
+        except NonFiniteError as error:
+            if not self.hooks.absorb(error):
+                raise
+        logs = tally.logs() if tally.batches else {name: math.nan for name, _, _ in self.measurement.entries}
+        return True, logs | {"loss": math.nan}
+
     def _epoch(self, may_drift: bool) -> dict[str, Any]:
         (epoch, tally, _), model, history = self.open, self.model, self.history
         self.hooks.fire("on_epoch_begin", epoch, {})
         if may_drift:
             self.team.align(model)
         self.open = epoch, tally, runtime_of(model).random.epochs
-        with Progress(self.level, self.training.steps, f"Epoch {epoch + 1}/{self.plan.epochs}") as progress:
+        with Progress(
+            self.hooks.level(self.level), self.training.steps, f"Epoch {epoch + 1}/{self.plan.epochs}"
+        ) as progress:
             runtime_of(model).is_in_epoch = True
             try:
-                stops, logs = self._train_epoch(progress), tally.logs()
+                stops, logs = self._trained(progress)
             finally:
                 runtime_of(model).is_in_epoch = False
                 tally.catch_up()
@@ -277,10 +295,7 @@ class _Run:
         return logs
 
     def _validate(self, feed: Feed) -> dict[str, Any]:
-        self.hooks.fire("on_test_begin", {})
-        before, after = self.hooks.listeners("on_test_batch_begin"), self.hooks.listeners("on_test_batch_end")
-        scores = self.trainer._evaluate(feed, SILENT, before, after)
-        self.hooks.fire("on_test_end", scores)
+        scores = self.trainer._evaluate(feed, SILENT, self.hooks)
         return {f"val_{name}": value for name, value in scores.items()}
 
     def complete(self) -> History:
@@ -288,9 +303,7 @@ class _Run:
         names = [name for name, _, _ in self.measurement.entries]
         if self.validation is not None:
             names += [f"val_{name}" for name, _, _ in (self.tested or self.measurement).entries]
-        for callback in hooks.all:
-            callback.set_model(model)
-            callback.set_params(history.params | {"metrics": list(names)})
+        hooks.introduce(model, history.params | {"metrics": names})
         setters = [type(x).__name__ for x in hooks.all if isinstance(x, LearningRateScheduler | ReduceLROnPlateau)]
         if setters and has_own_steps(model) and id(model.optimizer) not in self.measurement.owners:
             warn(f"{setters[0]} sets the rate of `model.optimizer`, which `train_step` does not use.")
@@ -330,9 +343,9 @@ def fit(
 ) -> History:
     checks.checked("fit", "distribute", distribute, checks.one_of(None, "mpi"))
     with Trainer(model, distribute=distribute) as trainer, ExitStack() as stack, trainer._team.guard():
-        hooks = Hooks(callbacks)
-        trainer._team.require_same("arguments to `fit`", plan.facts())
-        with undoing_build(model):
+        hooks = Hooks("fit", callbacks)
+        with undoing_build(model), hooks.preparing(model, plan.start_at):
+            trainer._team.require_same("arguments to `fit`", plan.facts())
             training, validation, tested = _feeds(trainer, plan, given, class_weight, validation_data, stack)
             trainer._start(*training.sample(), True)
         return _Run(trainer, plan, hooks, training, validation, tested).complete()

@@ -5,7 +5,7 @@ import copy
 import functools
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from ggnet.backend.process import LOCK, Process
 from ggnet.base import checks
 from ggnet.base.progress import Progress, verbosity
 from ggnet.base.watching import Edits, Opaque
+from ggnet.callbacks.calling import Hooks
 from ggnet.data.dataset import Batch, Dataset, Rows
 from ggnet.data.feeds import Feed, Turn
 from ggnet.data.sources import is_source, refuse_beside_source
@@ -254,14 +255,18 @@ class Trainer(Opaque):
                 tally.catch_up()
         return tally.logs()
 
-    def _score(self, given: Given, batch_size: int | None, steps: Any, verbose: Any, return_dict: bool) -> Any:
+    def _score(
+        self, given: Given, batch_size: int | None, steps: Any, verbose: Any, return_dict: bool, callbacks: Any = None
+    ) -> Any:
         with self._team.guard(), undoing_build(self.model):
+            hooks = Hooks("evaluate", callbacks)
             level, limit = verbosity("evaluate", verbose), limit_of("evaluate", steps)
             keeping = (
                 parts.keeping(self.model, Metric) if runtime_of(self.model).is_in_epoch else contextlib.nullcontext()
             )
             with keeping, examples.feed_of(self.model, given, batch_size, limit) as feed:
-                logs = self._evaluate(feed, 0 if self._team.rank else level)
+                hooks.introduce(self.model, {"epochs": 1, "steps": feed.steps, "verbose": level})
+                logs = self._evaluate(feed, 0 if self._team.rank else hooks.level(level), hooks)
         return _reported(logs, return_dict)
 
     # What `fit` uses
@@ -321,10 +326,13 @@ class Trainer(Opaque):
         vars(explained)["is_explained"] = True
         return explained
 
-    def _evaluate(
-        self, feed: Feed, level: int, before: Sequence[Any] = (), after: Sequence[Any] = ()
-    ) -> dict[str, Any]:
-        tally, done = Tally(), 0
+    def _evaluate(self, feed: Feed, level: int, hooks: Hooks) -> dict[str, Any]:
+        flags = vars(self.model)
+        flags.pop("stop_evaluating", None)
+        hooks.fire("on_test_begin", {})
+        before, after = hooks.listeners("on_test_batch_begin"), hooks.listeners("on_test_batch_end")
+        # Ranks do not meet between these batches, so one could not stop the others.
+        tally, done, stops, may_stop = Tally(), 0, None, not self._team.is_shared
         with Progress(level, feed.steps, "evaluate") as progress:
             for data, batches in feed.parts(Turn(), self._team.share):
                 for rows, count in batches:
@@ -347,16 +355,23 @@ class Trainer(Opaque):
                     done += 1
                     if time.monotonic() >= progress.due:
                         progress.show(done, tally.logs())
-            progress.finish(tally.logs(), done)
-        return tally.logs()
+                    if stops := may_stop and flags.get("stop_evaluating"):
+                        break
+                if stops:
+                    break
+            progress.finish(logs := tally.logs(), done)
+        hooks.fire("on_test_end", logs)
+        return logs
 
 
-def evaluate(model: Network, given: Given, batch_size: Any, steps: Any, verbose: Any, return_dict: bool) -> Any:
+def evaluate(
+    model: Network, given: Given, batch_size: Any, steps: Any, verbose: Any, return_dict: bool, callbacks: Any = None
+) -> Any:
     """`Model.evaluate`, where a batch size may be absent."""
     size = optional_count("evaluate", "batch_size", batch_size)
     if is_source(given.x):
         refuse_beside_source("evaluate", batch_size=size)
-    return Trainer(model)._score(given, size, steps, verbose, return_dict)
+    return Trainer(model)._score(given, size, steps, verbose, return_dict, callbacks)
 
 
 def train_on_batch(model: Network, given: Given, class_weight: Any, return_dict: bool) -> Any:
