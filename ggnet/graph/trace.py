@@ -48,7 +48,8 @@ class Restart(BaseException):
 
 @dataclass
 class Trace:
-    training: bool = False
+    #: None until a caller says. The default in a layer's `call` then decides for it and for those inside it.
+    training: bool | None = False
     #: True while a finished model runs, when only the `build` of an older layer may make weights.
     is_sealed: bool = False
     #: The layers that were made in it. Each trace would give them new weights.

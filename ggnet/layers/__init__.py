@@ -173,6 +173,7 @@ if TYPE_CHECKING:
     from ggnet.layers.cropping import *
     from ggnet.layers.grouped_attention import *
     from ggnet.layers.hashing import *
+    from ggnet.layers.images import *
     from ggnet.layers.lookups import *
     from ggnet.layers.plain_attention import *
     from ggnet.layers.regularization import *
@@ -198,4 +199,5 @@ later.serve(
     "ggnet.layers.hashing",
     "ggnet.layers.lookups",
     "ggnet.layers.vectorization",
+    "ggnet.layers.images",
 )

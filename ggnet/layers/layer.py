@@ -32,6 +32,7 @@ from ggnet.layers.shapes import open_shape
 from ggnet.layers.structure import own_weights, parameters_of, title_of, walk, weights_by_name
 from ggnet.layers.symbolic import Call, OpenShape, Spec, Symbol, infer, require_numbers, symbol_of, symbols_in
 from ggnet.regularizers import RegularizerLike
+from ggnet.tracing.compiled import Compiled
 from ggnet.tracing.function import evaluate, run_or_trace
 
 
@@ -45,6 +46,11 @@ def _layer_name(value: Any) -> str:
 
 _AGGREGATION = checks.one_of(None, "none", "mean", "sum", "only_first_replica")
 _signature = functools.cache(inspect.signature)
+
+
+def _default_mode(call: Any) -> bool | None:
+    default = getattr(_signature(call).parameters.get("training"), "default", None)
+    return default if isinstance(default, bool) else None
 
 
 def _is_tensor(value: Any) -> bool:
@@ -79,11 +85,14 @@ class Layer(Configurable):
     supports_masking: ClassVar[bool] = False
     #: Whether `call` takes a list of tensors first, or one tensor; None if it may take anything.
     _takes_list: ClassVar[bool | None] = False
+    _takes_images: ClassVar[bool] = False
     #: The arguments that are used once, when the layer is made.
     _fixed: ClassVar[tuple[str, ...]] = ()
     #: Set by the layers that run on the host.
     _host_types: ClassVar[tuple[str, ...]] = ()
     _built_for: Any = None
+    #: The program of its calls on images, and weak references to the layers that it was made for.
+    _kept_call: tuple[list[Any], Compiled] | None = None
     #: What `add_loss` got in its latest call on arrays.
     _added_losses: Sequence[Array] = ()
     #: An `InputSpec`, or one for each input, that each call is checked against.
@@ -194,7 +203,13 @@ class Layer(Configurable):
 
     def _call_on_arrays(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         called: list[Layer] = []
-        may_take_text = any(layer._host_types for layer in walk(self))
+        inside = walk(self)
+        may_take_text = any(layer._host_types for layer in inside)
+        if any(layer._takes_images for layer in inside):
+            from ggnet.layers.images.repeating import kept_call
+
+            if function := kept_call(self, inside, args, kwargs):
+                return function(*args, **kwargs)
 
         def given() -> tuple[Any, ...]:
             if not may_take_text:
@@ -204,6 +219,7 @@ class Layer(Configurable):
             return tuple(map(as_constants, args))
 
         def build() -> Any:
+            trace.current().training = None
             named = {key: as_tensor(x) if isinstance(x, np.ndarray) else x for key, x in kwargs.items()}
             outputs, current = self._call_on_tensors(*self._as_tensors(given()), **named), trace.current()
             if may_take_text:
@@ -274,9 +290,11 @@ class Layer(Configurable):
             current.penalties[:] = [one for one in current.penalties if one.layer not in inside]
         if (training := kwargs.pop("training", None)) is not None:
             current.training = checks.checked(title_of(self), "training", training, checks.flag)
+        elif current.training is None:
+            current.training = _default_mode(type(self).call)
         bound = dict(zip(parameters, args, strict=False)) | kwargs
         implied = {f"{name}_mask": _masks(value) for name, value in bound.items()}
-        implied |= {"mask": _masks(args[0]), "training": current.training, "stream": None}
+        implied |= {"mask": _masks(args[0]), "training": bool(current.training), "stream": None}
         positional = parameters[: len(args)]
         for name, value in implied.items():
             if name in parameters and name not in positional and kwargs.get(name) is None:
@@ -491,4 +509,4 @@ class Layer(Configurable):
                     part.trainable = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_calls": []}
+        return {name: x for name, x in super().__getstate__().items() if name != "_kept_call"} | {"_calls": []}

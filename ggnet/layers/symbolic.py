@@ -139,7 +139,7 @@ def _probe(run: Callable[..., Any], args: Any, kwargs: Any, batch: int, length: 
         tensor.mask = None if leaf.spec.mask_shape is None else filled(leaf.spec.mask_shape)
         return tensor
 
-    with Trace(is_dry=True, free_length=length).active():
+    with Trace(training=None, is_dry=True, free_length=length).active():
         results = run(*tree.transform(stand_in, args), **tree.transform(stand_in, kwargs))
     if any(symbol.dtype == STRING for symbol in symbols_in((args, kwargs))):
         require_numbers([y for y in tree.leaves(results) if isinstance(y, Tensor)], may_move=True)

@@ -40,7 +40,7 @@ class _Variant(Function):
     def __init__(self, backend: str | None, specs: Sequence[InputSpec], call: Callable[..., Any]) -> None:
         def body(*inputs: Tensor) -> list[Tensor]:
             current = trace.current()
-            current.is_sealed = True
+            current.is_sealed, current.training = True, None
             result = call(*inputs)
             tensors = [y for y in tree.leaves(result) if isinstance(y, Tensor) and y not in current.results]
             numbers = {y: tree.Slot(number) for number, y in enumerate(tensors)}
@@ -81,9 +81,11 @@ class _OnHost:
 
 
 class Compiled(Opaque):
-    def __init__(self, python_function: Callable[..., Any], backend: str | None = None) -> None:
+    _warns = True
+
+    def __init__(self, python_function: Callable[..., Any], backend: str | None = None, warns: bool = True) -> None:
         functools.update_wrapper(self, python_function, updated=())
-        self.python_function, self._backend = python_function, backend
+        self.python_function, self._backend, self._warns = python_function, backend, warns
         self._functions, self._traces, self._position = Cache(), 0, START
 
     def __get__(self, instance: Any, owner: type) -> Any:
@@ -124,7 +126,7 @@ class Compiled(Opaque):
 
     def _traced(self, specs: Sequence[InputSpec], call: Callable[..., Any]) -> _Variant:
         self._traces += 1
-        if self._traces == _TRACES_BEFORE_WARNING:
+        if self._warns and self._traces == _TRACES_BEFORE_WARNING:
             warn(
                 f"This gg.function has been traced {self._traces} times. Each new shape or Python integer costs a "
                 "trace: pass a number that changes as a float or an array, and pad batches to a few lengths."

@@ -35,6 +35,7 @@ def specs_for(data: Dataset, count: int) -> list[InputSpec]:
 def logs_of(model: Any, data: Dataset, inputs: Sequence[Tensor], training: bool) -> dict[str, Tensor]:
     """Traces the step."""
     name, current, objective = "train_step" if training else "test_step", trace.current(), objective_of(model)
+    current.training = None
     inputs = offered(inputs)
     batch = tree.transform(lambda slot: slot and inputs[slot.number], data.nesting)
     if not (is_drawn(model) or overridden(type(model), "call")):

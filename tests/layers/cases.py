@@ -407,7 +407,7 @@ for _record in RECORDS:
 ALL = WITH_KERAS | OUR_OWN
 
 #: The modules of `ggnet.layers` whose layers take strings or augment images, and have tests of their own.
-TESTED_ELSEWHERE = "categories", "hashing", "lookups", "vectorization"
+TESTED_ELSEWHERE = "categories", "hashing", "images", "lookups", "vectorization"
 _PUBLIC = {getattr(gg.layers, name) for name in gg.layers.__all__}
 #: Those that need a case.
 CLASSES = {

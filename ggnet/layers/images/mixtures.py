@@ -1,0 +1,94 @@
+"""Augmentations that put something else into an image: noise, or another image of the batch."""
+
+from typing import Annotated, Any
+
+from ggnet.base import checks
+from ggnet.base.checks import Positive, Seed
+from ggnet.errors import ShapeError
+from ggnet.graph import functions as f
+from ggnet.graph import primitives as p
+from ggnet.graph.draws import Draws
+from ggnet.graph.image.warping import grid_of
+from ggnet.graph.tensor import Tensor
+from ggnet.layers.images.augmentation import BYTES, Augmentation, Batch, Unsigned, ValueRange
+from ggnet.layers.spatial import DataFormat
+
+
+def _boxes(batch: Batch, draws: Draws, wide: Tensor, tall: Tensor) -> Tensor:
+    """1 inside a box at a random place in each image. Its sides are these fractions, as (batch,), of the image's."""
+
+    def inside(places: Tensor, fraction: Tensor) -> Tensor:
+        length = f.reshape(fraction, (-1, 1, 1)) * places.size
+        start = draws.unit(length.shape) * (places.size - length)
+        return f.multiply(places >= start, places < start + length)
+
+    rows, columns = grid_of(batch.images.shape)
+    return f.expand_dims(inside(columns, wide) * inside(rows, tall), -1)
+
+
+def _reordered(x: Tensor, order: Tensor) -> Tensor:
+    if x.shape[:1] != order.shape:
+        raise ShapeError(f"There must be a label for each of the {order.size} images, got the shape {x.shape}.")
+    return f.reshape(p.gather(f.reshape(x, (order.size, -1)), order), x.shape)
+
+
+def _blended(x: Tensor | None, order: Tensor, own: Tensor) -> Any:
+    """Each row has the share `own`, and the row that `order` names has the rest."""
+    if x is None:
+        return None
+    other, own = _reordered(x, order), f.reshape(own, (-1, *[1] * (x.ndim - 1)))
+    return own * x + (1 - own) * other
+
+
+class MixUp(Augmentation):
+    """Blends each image and its label with others of the batch, by a share from Beta(`alpha`, `alpha`)."""
+
+    alpha: Positive = 0.2
+    data_format: DataFormat = None
+    seed: Seed = None
+
+    def _augmented(self, batch: Batch, draws: Draws) -> Batch:
+        order = draws.order(batch.images.shape[0])
+        own = draws.symmetric_beta(order.shape, self.alpha)
+        return Batch(*(_blended(x, order, own) for x in batch))
+
+
+class CutMix(Augmentation):
+    """Fills a box in each image from another of the batch, and blends their labels by area.
+
+    The areas are from Beta(alpha, alpha), with an alpha within `factor`.
+    """
+
+    factor: Unsigned = 1.0
+    seed: Seed = None
+    data_format: DataFormat = None
+
+    def _augmented(self, batch: Batch, draws: Draws) -> Batch:
+        own = draws.symmetric_beta(batch.images.shape[:1], draws.uniform((), *self.factor) + 1e-6)
+        side = f.sqrt(f.relu(1 - own))
+        boxes, order = _boxes(batch, draws, side, side), draws.order(own.size)
+        mixed = batch.moved(lambda x, _: _reordered(x, order)).where(boxes, batch)
+        return mixed._replace(labels=_blended(batch.labels, order, own))
+
+
+class RandomErasing(Augmentation):
+    """With a chance within `factor`, fills a box in an image, whose share of the area is within `scale`.
+
+    `fill_value` is a number, one for each channel, or None for noise.
+    """
+
+    factor: Unsigned = 1.0
+    scale: Unsigned = (0.02, 0.33)
+    fill_value: Annotated[Any, checks.optional(checks.one_or_many(checks.number()))] = None
+    value_range: ValueRange = BYTES
+    seed: Seed = None
+    data_format: DataFormat = None
+
+    def _augmented(self, batch: Batch, draws: Draws) -> Batch:
+        x, fill = batch.images, self.fill_value
+        if isinstance(fill, tuple) and len(fill) != x.shape[3]:
+            raise ShapeError(f"`fill_value` must be one number, or one for each of {x.shape[3]} channels, got {fill}.")
+        sides = f.unstack(f.sqrt(draws.uniform((x.shape[0], 2), *self.scale)), 1)
+        boxes = _boxes(batch, draws, *sides) * batch.chosen(draws, self.factor)
+        fill = draws.normal(x.shape, 0.0, self.value_range[1]) if fill is None else fill
+        return batch._replace(images=f.where(boxes, f.clip(fill, *self.value_range), x))

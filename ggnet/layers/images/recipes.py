@@ -1,0 +1,152 @@
+"""Layers that are made of others."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from ggnet.base import checks
+from ggnet.base.checks import Flag, Positive, Seed
+from ggnet.graph import functions as f
+from ggnet.graph.draws import Draws
+from ggnet.layers.images import geometric, levels, photometric
+from ggnet.layers.images.augmentation import (
+    BYTES,
+    Augmentation,
+    Batch,
+    ImageLayer,
+    Interpolation,
+    Unsigned,
+    ValueRange,
+    span,
+)
+from ggnet.layers.layer import Layer
+from ggnet.layers.spatial import DataFormat
+
+_OptionalSigned = Annotated[Any, checks.optional(span(-1, 1))]
+_OptionalUnsigned = Annotated[Any, checks.optional(span(0, 1))]
+#: Each step traces every augmentation that it might choose.
+_Steps = Annotated[int, checks.integer(0, 16)]
+_a_layer = checks.instance_of(Layer, "a layer")
+
+
+class Pipeline(Layer):
+    """Calls layers one after another. Unlike a `Sequential` it passes dicts on, and is tied to no shape."""
+
+    layers: Annotated[list[Layer], lambda value: list(checks.sequence(_a_layer)(value))]
+
+    _takes_list = None
+
+    def call(self, inputs: Any, training: bool = True) -> Any:
+        for layer in self.layers:
+            inputs = layer(inputs)
+        return inputs
+
+    def compute_mask(self, inputs: Any, mask: Any) -> None:
+        """The layers inside have set it."""
+
+
+class RandomColorJitter(Augmentation):
+    """`RandomBrightness`, `RandomContrast`, `RandomSaturation` and `RandomHue` in turn, each if it has a factor."""
+
+    value_range: ValueRange = BYTES
+    brightness_factor: _OptionalSigned = None
+    contrast_factor: _OptionalUnsigned = None
+    saturation_factor: _OptionalSigned = None
+    hue_factor: _OptionalUnsigned = None
+    seed: Seed = None
+    data_format: DataFormat = None
+
+    def _augmented(self, batch: Batch, draws: Draws) -> Batch:
+        factors = {
+            photometric.RandomBrightness: self.brightness_factor,
+            photometric.RandomContrast: self.contrast_factor,
+            photometric.RandomSaturation: self.saturation_factor,
+            photometric.RandomHue: self.hue_factor,
+        }
+        for kind, factor in factors.items():
+            if factor is not None:
+                batch = kind(factor, self.value_range, name=self.name)._augmented(batch, draws)
+        return batch
+
+
+class Policy(Augmentation):
+    """The base of those that choose among other augmentations."""
+
+    factor: Any
+    value_range: Any
+    interpolation: str
+
+    def _choices(self, with_colours: bool = True) -> list[ImageLayer]:
+        """They are made for each trace, so they follow its settings, and files need not hold them."""
+        factor, moves = self.factor, {"interpolation": self.interpolation, "name": self.name}
+        values = {"value_range": self.value_range, "name": self.name}
+        colours = (
+            photometric.RandomBrightness,
+            photometric.RandomColorDegeneration,
+            photometric.RandomContrast,
+            photometric.RandomSharpness,
+        )
+        return [
+            geometric.RandomShear(factor, factor, **moves),
+            geometric.RandomTranslation(factor, factor, **moves),
+            geometric.RandomRotation(factor, **moves),
+            *(kind(factor, **values) for kind in colours if with_colours),
+            photometric.RandomPosterization(min(max(1, int(8 * factor[1])), 8), **values),
+            photometric.Solarization(factor, factor, **values),
+            levels.AutoContrast(**values),
+            levels.Equalization(**values),
+        ]
+
+    @staticmethod
+    def _one_of(choices: Sequence[ImageLayer], batch: Batch, draws: Draws, blanks: int = 0) -> Batch:
+        """All are computed, since a graph has no branches. A blank leaves the batch as it is."""
+        result, choice = batch, draws.below((), len(choices) + blanks)
+        for number, layer in enumerate(choices):
+            if isinstance(layer, Augmentation):
+                changed = layer._augmented(batch, draws)
+            else:
+                changed = layer._changed_batch(batch, True)
+            result = changed.where(f.equal(choice, number), result)
+        return result
+
+
+class RandAugment(Policy):
+    """Applies `num_ops` of eleven augmentations, chosen for each batch, with a strength within `factor`."""
+
+    value_range: ValueRange = BYTES
+    num_ops: _Steps = 2
+    factor: Unsigned = 0.5
+    interpolation: Interpolation = "bilinear"
+    seed: Seed = None
+    data_format: DataFormat = None
+
+    def _augmented(self, batch: Batch, draws: Draws) -> Batch:
+        for _ in range(self.num_ops):
+            batch = self._one_of(self._choices(), batch, draws)
+        return batch
+
+
+class AugMix(Policy):
+    """Blends a batch with `num_chains` copies, each of which has passed up to `chain_depth` random augmentations."""
+
+    value_range: ValueRange = BYTES
+    num_chains: Annotated[int, checks.integer(1, 16)] = 3
+    chain_depth: _Steps = 3
+    factor: Unsigned = 0.3
+    alpha: Positive = 1.0
+    all_ops: Flag = True
+    interpolation: Interpolation = "bilinear"
+    seed: Seed = None
+    data_format: DataFormat = None
+
+    def _augmented(self, batch: Batch, draws: Draws) -> Batch:
+        own, weights = draws.symmetric_beta((), self.alpha), draws.gamma((self.num_chains,), self.alpha) + 1e-30
+        chains, choices = [batch] * self.num_chains, self._choices(self.all_ops)
+        for _ in range(self.chain_depth):
+            chains = [self._one_of(choices, chain, draws, blanks=1) for chain in chains]
+        shares = [own, *f.unstack((1 - own) * weights / f.sum(weights))]
+
+        def blend(parts: Sequence[Any]) -> Any:
+            return sum(share * part for share, part in zip(shares, parts, strict=True))
+
+        images, masks, _ = zip(batch, *chains, strict=True)
+        return Batch(f.clip(blend(images), *self.value_range), None if masks[0] is None else blend(masks), batch.labels)
