@@ -11,8 +11,8 @@ import numpy as np
 
 from ggnet.base import checks, names
 from ggnet.base.checks import Flag, Fraction, OptionalCount, OptionalPositive, OptionalText
-from ggnet.base.configurable import Configurable
-from ggnet.base.warning import users_line
+from ggnet.base.configurable import Configurable, fields_of
+from ggnet.base.warning import users_line, warn
 from ggnet.base.watching import runs_users_code
 from ggnet.errors import ArgumentError, ArgumentTypeError, StateError
 from ggnet.graph import trace
@@ -93,6 +93,11 @@ class Optimizer(Configurable, Stateful):
     #: results need no check, and a GPU takes all weights as one.
     _is_bounded: ClassVar[bool] = True
     built = False
+
+    def _as_fields(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        if "decay" not in fields_of(type(self)) and arguments.pop("decay", None):
+            warn("As in Keras 3, `decay` is ignored. Use `weight_decay`, or a schedule such as InverseTimeDecay.")
+        return arguments
 
     def __post_init__(self) -> None:
         if sum(limit is not None for limit in (self.clipnorm, self.clipvalue, self.global_clipnorm)) > 1:

@@ -166,6 +166,7 @@ def test_a_constraint_follows_edits_and_spares_what_is_frozen(backend, tmp_path)
     assert largest(layer.kernel) == np.float32(0.2)
     own.limit = 0.1
     assert largest(layer.kernel) == np.float32(0.1)
+    own.limit = 0.2
     head.kernel.constraint = lambda w: w * 0
     assert largest(head.kernel) == 0
     with pytest.warns(UserWarning, match="constraint of 'head/kernel'"):
@@ -221,6 +222,11 @@ def test_the_rate_and_the_count_have_the_habits_of_variables():
     assert type(history.history["learning_rate"][0]) is type(copy.copy(optimizer.learning_rate)) is float
     optimizer.iterations.assign(0)
     assert optimizer.iterations == 0
+
+
+def test_the_old_decay_is_ignored_with_a_warning():
+    with pytest.warns(UserWarning, match="`decay` is ignored"):
+        assert O.SGD(0.1, decay=1e-6).get_config() == O.SGD(0.1).get_config()
 
 
 @pytest.mark.parametrize("name", ["adam", "adafactor", "Nadam"])
