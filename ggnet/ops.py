@@ -7,6 +7,7 @@ model, and on plain arrays they return arrays. There, true is 1.0.
 import functools
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -18,12 +19,11 @@ from ggnet.layers.operation import graph_functions, is_graph_function
 from ggnet.layers.symbolic import symbols_in
 from ggnet.tracing.function import run_or_trace
 
-_OWN = "custom_gradient ndim shape".split()
+_EAGER = "ggnet.tracing.eager"
 #: Keras's groups of the functions here. A namespace also has those that were entered under its name.
 _NAMESPACES = {
     "image": "",
-    "linalg": "cholesky cholesky_inverse det eigh inv jvp lstsq lu_factor matrix_rank norm pinv qr solve "
-    "solve_triangular svd",
+    "linalg": "cholesky cholesky_inverse det inv jvp lu_factor norm qr solve solve_triangular",
     "nn": "adaptive_average_pool adaptive_max_pool average_pool batch_normalization binary_crossentropy "
     "categorical_crossentropy celu conv conv_transpose ctc_decode ctc_loss depth_to_space depthwise_conv "
     "dot_product_attention elu fold gelu glu hard_shrink hard_sigmoid hard_silu hard_swish hard_tanh "
@@ -31,17 +31,20 @@ _NAMESPACES = {
     "relu6 rms_normalization selu separable_conv sigmoid silu soft_shrink softmax softplus softsign space_to_depth "
     "sparse_categorical_crossentropy sparse_plus sparse_sigmoid sparsemax squareplus swish tanh_shrink threshold "
     "unfold",
+    "numpy": "",
 }
+#: `ops.numpy` has all that is neither in another group nor among these.
+_NOT_NUMPY = (
+    "associative_scan cast cdist cond convert_to_numpy convert_to_tensor custom_gradient dtype erf erfc erfinv "
+    "extract_sequences fft fft2 fori_loop gated_delta ifft2 in_top_k irfft is_tensor istft logdet logsumexp map "
+    "rearrange rfft rsqrt saturate_cast scan scatter scatter_update segment_max segment_min segment_prod segment_sum "
+    "shape slice slice_update stft stop_gradient switch top_k unstack vectorized_map while_loop"
+)
 
 
-def shape(x: Any) -> tuple[Any, ...]:
-    """The shape of `x`. Inside `call`, every size is a number."""
-    return tuple(x.shape)
-
-
-def ndim(x: Any) -> int:
-    """The number of axes of `x`."""
-    return len(x.shape)
+def where(condition: Any, x1: Any = None, x2: Any = None) -> Any:
+    """`x1` where the condition holds, else `x2`. With neither, it is `nonzero`."""
+    return _find("", "nonzero")(condition) if x1 is None and x2 is None else FUNCTIONS["ops.where"](condition, x1, x2)
 
 
 def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -65,17 +68,20 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
 
 def _names_in(namespace: str) -> list[str]:
     entered = [name.rpartition(".") for name in graph_functions()]
-    plain = [*_OWN, *(name for prefix, _, name in entered if not prefix)]
+    plain = {"custom_gradient", *import_module(_EAGER).__all__, *(name for prefix, _, name in entered if not prefix)}
     if not namespace:
         return sorted([*plain, *_NAMESPACES])
-    shared = set(_NAMESPACES[namespace].split()) & set(plain)
-    return sorted([*shared, *(name for prefix, _, name in entered if prefix == namespace)])
+    if namespace == "numpy":
+        return sorted(plain.difference(*(text.split() for text in (_NOT_NUMPY, *_NAMESPACES.values()))))
+    return sorted([*_NAMESPACES[namespace].split(), *(name for prefix, _, name in entered if prefix == namespace)])
 
 
 def _find(namespace: str, name: str) -> Any:
     if name == "__all__":
         return _names_in(namespace)
     if not name.startswith("_"):
+        if not namespace and name in (eager := import_module(_EAGER)).__all__:
+            return getattr(eager, name)
         if is_graph_function(key := f"{namespace}.{name}".lstrip(".")):
             return FUNCTIONS[f"ops.{key}"]
         if name in _names_in(namespace):
@@ -91,7 +97,7 @@ def _namespace(name: str) -> ModuleType:
     return module
 
 
-image, linalg, nn = map(_namespace, _NAMESPACES)
+image, linalg, nn, numpy = map(_namespace, _NAMESPACES)
 
 
 def __getattr__(name: str) -> Any:

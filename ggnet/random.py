@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ggnet.base import checks, seeds
+from ggnet.base import later, seeds
 from ggnet.base.checks import OptionalText, Seed
 from ggnet.base.configurable import Configurable
 from ggnet.graph.draws import CountedDraws, Draws
-from ggnet.graph.tensor import Shape
-from ggnet.tracing.function import run_or_trace
+from ggnet.tracing.drawing import AnySeed, drawn
 
 __all__ = ["SeedGenerator", "normal", "uniform"]
 
@@ -32,17 +31,14 @@ class SeedGenerator(Configurable, CountedDraws):
             self._restart(value)
 
 
-def _sizes(shape: Any) -> Shape:
-    return tuple(checks.checked("random", "shape", shape, checks.sequence(checks.count)))
-
-
-def uniform(
-    shape: Sequence[int], minval: Any = 0.0, maxval: Any = 1.0, *, seed: int | SeedGenerator | None = None
-) -> Any:
+def uniform(shape: Sequence[int], minval: Any = 0.0, maxval: Any = 1.0, dtype: Any = None, seed: AnySeed = None) -> Any:
     """Uniform values. `seed` takes the place of the model's own."""
-    return run_or_trace(lambda: Draws(seed).uniform(_sizes(shape), minval, maxval))
+    return drawn(shape, dtype, lambda sizes: Draws(seed).uniform(sizes, minval, maxval))
 
 
-def normal(shape: Sequence[int], mean: Any = 0.0, stddev: Any = 1.0, *, seed: int | SeedGenerator | None = None) -> Any:
+def normal(shape: Sequence[int], mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = None, seed: AnySeed = None) -> Any:
     """Normal values. `seed` takes the place of the model's own."""
-    return run_or_trace(lambda: Draws(seed).normal(_sizes(shape), mean, stddev))
+    return drawn(shape, dtype, lambda sizes: Draws(seed).normal(sizes, mean, stddev))
+
+
+later.serve(globals(), "ggnet.tracing.distributions")

@@ -11,6 +11,8 @@ from ggnet.graph import targets, trace
 from ggnet.graph.control import scan
 from ggnet.graph.tensor import Tensor, as_tensor
 
+__all__ = ["ctc_loss"]
+
 #: The logarithm of a probability of 0. It is finite, as in Keras, and so is the loss of labels that cannot fit.
 _NEVER = -1e5
 

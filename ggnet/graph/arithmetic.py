@@ -20,6 +20,7 @@ from ggnet.graph.shaping import (
     expand_dims,
     moveaxis,
     ones_like,
+    require_dense,
     reshape,
     squeeze,
     stack,
@@ -263,7 +264,7 @@ def maximum(x1: Any, x2: Any) -> Tensor:
     return max(stack([p.broadcast(x1, shape), p.broadcast(x2, shape)]), 0)
 
 
-def _mirrored(x: Tensor) -> Tensor:
+def mirrored(x: Tensor) -> Tensor:
     """The values in reverse order. The lowest integer has no negative."""
     return subtract(-1, x) if x.dtype == INT else negative(x)
 
@@ -272,7 +273,7 @@ def minimum(x1: Any, x2: Any) -> Tensor:
     """The smaller of two, elementwise."""
     a, b = p.alike(as_tensor(x1), as_tensor(x2))
     dtype = of_arithmetic(a.dtype, b.dtype)
-    return _mirrored(maximum(_mirrored(cast(a, dtype)), _mirrored(cast(b, dtype))))
+    return mirrored(maximum(mirrored(cast(a, dtype)), mirrored(cast(b, dtype))))
 
 
 def clip(x: Any, x_min: Any, x_max: Any) -> Tensor:
@@ -294,14 +295,14 @@ def sum(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return _reduce(p.reduce_sum, [0.0] if isinstance(x, list) and not x else x, axis, keepdims)
 
 
-def max(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The maximum over some axes, or over all. Ties share the gradient."""
-    return _reduce(p.reduce_max, x, axis, keepdims)
+def max(x: Any, axis: Axes = None, keepdims: bool = False, initial: float | None = None) -> Tensor:
+    """The maximum over some axes, or over all, and at least `initial`. Ties share the gradient."""
+    return clip(_reduce(p.reduce_max, x, axis, keepdims), initial, None)
 
 
-def min(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The minimum over some axes, or over all. Ties share the gradient."""
-    return _mirrored(max(_mirrored(as_tensor(x)), axis, keepdims))
+def min(x: Any, axis: Axes = None, keepdims: bool = False, initial: float | None = None) -> Tensor:
+    """The minimum over some axes, or over all, and at most `initial`. Ties share the gradient."""
+    return clip(mirrored(max(mirrored(as_tensor(x)), axis, keepdims)), None, initial)
 
 
 def mean(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -375,10 +376,11 @@ def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
     return index if _keeps(keepdims) else squeeze(index, axis)
 
 
-def one_hot(x: Any, num_classes: int, *, dtype: Any = None) -> Tensor:
-    """A new last axis with a 1 at each index; all zeros for an index out of range."""
+def one_hot(x: Any, num_classes: int, axis: int = -1, dtype: Any = None, sparse: bool = False) -> Tensor:
+    """A new axis with a 1 at each index; all zeros for an index out of range."""
+    require_dense("one_hot", sparse=sparse)
     classes = arange(checks.checked("one_hot", "num_classes", num_classes, checks.count))
-    return cast(equal(expand_dims(x, -1), classes), dtype)
+    return moveaxis(cast(equal(expand_dims(x, -1), classes), dtype), -1, axis)
 
 
 def matmul(x1: Any, x2: Any) -> Tensor:

@@ -7,7 +7,7 @@ from ggnet.base import checks
 from ggnet.graph import arithmetic as a
 from ggnet.graph import primitives as p
 from ggnet.graph.dtypes import INT
-from ggnet.graph.shaping import moveaxis
+from ggnet.graph.shaping import Axes, moveaxis
 from ggnet.graph.tensor import Tensor, as_tensor
 from ggnet.graph.variable import Variable
 
@@ -67,12 +67,14 @@ def softplus(x: Any) -> Tensor:
     return p.unary("softplus", as_tensor(x))
 
 
-def softmax(x: Any, axis: int = -1) -> Tensor:
-    """Probabilities along an axis."""
+def softmax(x: Any, axis: Axes = -1) -> Tensor:
+    """Probabilities along an axis, or over several."""
+    if axis is None or isinstance(axis, list | tuple):
+        return a.exp(log_softmax(x, axis))
     return moveaxis(p.softmax(moveaxis(x, axis, -1)), -1, axis)
 
 
-def log_softmax(x: Any, axis: int = -1) -> Tensor:
+def log_softmax(x: Any, axis: Axes = -1) -> Tensor:
     """The logarithm of `softmax`, without underflow."""
     x = p.as_float(as_tensor(x))
     shifted = a.subtract(x, p.stop_gradient(a.max(x, axis, True)))

@@ -1,25 +1,23 @@
 """NumPy's functions that make, reshape, join and index tensors."""
 
-import builtins
 import itertools
 import math
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ggnet.base import checks
+from ggnet.base import checks, tree
 from ggnet.base.machine import require_memory
 from ggnet.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ggnet.graph import primitives as p
 from ggnet.graph import tensor, trace
 from ggnet.graph.casts import cast
-from ggnet.graph.dtypes import BOOL, EXACT
+from ggnet.graph.dtypes import EXACT
 from ggnet.graph.tensor import Shape, Tensor, as_tensor, constant, exact
 
 __all__ = [
-    "arange", "broadcast_to", "concatenate", "convert_to_tensor", "copy", "expand_dims", "flip", "full", "get_item",
+    "arange", "broadcast_to", "concatenate", "convert_to_tensor", "copy", "expand_dims", "flip", "full",
     "moveaxis", "ones", "ones_like", "pad", "repeat", "reshape", "split", "squeeze", "stack", "stop_gradient",
     "swapaxes", "take", "tile", "transpose", "unstack", "zeros", "zeros_like",
 ]  # fmt: skip
@@ -29,7 +27,7 @@ _MOST_PARTS = 100_000
 _INTEGERS = checks.one_or_many(checks.integer(most=2**63 - 1))
 
 
-def _integers(value: Any, argument: str) -> Shape:
+def integers_of(value: Any, argument: str) -> Shape:
     if type(value) is int and abs(value) < 2**63:
         return (value,)
     result = checks.checked("ops", argument, value, _INTEGERS)
@@ -38,7 +36,7 @@ def _integers(value: Any, argument: str) -> Shape:
 
 def axes_of(axes: Axes, rank: int) -> Shape:
     """Non-negative axes in the order given; None means all."""
-    given = tuple(range(rank)) if axes is None else _integers(axes, "axis")
+    given = tuple(range(rank)) if axes is None else integers_of(axes, "axis")
     if any(not -rank <= axis < rank for axis in given) or len({axis % rank for axis in given}) < len(given):
         raise ShapeError(f"axis={axes} is repeated or out of range for a tensor with {rank} axes.")
     return tuple(axis % rank for axis in given)
@@ -53,8 +51,14 @@ def require_room(counts: Sequence[int], what: str) -> None:
     require_memory(max(4 * math.prod(counts), 32 * max(counts, default=0)), what)
 
 
-def convert_to_tensor(x: Any, dtype: Any = None) -> Tensor:
-    """`x` as a tensor."""
+def require_dense(owner: str, **flags: Any) -> None:
+    for name, value in flags.items():
+        checks.checked(owner, name, value, checks.one_of(False, None))
+
+
+def convert_to_tensor(x: Any, dtype: Any = None, sparse: bool | None = None, ragged: bool | None = None) -> Tensor:
+    """`x` as a tensor, which cannot be sparse or ragged."""
+    require_dense("convert_to_tensor", sparse=sparse, ragged=ragged)
     return as_tensor(x) if dtype is None else cast(x, dtype)
 
 
@@ -88,9 +92,10 @@ def ones_like(x: Any, dtype: Any = None) -> Tensor:
     return ones(as_tensor(x).shape, dtype or as_tensor(x).dtype)
 
 
-def arange(start: float, stop: float | None = None, step: float = 1, dtype: Any = None) -> Tensor:
+def arange(start: float, stop: float | None = None, step: float | None = 1, dtype: Any = None) -> Tensor:
     """Evenly spaced values, as in NumPy."""
     start, stop = (0, start) if stop is None else (start, stop)
+    step = 1 if step is None else step
     length = checks.checked("arange", "stop", stop, checks.number()) - checks.checked(
         "arange", "start", start, checks.number()
     )
@@ -108,7 +113,7 @@ def stop_gradient(x: Any) -> Tensor:
 
 def broadcast_to(x: Any, shape: Sequence[int]) -> Tensor:
     """`x` repeated to `shape` by NumPy's rules."""
-    sizes = _integers(shape, "shape")
+    sizes = integers_of(shape, "shape")
     if any(size < 1 for size in sizes):
         raise ShapeError(f"Every size must be at least 1, got the shape {sizes}.")
     return p.broadcast(as_tensor(x), sizes)
@@ -116,7 +121,7 @@ def broadcast_to(x: Any, shape: Sequence[int]) -> Tensor:
 
 def reshape(x: Any, newshape: Sequence[int] | int) -> Tensor:
     """The same values in another shape, where one size may be -1."""
-    x, shape = as_tensor(x), _integers(newshape, "newshape")
+    x, shape = as_tensor(x), integers_of(newshape, "newshape")
     known = [size for size in shape if size != -1]
     if len(known) < len(shape) - 1 or any(size < 1 for size in known) or x.size % math.prod(known):
         raise ShapeError(f"Cannot reshape {x.shape} to {shape}.")
@@ -126,7 +131,7 @@ def reshape(x: Any, newshape: Sequence[int] | int) -> Tensor:
 def expand_dims(x: Any, axis: int | Sequence[int]) -> Tensor:
     """`x` with new axes of size 1."""
     x = as_tensor(x)
-    rank = x.ndim + len(_integers(axis, "axis"))
+    rank = x.ndim + len(integers_of(axis, "axis"))
     new, sizes = axes_of(axis, rank), iter(x.shape)
     return p.reshape(x, [1 if index in new else next(sizes) for index in range(rank)])
 
@@ -164,7 +169,7 @@ def moveaxis(x: Any, source: int | Sequence[int], destination: int | Sequence[in
     return p.transpose(x, [moved[axis] if axis in moved else next(others) for axis in range(x.ndim)])
 
 
-def _tensors(xs: Any) -> list[Tensor]:
+def tensors_of(xs: Any) -> list[Tensor]:
     if not isinstance(xs, list | tuple) or not xs:
         raise ArgumentTypeError(f"Expected a non-empty list of tensors, got {xs!r:.100}.")
     return [as_tensor(x) for x in xs]
@@ -172,20 +177,20 @@ def _tensors(xs: Any) -> list[Tensor]:
 
 def concatenate(xs: Sequence[Any], axis: int = 0) -> Tensor:
     """Tensors joined along an axis."""
-    parts = _tensors(xs)
+    parts = tensors_of(xs)
     return p.concat(parts, axis_of(axis, parts[0].ndim))
 
 
 def stack(x: Sequence[Any], axis: int = 0) -> Tensor:
     """Tensors of one shape joined along a new axis."""
-    return concatenate([expand_dims(part, axis) for part in _tensors(x)], axis)
+    return concatenate([expand_dims(part, axis) for part in tensors_of(x)], axis)
 
 
 def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """`x` cut into equal sections, or at the given indices."""
     x = as_tensor(x)
     axis = axis_of(axis, x.ndim)
-    size, cuts = x.shape[axis], _integers(indices_or_sections, "indices_or_sections")
+    size, cuts = x.shape[axis], integers_of(indices_or_sections, "indices_or_sections")
     if isinstance(indices_or_sections, list | tuple):
         return p.split(x, np.diff([0, *cuts, size]).tolist(), axis)
     if cuts[0] < 1 or size % cuts[0]:
@@ -205,8 +210,10 @@ def unstack(x: Any, axis: int = 0, *, num: int | None = None) -> list[Tensor]:
 
 
 def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: float | None = None) -> Tensor:
-    """`x` with a constant around it. `pad_width` has a (before, after) pair per axis."""
-    checks.checked("pad", "mode", mode, checks.one_of("constant"))
+    """`x` with a constant around it, or with its own values as in NumPy. `pad_width` has a pair for each axis."""
+    mode = checks.checked("pad", "mode", mode, checks.one_of("constant", "reflect", "symmetric", "edge", "wrap"))
+    if mode != "constant" and constant_values is not None:
+        raise ArgumentError(f"pad: `constant_values` is for the mode 'constant', and not for {mode!r}.")
     x = as_tensor(x)
     fill = 0.0 if constant_values is None else constant_values
     if not isinstance(fill, float | np.floating):  # which may be infinite
@@ -215,28 +222,39 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: float |
         widths = np.asarray(pad_width)
     except ValueError:
         widths = np.asarray(None)
-    if widths.dtype.kind not in "iu" or widths.shape not in [(), (2,), (1, 2), (x.ndim, 2)] or widths.min() < 0:
+    if widths.dtype.kind not in "iu" or widths.shape not in [(), (1,), (2,), (1, 2), (x.ndim, 2)] or widths.min() < 0:
         raise ArgumentError(f"pad: shape {x.shape} needs a (before, after) pair per axis, got {pad_width}.")
     pairs = np.broadcast_to(widths, (x.ndim, 2)).tolist()
     require_room([before + after + 1 for before, after in pairs], f"A padding of {pairs}")
+    if mode != "constant":
+        padded: Tensor = x
+        for axis, pair in enumerate(pairs):
+            padded = take(padded, np.pad(np.arange(x.shape[axis]), pair, mode), axis) if any(pair) else padded
+        return padded
     shape = tuple(size + before + after for size, (before, after) in zip(x.shape, pairs, strict=True))
     return p.embed(x, shape, tuple(before for before, _ in pairs), (1,) * x.ndim, float(fill))
 
 
-def repeat(x: Any, repeats: int, axis: int | None = None) -> Tensor:
-    """Each element repeated along an axis."""
+def repeat(x: Any, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:
+    """Each element repeated along an axis: all equally often, or each by its own count."""
     x = reshape(x, -1) if axis is None else as_tensor(x)
     axis = axis_of(0 if axis is None else axis, x.ndim)
-    repeats = checks.checked("repeat", "repeats", repeats, checks.count)
-    require_room([repeats], f"Repeating {repeats} times")
+    if isinstance(repeats, list | tuple):
+        counts = checks.checked("repeat", "repeats", repeats, checks.sequence(checks.natural))
+        if len(counts) not in (1, x.shape[axis]):
+            raise ShapeError(f"repeat: axis {axis} of shape {x.shape} needs one count or one for each, got {repeats}.")
+        require_room([sum(counts) * x.shape[axis] // len(counts)], "repeat")
+        return take(x, np.repeat(np.arange(x.shape[axis]), counts), axis)
+    count = checks.checked("repeat", "repeats", repeats, checks.count)
+    require_room([count], f"Repeating {count} times")
     spread = expand_dims(x, axis + 1)
-    spread = broadcast_to(spread, p.resized(spread.shape, axis + 1, repeats))
-    return p.reshape(spread, p.resized(x.shape, axis, x.shape[axis] * repeats))
+    spread = broadcast_to(spread, p.resized(spread.shape, axis + 1, count))
+    return p.reshape(spread, p.resized(x.shape, axis, x.shape[axis] * count))
 
 
 def tile(x: Any, repeats: int | Sequence[int]) -> Tensor:
     """The whole of `x` repeated along each axis."""
-    x, counts = as_tensor(x), _integers(repeats, "repeats")
+    x, counts = as_tensor(x), integers_of(repeats, "repeats")
     require_room(counts, f"Tiling {counts} times")
     pairs = list(itertools.zip_longest(counts[::-1], x.shape[::-1], fillvalue=1))[::-1]
     spread = p.reshape(x, [size for _, old in pairs for size in (1, old)])
@@ -249,8 +267,9 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
     x, axis = (reshape(x, -1), 0) if axis is None else (as_tensor(x), axis)
     axis = axis_of(axis, x.ndim)
     size = x.shape[axis]
-    if isinstance(indices, Tensor):
-        trace.current().checks.append(trace.RangeCheck.of_ids(indices := exact(indices), size, "indices for take"))
+    if any(isinstance(leaf, Tensor) for leaf in tree.leaves(indices)):
+        indices = exact(as_tensor(indices))
+        trace.current().checks.append(trace.RangeCheck.of_ids(indices, size, "indices for take"))
     else:
         known = (given := constant(indices).attrs).get("whole", given["value"])
         if not ((known >= -size) & (known < size) & (known == np.floor(known))).all():
@@ -269,45 +288,3 @@ def flip(x: Any, axis: Axes = None) -> Tensor:
     for index in axes_of(axis, result.ndim):
         result = take(result, np.arange(result.shape[index])[::-1], index)
     return result
-
-
-def get_item(x: Any, key: Any) -> Tensor:
-    """`x[key]`, for integers, scalar tensors, slices, None and `...`."""
-    x = as_tensor(x)
-    parts = list(key) if isinstance(key, tuple) else [key]
-    for place, part in enumerate(parts):
-        if isinstance(part, Tensor) and not part.ndim and part.dtype != BOOL:
-            # As a loop's counter is. It leaves an axis of size 1, which the index 0 then drops.
-            taking = [one is not None and one is not ... for one in parts]
-            axis = (
-                -builtins.sum(taking[place:])
-                if any(one is ... for one in parts[:place])
-                else builtins.sum(taking[:place])
-            )
-            x, parts[place] = take(x, reshape(part, 1), axis), 0
-    for part in parts:
-        if isinstance(part, bool) or not (part is None or part is ... or isinstance(part, numbers.Integral | slice)):
-            raise ArgumentTypeError(f"Cannot index a tensor with {part!r:.100}. Use gg.ops.take for lists.")
-    missing = x.ndim - builtins.sum(part is not None and part is not ... for part in parts)
-    if missing < 0 or parts.count(...) > 1:
-        raise ShapeError(f"Too many indices for shape {x.shape}.")
-    at = parts.index(...) if ... in parts else len(parts)
-    parts[at : at + 1] = [slice(None)] * missing
-
-    ranges: list[range] = []
-    shape = []
-    for part in parts:
-        if part is None:
-            shape.append(1)
-            continue
-        try:
-            chosen = range(x.shape[len(ranges)])[part]
-        except (IndexError, TypeError, ValueError):
-            chosen = range(0)
-        if isinstance(chosen, range) and not chosen:
-            raise ShapeError(f"The index {part} selects nothing on axis {len(ranges)} of shape {x.shape}.")
-        shape += [len(chosen)] if isinstance(chosen, range) else []
-        ranges.append(chosen if isinstance(chosen, range) else range(chosen, chosen + 1))
-    starts = tuple(min(r[0], r[-1]) for r in ranges)
-    x = p.slice_(x, tuple(map(len, ranges)), starts, tuple(abs(r.step) for r in ranges))
-    return p.reshape(flip(x, [axis for axis, r in enumerate(ranges) if r.step < 0]), shape)

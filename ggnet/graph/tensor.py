@@ -52,6 +52,8 @@ _KEPT = (
 class Tensor(Operators):
     __slots__ = ("attrs", "dtype", "inputs", "mask", "op", "scope", "serial", "shape")
     functions: ClassVar[Any]
+    #: Set by `tracing`, since this package computes nothing.
+    computed: ClassVar[Callable[["Tensor"], Array]]
     shape: Shape
 
     def __init__(
@@ -89,11 +91,8 @@ class Tensor(Operators):
     def _apply(self, function: str, *args: Any) -> Any:
         return fixed(getattr(self.functions, function)(*args))
 
-    def __mod__(self, other: Any) -> Any:
-        return self._apply("mod", self, other)
-
-    def __floordiv__(self, other: Any) -> Any:
-        return self._apply("floor_divide", self, other)
+    def _known(self) -> Array | None:
+        return known(self)
 
     def _refusal(self, lack: str, advice: str) -> ArgumentTypeError:
         is_kept = not trace.is_active() and _needs_inputs(self)
@@ -121,6 +120,35 @@ def _needs_inputs(x: Tensor) -> bool:
     return any(not y.inputs and y.op not in (CONSTANT, VARIABLE) for y in ancestors([x]))
 
 
+def known(x: Tensor) -> Array | None:
+    """The values of a tensor that follows from constants alone, such as sizes. None for any other."""
+    if x.op is CONSTANT:
+        return np.array(x.attrs.get("whole", x.attrs["value"]), bool if x.dtype == BOOL else None)
+    if any(not y.inputs and y.op is not CONSTANT for y in ancestors([x])):
+        return None
+    return np.asarray(Tensor.computed(x), bool if x.dtype == BOOL else None)
+
+
+def value_of(x: Any, advice: str) -> Array:
+    """`known`, for an op whose shape depends on the values."""
+    if not isinstance(x, Tensor) or (values := known(x)) is None:
+        raise ArgumentTypeError(f"This tensor has no values yet. {advice}.{users_line()}")
+    return values
+
+
+def settled(sizes: Any) -> Any:
+    """Sizes, counts or axes, where the arrays and known tensors among them are Python's numbers and lists."""
+
+    def plain(leaf: Any) -> Any:
+        values = known(leaf) if isinstance(leaf, Tensor) else leaf
+        if not isinstance(values, np.ndarray | np.floating) or values.dtype.kind not in "iuf":
+            return leaf
+        is_whole = ((np.abs(values) < 2**62) & (values == np.floor(values))).all()
+        return (values.astype(np.int64) if is_whole else values).tolist()
+
+    return tree.transform(plain, sizes)
+
+
 def copy(x: Tensor, dtype: str | None = None, **attrs: Any) -> Tensor:
     return Tensor(COPY, [x], x.shape, dtype or x.dtype, **attrs)
 
@@ -130,8 +158,9 @@ def fixed(y: Any) -> Any:
     return copy(y) if isinstance(y, Tensor) and (y.op is VARIABLE or "is_assigned" in y.attrs) else y
 
 
-def placeholder(shape: Iterable[int], dtype: str = FLOAT) -> Tensor:
-    return Tensor(PLACEHOLDER, (), shape, dtype)
+def placeholder(shape: Iterable[int], dtype: str = FLOAT, key: Any = None) -> Tensor:
+    """One with a `key` stands for strings, or for what the host makes of them."""
+    return Tensor(PLACEHOLDER, (), shape, dtype, **{} if key is None else {"key": key})
 
 
 def constant(value: Any) -> Tensor:

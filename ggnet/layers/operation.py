@@ -8,21 +8,28 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Annotated, Any
 
+import numpy as np
+
 from ggnet.base import checks, later, names, tree
 from ggnet.base.codec import FUNCTIONS
 from ggnet.base.warning import warn
 from ggnet.errors import ArgumentTypeError
-from ggnet.graph import arithmetic, casts, control, delta, nonlinear, shaping
-from ggnet.graph.tensor import fixed
+from ggnet.graph import arithmetic, casts, control, delta, indexing, nonlinear, shaping
+from ggnet.graph.dtypes import INT
+from ggnet.graph.tensor import fixed, settled
 from ggnet.layers.layer import Layer
 from ggnet.layers.symbolic import Symbol, symbols_in
 from ggnet.tracing.function import run_or_trace
+from ggnet.tracing.results import Result
 
-_BASIC = nonlinear, arithmetic, casts, shaping, control, delta
+_BASIC = nonlinear, arithmetic, casts, shaping, indexing, control, delta
 _CATALOGUE = "ggnet.layers.catalogue"
 #: Those that have loaded. One of a namespace has its name in front, as in "image.resize".
 GRAPH_FUNCTIONS: dict[str, Callable[..., Any]] = {}
 _first_names: dict[tuple[str, Callable[..., Any]], str] = {}
+#: The parameters that decide a shape. They take arrays, and tensors that follow from constants, as plain numbers.
+_SIZES = {*"N M axes axis indices_or_sections k newshape num num_classes num_segments pad_width repeats shape".split()}
+_MORE_SIZES = {"arange": ("start", "stop", "step"), "roll": ("shift",), "slice": ("start_indices",)}
 #: Per function, the position that Keras gives to another argument, and that argument.
 _READ_OTHERWISE = {"normalize": (2, "order"), "unstack": (1, "num")}
 
@@ -69,9 +76,16 @@ def _apply(function: str, *args: Any, **kwargs: Any) -> Any:
 Symbol.apply = staticmethod(_apply)
 
 
+def _are_integers(arguments: dict[str, Any]) -> bool:
+    """False too if they name a `dtype`."""
+    given = (x for x in tree.leaves(arguments) if x is not None)
+    return all(np.asarray(x).dtype.kind in "iu" for x in given)
+
+
 def _published(name: str) -> Callable[..., Any]:
     function = GRAPH_FUNCTIONS[name]
     signature = inspect.signature(function)
+    sizes = [*(_SIZES & signature.parameters.keys()), *_MORE_SIZES.get(name, ())]
     position, theirs = _READ_OTHERWISE.get(name, (math.inf, ""))
 
     @functools.wraps(function)
@@ -83,11 +97,15 @@ def _published(name: str) -> Callable[..., Any]:
         if len(args) > position:
             ours = list(signature.parameters)[int(position)]
             warn(f"ops.{name} takes this position for `{ours}`, and Keras for `{theirs}`. Pass either by name.")
+        bound.arguments |= {key: settled(bound.arguments[key]) for key in sizes if key in bound.arguments}
         if symbols_in((args, kwargs)):
             if name in control.__all__ or any(map(inspect.isroutine, tree.leaves((args, kwargs)))):
                 raise ArgumentTypeError(f"ops.{name} takes no symbolic tensors. Use it in the `call` of a layer.")
             return _apply(name, *bound.args, **bound.kwargs)
-        return run_or_trace(lambda: fixed(function(*args, **kwargs)))
+        result = run_or_trace(lambda: tree.transform(fixed, function(*bound.args, **bound.kwargs)))
+        if name in ("arange", "convert_to_tensor") and isinstance(result, Result) and _are_integers(bound.arguments):
+            result.stands_for = INT
+        return result
 
     published.__module__ = f"ggnet.ops.{name}".rpartition(".")[0]
     return published

@@ -18,15 +18,16 @@ from ggnet.base import seeds, tree
 from ggnet.base.watching import Opaque
 from ggnet.errors import DataError, NonFiniteError
 from ggnet.graph import functions as f
-from ggnet.graph.dtypes import INT, handed_out
+from ggnet.graph.dtypes import BOOL, INT, handed_out
 from ggnet.graph.noise import START, Position
 from ggnet.graph.primitives import as_float, unreshaped
 from ggnet.graph.tensor import Array, Before, Shape, Tensor, ancestors, as_tensor, placeholder, remember_mask
 from ggnet.graph.trace import RangeCheck, Restart, Trace, is_active
 from ggnet.graph.variable import Action, Variable
+from ggnet.tracing.results import Result
 
-#: An input's shape and type.
-InputSpec = tuple[Shape, str]
+#: An input's shape and type, and any key of its `placeholder`.
+InputSpec = tuple[Shape, str] | tuple[Shape, str, Any]
 F = TypeVar("F", bound="Function")
 _MOST_RESTARTS = 4
 
@@ -248,7 +249,8 @@ def evaluate(build: Callable[[], Any], device: Device | None = None, guarded: bo
         return [part for y in tree.leaves(result) if isinstance(y, Tensor) for part in (y, y.mask) if part is not None]
 
     def array(y: Tensor) -> Array:
-        values = next(arrays)
+        values = next(arrays).view(Result)
+        values.stands_for = BOOL if y.dtype == BOOL else None
         if y.mask is not None:
             remember_mask(values, next(arrays))
         return values
@@ -260,6 +262,9 @@ def evaluate(build: Callable[[], Any], device: Device | None = None, guarded: bo
         function.run()
         arrays = iter(function.results())
     return tree.transform(lambda y: array(y) if isinstance(y, Tensor) else y, result)
+
+
+Tensor.computed = staticmethod(lambda x: evaluate(lambda: x))
 
 
 def run_or_trace(build: Callable[[], Any]) -> Any:

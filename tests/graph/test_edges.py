@@ -84,7 +84,7 @@ def assert_agrees(name, backend, ours, theirs, *arrays):
 
 
 def test_every_op_that_computes_is_covered():
-    covered = {*OF_ONE, *OF_TWO, *ALONG_AN_AXIS, *OTHERS, *shaping.__all__, "cast", "one_hot"}
+    covered = {*OF_ONE, *OF_TWO, *ALONG_AN_AXIS, *OTHERS, *shaping.__all__, "cast", "get_item", "one_hot"}
     # These only run other ops.
     covered |= {"cond", "fori_loop", "gated_delta", "scan"}
     assert set(BASIC_FUNCTIONS) <= covered

@@ -109,7 +109,7 @@ def test_a_mask_lasts_from_one_call_on_arrays_to_the_next():
     embedding.build()
     embedding.set_weights([[[7], [1], [1]]])
     vectors = embedding([[1, 0, 0]])
-    assert type(vectors) is np.ndarray
+    assert isinstance(vectors, np.ndarray)
     assert pool(vectors).tolist() == pool(L.Dropout(0.5)(vectors)).tolist() == [[1]]
     assert gg.Sequential([pool])(gg.Sequential([embedding])([[1, 0, 0]])).tolist() == [[1]]
     assert_close(gg.losses.MeanAbsoluteError()(np.zeros((1, 3, 1)), vectors), np.array(1))
