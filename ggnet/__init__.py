@@ -24,6 +24,7 @@ from ggnet import (
 )
 from ggnet.backend.devices import describe as _describe_devices
 from ggnet.backend.process import configure
+from ggnet.base import absent as _absent
 from ggnet.base import checks as _checks
 from ggnet.base import moved
 from ggnet.base.policies import DTypePolicy
@@ -85,7 +86,7 @@ def __getattr__(name: str) -> Any:
     if name in _LATER:
         return getattr(importlib.import_module(f"ggnet.{_LATER[name]}"), name)
     if name not in __dir__():
-        raise AttributeError(f"module 'ggnet' has no attribute {name!r}")
+        raise _absent.refusal("ggnet", name, __all__)
     return importlib.import_module(f"ggnet.{name}")
 
 

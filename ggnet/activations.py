@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from ggnet import ops
-from ggnet.base import names, serializing
+from ggnet.base import absent, serializing
 from ggnet.base.codec import FUNCTIONS
 from ggnet.layers.activation import LATE_ACTIVATIONS, activation_function
 
@@ -62,7 +62,7 @@ deserialize = serializing.for_module("", get)[1]
 
 def __getattr__(name: str) -> Any:
     if name not in _LATE:
-        raise AttributeError(f"gg.activations has no {name!r}. {names.suggest(name, __all__)}")
+        raise absent.refusal(__name__, name, __all__)
     return getattr(ops, name)
 
 

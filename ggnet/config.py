@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ggnet.base import checks
+from ggnet.base import checks, later
 from ggnet.base.policies import DTypePolicy, policy_of
 
 __all__ = [
@@ -60,3 +60,6 @@ def disable_traceback_filtering() -> None:
 
 def enable_unsafe_deserialization() -> None:
     """Changes nothing: ggnet never runs code from a file. Supply a Lambda's function in `custom_objects`."""
+
+
+later.serve(globals())

@@ -11,7 +11,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from ggnet.base import checks, names
+from ggnet.base import absent, checks
 from ggnet.base.codec import FUNCTIONS
 from ggnet.errors import ArgumentTypeError
 from ggnet.graph import custom
@@ -86,8 +86,8 @@ def _find(namespace: str, name: str) -> Any:
             return FUNCTIONS[f"ops.{key}"]
         if name in _names_in(namespace):
             return getattr(sys.modules[__name__], name)
-    advice = "" if name.startswith("_") else names.suggest(name, _names_in(namespace))
-    raise AttributeError(f"{f'gg.ops.{namespace}'.rstrip('.')} has no function {name!r}. {advice}")
+    known = () if name.startswith("_") else _names_in(namespace)
+    raise absent.refusal(f"{__name__}.{namespace}".rstrip("."), name, known)
 
 
 def _namespace(name: str) -> ModuleType:

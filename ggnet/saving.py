@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ggnet.base import later
 from ggnet.base.custom_objects import (
     CustomObjectScope,
     custom_object_scope,
@@ -29,3 +30,6 @@ def save_weights(model: Model, filepath: PathLike, overwrite: bool = True) -> No
 def load_weights(model: Model, filepath: PathLike, skip_mismatch: bool = False, **options: Any) -> None:
     """As `Model.load_weights`."""
     model.load_weights(filepath, **options, **{"skip_mismatch": True} if skip_mismatch else {})
+
+
+later.serve(globals())

@@ -167,6 +167,7 @@ def test_positions_and_defaults_are_those_of_keras():
         "ggnet.Layer.compute_mask mask previous_mask",
         # These are as in Keras on TensorFlow.
         *(f"ggnet.Model.{name}_step data state" for name in ("train", "test", "predict")),
+        "ggnet.losses.deserialize config name",
         "ggnet.ops.stop_gradient x variable",
         "ggnet.Model.summary show_trainable=True",
     }

@@ -3,7 +3,7 @@
 import importlib.util
 from typing import Any, TypeVar
 
-from ggnet.base import names
+from ggnet.base import absent
 
 Value = TypeVar("Value")
 
@@ -48,12 +48,14 @@ def serve(namespace: dict[str, Any], *modules: str) -> None:
             return everything()
         if name.startswith("_"):
             raise AttributeError(f"module {title!r} has no attribute {name!r}")
+        if why := absent.explanation(title, name):
+            raise AttributeError(why)
         # `from package import module` asks here first.
         if "__path__" in namespace and name.isidentifier() and importlib.util.find_spec(inner := f"{title}.{name}"):
             return importlib.import_module(inner)
         for module in map(importlib.import_module, modules):
             if name in module.__all__:
                 return namespace.setdefault(name, getattr(module, name))
-        raise AttributeError(f"{title} has no {name!r}. {names.suggest(name, everything())}")
+        raise absent.refusal(title, name, everything())
 
     namespace.update(__getattr__=find, __dir__=everything)

@@ -6,6 +6,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, cast
 
+from ggnet.base import absent
+
 MOVED = {
     "ggnet.callbacks.files": "ggnet.callbacks.writers",
     "ggnet.data.encoding": "ggnet.tabular.encoding",
@@ -23,6 +25,10 @@ MOVED = {
 
 class Finder:
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        package, last = name.rpartition(".")[::2]
+        # Python would put its own words in the place of the AttributeError's.
+        if package.partition(".")[0] == "ggnet" and (why := absent.explanation(package, last)):
+            raise ImportError(why)
         return ModuleSpec(name, cast(Any, self)) if name in MOVED else None
 
     def create_module(self, spec: ModuleSpec) -> None:

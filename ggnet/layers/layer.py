@@ -7,12 +7,12 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY
-from typing import Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
 
 from ggnet import constraints, initializers, regularizers
-from ggnet.base import checks, names, seeds, tree
+from ggnet.base import absent, checks, names, seeds, tree
 from ggnet.base.checks import Flag
 from ggnet.base.configurable import Computed, Configurable, name_of
 from ggnet.base.machine import require_memory
@@ -507,6 +507,13 @@ class Layer(Configurable):
             for part in tree.leaves(value):
                 if isinstance(part, Layer) or (isinstance(part, Variable) and part.role == LOOSE):
                     part.trainable = False
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name[0] != "_" and (why := absent.explanation("Model" if hasattr(type(self), "fit") else "Layer", name)):
+                raise AttributeError(why)
+            return object.__getattribute__(self, name)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: x for name, x in super().__getstate__().items() if name != "_kept_call"} | {"_calls": []}

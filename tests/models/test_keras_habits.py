@@ -243,3 +243,12 @@ def test_activations_serialize_as_their_names():
     ]
     own = gg.activations.serialize(np.tanh)
     assert gg.activations.deserialize(own, {"tanh": np.tanh}) is np.tanh
+
+
+def test_saving_warns_of_hooks_that_it_does_not_call(tmp_path):
+    class WithAssets(L.Identity):
+        def save_assets(self, path):
+            raise AssertionError
+
+    with pytest.warns(UserWarning, match="does not call `save_assets`"):
+        gg.Sequential([gg.Input((2,)), WithAssets()]).save(tmp_path / "m.gguf")

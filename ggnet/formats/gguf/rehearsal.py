@@ -18,7 +18,7 @@ import numpy as np
 
 from ggnet.base import seeds, tree
 from ggnet.base.codec import Decoder, Encoder, set_attributes
-from ggnet.base.configurable import Configurable, fields_of, saved_class
+from ggnet.base.configurable import Configurable, fields_of, overridden, saved_class
 from ggnet.base.warning import warn
 from ggnet.base.watching import MOST_HOPS, attributes_of, is_read, runs_users_code, state_of
 from ggnet.errors import ArgumentTypeError, StateError
@@ -34,6 +34,7 @@ _MISSING = object()
 #: In one attribute. They are written as text.
 _MOST_VALUES = 100_000
 _VALUES = numbers.Number | np.generic | np.ndarray | str | bytes | None
+_KERAS_HOOKS = "save_own_variables", "load_own_variables", "save_assets", "load_assets"
 _Twins = Mapping[Any, Any]
 
 
@@ -116,6 +117,8 @@ def _layer_changes(model: Network, twin: Network) -> list[dict[str, Any]]:
     for layer, other in zip(layers, others, strict=False):
         if isinstance(layer, Network) and is_drawn(layer):
             require_distinct_names(layer.layers)
+        if hooks := overridden(type(layer), *_KERAS_HOOKS):
+            warn(f"Saving does not call `{hooks[0]}` of {title_of(layer)}. It stores weights and attributes by itself.")
         outlines = [
             (saved_class(x), [saved_class(one) for one in sublayers_of(x)], [weight.shape for weight in own_weights(x)])
             for x in (layer, other)
