@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ggnet.data.preparing import *  # noqa: F403
     from ggnet.datasets.downloads import *  # noqa: F403
     from ggnet.models.diagrams import *  # noqa: F403
+    from ggnet.models.feature_space import *  # noqa: F403
 
 __all__ = ["clear_session", "set_random_seed", "to_categorical", "unpack_x_y_sample_weight"]
 
@@ -76,4 +77,5 @@ later.serve(
     "ggnet.data.preparing",
     "ggnet.data.media",
     "ggnet.datasets.downloads",
+    "ggnet.models.feature_space",
 )

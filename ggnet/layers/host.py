@@ -7,7 +7,6 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 
 from ggnet.base import checks, policies, tree
-from ggnet.data.elements import Value
 from ggnet.data.prepared import Prepared
 from ggnet.errors import ArgumentError, ArgumentTypeError
 from ggnet.graph import dtypes, trace
@@ -17,6 +16,7 @@ from ggnet.layers import host_calls
 from ggnet.layers.layer import Layer
 from ggnet.layers.structure import title_of
 from ggnet.layers.symbolic import OpenShape
+from ggnet.tracing.results import Result
 
 _OLD_NAMES = {"binary": "multi_hot", "tf-idf": "tf_idf"}
 
@@ -70,6 +70,10 @@ class HostLayer(Layer):
     def _shape_for(self, shape: OpenShape) -> OpenShape:
         return encoded_shape(shape, self.output_mode, 0 if self.output_mode == "int" else self._depth())
 
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        is_several = input_shape and isinstance(input_shape[0], list | tuple)
+        return self._shape_for(tuple(input_shape[0] if is_several else input_shape))
+
     def _type_on_host(self) -> str:
         return self.dtype or ("int64" if self.output_mode == "int" else dtypes.FLOAT)
 
@@ -104,7 +108,7 @@ class HostLayer(Layer):
     def call(self, inputs: Any) -> Any:
         arguments = self._arguments(inputs)
         if not any(isinstance(x, Tensor) for x in arguments):
-            return self._prepare(*arguments).dense().astype(self._type_on_host(), copy=False).view(Value)
+            return self._prepare(*arguments).dense().astype(self._type_on_host(), copy=False).view(Result)
         for x in arguments:
             if (dtypes.STRING if x.dtype == dtypes.STRING else "int64") not in self._host_types:
                 wanted = 'strings, as from Input(dtype="string")' if x.dtype != dtypes.STRING else "integers"

@@ -19,6 +19,7 @@ from ggnet.base.machine import require_memory
 from ggnet.base.policies import DTypePolicy, PolicyLike
 from ggnet.base.warning import users_line, warn
 from ggnet.base.watching import BOOKKEEPING, Edits, is_built_in
+from ggnet.data.strings import holds_text
 from ggnet.errors import ArgumentTypeError, ShapeError, StateError
 from ggnet.graph import functions as f
 from ggnet.graph import trace
@@ -29,7 +30,7 @@ from ggnet.graph.variable import LOOSE, Variable
 from ggnet.layers import settings
 from ggnet.layers.input_spec import require_fit
 from ggnet.layers.shapes import open_shape
-from ggnet.layers.structure import own_weights, parameters_of, title_of, walk, weights_by_name
+from ggnet.layers.structure import may_read_text, own_weights, parameters_of, title_of, walk, weights_by_name
 from ggnet.layers.symbolic import Call, OpenShape, Spec, Symbol, infer, require_numbers, symbol_of, symbols_in
 from ggnet.regularizers import RegularizerLike
 from ggnet.tracing.compiled import Compiled
@@ -204,25 +205,21 @@ class Layer(Configurable):
     def _call_on_arrays(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         called: list[Layer] = []
         inside = walk(self)
-        may_take_text = any(layer._host_types for layer in inside)
         if any(layer._takes_images for layer in inside):
             from ggnet.layers.images.repeating import kept_call
 
             if function := kept_call(self, inside, args, kwargs):
                 return function(*args, **kwargs)
-
-        def given() -> tuple[Any, ...]:
-            if not may_take_text:
-                return args
+        if takes_text := holds_text(args[0]) and may_read_text(self):
             from ggnet.layers.host_calls import as_constants
 
-            return tuple(map(as_constants, args))
+            args = as_constants(args[0]), *args[1:]
 
         def build() -> Any:
             trace.current().training = None
             named = {key: as_tensor(x) if isinstance(x, np.ndarray) else x for key, x in kwargs.items()}
-            outputs, current = self._call_on_tensors(*self._as_tensors(given()), **named), trace.current()
-            if may_take_text:
+            outputs, current = self._call_on_tensors(*self._as_tensors(args), **named), trace.current()
+            if takes_text:
                 require_numbers(tree.leaves(outputs))
             called[:] = (x for x in current.met.values() if isinstance(x, Layer))
             return outputs, [[value for value, owner in current.penalties if owner is layer] for layer in called]

@@ -8,7 +8,6 @@ import numpy as np
 
 from ggnet.base import checks
 from ggnet.base.checks import Flag
-from ggnet.data.elements import Value
 from ggnet.data.prepared import Prepared
 from ggnet.data.strings import as_integers, to_bytes, to_str
 from ggnet.errors import ArgumentError, DataError, StateError
@@ -18,6 +17,7 @@ from ggnet.layers.hashing import Salt, hashes
 from ggnet.layers.host import DenseOnly
 from ggnet.layers.structure import title_of
 from ggnet.layers.vocabularies import Encoding, IdfWeights, MaxTokens, Mode, Tokens, WithVocabulary
+from ggnet.tracing.results import Result
 
 __all__ = ["IntegerLookup", "StringLookup"]
 
@@ -74,7 +74,7 @@ class _Lookup(WithVocabulary):
         found = np.asarray(tokens[np.where((ids >= 0) & (ids < len(tokens)), ids, -1)], object)
         if self.oov_token is None and None in found.flat:
             raise DataError(f"{title_of(self)} has no `oov_token`, so each id must be that of a token.")
-        return found if self._is_text else found.astype(np.int64).view(Value)
+        return (found if self._is_text else found.astype(np.int64)).view(Result)
 
     def call(self, inputs: Any) -> Any:
         if not self.invert:

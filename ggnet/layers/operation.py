@@ -13,9 +13,10 @@ import numpy as np
 from ggnet.base import checks, later, names, tree
 from ggnet.base.codec import FUNCTIONS
 from ggnet.base.warning import warn
+from ggnet.data.strings import is_text
 from ggnet.errors import ArgumentTypeError
 from ggnet.graph import arithmetic, casts, control, delta, indexing, nonlinear, shaping
-from ggnet.graph.dtypes import INT
+from ggnet.graph.dtypes import INT, STRING
 from ggnet.graph.tensor import fixed, settled
 from ggnet.layers.layer import Layer
 from ggnet.layers.symbolic import Symbol, symbols_in
@@ -27,6 +28,13 @@ _CATALOGUE = "ggnet.layers.catalogue"
 #: Those that have loaded. One of a namespace has its name in front, as in "image.resize".
 GRAPH_FUNCTIONS: dict[str, Callable[..., Any]] = {}
 _first_names: dict[tuple[str, Callable[..., Any]], str] = {}
+#: Scripts shape their strings with these before a layer reads them.
+_ON_STRINGS: dict[str, Callable[..., Any]] = {
+    "convert_to_tensor": lambda x, *_: x,
+    "expand_dims": np.expand_dims,
+    "reshape": np.reshape,
+    "squeeze": np.squeeze,
+}
 #: The parameters that decide a shape. They take arrays, and tensors that follow from constants, as plain numbers.
 _SIZES = {*"N M axes axis indices_or_sections k newshape num num_classes num_segments pad_width repeats shape".split()}
 _MORE_SIZES = {"arange": ("start", "stop", "step"), "roll": ("shift",), "slice": ("start_indices",)}
@@ -102,6 +110,8 @@ def _published(name: str) -> Callable[..., Any]:
             if name in control.__all__ or any(map(inspect.isroutine, tree.leaves((args, kwargs)))):
                 raise ArgumentTypeError(f"ops.{name} takes no symbolic tensors. Use it in the `call` of a layer.")
             return _apply(name, *bound.args, **bound.kwargs)
+        if name in _ON_STRINGS and bound.arguments.get("dtype") in (None, STRING) and is_text(bound.args[0]):
+            return _ON_STRINGS[name](np.array(bound.args[0], object), *bound.args[1:]).view(Result)
         result = run_or_trace(lambda: tree.transform(fixed, function(*bound.args, **bound.kwargs)))
         if name in ("arange", "convert_to_tensor") and isinstance(result, Result) and _are_integers(bound.arguments):
             result.stands_for = INT

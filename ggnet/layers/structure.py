@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from ggnet.base import names
-from ggnet.base.configurable import name_of
+from ggnet.base.configurable import name_of, overridden
 from ggnet.base.watching import runs_users_code
 from ggnet.graph.matrices import Matrix
 from ggnet.graph.state import variables_in
@@ -66,6 +66,11 @@ def quantizable(outer: "Layer") -> dict[Variable, Matrix]:
 def host_types_of(layer: "Layer") -> tuple[str, ...]:
     """The types that it reads on the host: "string", "int64", both or none."""
     return () if vars(layer).get("invert") else layer._host_types
+
+
+def may_read_text(outer: "Layer") -> bool:
+    """Whether it has a layer that runs on the host, or a user's `build` may yet make one."""
+    return any(host_types_of(x) or (not x.built and overridden(type(x), "build")) for x in walk(outer))
 
 
 def takes_stream(layer: "Layer") -> bool:

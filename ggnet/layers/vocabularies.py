@@ -23,9 +23,9 @@ from ggnet.layers.structure import title_of
 def _tokens_or_path(value: Any) -> Any:
     if isinstance(value, str | os.PathLike):
         return checks.file_path(value)
-    if not isinstance(value, list | tuple) and not (hasattr(value, "__array__") and np.ndim(value) == 1):
+    if not isinstance(value, list | tuple | range) and not (hasattr(value, "__array__") and np.ndim(value) == 1):
         raise checks.Expected("a list of tokens, or the path of a file with one on each line", wrong_type=True)
-    return tuple(value if isinstance(value, list | tuple) else np.asarray(value).tolist())
+    return tuple(np.asarray(value).tolist() if hasattr(value, "__array__") else value)
 
 
 def _weights(value: Any) -> tuple[float, ...]:

@@ -22,13 +22,14 @@ from ggnet.data.feeds import DEFAULT_BATCH_SIZE, ArrayFeed, Limit, SourceFeed, T
 from ggnet.data.mapped import dataset_of
 from ggnet.data.prepared import Prepared, RowShape
 from ggnet.data.sources import Source, is_source, refuse_beside_source
+from ggnet.data.strings import as_strings
 from ggnet.errors import ArgumentError, GgnetError, ShapeError
 from ggnet.graph.dtypes import FLOAT, INT, STRING
 from ggnet.graph.tensor import Array, Shape, Tensor, as_tensor
 from ggnet.graph.trace import current
 from ggnet.layers.structure import host_types_of, undoer, walk
 from ggnet.layers.symbolic import OpenShape, Spec
-from ggnet.networks.preprocessor import preprocessor_of, raw_data, set_preprocessor
+from ggnet.networks.preprocessor import preprocessor_for, preprocessor_of, raw_data, set_preprocessor
 from ggnet.networks.runtime import signature_of
 from ggnet.networks.topology import names_of
 from ggnet.tracing.function import Function, InputSpec
@@ -72,7 +73,14 @@ class Encoded:
 
 def input_arrays(model: "Network", x: Any, what: str = "x", lazy: bool = False) -> dict[str, Array]:
     """The checked arrays for a model's inputs. A model that is not built yet is built for them."""
-    return dict(x.arrays) if isinstance(x, Encoded) else checked_inputs(model, x, what, lazy)
+    if isinstance(x, Encoded):
+        return dict(x.arrays)
+    is_new = model._io_signature is None and preprocessor_of(model) is None
+    arrays = checked_inputs(model, x, what, lazy)
+    # Its `build` may just have made layers that run on the host.
+    if is_new and (host := preprocessor_for(model, x)):
+        return input_arrays(model, host.encode(host.claim(model, x, False)))
+    return arrays
 
 
 def _specs_for(model: "Network", x: Any, what: str, lazy: bool) -> Any:
@@ -95,8 +103,6 @@ def checked_inputs(
         value = unwrap(value, len(shape))
         if dtype != STRING:
             return fit_to_shape(as_array(value, label, lazy, keeps_types or dtype == INT), shape, label)
-        from ggnet.data.strings import as_strings
-
         strings = value.strings if isinstance(value, Prepared) else as_strings(value, f"`{label}`")
         return Prepared.standing_for(fit_to_shape(strings, shape, label))
 

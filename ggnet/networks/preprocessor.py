@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
-from ggnet.base.configurable import overridden
 from ggnet.base.warning import warn
 from ggnet.data.arrays import is_frame
+from ggnet.data.strings import holds_text
 from ggnet.errors import ArgumentError
 from ggnet.graph.dtypes import STRING
 from ggnet.graph.tensor import Array
-from ggnet.layers.structure import host_types_of, own_weights, title_of, walk
+from ggnet.layers.structure import host_types_of, may_read_text, own_weights, title_of, walk
 
 if TYPE_CHECKING:
     from ggnet.networks.network import Network
@@ -72,12 +72,8 @@ def _needs_host(model: "Network", x: Any) -> bool:
     if "int64" in types or (types and model._is_drawn):
         return True
     if signature:
-        return bool(types) and any(spec.dtype == STRING for spec in signature.input_specs)
-    if not (types or any(overridden(type(layer), "build") for layer in walk(model))):
-        return False
-    from ggnet.data.strings import holds_text
-
-    return (bool(types) or not is_frame(x)) and holds_text(x)
+        return any(spec.dtype == STRING for spec in signature.input_specs)
+    return not isinstance(x, str) and bool(types or not is_frame(x)) and holds_text(x) and may_read_text(model)
 
 
 def preprocessor_for(model: "Network", x: Any) -> Any:
@@ -92,9 +88,9 @@ def preprocessor_for(model: "Network", x: Any) -> Any:
 def refuse_host_layers(model: "Network", what: str) -> None:
     """For what takes only the network."""
     if _needs_host(model, None):
-        layer = next(layer for layer in walk(model) if host_types_of(layer))
+        first = next((title_of(layer) for layer in walk(model) if host_types_of(layer)), "the reading of its strings")
         raise ArgumentError(
-            f"{what} cannot take {title_of(model)}, because {title_of(layer)} runs on the host. "
+            f"{what} cannot take {title_of(model)}, because {first} runs on the host. "
             "Draw a model that starts behind it, and give that the layer's results."
         )
 

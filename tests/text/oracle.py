@@ -100,6 +100,38 @@ def layer_cases(k):
         layer = L.Discretization(num_bins=6)
         layer.adapt(data)
         yield f"quantiles {kind}", [np.array(layer.bin_boundaries), layer(values[-20:])]
+    yield from _feature_spaces(k, values)
+
+
+def feature_space(k, output_mode="concat"):
+    kinds = k.utils.FeatureSpace
+    features = {
+        "town": "string_categorical",
+        "street": kinds.string_hashed(5),
+        "age": kinds.float_discretized(4),
+        "rooms": kinds.integer_categorical(3, 2, "int" if output_mode == "dict" else "one_hot"),
+        "user": "integer_hashed",
+        "size": "float_normalized",
+        "rate": kinds.float_rescaled(0.5, 1),
+        "plain": "float",
+    }
+    return kinds(features, output_mode, [("town", "age"), kinds.cross(("rooms", "street"), 3)], 7, 6)
+
+
+def columns_of(values):
+    ids = np.abs(values * 3).astype("int32")
+    words = np.array([f"word {n}" for n in ids.ravel()]).reshape(ids.shape)
+    columns = [*words.T[:2], *ids.T[1:], *values.T, values[:, 0]]
+    return dict(zip("town street rooms user age size rate plain".split(), columns, strict=True))
+
+
+def _feature_spaces(k, values):
+    for mode in ("concat", "dict"):
+        space, columns = feature_space(k, mode), columns_of(values[-9:] * 1.5)
+        space.adapt(columns_of(values[:150]))
+        results = [space(columns), space({name: x[0].item() for name, x in columns.items()})]
+        parts = results if mode == "concat" else [one[name] for one in results for name in sorted(one)]
+        yield f"feature space {mode}", [np.asarray(x, "float32") for x in parts]
 
 
 def graph_cases(k):
