@@ -13,7 +13,6 @@ from ggnet.backend.cpu import kernels
 from ggnet.backend.cpu.tuned import TunedLowering
 from ggnet.backend.devices import Device
 from ggnet.backend.emit import Graph
-from ggnet.backend.gpu.dispatches import VulkanLowering
 from ggnet.backend.instructions import ON_HOST, Instruction
 from ggnet.backend.memory import Buffer, Resident, Span, allocate, place, wait
 from ggnet.backend.planner import Arenas, aligned
@@ -35,6 +34,8 @@ _THREADED_WORK = 12_000
 
 def _path(device: Device) -> type[PortableLowering]:
     if not device.is_cpu:
+        from ggnet.backend.gpu.dispatches import VulkanLowering
+
         return VulkanLowering
     return TunedLowering if Process.cpu_kernels and kernels.library() else PortableLowering
 

@@ -17,6 +17,8 @@ from ggnet.graph.variable import Variable
 from ggnet.layers.structure import title_of, walk
 from ggnet.networks import selection
 
+__all__ = ["BlockPruning"]
+
 BLOCK_INPUTS, BLOCK_OUTPUTS = 4, 8
 #: How many times the density falls on its way down.
 _ROUNDS = 50

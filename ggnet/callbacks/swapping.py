@@ -8,6 +8,8 @@ from ggnet.errors import ArgumentError
 from ggnet.optimizers import averages
 from ggnet.optimizers.optimizer import optimizer_state
 
+__all__ = ["SwapEMAWeights"]
+
 
 class SwapEMAWeights(Callback):
     """Puts the optimizer's averages in place of the weights for each validation. It needs `use_ema=True`.

@@ -16,6 +16,8 @@ from ggnet.callbacks.monitoring import Monitor, OptionalNumber
 from ggnet.errors import ArgumentError, GgnetError
 from ggnet.networks.runtime import runtime_of
 
+__all__ = ["CSVLogger", "ModelCheckpoint"]
+
 FilePath = Annotated[str, checks.file_path]
 SaveFrequency = Annotated[int | str, lambda value: value if value == "epoch" else checks.count(value)]
 

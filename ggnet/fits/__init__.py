@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ggnet.base import later
 from ggnet.models.model import AROUND_MODEL, Model
-from ggnet.tabular import ensemble  # noqa: F401 (files name its classes)
 
 
 def _fit_from_file(model: Model, state: Any) -> Any:
@@ -14,3 +14,5 @@ def _fit_from_file(model: Model, state: Any) -> Any:
 
 
 AROUND_MODEL["fit"] = _fit_from_file
+# Files name its classes.
+later.register("ggnet.tabular.ensemble")

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 from ggnet.base import later
 from ggnet.models.model import Model, load_model, save_model
 from ggnet.models.sequential import Sequential
-from ggnet.streaming.stream import Stream, StreamSnapshot
 
 if TYPE_CHECKING:
     from ggnet.models.cloning import *  # noqa: F403
+    from ggnet.streaming.stream import *  # noqa: F403
 
-__all__ = ["Model", "Sequential", "Stream", "StreamSnapshot", "load_model", "save_model"]
+__all__ = ["Model", "Sequential", "load_model", "save_model"]
 
-later.serve(globals(), "ggnet.models.cloning")
+later.serve(globals(), "ggnet.models.cloning", "ggnet.streaming.stream")

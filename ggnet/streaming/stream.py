@@ -27,6 +27,8 @@ from ggnet.networks.runtime import runtime_of, signature_of
 from ggnet.streaming.plan import Plan
 from ggnet.tracing.function import Cache, Function, require_in_range
 
+__all__ = ["Stream", "StreamSnapshot"]
+
 #: For each stateful call: the steps that it has seen, and those that this chunk brings it.
 Progress = Mapping[int, tuple[int, int]]
 
