@@ -91,7 +91,7 @@ class LeakyReLU(Layer):
     def _as_fields(self, arguments: dict[str, Any]) -> dict[str, Any]:
         if "alpha" in arguments:
             arguments["negative_slope"] = arguments.pop("alpha")
-        return arguments
+        return super()._as_fields(arguments)
 
     def call(self, inputs: Tensor) -> Tensor:
         return f.leaky_relu(inputs, self.negative_slope)
@@ -107,7 +107,7 @@ class PReLU(Layer):
     supports_masking = True
 
     def _alpha_shape(self, shape: OpenShape) -> Shape:
-        shared = axes_of(self.shared_axes or (), len(shape))
+        shared = axes_of(() if self.shared_axes is None else self.shared_axes, len(shape))
         if 0 in shared:
             raise ShapeError(f"shared_axes={self.shared_axes} cannot include the batch.")
         return tuple(1 if axis in shared else feature_count(shape, axis=axis) for axis in range(1, len(shape)))

@@ -12,7 +12,7 @@ from ggnet import initializers
 from ggnet.base import checks
 from ggnet.base.checks import Flag, OptionalCount, Rate, Seed
 from ggnet.base.configurable import fields_of
-from ggnet.errors import ShapeError
+from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import nn
 from ggnet.graph.matrices import Matrix, note_inputs
@@ -126,6 +126,11 @@ class Heads(Affine):
         raise NotImplementedError
 
     def build(self, query_shape: OpenShape, value_shape: Any, key_shape: Any = None) -> None:  # type: ignore[override]
+        if hasattr(self, "_compute_attention"):
+            raise ArgumentError(
+                f"{title_of(self)} overrides Keras's private `_compute_attention`, which ggnet would never call. "
+                "Write the attention as a Layer, with EinsumDense or Dense for its projections."
+            )
         shapes = query_shape, value_shape or (), key_shape or value_shape or ()
         query, value, key = (feature_count(shape, max(len(query_shape), 3)) for shape in shapes)
         queries, keys, values, output = self._sizes(query)

@@ -114,7 +114,7 @@ class _Gated(Gates):
         checks.checked(
             type(self).__name__, "implementation", arguments.pop("implementation", 2), checks.one_of(0, 1, 2)
         )
-        return arguments
+        return super()._as_fields(arguments)
 
     def _gated_cell(self, kind: str, bias: Tensor | None = None) -> Cell:
         activation, gate = map(activation_function, (self.activation, self.recurrent_activation))

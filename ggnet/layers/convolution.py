@@ -68,15 +68,14 @@ class Sliding(Spatial):
         self,
         convolve: Callable[..., Tensor],
         inputs: Tensor,
-        kernel: Any,
+        kernel: Variable,
         bias: Tensor | None,
         stream: StreamState | None = None,
     ) -> Tensor:
         """The result has its channels last."""
         require_features(inputs, self._channels, len(self.kernel_size) + 2, self._channel_axis)
         x = self._last(inputs, stream=stream)
-        if isinstance(kernel, Variable):
-            note_inputs(kernel, lambda: self._multiplied(x))
+        note_inputs(kernel, lambda: self._multiplied(x))
         margins = self._margins(sliding.image_size(x), self._window)
         if stream:
             x, margins = continued(stream, x, self._window, self.padding, margins)
@@ -112,12 +111,12 @@ class Convolution(Sliding, Affine):
     def convolution_op(self, inputs: Any, kernel: Any) -> Any:
         """The convolution alone, with a kernel of the shape of its own. A subclass may call it, or override it."""
 
-        def convolve() -> Tensor:
+        def with_this_kernel(x: Tensor, _: Tensor, *others: Any) -> Tensor:
             if (shape := as_tensor(kernel).shape) != self.kernel.shape:
                 raise ShapeError(f"`kernel` must have the shape {self.kernel.shape}, got {shape}.")
-            return self._restored(self._slide(sliding.convolved, as_tensor(inputs), kernel, None))
+            return sliding.convolved(x, kernel, *others)
 
-        return run_or_trace(convolve)
+        return run_or_trace(lambda: self._restored(self._slide(with_this_kernel, as_tensor(inputs), self.kernel, None)))
 
     def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
         if not overridden(type(self), "convolution_op"):

@@ -112,6 +112,10 @@ class Identity(Layer):
     """Passes its input on: a way to name an output."""
 
     supports_masking = True
+    _takes_list = None
 
-    def call(self, inputs: Tensor) -> Tensor:
+    def call(self, inputs: Any) -> Any:
         return inputs
+
+    def compute_mask(self, inputs: Any, mask: Any) -> Any:
+        return mask

@@ -51,7 +51,7 @@ class Vocabulary(_Table):
     def _as_fields(self, arguments: dict[str, Any]) -> dict[str, Any]:
         checks.checked(type(self).__name__, "input_length", arguments.pop("input_length", None), _length)
         self._given = arguments.pop("weights", None)
-        return arguments
+        return super()._as_fields(arguments)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -22,6 +22,13 @@ class InputLayer(Layer):
 
     _fixed = "shape", "batch_shape", "input_shape"
 
+    def _as_fields(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        for name in ("sparse", "ragged", "optional"):
+            checks.checked("Input", name, arguments.pop(name, None), checks.one_of(None, False))
+        if "batch_input_shape" in arguments:
+            arguments["batch_shape"] = arguments.pop("batch_input_shape")
+        return super()._as_fields(arguments)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.shape is None and self.input_shape is not None:
@@ -50,10 +57,15 @@ def Input(
     shape: Sequence[int | None] | None = None,
     batch_size: int | None = None,
     dtype: Any = None,
-    *,
+    sparse: bool | None = None,
+    ragged: bool | None = None,
     batch_shape: Sequence[int | None] | None = None,
     name: str | None = None,
+    *,
+    optional: bool = False,
 ) -> Symbol:
     """A symbolic tensor for a model's data. `shape` leaves out the batch; None in it is a free length."""
     arguments: dict[str, Any] = {"shape": shape, "batch_shape": batch_shape, "name": name}
-    return InputLayer(batch_size=batch_size, dtype=dtype, **arguments)._symbol()
+    return InputLayer(
+        batch_size=batch_size, dtype=dtype, sparse=sparse, ragged=ragged, optional=optional, **arguments
+    )._symbol()

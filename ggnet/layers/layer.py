@@ -14,7 +14,7 @@ import numpy as np
 from ggnet import constraints, initializers, regularizers
 from ggnet.base import absent, checks, names, seeds, tree
 from ggnet.base.checks import Flag
-from ggnet.base.configurable import Computed, Configurable, name_of
+from ggnet.base.configurable import Computed, Configurable, fields_of, name_of
 from ggnet.base.machine import require_memory
 from ggnet.base.policies import DTypePolicy, PolicyLike
 from ggnet.base.warning import users_line, warn
@@ -109,6 +109,12 @@ class Layer(Configurable):
         if (current := trace.active()) and current.is_sealed and not trace.is_building():
             current.strays.append(self)
         return self
+
+    def _as_fields(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        if "input_dim" in arguments and "input_dim" not in fields_of(type(self)):
+            width = checks.checked(type(self).__name__, "input_dim", arguments.pop("input_dim"), checks.count)
+            arguments.setdefault("input_shape", (width,))
+        return arguments
 
     def __post_init__(self) -> None:
         self.built = False

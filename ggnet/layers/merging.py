@@ -145,4 +145,9 @@ def _as_function(layer: type[Merge]) -> Callable[..., Any]:
 
 
 add, subtract, average, multiply = map(_as_function, (Add, Subtract, Average, Multiply))
-maximum, minimum, concatenate, dot = map(_as_function, (Maximum, Minimum, Concatenate, Dot))
+maximum, minimum, concatenate = map(_as_function, (Maximum, Minimum, Concatenate))
+
+
+def dot(inputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+    """`Dot(...)(inputs)`, by default along the last axes."""
+    return Dot(*args, **kwargs if args else {"axes": -1} | kwargs)(inputs)

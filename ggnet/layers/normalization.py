@@ -7,14 +7,15 @@ from typing import Annotated, Any
 from ggnet.base import checks
 from ggnet.base.checks import Axes, Flag, Fraction, Integer, NonNegative
 from ggnet.constraints import ConstraintLike
-from ggnet.errors import ShapeError
+from ggnet.errors import ShapeError, StateError
 from ggnet.graph import functions as f
-from ggnet.graph import nn
+from ggnet.graph import nn, trace
 from ggnet.graph.shaping import axes_of
 from ggnet.graph.tensor import Shape, Tensor, as_tensor
 from ggnet.initializers import InitializerLike
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import feature_count, require_features
+from ggnet.layers.structure import title_of
 from ggnet.layers.symbolic import OpenShape, Spec
 from ggnet.regularizers import RegularizerLike
 
@@ -55,9 +56,13 @@ class _Scaled(AlongAxes):
     beta_constraint: ConstraintLike = None
     gamma_constraint: ConstraintLike = None
 
+    def _has_gamma_and_beta(self) -> tuple[bool, bool]:
+        return self.scale, self.center
+
     def _add_gamma_and_beta(self, shape: Shape) -> None:
+        has_gamma, has_beta = self._has_gamma_and_beta()
         self.gamma = self.beta = None
-        if self.scale:
+        if has_gamma:
             self.gamma = self.add_weight(
                 shape,
                 self.gamma_initializer,
@@ -65,7 +70,7 @@ class _Scaled(AlongAxes):
                 constraint=self.gamma_constraint,
                 name="gamma",
             )
-        if self.center:
+        if has_beta:
             self.beta = self.add_weight(
                 shape,
                 self.beta_initializer,
@@ -84,6 +89,7 @@ class BatchNormalization(_Scaled):
     _: KW_ONLY
     moving_mean_initializer: InitializerLike = "zeros"
     moving_variance_initializer: InitializerLike = "ones"
+    synchronized: Flag = False
 
     def build(self, input_shape: OpenShape) -> None:
         shape = self._measure(input_shape, self.axis)
@@ -101,6 +107,8 @@ class BatchNormalization(_Scaled):
                 x - self.moving_mean, as_tensor(self.moving_variance), self.gamma, self.beta, self.epsilon
             )
             return f.moveaxis(y, -1, axis)
+        if self.synchronized and trace.current().sharing:
+            raise StateError(f"{title_of(self)} cannot honour synchronized=True: each rank normalises its own rows.")
         rows = f.reshape(x, (-1, x.shape[-1]))
         if mask is not None:
             mask = f.moveaxis(f.broadcast_to(f.expand_dims(mask, -1), inputs.shape), axis, -1)
@@ -116,6 +124,12 @@ class LayerNormalization(_Scaled):
 
     axis: Axes = -1
     epsilon: NonNegative = 1e-3
+    _: KW_ONLY
+    #: As in Keras, it still divides by the deviation, but neither centres nor shifts, and always scales.
+    rms_scaling: Flag = False
+
+    def _has_gamma_and_beta(self) -> tuple[bool, bool]:
+        return (True, False) if self.rms_scaling else super()._has_gamma_and_beta()
 
     def build(self, input_shape: OpenShape) -> None:
         self._add_gamma_and_beta(self._measure(input_shape, self.axis))
@@ -124,6 +138,10 @@ class LayerNormalization(_Scaled):
         return x.is_masked_along(self.axis)
 
     def call(self, inputs: Tensor) -> Tensor:
+        if self.rms_scaling:
+            axes = self._axes(inputs, self.axis)
+            gamma = f.reshape(self.gamma, [size if axis in axes else 1 for axis, size in enumerate(inputs.shape)])
+            return f.multiply(inputs * f.rsqrt(f.var(inputs, axes, True) + self.epsilon), gamma)
         return self._normalize_rows(inputs, self.axis, [self.gamma, self.beta], self.epsilon, centre=True)
 
 
