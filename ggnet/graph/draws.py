@@ -60,15 +60,3 @@ class Draws:
         """By Box and Muller's method."""
         radius = f.sqrt(f.abs(-2 * f.log(self.unit(shape))))
         return f.add(mean, stddev * radius * f.cos(math.pi * self.unit(shape)))
-
-    def symmetric_beta(self, shape: Shape, alpha: Any) -> Tensor:
-        """Beta(alpha, alpha), by the polar method for Student's t, which rejects nothing."""
-        rest = f.abs(f.expm1(f.log(self.unit(shape)) / alpha))
-        side = f.cos(math.pi * self.unit(shape)) * f.sqrt(rest)
-        return f.add(0.5, 0.5 * side / f.sqrt(f.abs(1 - rest) + side * side + 1e-30))
-
-    def order(self, count: int) -> Tensor:
-        """The numbers below `count` in a random order, as floats: the ranks of as many draws."""
-        keys, places = self.unit((count,)), f.arange(count, dtype="float32")
-        # Draws differ by at least 2**-23, so the second term only decides ties.
-        return f.sum(keys[:, None] - keys + (places[:, None] > places) * 2.0**-25 > 0, 1)

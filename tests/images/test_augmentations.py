@@ -14,8 +14,9 @@ from scipy import stats
 import ggnet as gg
 from ggnet import layers as L
 from ggnet.graph.draws import Draws
+from ggnet.graph.library import sampling
 from ggnet.layers import images
-from ggnet.tracing.function import evaluate
+from ggnet.layers.images import mixtures
 from tests.helpers import assert_close, assert_same, normal, value_and_gradients
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*crops only in training")]
@@ -100,8 +101,8 @@ class Script:
         tensor = gg.ops.convert_to_tensor
         patch(Draws, "unit", lambda _, shape: tensor(self.unit(shape)))
         patch(Draws, "normal", lambda _, shape, mean=0, stddev=1: tensor(self.normal(shape)) * stddev + mean)
-        patch(Draws, "symmetric_beta", lambda _, shape, alpha: tensor(self.unit(shape)))
-        patch(Draws, "order", lambda _, count: tensor(self.order(count)))
+        patch(sampling, "beta", lambda _, shape, *alphas: tensor(self.unit(shape)))
+        patch(mixtures, "_shuffled", lambda batch, _: tensor(self.order(len(X))))
 
     def for_keras(self, patch):
         def uniform(shape, minval=0.0, maxval=1.0, dtype=None, seed=None):
@@ -121,8 +122,8 @@ def prepared(K, number):
     layer = getattr(K.layers, name)(*args, **options)
     low, high = getattr(layer, "value_range", (0, 255))
     axis = 1 if layer.data_format == "channels_first" else 3
-    # A histogram gets whole numbers, since rounding decides the bin of a value just below one.
-    x = np.floor(X) if "Equalization" in name else X
+    # Rounding decides the bin of a value at its edge, unless that is a whole number and is never scaled.
+    x = np.floor(X) + np.float32(0.5 * (high != 255)) if "Equalization" in name else X
     return (
         layer,
         np.moveaxis(x if high == 255 else low + x / 255 * np.float32(high - low), 3, axis),
@@ -193,32 +194,25 @@ def test_a_policy_chooses_among_the_layers_of_keras(monkeypatch, kind):
     Script().for_keras(monkeypatch.setattr)
     Script().for_ggnet(monkeypatch.setattr)
     monkeypatch.setattr(keras.src.backend, "backend", lambda: "numpy")
-    below, own = Draws.below, 0.3 * (kind == "AugMix")
+    below, own, x = Draws.below, 0.3 * (kind == "AugMix"), np.floor(X)
     for number, name in enumerate(keras.layers.RandAugment._AUGMENT_LAYERS):
         monkeypatch.setattr(Draws, "below", lambda self, shape, n, k=number: below(self, shape, n) if shape else k)
-        changed = np.asarray(getattr(theirs, name)(X))
-        assert_close(getattr(L, kind)(factor=0.6, **options)(X), own * X + (1 - own) * changed)
+        changed = np.asarray(getattr(theirs, name)(x))
+        assert_close(getattr(L, kind)(factor=0.6, **options)(x), own * x + (1 - own) * changed)
 
 
-@pytest.mark.parametrize("alpha", [0.2, 1.0, 7.0])
-def test_the_shares_of_a_mixture_follow_the_beta_distribution(backend, alpha):
-    (shares,), *_ = value_and_gradients(
-        lambda x: x * Draws().symmetric_beta(x.shape, alpha), [np.ones(20_000)], backend
-    )
-    edges = np.linspace(0.001, 0.999, 50)
-    assert np.abs((shares[:, None] < edges).mean(0) - stats.beta.cdf(edges, alpha, alpha)).max() < 0.015
+@pytest.mark.parametrize(("name", "setting", "alpha"), [("MixUp", 0.4, 0.4), ("MixUp", 5, 5), ("CutMix", (1, 1), 1)])
+def test_the_shares_of_a_mixture_follow_the_beta_distribution(name, setting, alpha):
+    labels = getattr(L, name)(setting)({"images": np.zeros((1000, 2, 2, 1)), "labels": np.eye(1000)})["labels"]
+    assert stats.kstest(labels.diagonal(), stats.beta(alpha, alpha).cdf).pvalue > 0.001
 
 
-def test_every_order_is_as_likely():
-    draw = gg.function(lambda: Draws().order(3))
-    orders, counts = np.unique([draw() for _ in range(1200)], axis=0, return_counts=True)
+def test_every_order_of_partners_is_as_likely():
+    mix, batch = L.MixUp(50), {"images": X[:3], "labels": np.eye(3)}
+    partners = [(mix(batch)["labels"] - 0.9 * np.eye(3)).argmax(1) for _ in range(600)]
+    orders, counts = np.unique(partners, axis=0, return_counts=True)
     assert orders.tolist() == [*map(list, itertools.permutations(range(3)))]
     assert stats.chisquare(counts).pvalue > 0.001
-
-
-def test_equal_draws_still_give_an_order(monkeypatch):
-    monkeypatch.setattr(Draws, "unit", lambda _, shape: gg.ops.convert_to_tensor([0.9, 0.2, 0.9, 0.2]))
-    assert evaluate(lambda: Draws().order(4)).tolist() == [2, 0, 3, 1]
 
 
 def test_each_image_gets_its_own_uniform_draw():
@@ -231,6 +225,20 @@ def test_each_image_gets_its_own_uniform_draw():
 def test_a_crop_reaches_every_place():
     crop, image = L.RandomCrop(2, 2), np.arange(12.0).reshape(3, 4, 1)
     assert {crop(image)[0, 0, 0] for _ in range(80)} == {0, 1, 2, 4, 5, 6}
+
+
+def test_a_keras_file_of_them_predicts_the_same(tmp_path):
+    """Keras cannot draw a functional model with its `Equalization`."""
+    x = keras.Input(X.shape[1:])
+    made = [getattr(keras.layers, name)(*args, **options) for name, args, options in CASES if name != "Equalization"]
+    made += keras.layers.RandAugment(), keras.layers.AugMix(), keras.layers.Pipeline([keras.layers.RandomFlip(seed=1)])
+    model = keras.Model(x, [layer(x) for layer in made if getattr(layer, "data_format", "") != "channels_first"])
+    model.save(tmp_path / "m.keras")
+    pixels = np.floor(X)
+    for ours, theirs in zip(
+        gg.load_model(tmp_path / "m.keras").predict(pixels), model.predict(pixels, verbose=0), strict=True
+    ):
+        assert_close(ours, theirs)
 
 
 def test_whole_numbers_are_resized_as_in_keras():

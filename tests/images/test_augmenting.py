@@ -14,7 +14,9 @@ import ggnet as gg
 from ggnet import layers as L
 from ggnet.layers import images
 from ggnet.tracing.function import Function
+from tests.export.programs import expected, link
 from tests.helpers import assert_close, assert_same, normal, state_of
+from tests.training.test_mpi import script
 
 X, Y = 255 * np.random.default_rng(0).random((10, 6, 7, 3), np.float32), normal(10, 2)
 ARGUMENTS = {
@@ -69,12 +71,10 @@ def test_each_layer_takes_one_image_of_bytes_and_channels_first(name):
         return made(name, **options)(x)
 
     x = X[0].astype(np.uint8)
-    expected = result(x[None].astype(np.float32))[0]
-    assert np.abs(result(x) - expected).max() <= (0.5 if name == "Resizing" else 0)
+    whole = result(x[None].astype(np.float32))[0]
+    assert np.abs(result(x) - whole).max() <= (0.5 if name == "Resizing" else 0)
     if name != "Pipeline":
-        assert_close(
-            result(np.float32(x).transpose(2, 0, 1), data_format="channels_first"), expected.transpose(2, 0, 1)
-        )
+        assert_close(result(np.float32(x).transpose(2, 0, 1), data_format="channels_first"), whole.transpose(2, 0, 1))
 
 
 def geometry(seed=None):
@@ -118,6 +118,27 @@ def test_predict_and_evaluate_do_not_augment():
     plain.set_weights(model.get_weights())
     assert_same(model.predict(X), plain.predict(X))
     assert model.evaluate(X, Y, verbose=0) == plain.evaluate(X, Y, verbose=0)
+
+
+@pytest.mark.slow
+def test_the_c_export_resizes_and_does_not_augment(tmp_path):
+    model = network(*geometry(1), L.Resizing(5, 9), L.CenterCrop(4, 4), L.RandomCrop(3, 3, resizes_at_inference=True))
+    assert_close(link(tmp_path, {"m": model})["m"].predict([X], False), expected(model, X))
+    with pytest.raises(gg.errors.ArgumentError, match=r"RandomCrop .* other shapes"):
+        gg.export_c(network(L.RandomCrop(3, 3)), tmp_path)
+
+
+@pytest.mark.slow
+def test_ranks_draw_what_one_process_does(tmp_path):
+    code = """
+        import copy
+        from tests.images.test_augmenting import X, Y, geometry, network
+        alone = copy.deepcopy(shared := network(*geometry(1), L.RandomCrop(4, 4), L.RandomErasing()))
+        shared.fit(X, Y, 5, 2, verbose=0, distribute="mpi")
+        alone.fit(X, Y, 5, 2, verbose=0)
+        assert_close(state_of(shared), state_of(alone))
+    """
+    script(2, tmp_path, code)
 
 
 class Holder(L.Layer):
@@ -193,6 +214,12 @@ def test_a_crop_can_keep_its_size_outside_training():
     assert_close(model.predict(X), gg.ops.image.resize(X, (3, 3), crop_to_aspect_ratio=True))
 
 
+def test_a_pipeline_passes_a_padding_mask_on():
+    x, pool = np.float32([[[1], [3], [0]]]), L.GlobalAveragePooling1D()
+    assert pool(L.Pipeline([L.Masking(), L.Rescaling(2)])(x)) == 4
+    assert L.Pipeline([L.Rescaling(2), pool])(x, mask=np.array([[True, False, False]])) == 2
+
+
 def test_sizes_may_be_free():
     x = gg.Input((None, None, 3))
     assert L.RandomRotation(0.1)(x).shape == (None, None, None, 3)
@@ -208,7 +235,7 @@ def test_repeated_calls_are_traced_once_follow_changes_and_hold_nothing(monkeypa
     worker.start()
     worker.join()
     assert_close(augment(X), 2 * (255 - X))
-    assert len(traces) == 1
+    assert augment(X)[0].numpy().shape == X.shape[1:] and len(traces) == 1
     flip.value_range = 0, 300
     assert_close(augment(X), 2 * (300 - X))
     augment.add(L.Rescaling(3))

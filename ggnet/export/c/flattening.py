@@ -17,6 +17,7 @@ from ggnet.errors import ArgumentError
 from ggnet.export.c.constants import WITH_MATRICES
 from ggnet.export.c.loops import can_lower
 from ggnet.graph import functions as f
+from ggnet.graph import trace
 from ggnet.graph.axes import keeps_apart
 from ggnet.graph.dtypes import EXACT, FLOAT, INT
 from ggnet.graph.primitives import with_mask
@@ -145,6 +146,7 @@ class Flat:
                 slots += self._inline(layer, f"{step.path}/", self._nested_inputs(step), in_training)
                 continue
             step = step._replace(path=self.paths.setdefault(layer, step.path))
+            specs.update(zip(step.outputs, wiring.specs[len(slots) :], strict=False))
             if why := _why_refused(step, specs, in_training):
                 self.refusals.append(f"{step.title} {why}")
             self.steps.append(step)
@@ -192,6 +194,7 @@ def _why_refused(step: Step, specs: dict[Slot, Spec], training: Any) -> str | No
         return "is called with training=True, and the C code only predicts."
 
     def probe(*tensors: Tensor) -> list[Tensor]:
+        trace.current().training = False
         inputs = [*tensors, *(x.mask for x in tensors if x.mask is not None)]
         outputs = step.call(layer, dict(zip(step.inputs, tensors, strict=True)))
         if isinstance(layer, WITH_MATRICES):
@@ -207,7 +210,9 @@ def _why_refused(step: Step, specs: dict[Slot, Spec], training: Any) -> str | No
         return outputs
 
     try:
-        infer(probe, [symbol_of(specs[slot], layer) for slot in step.inputs], {})
+        found = infer(probe, [symbol_of(specs[slot], layer) for slot in step.inputs], {})
     except Refusal as refusal:
         return str(refusal)
+    if any(specs[slot].shape[1:] != y.shape[1:] for slot, y in zip(step.outputs, found, strict=False)):
+        return "gives other shapes in prediction than the model was drawn with."
     return None

@@ -25,10 +25,10 @@ from ggnet.layers.images.photometric import (
     RandomSharpness,
     Solarization,
 )
-from ggnet.layers.images.recipes import Pipeline, RandAugment, RandomColorJitter
+from ggnet.layers.images.recipes import AugMix, Pipeline, RandAugment, RandomColorJitter
 
 __all__ = [
-    "AutoContrast", "CenterCrop", "ContrastLimitedAdaptiveHistogramEqualization", "CutMix", "Equalization",
+    "AugMix", "AutoContrast", "CenterCrop", "ContrastLimitedAdaptiveHistogramEqualization", "CutMix", "Equalization",
     "MixUp", "Pipeline", "RandAugment", "RandomBrightness", "RandomColorDegeneration", "RandomColorJitter",
     "RandomContrast", "RandomCrop", "RandomElasticTransform", "RandomErasing", "RandomFlip", "RandomGaussianBlur",
     "RandomGrayscale", "RandomHue", "RandomInvert", "RandomPerspective", "RandomPosterization", "RandomRotation",

@@ -9,6 +9,8 @@ from ggnet.graph import functions as f
 from ggnet.graph import primitives as p
 from ggnet.graph.draws import Draws
 from ggnet.graph.image.warping import grid_of
+from ggnet.graph.library import sampling
+from ggnet.graph.library.ordering import argsort
 from ggnet.graph.tensor import Tensor
 from ggnet.layers.images.augmentation import BYTES, Augmentation, Batch, Unsigned, ValueRange
 from ggnet.layers.spatial import DataFormat
@@ -24,6 +26,10 @@ def _boxes(batch: Batch, draws: Draws, wide: Tensor, tall: Tensor) -> Tensor:
 
     rows, columns = grid_of(batch.images.shape)
     return f.expand_dims(inside(columns, wide) * inside(rows, tall), -1)
+
+
+def _shuffled(batch: Batch, draws: Draws) -> Tensor:
+    return argsort(draws.unit(batch.images.shape[:1]))
 
 
 def _reordered(x: Tensor, order: Tensor) -> Tensor:
@@ -48,8 +54,8 @@ class MixUp(Augmentation):
     seed: Seed = None
 
     def _augmented(self, batch: Batch, draws: Draws) -> Batch:
-        order = draws.order(batch.images.shape[0])
-        own = draws.symmetric_beta(order.shape, self.alpha)
+        order = _shuffled(batch, draws)
+        own = sampling.beta(draws, order.shape, self.alpha, self.alpha)
         return Batch(*(_blended(x, order, own) for x in batch))
 
 
@@ -64,9 +70,10 @@ class CutMix(Augmentation):
     data_format: DataFormat = None
 
     def _augmented(self, batch: Batch, draws: Draws) -> Batch:
-        own = draws.symmetric_beta(batch.images.shape[:1], draws.uniform((), *self.factor) + 1e-6)
+        alpha = draws.uniform((), *self.factor) + 1e-6
+        own = sampling.beta(draws, batch.images.shape[:1], alpha, alpha)
         side = f.sqrt(f.relu(1 - own))
-        boxes, order = _boxes(batch, draws, side, side), draws.order(own.size)
+        boxes, order = _boxes(batch, draws, side, side), _shuffled(batch, draws)
         mixed = batch.moved(lambda x, _: _reordered(x, order)).where(boxes, batch)
         return mixed._replace(labels=_blended(batch.labels, order, own))
 

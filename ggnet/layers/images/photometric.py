@@ -57,7 +57,7 @@ class RandomGrayscale(Recolouring):
     seed: Seed = None
 
     def _recoloured(self, x: Tensor, batch: Batch, draws: Draws) -> Tensor:
-        return f.where(batch.each(draws) < self.factor, rgb_to_grayscale(x, "channels_last"), x)
+        return f.where(batch.each(draws) < self.factor, rgb_to_grayscale(x), x)
 
 
 class RandomInvert(Recolouring):
@@ -86,8 +86,8 @@ class RandomHue(Adjustment):
 
     def _recoloured(self, x: Tensor, batch: Batch, draws: Draws) -> Tensor:
         turn = f.sign(0.5 - batch.each(draws)) * batch.each(draws, self.factor) / 2
-        hsv = rgb_to_hsv(rescaled(x, self.value_range, (0, 1)), "channels_last") + turn * np.eye(3)[0]
-        return rescaled(f.clip(hsv_to_rgb(hsv, "channels_last"), 0, 1), (0, 1), self.value_range)
+        hsv = rgb_to_hsv(rescaled(x, self.value_range, (0, 1))) + turn * np.eye(3)[0]
+        return rescaled(f.clip(hsv_to_rgb(hsv), 0, 1), (0, 1), self.value_range)
 
 
 class RandomSaturation(Adjustment):
@@ -96,9 +96,9 @@ class RandomSaturation(Adjustment):
     factor: Signed
 
     def _recoloured(self, x: Tensor, batch: Batch, draws: Draws) -> Tensor:
-        amount, (hue, saturation, value) = batch.each(draws, self.factor), f.split(rgb_to_hsv(x, "channels_last"), 3, 3)
+        amount, (hue, saturation, value) = batch.each(draws, self.factor), f.split(rgb_to_hsv(x), 3, 3)
         saturation = f.clip(saturation * (amount / (1 - amount + 1e-7)), *self.value_range)
-        return hsv_to_rgb(f.concatenate([hue, saturation, value], 3), "channels_last")
+        return hsv_to_rgb(f.concatenate([hue, saturation, value], 3))
 
 
 class RandomColorDegeneration(Adjustment):
@@ -107,7 +107,7 @@ class RandomColorDegeneration(Adjustment):
     factor: Signed
 
     def _recoloured(self, x: Tensor, batch: Batch, draws: Draws) -> Tensor:
-        grey = rgb_to_grayscale(x, "channels_last")
+        grey = rgb_to_grayscale(x)
         return f.clip(x + batch.each(draws, self.factor) * (grey - x), *self.value_range)
 
 
@@ -170,6 +170,4 @@ class RandomGaussianBlur(Recolouring):
 
     def _recoloured(self, x: Tensor, batch: Batch, draws: Draws) -> Tensor:
         chosen, sigmas = batch.chosen(draws, self.factor), draws.uniform((2,), *self.sigma) + 1e-6
-        return f.clip(
-            f.where(chosen, gaussian_blur(x, self.kernel_size, sigmas, "channels_last"), x), *self.value_range
-        )
+        return f.clip(f.where(chosen, gaussian_blur(x, self.kernel_size, sigmas), x), *self.value_range)

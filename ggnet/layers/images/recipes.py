@@ -7,6 +7,9 @@ from ggnet.base import checks
 from ggnet.base.checks import Flag, Positive, Seed
 from ggnet.graph import functions as f
 from ggnet.graph.draws import Draws
+from ggnet.graph.library import sampling
+from ggnet.graph.primitives import with_mask
+from ggnet.graph.tensor import Tensor, as_tensor
 from ggnet.layers.images import geometric, levels, photometric
 from ggnet.layers.images.augmentation import (
     BYTES,
@@ -35,13 +38,12 @@ class Pipeline(Layer):
 
     _takes_list = None
 
-    def call(self, inputs: Any, training: bool = True) -> Any:
+    def call(self, inputs: Any, training: bool = True, mask: Any = None) -> Any:
+        if isinstance(inputs, Tensor) and mask is not None:
+            inputs = with_mask(inputs, as_tensor(mask))
         for layer in self.layers:
             inputs = layer(inputs)
         return inputs
-
-    def compute_mask(self, inputs: Any, mask: Any) -> None:
-        """The layers inside have set it."""
 
 
 class RandomColorJitter(Augmentation):
@@ -139,11 +141,12 @@ class AugMix(Policy):
     data_format: DataFormat = None
 
     def _augmented(self, batch: Batch, draws: Draws) -> Batch:
-        own, weights = draws.symmetric_beta((), self.alpha), draws.gamma((self.num_chains,), self.alpha) + 1e-30
+        own = sampling.beta(draws, (), self.alpha, self.alpha)
+        weights = f.softmax(sampling.log_gamma(draws, (self.num_chains,), self.alpha))  # Dirichlet's distribution
         chains, choices = [batch] * self.num_chains, self._choices(self.all_ops)
         for _ in range(self.chain_depth):
             chains = [self._one_of(choices, chain, draws, blanks=1) for chain in chains]
-        shares = [own, *f.unstack((1 - own) * weights / f.sum(weights))]
+        shares = [own, *f.unstack((1 - own) * weights)]
 
         def blend(parts: Sequence[Any]) -> Any:
             return sum(share * part for share, part in zip(shares, parts, strict=True))

@@ -1,7 +1,7 @@
 """A dataset calls layers on the arrays of each batch, so such calls keep their programs where that is safe."""
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from ggnet.layers.input import InputLayer
 from ggnet.layers.layer import Layer
 from ggnet.layers.preprocessing import Normalization, Rescaling
 from ggnet.tracing.compiled import Compiled
+from ggnet.tracing.results import Result
 
 
 def _only_prepares(layer: Layer) -> bool:
@@ -23,8 +24,8 @@ def _only_prepares(layer: Layer) -> bool:
     return isinstance(layer, known) and is_built_in(type(layer)) and not layer.activity_regularizer
 
 
-def kept_call(layer: Layer, inside: Iterable[Layer], args: Any, kwargs: dict[str, Any]) -> Compiled | None:
-    """None if the call must be traced anew."""
+def kept_call(layer: Layer, inside: Iterable[Layer], args: Any, kwargs: dict[str, Any]) -> Callable[..., Any] | None:
+    """What stands in for a call on these arrays, or None if that must be traced anew."""
     are_arrays = all(isinstance(x, np.ndarray) and x.dtype.kind in "iuf" for x in tree.leaves(args))
     if not (are_arrays and kwargs.keys() <= {"training"} and all(map(_only_prepares, inside))):
         return None
@@ -33,4 +34,5 @@ def kept_call(layer: Layer, inside: Iterable[Layer], args: Any, kwargs: dict[str
         proxy = weakref.proxy(layer)
         function = Compiled(lambda *args, **kwargs: proxy._call_on_tensors(*args, **kwargs), warns=False)
         layer._kept_call = parts, function
-    return layer._kept_call[1]
+    function = layer._kept_call[1]
+    return lambda *args, **kwargs: tree.transform(lambda y: y.view(Result), function(*args, **kwargs))
