@@ -183,6 +183,7 @@ if TYPE_CHECKING:
     from ggnet.layers.vectorization import *
     from ggnet.layers.volumes import *
 
+later.register("ggnet.layers.applied")
 later.serve(
     globals(),
     "ggnet.layers.separable",

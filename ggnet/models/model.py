@@ -284,12 +284,17 @@ class Model(SelfBuilding):
 
         save_weights(self, filepath, overwrite)
 
-    def load_weights(self, filepath: PathLike, **unknown: Any) -> None:
-        """Take the weights from a file of a model with the same structure, whatever its layers' names."""
+    def load_weights(
+        self, filepath: PathLike, skip_mismatch: bool = False, *, by_name: bool = False, **unknown: Any
+    ) -> None:
+        """Take the weights from a file of a model with the same structure, whatever its layers' names.
+
+        With `by_name`, only layers of the same names get weights. `skip_mismatch` warns of what does not fit.
+        """
         from ggnet.formats.loading import load_weights
 
         checks.reject_unknown(self.load_weights, unknown)
-        load_weights(self, filepath)
+        load_weights(self, filepath, skip_mismatch, by_name)
 
     def to_json(self, **options: Any) -> str:
         """The architecture as text, for `models.model_from_json`. `options` are those of `json.dumps`."""
@@ -346,7 +351,7 @@ def load_model(
     backend: str = "auto",
     **unknown: Any,
 ) -> Model | Any:
-    """Open a model that `Model.save` or Keras 3 wrote, or a fit of `gg.dnn`. No code from the file runs.
+    """Open a model that `Model.save` or Keras wrote, or a fit of `gg.dnn`. No code from the file runs.
 
     That holds whatever `safe_mode` says. `custom_objects` supplies your own classes and functions, by name.
     """

@@ -247,6 +247,9 @@ def test_state_that_fits_other_frozen_marks(tmp_path):
         assert gg.load_model(saved(theirs, tmp_path)).optimizer.variables == []
 
 
+RATES = ("Precision", "Recall"), ("Sensitivity", "Specificity")
+
+
 def test_every_loss_metric_initializer_and_regularizer_keeps_its_settings(tmp_path):
     def make(K):
         def every(module, base, **options):
@@ -260,11 +263,14 @@ def test_every_loss_metric_initializer_and_regularizer_keeps_its_settings(tmp_pa
             "Metric",
             AUC={"num_thresholds": 4, "thresholds": [0.2, 0.7]},
             Recall={"top_k": 2, "name": "found"},
+            **{name: {"num_classes": 3, "target_class_ids": [1]} for name in ("IoU", "OneHotIoU")},
+            **{name: {"num_classes": 3} for name in ("MeanIoU", "OneHotMeanIoU")},
+            **{f"{a}At{b}": {b.lower(): 0.4} for pair in RATES for a, b in (pair, pair[::-1])},
         )
         initializers = every("initializers", "Initializer", Constant={"value": 2.0}, RandomNormal={"seed": 3})
         regularizers = every("regularizers", "Regularizer", L1={"l1": 0.25}, L1L2={"l1": 0.5})
         x = K.Input((3,))
-        layers = [K.layers.Dense(3, kernel_initializer=one) for one in initializers]
+        layers = [K.layers.Dense(3, kernel_initializer=one) for one in initializers if type(one).__name__ != "STFT"]
         layers += [K.layers.Dense(3, bias_regularizer=one) for one in regularizers]
         model = K.Model(x, K.layers.add([layer(x) for layer in layers]))
         model.compile("sgd", losses[0], metrics=metrics, weighted_metrics=losses[1:])
@@ -461,7 +467,7 @@ def test_own_layers_and_functions_are_asked_for_together(with_own_objects):
     ("settings", "why"),
     [
         (lambda: {"optimizer": type("Own", (keras.optimizers.SGD,), {})(), "loss": "mse"}, "optimizer 'Own'"),
-        (lambda: {"loss": "hinge", "metrics": [keras.metrics.AUC(multi_label=True)]}, "'hinge'.*multi_label=True"),
+        (lambda: {"loss": type("Mine", (keras.losses.Hinge,), {})(), "metrics": [fit]}, "'Mine'.*'fit'"),
         (lambda: {"loss": lambda a, b: a - b}, "lambda"),
         (lambda: {"loss": keras.losses.MeanSquaredError(reduction="none")}, "reduction"),
     ],
@@ -568,5 +574,3 @@ def test_the_commands_take_a_keras_file_and_nothing_replaces_it(tmp_path, monkey
         with pytest.raises(gg.errors.FileAccessError, match="is a Keras file"):
             save("m.keras")
     assert (tmp_path / "m.keras").read_bytes() == before
-    with pytest.raises(gg.errors.ArgumentTypeError, match="safe_mode"):
-        gg.load_model("m.keras", safe_mode=False)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import ggnet as gg
-from ggnet import cli, errors
+from ggnet import errors
 from ggnet.formats.gguf.container import is_keras_file
 from ggnet.formats.keras import budget
 from tests.formats.keras_files import CONFIG, WEIGHTS, members_of, randomized, saved, with_config, with_weights, zipped
@@ -43,55 +43,55 @@ def load(tmp_path):
     return load
 
 
+@keras.saving.register_keras_serializable("refusals")
+def odd(x):
+    return x
+
+
 @pytest.mark.filterwarnings("ignore:The object being serialized")
-def test_all_that_cannot_be_honoured_is_in_one_error(tmp_path):
+@pytest.mark.parametrize("name", ["m.keras", "m.h5"])
+def test_all_that_cannot_be_honoured_is_in_one_error(name, tmp_path):
+    class Own(keras.layers.Dense):
+        pass
+
     def draw(K):
         L, x = K.layers, K.Input((4, 4, 4), batch_size=2)
         sequence = L.Reshape((4, 16), name="fine")(x)
         outputs = [
-            L.Conv2D(2, 1, data_format="channels_first", name="first")(x),
             L.Lambda(lambda x: x + 1, name="code")(x),
             L.Dense(2, lambda x: x, name="inline")(x),
-            K.Sequential([L.SeparableConv2D(2, 1, name="deep"), L.Dense(2, "mish", name="odd")])(x),
-            L.Dense(2, dtype="mixed_float16", name="half")(x),
+            K.Sequential([Own(2, name="deep"), L.Dense(2, odd, name="odd")])(x),
             L.Dense(2, lora_rank=1, name="lora")(x),
-            L.Bidirectional(L.GRU(2, dtype="float16", name="kept"))(sequence),
-            L.MultiHeadAttention(1, 2, attention_axes=(1, 2), name="grid")(x, x),
-            K.ops.cumprod(x, 1),
+            L.Bidirectional(L.GRU(2, bias_regularizer=odd, name="kept"))(sequence),
             K.ops.cast(x, "uint8"),
-            K.ops.pad(x, ((0, 0), (1, 1), (0, 0), (0, 0)), mode="reflect"),
         ]
         return K.Model(x, outputs)
 
+    randomized(draw).save(tmp_path / name)
     with pytest.raises(errors.FileFormatError) as caught:
-        gg.load_model(saved(randomized(draw), tmp_path))
+        gg.load_model(tmp_path / name)
     lines = str(caught.value).split("\n- ")[1:]
     expected = [
-        ("Conv2D 'first'", "channels_first"),
         ("Lambda 'code'", "no code from a file is run"),
         ("Dense 'inline'", "lambda"),
-        ("SeparableConv2D 'deep'", "custom_objects"),
-        ("Dense 'odd'", "'mish'"),
-        ("Dense 'half'", "mixed_float16"),
+        ("Own 'deep'", "custom_objects"),
+        ("Dense 'odd'", "'odd'"),
         ("Dense 'lora'", "lora_rank=1"),
-        ("GRU 'forward_kept', GRU 'backward_kept'", "float16"),
-        ("MultiHeadAttention 'grid'", "attention_axes=[1, 2]"),
-        ("Cumprod", "no such function"),
+        ("GRU 'forward_kept', GRU 'backward_kept'", "bias_regularizer"),
         ("Cast", "uint8"),
-        ("Pad", "reflect"),
     ]
     assert [parts for parts in expected if not any(all(part in line for part in parts) for line in lines)] == []
     assert len(lines) == len(expected)
 
 
 def test_one_cause_in_many_layers_hides_no_other(tmp_path):
-    many = [keras.layers.Activation("mish", name=f"odd{number}") for number in range(52)]
+    many = [keras.layers.Activation(odd, name=f"odd{number}") for number in range(52)]
     keras.Sequential([keras.Input((2,)), *many, keras.layers.Lambda(abs, (2,), name="code")]).save(tmp_path / "m.keras")
     with pytest.raises(errors.FileFormatError) as caught:
         gg.load_model(tmp_path / "m.keras")
     _, first, second = str(caught.value).split("\n- ")
     assert first.startswith("Activation 'odd0', Activation 'odd1', ")
-    assert "'odd49', ... and 2 more: `activation`: ggnet has no 'mish'" in first
+    assert "'odd49', ... and 2 more: `activation`: ggnet has no 'odd'" in first
     assert second.startswith("Lambda 'code': ")
 
 
@@ -162,22 +162,12 @@ def test_damaged_and_foreign_archives(members, load):
         (members | {WEIGHTS: members[WEIGHTS][:-100]}, "truncated or damaged HDF5"),
         (members | {CONFIG: members[CONFIG][:-100]}, "config.json is not JSON"),
         (members | {CONFIG: b"{}"}, "description is not valid"),
-        (members | {"metadata.json": b'{"keras_version": "2.15.0"}'}, "Keras 2.15.0. Convert it"),
+        (members | {"metadata.json": b'{"keras_version": "1.2.2"}'}, "Keras 1.2.2. Build the model"),
         (zipped(members, zipfile.ZIP_BZIP2), "other than deflate"),
     ]:
         with pytest.raises(errors.FileFormatError, match=why):
             load(content)
     assert_same(load(zipped(members, zipfile.ZIP_DEFLATED)).get_weights(), load(whole).get_weights())
-
-
-def test_the_old_h5_format_gets_advice_that_works(tmp_path, capsys):
-    theirs, old = randomized(small), tmp_path / "old.h5"
-    theirs.save(old)
-    with pytest.raises(errors.FileFormatError, match=r"format of Keras 2.*keras\.saving\.load_model"):
-        small(gg).load_weights(old)
-    assert cli.main(["diagnose", str(old)]) == 2
-    assert "format of Keras 2" in capsys.readouterr().err
-    assert_same(gg.load_model(saved(keras.saving.load_model(old), tmp_path)).get_weights(), theirs.get_weights())
 
 
 def test_files_are_told_by_content(members, tmp_path):
@@ -327,14 +317,3 @@ def test_calls_count_again_at_each_level_of_nesting(members, load, monkeypatch):
     monkeypatch.setattr(budget, "MOST_CALLS", 10)
     with pytest.raises(errors.FileFormatError, match="'outer2': It has more calls of layers than the limit of 10"):
         load(wrapped)
-
-
-def test_a_subclassed_model(tmp_path):
-    class Doubler(keras.Model):
-        def call(self, x):
-            return 2 * x
-
-    model = Doubler()
-    model(np.ones((1, 2)))
-    with pytest.raises(errors.FileFormatError, match=r"Doubler .*subclassed model is not supported"):
-        gg.load_model(saved(model, tmp_path))

@@ -1,1 +1,1 @@
-"""Reading the files that Keras 3 saves, without Keras. docs/keras.md says what carries over."""
+"""Reading the files that Keras saves, without Keras. docs/keras-files.md says what carries over."""

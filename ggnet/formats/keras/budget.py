@@ -1,4 +1,4 @@
-"""How much a file may declare. docs/keras.md lists these."""
+"""How much a file may declare. docs/keras-files.md lists these."""
 
 import math
 from collections.abc import Mapping
@@ -22,6 +22,8 @@ MOST_WINDOW = 1 << 14
 #: The arguments that building a layer spends time or memory on.
 _ARGUMENTS = {
     **dict.fromkeys("units filters input_dim output_dim num_heads key_dim value_dim num_classes".split(), MOST_SIZE),
+    **dict.fromkeys("head_dim num_query_heads output_shape output_size projection_dim".split(), MOST_SIZE),
+    **dict.fromkeys("max_tokens num_bins num_oov_indices num_tokens vocabulary_size".split(), MOST_SIZE),
     **dict.fromkeys("kernel_size pool_size size num_thresholds".split(), MOST_WINDOW),
 }
 

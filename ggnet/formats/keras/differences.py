@@ -9,19 +9,21 @@ import numpy as np
 from ggnet import layers as L
 from ggnet.base.tree import Slot
 from ggnet.graph.dtypes import AS_IN_KERAS
+from ggnet.layers.attending import Heads
 from ggnet.layers.operation import Operation
 from ggnet.layers.recurrent import Looping
 from ggnet.layers.structure import sublayers_of, title_of
 from ggnet.networks.network import Network
-from ggnet.networks.runtime import wiring_of
+from ggnet.networks.runtime import is_drawn, wiring_of
 from ggnet.networks.topology import Step, Topology, slots_in
 
 _RECURRENT = Looping, L.Bidirectional
 #: What holds at padded steps cannot reach other steps through the first, and ends at the second.
-_STEPWISE = L.Activation, L.Add, L.Dense, L.Dropout, L.LayerNormalization, L.MultiHeadAttention, L.ReLU
+_STEPWISE = L.Activation, L.Add, L.Dense, L.Dropout, L.LayerNormalization, Heads, L.ReLU
 _SKIPS_PADDING = L.GlobalAveragePooling1D, *_RECURRENT
 
 _EMPTY_QUERY = "gives its output's bias for a query with nothing to attend to, where Keras's result varies by backend."
+_GIVEN_STATE = "skips padding, which Keras does not when given `initial_state`. Padded rows differ."
 
 
 def _arguments(step: Step) -> dict[str, Any]:
@@ -53,7 +55,7 @@ def _padding_shows(wiring: Topology, start: int) -> bool:
 def _of_step(wiring: Topology, index: int, is_masked: bool, is_nested: bool) -> str | None:
     step = wiring.steps[index]
     layer, given = step.layer, _arguments(step)
-    if isinstance(layer, L.MultiHeadAttention):
+    if isinstance(layer, Heads):
         if layer.dropout or given.get("return_attention_scores"):
             return None  # Keras then computes as ggnet does
         explicit = given.get("attention_mask")
@@ -71,7 +73,7 @@ def _of_step(wiring: Topology, index: int, is_masked: bool, is_nested: bool) -> 
     if isinstance(layer, L.Softmax):
         return "passes the padding mask on, where Keras applies it to the classes. Padded rows differ."
     if isinstance(layer, _RECURRENT) and given.get("initial_state") is not None:
-        return "skips padding, which Keras does not when given `initial_state`. Padded rows differ."
+        return _GIVEN_STATE
     return None
 
 
@@ -85,14 +87,14 @@ def _in_model(model: Network, gets_mask: bool, is_nested: bool) -> Iterator[str]
         yield from _inside(step.layer, is_masked)
 
 
-def _inside(layer: L.Layer, gets_mask: bool) -> Iterator[str]:
-    if isinstance(layer, Network):
-        yield from _in_model(layer, gets_mask, True) if layer.built else ()
+def _inside(layer: L.Layer, gets_mask: bool, is_nested: bool = True) -> Iterator[str]:
+    if isinstance(layer, Network) and is_drawn(layer):
+        yield from _in_model(layer, gets_mask, is_nested) if layer.built else ()
         return
     # TimeDistributed keeps a mask of steps to itself.
     gets_mask = gets_mask and not isinstance(layer, L.TimeDistributed)
     for inner in sublayers_of(layer):
-        if gets_mask and isinstance(inner, L.MultiHeadAttention | L.RMSNormalization | L.Softmax):
+        if gets_mask and isinstance(inner, Heads | L.RMSNormalization | L.Softmax):
             yield f"{title_of(inner)} in {title_of(layer)} may treat padding otherwise than in Keras."
         yield from _inside(inner, gets_mask)
 
@@ -102,18 +104,19 @@ def _of_inputs(model: Network) -> Iterator[str]:
 
     def is_indifferent(layer: L.Layer) -> bool:
         """An Embedding raises for anything but whole numbers."""
-        if isinstance(layer, Network):
+        if isinstance(layer, Network) and is_drawn(layer):
             return all(is_indifferent(x.layer) for x in wiring_of(layer).steps if 0 in slots_in(x))
         return isinstance(layer, L.Embedding) or (isinstance(layer, Operation) and layer.function == "not_equal")
 
     for slot, layer in enumerate(wiring.input_layers):
         users = (step.layer for step in wiring.steps if slot in slots_in(step))
-        if layer.dtype not in AS_IN_KERAS and not all(map(is_indifferent, users)):
+        if layer.dtype not in (*AS_IN_KERAS, "string") and not all(map(is_indifferent, users)):
             yield (
                 f"The input {layer.name!r} is {layer.dtype} in Keras and int32 in ggnet. "
                 f"Predictions differ where {layer.dtype} would wrap a value."
             )
 
 
-def found_in(model: Network) -> list[str]:
-    return list(dict.fromkeys(_in_model(model, False, False))) if model.built else []
+def found_in(model: Network, is_keras_2: bool) -> list[str]:
+    found = dict.fromkeys(_inside(model, False, is_nested=False))
+    return [why for why in found if not (is_keras_2 and why.endswith(_GIVEN_STATE))]

@@ -16,10 +16,6 @@ from ggnet.errors import FileAccessError, FileFormatError, MissingExtraError
 from ggnet.formats.keras import budget
 from ggnet.graph.tensor import Array
 
-HOW_TO_CONVERT = (
-    "Convert it in Keras 3: keras.saving.load_model('old.h5').save('new.keras'). Or build the model there, "
-    "then call model.load_weights on the old file and model.save('new.keras')."
-)
 _INSTALL = "Reading Keras's files needs h5py: pip install h5py"
 #: The child's processor time, and the file's bytes that earn it a second more.
 _SECONDS, _BYTES_PER_SECOND = 3, 1 << 20
@@ -30,8 +26,11 @@ _PATIENCE = 30
 class Contents(NamedTuple):
     #: By path, such as "layers/dense/vars/0". None for a dataset that does not hold numbers.
     arrays: dict[str, Array | None]
-    #: The name that Keras noted for each layer, by the path of its "vars".
+    #: The name that Keras noted for each layer, or "", by the path of its "vars".
     names: dict[str, str]
+    #: The attributes of an .h5 file: its descriptions and version, and its lists of layers and weights by path.
+    texts: dict[str, str]
+    lists: dict[str, list[str]]
 
 
 def _run_worker(data: bytes, path: str) -> bytes:
@@ -70,8 +69,6 @@ def read(data: bytes, path: str) -> Contents:
     match table:
         case {"no_h5py": why}:
             raise MissingExtraError(f"{_INSTALL} Importing it failed: {why}")
-        case {"legacy": True}:
-            raise FileFormatError(f"{path} is in the .h5 format of Keras 2. {HOW_TO_CONVERT}")
         case {"refused": why}:
             raise FileFormatError(f"{path} cannot be read: {why}.")
         case {"damaged": why}:
@@ -80,4 +77,4 @@ def read(data: bytes, path: str) -> Contents:
     for name, dtype, shape in reversed(table["arrays"]):
         end -= np.dtype(dtype).itemsize * math.prod(shape)
         arrays[name] = np.frombuffer(output, dtype, math.prod(shape), end).reshape(shape)
-    return Contents(dict(reversed(arrays.items())), table["names"])
+    return Contents(dict(reversed(arrays.items())), table["names"], table["texts"], table["lists"])

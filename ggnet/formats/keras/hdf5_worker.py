@@ -5,6 +5,7 @@ It is run as a script and imports nothing from ggnet, so that it starts quickly.
 
 import contextlib
 import io
+import itertools
 import json
 import math
 import os
@@ -14,6 +15,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 _SPARE_MEMORY = 512 << 20
+_TEXTS = "model_config", "training_config", "keras_version", "backend"
+_LISTS = "layer_names", "weight_names"
 
 
 class Refused(Exception):
@@ -41,7 +44,7 @@ class _Copier:
         self._most_objects, self._most_depth = most_objects, most_depth
         self._count = 0
         self._groups: set[Any] = set()
-        self.table: dict[str, Any] = {"arrays": [], "unreadable": [], "names": {}}
+        self.table: dict[str, Any] = {"arrays": [], "unreadable": [], "names": {}, "texts": {}, "lists": {}}
 
     def group(self, group: Any, path: str = "", depth: int = 0) -> None:
         import h5py
@@ -54,8 +57,9 @@ class _Copier:
         self._count += len(group)
         if self._count > self._most_objects:
             raise Refused(f"it has more HDF5 objects than the limit of {self._most_objects:,}")
-        if path.endswith("vars") and isinstance(name := group.attrs.get("name"), str):
-            self.table["names"][path] = name[:1000]
+        if path.endswith("vars"):
+            self.table["names"][path] = name[:1000] if isinstance(name := group.attrs.get("name"), str) else ""
+        self._attributes(group.attrs, path)
         for key in group:
             # Some versions of Keras join paths with a backslash on Windows.
             inner = f"{path}/{key}".replace("\\", "/").lstrip("/")
@@ -65,6 +69,25 @@ class _Copier:
                 self.group(item, inner, depth + 1)
             elif isinstance(item, h5py.Dataset):
                 self._dataset(item, inner)
+
+    def _text(self, value: Any) -> str:
+        text = value.decode() if isinstance(value, bytes) else str(value)
+        # Many attributes can point to one string.
+        self._bytes_left -= len(text)
+        if self._bytes_left < 0:
+            raise Refused("its attributes declare more text than the file holds")
+        return text
+
+    def _attributes(self, attributes: Any, path: str) -> None:
+        """Those of the .h5 format."""
+        if not path:
+            self.table["texts"] = {name: self._text(attributes[name]) for name in _TEXTS if name in attributes}
+        for name in _LISTS:
+            # A list of more than 64 kB is in numbered pieces.
+            numbered = itertools.takewhile(attributes.__contains__, map(f"{name}{{}}".format, itertools.count()))
+            if pieces := [name] if name in attributes else list(numbered):
+                items = [self._text(item) for piece in pieces for item in attributes[piece]]
+                self.table["lists"][f"{path}/{name}".lstrip("/")] = items
 
     def _dataset(self, dataset: Any, path: str) -> None:
         import h5py
@@ -98,8 +121,6 @@ def _copy(output: BinaryIO, seconds: int, most_objects: int, most_depth: int) ->
     _limit_resources(seconds, len(data))
     try:
         file = h5py.File(io.BytesIO(data), "r")
-        if "model_config" in file.attrs or "layer_names" in file.attrs:
-            return {"legacy": True}
         copier = _Copier(output, len(data), most_objects, most_depth)
         copier.group(file["/"])
         return copier.table

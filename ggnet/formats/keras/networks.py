@@ -2,17 +2,19 @@
 
 import contextlib
 import graphlib
+import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from ggnet.base import names, tree
-from ggnet.base.configurable import BUILT_IN, name_of
+from ggnet.base.configurable import BUILT_IN
 from ggnet.base.watching import is_built_in
 from ggnet.errors import FileFormatError, GgnetError
-from ggnet.formats.keras import budget, hdf5, operations, weights
+from ggnet.formats.keras import budget, hdf5, operations, tf_ops, weights
 from ggnet.formats.keras.objects import MALFORMED, Objects, Unsupported, explain, is_from_keras
-from ggnet.layers import Bidirectional, InputLayer, Layer, UpSampling2D
+from ggnet.layers import Bidirectional, InputLayer, Lambda, Layer, UpSampling2D
+from ggnet.layers.applied import MergeOfKeras2, merges_otherwise
 from ggnet.layers.structure import sublayers_of
 from ggnet.layers.symbolic import Symbol, symbols_in
 from ggnet.networks.network import Network
@@ -24,7 +26,7 @@ _MODELS = {"Functional": "layer.Model", "Sequential": "layer.Sequential"}
 Node = tuple[str, int]
 
 
-def _abridged(items: Collection[str]) -> list[str]:
+def abridged(items: Collection[str]) -> list[str]:
     return [*items][:_MOST_SHOWN] + [f"... and {len(items) - _MOST_SHOWN} more"] * (len(items) > _MOST_SHOWN)
 
 
@@ -45,6 +47,15 @@ def _flattened(outputs: Any) -> list[Symbol]:
     if isinstance(outputs, dict):
         outputs = [outputs[key] for key in sorted(outputs)]
     return [x for branch in outputs for x in _flattened(branch)] if isinstance(outputs, list | tuple) else [outputs]
+
+
+def _symbols_for(shapes: Any) -> Any:
+    if isinstance(shapes, dict):
+        return {key: _symbols_for(shape) for key, shape in shapes.items()}
+    if isinstance(shapes[0], list | dict):
+        return [_symbols_for(shape) for shape in shapes]
+    budget.check_shape(shapes)
+    return InputLayer(batch_shape=shapes).output
 
 
 def _calls_in(entry: Any) -> int:
@@ -72,22 +83,27 @@ class Builder(Objects):
         self._by_name: dict[str, list[Layer]] = {}
         self._costs: dict[Layer, int] = {}
         self._calls = 0
+        self._values_left, self._stored_names = math.inf, Counter[str]()
         #: What the calls of the model that is being drawn have given so far.
         self._results: dict[Node, list[Symbol]] = {}
 
-    def model(self, config: Mapping[str, Any], stored: hdf5.Contents, path: str) -> Network:
+    def limit_values_to(self, stored: hdf5.Contents) -> None:
         self._stored_names = Counter(stored.names.values())
         # With room to spare, so that a few missing weights get the message that names them.
         self._values_left = budget.MOST_SIZE + sum(x.size for x in stored.arrays.values() if x is not None)
+
+    def model(self, config: Mapping[str, Any], path: str) -> Network:
         try:
             with self._reporting(config):
                 budget.check_calls(_calls_in(config))
                 model = self._layer(config)
                 if not isinstance(model, Network):
-                    raise Unsupported("Only Sequential and functional models can be loaded.")
+                    raise Unsupported("Only models can be loaded.")
+                if not model.built and (shape := (config.get("build_config") or {}).get("input_shape")):
+                    self._call(model, [_symbols_for(shape)], {})
         except Unsupported:
-            lines = [f"{', '.join(_abridged(titles))}: {why}" for why, titles in self._problems.items()]
-            raise FileFormatError("\n- ".join([f"{path} cannot be loaded:", *_abridged(lines)])) from None
+            lines = [f"{', '.join(abridged(titles))}: {why}" for why, titles in self._problems.items()]
+            raise FileFormatError("\n- ".join([f"{path} cannot be loaded:", *abridged(lines)])) from None
         # Outermost first, because a mark reaches everything inside.
         for layer, mark in reversed(self._marks.items()):
             layer.trainable = mark
@@ -135,10 +151,12 @@ class Builder(Objects):
             raise Unsupported(f"custom_objects must hold a subclass of gg.layers.Layer for it, got {cls!r:.100}.")
         if cls is not InputLayer and (known := self._met_before(entry)) is not None:
             return known
-        if issubclass(cls, Network) and is_built_in(cls):
-            layer: Layer = self._functional(config) if name_of(cls) == "Model" else self._sequential(config)
+        if issubclass(cls, Network) and "input_layers" in config:
+            layer: Layer = self._functional(cls, config)
+        elif issubclass(cls, Network) and is_built_in(cls):
+            layer = self._sequential(config)
         else:
-            layer = self._plain_layer(cls, config)
+            layer = self._plain_layer(cls, self.of_lambda(config) if cls is Lambda else config)
         self.layout.class_names[layer] = entry["class_name"]
         self._marks[layer] = config.get("trainable", True)
         self._by_name.setdefault(layer.name, []).append(layer)
@@ -180,7 +198,10 @@ class Builder(Objects):
         steps: list[Any] = []
         for entry in entries:
             with contextlib.suppress(Unsupported), self._reporting(entry):
-                steps.append(operations.Function(entry, self) if operations.is_operation(entry) else self._layer(entry))
+                if operations.is_operation(entry):
+                    steps.append(operations.Function(entry, self))
+                else:
+                    steps.append(tf_ops.Function(entry) if tf_ops.is_operation(entry) else self._layer(entry))
         # Drawing takes time, which is wasted once the file is going to be refused.
         if self._problems:
             raise Unsupported
@@ -217,7 +238,7 @@ class Builder(Objects):
         chain = self._steps(entries)
         if not all(isinstance(layer, Layer) for layer in chain):
             raise Unsupported("A Sequential takes only layers.")
-        model: Any = BUILT_IN["layer.Sequential"](name=config["name"])
+        model: Any = BUILT_IN["layer.Sequential"](name=config.get("name"))
         cost = self._spend(chain)
         for layer, entry in zip(chain, entries, strict=True):
             with self._reporting(entry):
@@ -228,7 +249,7 @@ class Builder(Objects):
         self._costs[model] = 1 + cost
         return model
 
-    def _functional(self, config: Mapping[str, Any]) -> Any:
+    def _functional(self, cls: Any, config: Mapping[str, Any]) -> Any:
         entries = {entry["name"]: entry for entry in config["layers"]}
         steps = dict(zip(entries, self._steps(config["layers"]), strict=True))
         nodes = {
@@ -247,25 +268,25 @@ class Builder(Objects):
         for name, number in order:
             with self._reporting(entries[name]):
                 args, kwargs = self(nodes[name, number]["args"]), self(nodes[name, number]["kwargs"])
-                # Keras notes the mode at each call, and overrides it with the model's whenever that runs.
-                kwargs.pop("training", None)
+                kwargs = {key: value for key, value in kwargs.items() if key != "mask" or value is not None}
+                if not self.layout.is_keras_2:
+                    # Keras 3 notes the mode at each call, and overrides it with the model's whenever that runs.
+                    kwargs.pop("training", None)
+                elif merges_otherwise(steps[name], args[0]):
+                    steps[name] = MergeOfKeras2(steps[name], name=name)
                 self._results[name, number] = _flattened(self._call(steps[name], args, kwargs))
 
         def end(data: Any) -> Any:
             match data:
                 case [str(name), int(call), int(index)]:
-                    # Here alone, a nested functional model's calls count from 1.
-                    is_functional = type(steps.get(name)) is BUILT_IN["layer.Model"]
-                    return self._tensor(name, call - is_functional, index)
+                    return self._tensor(name, call, index)
                 case dict():
                     return {key: end(item) for key, item in data.items()}
                 case list():
                     return [end(item) for item in data]
             raise Unsupported(f"{data!r:.100} is not an input or an output.")
 
-        model: Any = BUILT_IN["layer.Model"](
-            end(config["input_layers"]), end(config["output_layers"]), name=config["name"]
-        )
+        model: Any = cls(inputs=end(config["input_layers"]), outputs=end(config["output_layers"]), name=config["name"])
         self.layout.orders[model] = [step for step in steps.values() if isinstance(step, Layer)]
         self._costs[model] = 1 + cost
         return model

@@ -13,7 +13,10 @@ from ggnet.base import checks
 from ggnet.base.configurable import Configurable, fields_of, overridden
 from ggnet.errors import ArgumentError, ArgumentTypeError, FileFormatError, GgnetError
 from ggnet.formats.keras import arguments, budget
+from ggnet.formats.keras.weights import CLASS_NAMES
 from ggnet.layers.activation import activation_function
+from ggnet.layers.applied import OF_APPLICATIONS
+from ggnet.layers.vocabularies import WithVocabulary
 
 #: What making sense of a malformed description can raise.
 MALFORMED = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
@@ -22,6 +25,7 @@ _MODULES = {
     f"keras.{module.__name__.removeprefix('ggnet.')}": module
     for module in (constraints, initializers, layers, losses, metrics, optimizers, optimizers.schedules, regularizers)
 }
+_PUBLISHED = {theirs: ours for ours, theirs in CLASS_NAMES.items()}
 
 
 class Unsupported(FileFormatError):
@@ -60,7 +64,7 @@ class Objects:
             raise ArgumentTypeError(f"`custom_objects` must be a dict from names to objects, got {custom_objects!r}.")
         self.custom = dict(custom_objects or {})
         for name, value in self.custom.items():
-            if not callable(value) or _is_keras(value):
+            if not (callable(value) or isinstance(value, str | Configurable)) or _is_keras(value):
                 raise ArgumentTypeError(
                     f"custom_objects[{name!r}] must be a class or function written with ggnet, got {value!r:.100}."
                 )
@@ -85,8 +89,6 @@ class Objects:
                 raise Unsupported("It holds a Python lambda, and no code from a file is run. Use a named function.")
             case {"class_name": "function", "config": str(name)}:
                 return self.function(name)
-            case {"class_name": "DTypePolicy" | "FloatDTypePolicy", "config": {"name": str(name)}}:
-                return name
             case {"class_name": str(), "config": dict()}:
                 return self.object(data)
             case dict():
@@ -109,18 +111,27 @@ class Objects:
         name = entry["class_name"]
         module = _MODULES.get(str(entry.get("module")))
         # Early versions of Keras 3 write "OrthogonalInitializer".
-        ours = name.removesuffix("Initializer") if module is initializers else name
-        if module and ours in module.__all__ and name != "Lambda" and isinstance(getattr(module, ours), type):
+        ours = name.removesuffix("Initializer") if module is initializers else _PUBLISHED.get(name, name)
+        if module and ours in module.__all__ and isinstance(getattr(module, ours), type):
             return getattr(module, ours)
         if (own := self.supplied(entry.get("registered_name"), name)) is not None:
             return own
-        if name == "Lambda" and is_from_keras(entry):
-            raise Unsupported("A Lambda holds Python code, and no code from a file is run. Use keras.ops or a Layer.")
-        if "compile_config" in entry:
-            raise Unsupported(
-                "A subclassed model is not supported. Write its class in ggnet, and copy the weights with set_weights."
-            )
+        if is_from_keras(entry) and name in OF_APPLICATIONS:
+            return OF_APPLICATIONS[name]
         return self._missing(name)
+
+    def of_lambda(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """A Lambda's arguments, with the user's own function in place of the file's."""
+        given = config["function"]
+        own_name = name_of(given) if is_object(given) and given["class_name"] == "function" else given
+        if (function := self.supplied(config["name"], own_name)) is None:
+            raise Unsupported(
+                "A Lambda holds Python code, and no code from a file is run. "
+                "Supply its function under the layer's name: custom_objects={name: function}."
+            )
+        return {key: config[key] for key in ("name", "trainable", "arguments", "mask") if key in config} | {
+            "function": function
+        }
 
     def object(self, entry: Mapping[str, Any]) -> Any:
         cls = self.class_of(entry)
@@ -145,7 +156,7 @@ class Objects:
             try:
                 if name in fields:
                     result[name] = self._field(cls, name, data, fields[name].default, fields[name].check)
-                elif name in own:
+                elif name in own or (name == "vocabulary_size" and issubclass(cls, WithVocabulary)):
                     result[name] = self(data)
                 elif name in ("name", "trainable") or arguments.changes_nothing(name, self._plain(name, data)):
                     continue

@@ -34,6 +34,11 @@ def _function_of(entry: Mapping[str, Any]) -> str | None:
     return _RENAMED.get(wanted) or next((name for name in graph_functions() if name.replace("_", "") == wanted), None)
 
 
+def module_of(class_name: str) -> str | None:
+    """For a file that names no modules."""
+    return next((module for module in _MODULES if _function_of({"module": module, "class_name": class_name})), None)
+
+
 def _adds_booleans(entry: Mapping[str, Any]) -> bool:
     """To Keras, that is `or`."""
     operands = [x for node in entry["inbound_nodes"] for x in node["args"]]
