@@ -12,6 +12,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from ggnet.base import checks
+from ggnet.base.warning import warn
 from ggnet.data.strings import as_integers, as_strings, batches_to_adapt, to_bytes, to_str
 from ggnet.errors import ArgumentError, DataError, FileAccessError, FileFormatError, MissingFileError, StateError
 from ggnet.graph.dtypes import STRING
@@ -239,7 +240,12 @@ class WithVocabulary(HostLayer):
                 raise FileFormatError(
                     f"Line {number} of the vocabulary file {path} must be {wanted}, got {line!r:.60}."
                 )
-        return lines if self._is_text else list(map(int, lines))
+        if not self._is_text:
+            return list(map(int, lines))
+        # A lone space is a token of many vocabularies of characters.
+        if spaced := [number for number, line in enumerate(lines, 1) if line != " " and line.endswith((" ", "\t"))]:
+            warn(f"The lines {spaced[:10]} of the vocabulary file {path} end in spaces, which are part of a token.")
+        return lines
 
     def _adopt(self, tokens: Sequence[Any], weights: Any) -> None:
         """Special tokens that have no weight get the average one."""

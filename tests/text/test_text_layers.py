@@ -136,6 +136,12 @@ def test_a_bad_vocabulary_file_names_the_cause(tmp_path, kind, content, message)
         kind(vocabulary=str(tmp_path / "v.txt"))
 
 
+def test_spaces_at_the_end_of_a_line_are_kept_with_a_warning(tmp_path):
+    (tmp_path / "v.txt").write_text("a\n \nb \n")
+    with pytest.warns(UserWarning, match=r"lines \[3\] .* end in spaces"):
+        assert L.StringLookup(vocabulary=tmp_path / "v.txt").get_vocabulary(False) == ["a", " ", "b "]
+
+
 def test_a_description_cannot_read_a_file(tmp_path):
     (tmp_path / "v.txt").write_text("-5\n7\n")
     assert L.IntegerLookup(vocabulary=tmp_path / "v.txt").get_vocabulary() == [-1, -5, 7]
