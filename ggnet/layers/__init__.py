@@ -171,6 +171,7 @@ if TYPE_CHECKING:
     from ggnet.layers.categories import *
     from ggnet.layers.conv_lstm import *
     from ggnet.layers.cropping import *
+    from ggnet.layers.einsum_dense import *
     from ggnet.layers.grouped_attention import *
     from ggnet.layers.hashing import *
     from ggnet.layers.images import *
@@ -180,6 +181,7 @@ if TYPE_CHECKING:
     from ggnet.layers.reversible import *
     from ggnet.layers.separable import *
     from ggnet.layers.spectral import *
+    from ggnet.layers.spectrograms import *
     from ggnet.layers.vectorization import *
     from ggnet.layers.volumes import *
 
@@ -201,4 +203,6 @@ later.serve(
     "ggnet.layers.lookups",
     "ggnet.layers.vectorization",
     "ggnet.layers.images",
+    "ggnet.layers.einsum_dense",
+    "ggnet.layers.spectrograms",
 )

@@ -164,6 +164,8 @@ class Heads(Affine):
         for name, flag in (("use_causal_mask", use_causal_mask), ("return_attention_scores", return_attention_scores)):
             checks.checked(title_of(self), name, flag, checks.flag)
         require_rank(query.shape, max(query.ndim, 3))
+        if query.shape[0] == 1:  # learned queries, for all rows alike
+            query = f.broadcast_to(query, value.shape[:1] + query.shape[1:])
         unfolding = _Unfolding.of(query.ndim, self.attention_axes)
         rows, queries = unfolding.sizes(query)
         if value.ndim != query.ndim or rows != unfolding.sizes(value)[0] or key.shape[:-1] != value.shape[:-1]:

@@ -20,7 +20,7 @@ from ggnet.layers import cells
 from ggnet.layers.activation import ActivationLike, activation_function
 from ggnet.layers.convolution import Sliding
 from ggnet.layers.core import Affine
-from ggnet.layers.recurrent import Looping
+from ggnet.layers.recurrent import OwnCell
 from ggnet.layers.shapes import feature_count, require_rank
 from ggnet.layers.spatial import PaddingMode, Sizes1D, Sizes2D, Sizes3D
 from ggnet.layers.symbolic import OpenShape
@@ -44,7 +44,7 @@ def _gates(x: Tensor, kernel: Tensor, window: Window, mode: str, masks: Sequence
     )
 
 
-class _ConvLSTM(Sliding, Affine, Looping):
+class _ConvLSTM(Sliding, Affine, OwnCell):
     filters: Count
     kernel_size: Sizes2D
     strides: Sizes2D = (1, 1)
@@ -59,8 +59,6 @@ class _ConvLSTM(Sliding, Affine, Looping):
     dropout: Rate = 0.0
     recurrent_dropout: Rate = 0.0
     seed: Seed = None
-
-    _has_own_start = False
 
     def build(self, input_shape: OpenShape) -> None:
         rank, width = len(self.kernel_size) + 3, 4 * self.filters

@@ -59,7 +59,7 @@ def _is_tensor(value: Any) -> bool:
 
 
 def _shapes(value: Any) -> Any:
-    return tree.transform(lambda x: x.shape if _is_tensor(x) else None, value)
+    return tree.transform(lambda x: x.shape if _is_tensor(x) or isinstance(x, np.ndarray) else None, value)
 
 
 def _masks(value: Any) -> Any:
@@ -288,6 +288,8 @@ class Layer(Configurable):
     def _call_on_tensors(self, *args: Any, **kwargs: Any) -> Any:
         current, parameters = trace.current(), parameters_of(type(self).call)
         outer_training, current.met[id(self)] = current.training, self
+        if self._takes_list:
+            args = self._as_tensors(args)  # arrays may stand beside symbols
         if current.penalties and not trace.scope():
             inside = walk(self)
             current.penalties[:] = [one for one in current.penalties if one.layer not in inside]
@@ -343,7 +345,9 @@ class Layer(Configurable):
     def _ensure_built(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self._takes_list is not None:
             given = args[0] if isinstance(args[0], list | tuple) else [args[0]]
-            if self._takes_list != (given is args[0]) or not all(map(_is_tensor, given)):
+            if self._takes_list != (given is args[0]) or not all(
+                _is_tensor(x) or isinstance(x, np.ndarray) for x in given
+            ):
                 wanted = "a list of tensors" if self._takes_list else "one tensor"
                 raise ArgumentTypeError(f"{title_of(self)} takes {wanted}, got {args[0]!r:.200}.")
         # A dry trace has stand-ins for the sizes that are None.

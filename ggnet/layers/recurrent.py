@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 
@@ -146,10 +146,21 @@ class Looping(Layer, Stateful):
             restore(variable, value)
 
 
-class Recurrent(cells.Gates, Looping):
+class OwnCell(Looping):
+    """The base of recurrent layers that hold their weights themselves, where Keras's have a cell for them."""
+
+    _has_own_start = False
+
+    @Computed
+    def cell(self) -> Self:
+        """The layer itself, so that `layer.cell.kernel` and the like work."""
+        return self
+
+
+class Recurrent(cells.Gates, OwnCell):
     """A built-in cell and its loop in one layer."""
 
-    _rank, _has_own_start = 3, False
+    _rank = 3
 
     def _require_sequences(self, x: Tensor) -> None:
         require_features(x, self.kernel.shape[0], 3)

@@ -347,7 +347,7 @@ WITH_KERAS = {
             L.GaussianNoise(0.0)(L.GaussianDropout(0.0)(L.AlphaDropout(0.0)(getattr(L, f"SpatialDropout{n}D")(0.0)(h))))
             for n, h in enumerate((L.Dense(2)(x) for x in xs), 1)
         ],
-        (SEQUENCE, IMAGE, VOLUME),
+        ((5, 3), (5, 4, 3), VOLUME),
     ),
     "Attention": masked(plain_attention, SEQUENCE, (6, 5)),
     "MultiHeadAttention variants": Case(attention_variants, (SEQUENCE, (6, 4))),
@@ -359,6 +359,20 @@ WITH_KERAS = {
         ("ConvLSTM2D", 3, 2, {"return_sequences": True, "use_bias": False, "activation": "relu"} | FIRST),
     ),
     "ConvLSTM3D": one("ConvLSTM3D", (2, 3, 3, 4, 2), 2, 2),
+    "EinsumDense": several(
+        (4, 3, 5),
+        ("EinsumDense", "abcd,cde->abe", (None, 6), "tanh", "e", {}),
+        ("EinsumDense", "abcd,def->abecf", (4, 2, 3, 2), {"bias_axes": "be"}),
+        ("EinsumDense", "...d,de->...e", 2, {"bias_axes": "e", "kernel_regularizer": "l2"}),
+        ("EinsumDense", "ab...,bc->ac...", 2, {"bias_axes": "c"}),
+    ),
+    "STFTSpectrogram": several(
+        (20, 2),
+        *(("STFTSpectrogram", mode, 6, {}) for mode in ("magnitude", "imag", "stft")),
+        ("STFTSpectrogram", "psd", 8, 3, 16, "hamming", True, "spectrum", "same", True, {}),
+    ),
+    "MelSpectrogram": one("MelSpectrogram", (40,), 16, 4, num_mel_bins=3, power_to_db=False, mag_exp=1.0),
+    "LayerNormalization rms_scaling": one("LayerNormalization", IMAGE, (1, 3), scale=False, rms_scaling=True),
     "ReversibleEmbedding": Case(reversible, ((5,),), "ids"),
     "SpectralNormalization": Case(spectral, (SEQUENCE,)),
 }
@@ -423,7 +437,7 @@ BASIC = {cls for cls in CLASSES if cls.__module__.rpartition(".")[2] in _MODULES
 
 def matrices_of(model, *endings):
     """The names of the weights that can be quantized."""
-    whole = gg.layers.ConvLSTM1D, gg.layers.ConvLSTM2D, gg.layers.ConvLSTM3D
+    whole = tuple(cls for cls in CLASSES if cls.__name__.startswith(("ConvLSTM", "Einsum", "STFT")))
     skipped = tuple(path for layer, path in walk(model).items() if isinstance(layer, whole))
     names = [name for name in model.named_weights() if name.endswith(endings) and not name.startswith(skipped)]
     return [name for name in names if not name.endswith("reverse_embeddings")]
