@@ -12,10 +12,9 @@ from types import ModuleType
 from typing import Any
 
 from ggnet.base import absent, checks
-from ggnet.base.codec import FUNCTIONS
 from ggnet.errors import ArgumentTypeError
 from ggnet.graph import custom
-from ggnet.layers.operation import graph_functions, is_graph_function
+from ggnet.layers.operation import graph_functions, is_graph_function, published
 from ggnet.layers.symbolic import symbols_in
 from ggnet.tracing.function import run_or_trace
 
@@ -44,7 +43,7 @@ _NOT_NUMPY = (
 
 def where(condition: Any, x1: Any = None, x2: Any = None) -> Any:
     """`x1` where the condition holds, else `x2`. With neither, it is `nonzero`."""
-    return _find("", "nonzero")(condition) if x1 is None and x2 is None else FUNCTIONS["ops.where"](condition, x1, x2)
+    return _find("", "nonzero")(condition) if x1 is None and x2 is None else published("where")(condition, x1, x2)
 
 
 def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -80,12 +79,10 @@ def _find(namespace: str, name: str) -> Any:
     if name == "__all__":
         return _names_in(namespace)
     if not name.startswith("_"):
-        if not namespace and name in (eager := import_module(_EAGER)).__all__:
-            return getattr(eager, name)
         if is_graph_function(key := f"{namespace}.{name}".lstrip(".")):
-            return FUNCTIONS[f"ops.{key}"]
-        if name in _names_in(namespace):
-            return getattr(sys.modules[__name__], name)
+            return published(key)
+        if name in (_names_in(namespace) if namespace else import_module(_EAGER).__all__):
+            return getattr(sys.modules[__name__] if namespace else import_module(_EAGER), name)
     known = () if name.startswith("_") else _names_in(namespace)
     raise absent.refusal(f"{__name__}.{namespace}".rstrip("."), name, known)
 

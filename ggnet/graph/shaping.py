@@ -23,7 +23,7 @@ __all__ = [
 ]  # fmt: skip
 
 Axes = int | Sequence[int] | None
-_MOST_PARTS = 100_000
+MOST_PARTS = 100_000
 _INTEGERS = checks.one_or_many(checks.integer(most=2**63 - 1))
 
 
@@ -195,8 +195,8 @@ def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> li
         return p.split(x, np.diff([0, *cuts, size]).tolist(), axis)
     if cuts[0] < 1 or size % cuts[0]:
         raise ShapeError(f"Cannot split axis {axis} of shape {x.shape} into {cuts[0]} equal sections.")
-    if cuts[0] > _MOST_PARTS:
-        raise ShapeError(f"Cannot split a tensor into {cuts[0]:,} parts: the limit is {_MOST_PARTS:,}.")
+    if cuts[0] > MOST_PARTS:
+        raise ShapeError(f"Cannot split a tensor into {cuts[0]:,} parts: the limit is {MOST_PARTS:,}.")
     return p.split(x, [size // cuts[0]] * cuts[0], axis)
 
 

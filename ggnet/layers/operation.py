@@ -52,6 +52,11 @@ def is_graph_function(name: str) -> bool:
     return name in GRAPH_FUNCTIONS or name in graph_functions()
 
 
+def published(name: str) -> Callable[..., Any]:
+    """A graph function as it takes symbols and arrays too."""
+    return FUNCTIONS[f"ops.{checks.checked('ops', 'name', name, _function_name)}"]
+
+
 def _function_name(value: Any) -> str:
     if not is_graph_function(name := checks.text(value)):
         raise checks.Expected("the name of a function of gg.ops")
@@ -90,14 +95,14 @@ def _are_integers(arguments: dict[str, Any]) -> bool:
     return all(np.asarray(x).dtype.kind in "iu" for x in given)
 
 
-def _published(name: str) -> Callable[..., Any]:
+def _wrapped(name: str) -> Callable[..., Any]:
     function = GRAPH_FUNCTIONS[name]
     signature = inspect.signature(function)
     sizes = [*(_SIZES & signature.parameters.keys()), *_MORE_SIZES.get(name, ())]
     position, theirs = _READ_OTHERWISE.get(name, (math.inf, ""))
 
     @functools.wraps(function)
-    def published(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
         try:
             bound = signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -117,8 +122,8 @@ def _published(name: str) -> Callable[..., Any]:
             result.stands_for = INT
         return result
 
-    published.__module__ = f"ggnet.ops.{name}".rpartition(".")[0]
-    return published
+    call.__module__ = f"ggnet.ops.{name}".rpartition(".")[0]
+    return call
 
 
 def enter(*modules: ModuleType, namespace: str = "") -> None:
@@ -128,7 +133,7 @@ def enter(*modules: ModuleType, namespace: str = "") -> None:
             name, function = f"{namespace}.{plain}".lstrip("."), getattr(module, plain)
             GRAPH_FUNCTIONS[name] = function
             first = _first_names.setdefault((namespace, function), name)
-            FUNCTIONS[f"ops.{name}"] = _published(name) if first == name else FUNCTIONS[f"ops.{first}"]
+            FUNCTIONS[f"ops.{name}"] = _wrapped(name) if first == name else FUNCTIONS[f"ops.{first}"]
 
 
 enter(*_BASIC)

@@ -13,17 +13,17 @@ from ggnet.layers.operation import GRAPH_FUNCTIONS, Operation, graph_functions
 
 #: Keras's modules of ops, and what stands before the names of their functions here.
 _MODULES = {f"keras.src.ops.{name}": "" for name in ("core", "einops", "linalg", "math", "nn", "numpy")}
-_MODULES["keras.src.ops.image"] = "image."
+_MODULES |= {"keras.src.ops.image": "image.", "keras.src.activations.activations": "activations."}
 _RENAMED = {"absolute": "abs", "amax": "max", "amin": "min", "truedivide": "divide"}
+_RENAMED |= {"batchnorm": "batch_normalization", "layernorm": "layer_normalization", "rmsnorm": "rms_normalization"}
 _NEUTRAL: dict[tuple[str, str], list[Any]] = {
     ("normalize", "order"): [2],
     ("normalize", "epsilon"): [None],
-    ("one_hot", "axis"): [-1],
 }
 
 
 def is_operation(entry: Mapping[str, Any]) -> bool:
-    return str(entry.get("module")).startswith("keras.src.ops.")
+    return (module := str(entry.get("module"))) in _MODULES or module.startswith("keras.src.ops.")
 
 
 def _function_of(entry: Mapping[str, Any]) -> str | None:
@@ -64,19 +64,22 @@ class Function:
                 self._options[name] = value
             elif not arguments.changes_nothing(name, value):
                 raise Unsupported(arguments.unsupported(name, value))
-        if self._options.get("mode", "constant") != "constant":
-            raise Unsupported(arguments.unsupported("mode", self._options["mode"]))
+
+    def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
+        """The call's arguments take the places that the config leaves open."""
+        options, rest, placed = dict(self._options), list(args), []
+        for name, parameter in self._signature.parameters.items():
+            if not rest or parameter.kind is parameter.VAR_POSITIONAL:
+                break
+            placed.append(options.pop(name) if name in options else rest.pop(0))
+        return self._signature.bind(*placed, *rest, **kwargs, **options)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        function = self.layer.function
-        if function == "pad" and len(args) == 2:
-            kwargs["constant_values"] = args[1]
-            args = args[:1]
-        bound = self._signature.bind(*args, **kwargs, **self._options)
+        function, bound = self.layer.function, self._bound(args, kwargs)
         given = bound.arguments
         if function == "get_item" and isinstance(given["key"], list):
             given["key"] = tuple(given["key"])
-        if function in ("split", "unstack"):
+        if function.endswith(("split", "unstack")):
             x = given["x"]
             parts = given.get("indices_or_sections", x.shape[axis_of(given.get("axis", 0), x.ndim)] or 1)
             budget.check_calls(parts if isinstance(parts, int) else len(tree.leaves(parts)))

@@ -11,7 +11,7 @@ from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import primitives as p
 from ggnet.graph.library.making import eye
-from ggnet.graph.shaping import Axes, axes_of, axis_of, integers_of, tensors_of
+from ggnet.graph.shaping import MOST_PARTS, Axes, axes_of, axis_of, integers_of, tensors_of
 from ggnet.graph.tensor import Tensor, as_tensor
 
 __all__ = [
@@ -64,7 +64,7 @@ def array_split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0)
     """`split`, where the first sections may be one longer than the others."""
     x, axis = along(x, axis)
     if not isinstance(indices_or_sections, list | tuple):
-        count = checks.checked("array_split", "indices_or_sections", indices_or_sections, checks.count)
+        count = checks.checked("array_split", "indices_or_sections", indices_or_sections, checks.integer(1, MOST_PARTS))
         if count > x.shape[axis]:
             raise ShapeError(f"Cannot split axis {axis} of shape {x.shape} into {count} sections: one would be empty.")
         size, longer = divmod(x.shape[axis], count)

@@ -99,9 +99,11 @@ def sparse_sigmoid(x: Any) -> Tensor:
 
 
 def sparsemax(x: Any, axis: int = -1) -> Tensor:
-    """The probabilities that are nearest to `x` along an axis. Unlike those of `softmax`, many are 0."""
+    """The highest values on an axis less a cut, and 0 for the rest. As in Keras, they need not add up to 1."""
     rows = f.moveaxis(x, axis, -1)
     falling = -sort(-rows)
-    is_kept = falling * np.arange(1, rows.shape[-1] + 1) > f.cumsum(falling, -1) - 1
-    cut = (f.sum(f.where(is_kept, falling, 0), -1, True) - 1) / f.sum(is_kept, -1, True)
+    sums = f.cumsum(falling, -1)
+    is_kept = falling * np.arange(1, rows.shape[-1] + 1) > sums - 1
+    # The paper has `falling` in place of `sums` here.
+    cut = (f.sum(f.where(is_kept, sums, 0), -1, True) - 1) / f.sum(is_kept, -1, True)
     return f.moveaxis(f.relu(rows - cut), -1, axis)

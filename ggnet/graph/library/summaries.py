@@ -80,7 +80,7 @@ def average(x: Any, axis: Axes = None, weights: Any = None) -> Tensor:
 def diff(a: Any, n: int = 1, axis: int = -1) -> Tensor:
     """Each value less the one before it along an axis, `n` times over."""
     x, axis = along(a, axis)
-    for _ in range(checks.checked("diff", "n", n, checks.natural)):
+    for _ in range(checks.checked("diff", "n", n, checks.integer(0, 128))):
         x = (f.not_equal if x.dtype == BOOL else f.subtract)(part_of(x, axis, 1), part_of(x, axis, 0, -1))
     return x
 
