@@ -11,18 +11,15 @@ from ggnet.base import tree
 from ggnet.data.arrays import to_numpy
 from ggnet.errors import DataError, ShapeError
 from ggnet.graph.tensor import Array
+from ggnet.tracing.results import Result
 
 
-class Value(np.ndarray[Any, Any]):
-    """An array that, like TensorFlow's tensors, has `numpy`, and is not changed by `x /= 255`."""
-
-    def numpy(self) -> Any:
-        """A plain copy: an array, or a number or bytes if it has no axes."""
-        return np.array(self)[()]
+class Value(Result):
+    """Like TensorFlow's tensors, it is not changed by `x /= 255`, and even one of its strings has `numpy`."""
 
     def __getitem__(self, index: Any) -> Any:
         item = super().__getitem__(index)
-        return item if isinstance(item, np.ndarray) else np.asarray(item, self.dtype).view(Value)
+        return item if hasattr(item, "numpy") else np.asarray(item, self.dtype).view(Value)
 
 
 for _name in "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split():

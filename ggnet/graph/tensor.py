@@ -91,6 +91,10 @@ class Tensor(Operators):
     def _apply(self, function: str, *args: Any) -> Any:
         return fixed(getattr(self.functions, function)(*args))
 
+    @property
+    def _keras_mask(self) -> "Tensor | None":
+        return self.mask
+
     def _known(self) -> Array | None:
         return known(self)
 
@@ -191,6 +195,10 @@ def remember_mask(array: Array, mask: Array) -> None:
     weakref.finalize(array, _masks.pop, id(array), None)
 
 
+def remembered_mask(value: Any) -> Array | None:
+    return _masks.get(id(value))
+
+
 def as_tensor(value: Any) -> Tensor:
     if isinstance(value, Tensor):
         if (current := trace.active()) is None or value.serial >= current.first:
@@ -202,7 +210,7 @@ def as_tensor(value: Any) -> Tensor:
     if isinstance(value, list | tuple) and any(isinstance(x, Tensor) for x in tree.leaves(value)):
         return Tensor.functions.stack(value)  # type: ignore[no-any-return]
     result = constant(value)
-    if (mask := _masks.get(id(value))) is not None and mask.shape == result.shape[: mask.ndim]:
+    if (mask := remembered_mask(value)) is not None and mask.shape == result.shape[: mask.ndim]:
         result.mask = constant(mask)
     return result
 

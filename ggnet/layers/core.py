@@ -19,6 +19,7 @@ from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import feature_count, open_shape, require_features
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
+from ggnet.tracing.function import run_or_trace
 
 
 class Affine(Layer):
@@ -104,8 +105,8 @@ class Masking(Layer):
     def call(self, inputs: Tensor) -> Tensor:
         return f.multiply(inputs, f.expand_dims(self.compute_mask(inputs, None), -1))
 
-    def compute_mask(self, inputs: Tensor, mask: Any) -> Tensor:
-        return f.any(f.not_equal(inputs, self.mask_value), -1)
+    def compute_mask(self, inputs: Tensor, mask: Any = None) -> Any:
+        return run_or_trace(lambda: f.any(f.not_equal(inputs, self.mask_value), -1))
 
 
 class Identity(Layer):

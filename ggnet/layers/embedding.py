@@ -22,6 +22,7 @@ from ggnet.layers.stream_state import StreamState
 from ggnet.layers.structure import title_of
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
+from ggnet.tracing.function import run_or_trace
 
 _length = checks.optional(checks.one_or_many(checks.optional(checks.count)))
 
@@ -76,8 +77,8 @@ class Vocabulary(_Table):
         trace.current().checks.append(trace.RangeCheck.of_ids(ids, self.input_dim, f"token ids for {title_of(self)}"))
         return self._rows(ids)
 
-    def compute_mask(self, inputs: Tensor, mask: Any) -> Tensor | None:
-        return f.not_equal(inputs, 0) if self.mask_zero else None
+    def compute_mask(self, inputs: Tensor, mask: Any = None) -> Any:
+        return run_or_trace(lambda: f.not_equal(inputs, 0)) if self.mask_zero else None
 
 
 class Embedding(Vocabulary):

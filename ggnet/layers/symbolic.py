@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from ggnet.base import tree
 from ggnet.errors import ArgumentTypeError, ShapeError
-from ggnet.graph.dtypes import FLOAT, STRING
+from ggnet.graph.dtypes import BOOL, FLOAT, STRING
 from ggnet.graph.operators import Operators
 from ggnet.graph.shaping import axes_of, require_room
 from ggnet.graph.tensor import Tensor, ancestors, placeholder
@@ -84,6 +84,11 @@ class Symbol(Operators):
     @property
     def name(self) -> str:
         return self.call.layer.name
+
+    @property
+    def _keras_mask(self) -> Spec | None:
+        """Only its shape: a model cannot be drawn with it."""
+        return None if self.spec.mask_shape is None else Spec(self.spec.mask_shape, dtype=BOOL)
 
     def _apply(self, function: str, *args: Any) -> Any:
         return Symbol.apply(function, *args)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ggnet import losses, metrics
 from ggnet.base import checks, names, tree
+from ggnet.base.warning import warn
 from ggnet.data.arrays import match
 from ggnet.errors import ArgumentError, ArgumentTypeError
 from ggnet.graph import targets
@@ -35,7 +36,7 @@ class Head(NamedTuple):
 
 
 def _by_output(settings: Mapping[str, Any], name: str, keys: Sequence[str], default: Any = None) -> list[Any]:
-    """One loss or weight serves all outputs. Only a dict of losses must name every one."""
+    """One loss or weight serves all outputs. A dict may leave some out."""
     value = settings[name]
     if not isinstance(value, Mapping | list | tuple):
         return [default if value is None else value] * len(keys)
@@ -43,7 +44,9 @@ def _by_output(settings: Mapping[str, Any], name: str, keys: Sequence[str], defa
         if len(value) != 1:
             raise ArgumentError(f"The model has one output, but `{name}` has {len(value)} items.")
         value = value[0]
-    items = match(value, keys, name, "output", () if name == "loss" else keys)
+    items = match(value, keys, name, "output", keys)
+    if name == "loss" and isinstance(value, Mapping) and (missing := [key for key in keys if key not in value]):
+        warn(f"compile: `loss` lacks the key {missing[0]!r}, so that output has no loss. Give it None to say so.")
     return [default if item is None else item for item in items]
 
 

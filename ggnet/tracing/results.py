@@ -5,7 +5,19 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from ggnet.base import tree
-from ggnet.graph.tensor import Array
+from ggnet.graph.tensor import Array, remembered_mask
+
+
+def _with_numpy(kind: type) -> type:
+    return type(kind.__name__, (kind,), {"numpy": lambda self: kind(self), "__slots__": (), "__hash__": kind.__hash__})
+
+
+#: For `y[0].numpy()`. NumPy's two bools cannot be subclassed.
+_NUMBERS = {kind: _with_numpy(kind) for kind in (np.float32, np.float64, np.int32, np.int64, np.uint8)}
+
+
+def _as_result(x: Any) -> Any:
+    return _NUMBERS[type(x)](x) if type(x) in _NUMBERS else x
 
 
 class Result(np.ndarray[Any, Any]):
@@ -14,16 +26,22 @@ class Result(np.ndarray[Any, Any]):
     #: "bool" or "int32" where Keras has that type, and this array has floats. A view does not inherit it.
     stands_for: str | None = None
 
-    def numpy(self) -> Array:
-        """A plain array, with the type that it has in Keras."""
-        return np.array(self, self.stands_for)
+    def numpy(self) -> Any:
+        """A plain array, with the type that it has in Keras. With no axes, a number or a string."""
+        return np.array(self, self.stands_for)[()]
+
+    @property
+    def _keras_mask(self) -> Array | None:
+        mask = remembered_mask(self)
+        return None if mask is None else mask.astype(bool).view(Result)
 
     def __getitem__(self, key: Any) -> Any:
-        return super().__getitem__(tree.transform(_as_in_keras, key))
+        return _as_result(super().__getitem__(tree.transform(_as_in_keras, key)))
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         # A reduction gives a number, as that of a plain array does.
-        return array[()] if return_scalar or (not array.ndim and array is not self) else array.view(Result)
+        is_number = return_scalar or (not array.ndim and array is not self)
+        return _as_result(array[()]) if is_number else array.view(Result)
 
     def __invert__(self) -> Any:
         return np.invert(_as_in_keras(self))

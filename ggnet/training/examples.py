@@ -127,9 +127,9 @@ def _from_arrays(model: Network, x: Any, y: Any, sample_weight: Any = None, clas
     if y is None and len(spare) < len(keys):
         raise ArgumentTypeError("`y`, the targets, is missing.")
     if y is not None and len(spare) == len(keys):
-        raise ArgumentError(
-            f"{title_of(model)} was compiled without a loss, so it has no use for `y`. Give `compile` one."
-        )
+        # It may train on what its layers give to `add_loss`.
+        warn(f"{title_of(model)} was compiled without a loss, so it has no use for `y`.")
+        y = None
     ys = [None] * len(keys) if y is None else match(y, keys, "y", "output", spare)
     # One array of weights serves every output.
     by_output = isinstance(sample_weight, Mapping) or (

@@ -134,10 +134,31 @@ def test_inputs_and_outputs_are_matched_by_name():
         (lambda: model.predict({"a": X, "c": X}), "key 'c'"),
         (lambda: model.predict(X), "list of 2"),
         (lambda: model.fit([X, X], {"left": Y}), "lacks the key 'right'"),
-        (lambda: model.compile("adam", {"left": "mse"}), "lacks the key 'right'"),
     ]:
         with pytest.raises(errors.ArgumentError, match=message):
             call()
+    with pytest.warns(UserWarning, match="lacks the key 'right'"):
+        model.compile("adam", {"left": "mse"})
+    expected = np.mean((model.predict([X, X])[0] - Y) ** 2)
+    assert model.evaluate([X, X], [Y, Y], verbose=0, return_dict=True)["loss"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_targets_beside_added_losses_alone_only_warn():
+    model = gg.Sequential([gg.Input((6,)), L.ActivityRegularization(l2=1.0)])
+    model.compile("adam")
+    with pytest.warns(UserWarning, match="no use for `y`"):
+        assert model.evaluate(X, X, verbose=0) == pytest.approx(np.square(X).sum(1).mean(), rel=1e-5)
+
+
+def test_results_have_what_programs_use_of_a_tensor():
+    embedding = L.Embedding(5, 2, mask_zero=True)
+    y = embedding(np.array([[3, 0]]))
+    assert y._keras_mask.numpy().tolist() == [[True, False]] and L.Dense(1)(X)._keras_mask is None
+    assert embedding.compute_mask(np.array([[3, 0]])).numpy().tolist() == [[True, False]]
+    assert embedding(gg.Input((4,)))._keras_mask.shape == (None, 4)
+    best = gg.ops.argmax(np.array([[0.0, 1.0]]), -1)[0]
+    assert {1: "b"}[best] == {1: "b"}[best.numpy()] == "b" and type(y.sum().numpy()) is np.float32
+    assert type(pickle.loads(pickle.dumps(y[0, 0, 0]))) is np.float32
 
 
 def test_dicts_of_tensors_and_an_output_without_a_loss(tmp_path):
