@@ -180,7 +180,13 @@ class Configurable(Watched):
 
     def _describe(self) -> dict[str, Any]:
         """What a file stores. Unlike `get_config`, it must hold nested objects themselves."""
-        return self.get_config()
+        config = self.get_config()
+        if overridden(type(self), "__init__", "get_config", "from_config") != ["__init__", "get_config"]:
+            return config
+        # Keras saves a `get_config` that has more than `__init__` takes, so many do.
+        own = inspect.signature(type(self).__init__).parameters
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in own.values())
+        return {name: value for name, value in config.items() if takes_any or name in own}
 
     @classmethod
     def _rebuild(cls, description: dict[str, Any]) -> Self:

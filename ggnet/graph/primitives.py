@@ -61,9 +61,16 @@ CONCAT = Op("concat", _concat_gradient, _unless_resized)
 STOP_GRADIENT = Op("reshape")
 
 
+def cannot_reshape(x: Tensor, shape: Sequence[int], why: str = "") -> ShapeError:
+    """Its `growth` is how many times larger `x` would have to be."""
+    error = ShapeError(f"Cannot reshape {x.shape} to {tuple(shape)}{why}.")
+    vars(error)["growth"] = math.prod(shape) / x.size
+    return error
+
+
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     if math.prod(shape) != x.size:
-        raise ShapeError(f"Cannot reshape {x.shape} to {tuple(shape)}: the sizes differ.")
+        raise cannot_reshape(x, shape, ": the sizes differ")
     # A tape may be asked for the gradient by `x`, so nothing may pass it by.
     if x.op is RESHAPE:
         x = with_mask(x, None) if getattr(trace.active(), "tapes", None) else unreshaped(x)

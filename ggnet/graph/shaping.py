@@ -124,7 +124,7 @@ def reshape(x: Any, newshape: Sequence[int] | int) -> Tensor:
     x, shape = as_tensor(x), integers_of(newshape, "newshape")
     known = [size for size in shape if size != -1]
     if len(known) < len(shape) - 1 or any(size < 1 for size in known) or x.size % math.prod(known):
-        raise ShapeError(f"Cannot reshape {x.shape} to {shape}.")
+        raise p.cannot_reshape(x, shape)
     return p.reshape(x, [x.size // math.prod(known) if size == -1 else size for size in shape])
 
 

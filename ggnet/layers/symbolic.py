@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -124,6 +125,15 @@ _BATCHES = 1009, 1013
 _LENGTHS = 720, 1440
 
 
+def _batches_to_try(symbols: Sequence[Symbol], errors: Sequence[ShapeError]) -> Iterator[tuple[int, int]]:
+    yield _BATCHES
+    # Perhaps another input fixes the batch, or a user's code reshapes to sizes that it made from one.
+    fixed = next((symbol.shape[0] for symbol in symbols if symbol.shape and symbol.shape[0]), None)
+    wanted = _BATCHES[0] * vars(errors[0]).get("growth", 0)
+    if size := fixed or (round(wanted) if wanted > 1 and math.isclose(wanted, round(wanted)) else None):
+        yield size, size
+
+
 def _lengths_to_try(symbols: Sequence[Symbol]) -> Iterator[tuple[int, int]]:
     yield _LENGTHS
     if any(None in symbol.shape[1:] or symbol.dtype == STRING for symbol in symbols):
@@ -163,9 +173,8 @@ def _spec(first: Any, second: Any) -> Spec:
 def infer(run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """The specs of what `run` gives for these symbolic arguments."""
     symbols = symbols_in((args, kwargs))
-    fixed_batch = next((symbol.shape[0] for symbol in symbols if symbol.shape and symbol.shape[0]), None)
-    errors = []
-    for batches in [_BATCHES, *([(fixed_batch,) * 2] if fixed_batch else [])]:
+    errors: list[ShapeError] = []
+    for batches in _batches_to_try(symbols, errors):
         for lengths in _lengths_to_try(symbols):
             try:
                 first, second = (_probe(run, args, kwargs, *sizes) for sizes in zip(batches, lengths, strict=True))

@@ -24,12 +24,13 @@ from ggnet.networks.network import a_model
 from ggnet.networks.objective import compile_model, objective_of
 from ggnet.networks.prediction import has_heads
 from ggnet.networks.runtime import has_own_steps, is_ready, runtime_of, signature_of
-from ggnet.streaming.stream import Stream
 from ggnet.tabular.routing import Given
 from ggnet.training import fitting, trainer
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from ggnet.streaming.stream import Stream
 
 PathLike = str | os.PathLike[str]
 
@@ -260,8 +261,10 @@ class Model(SelfBuilding):
         """As `predict`, with all rows in one batch."""
         return self.predict(x, sys.maxsize, 0)
 
-    def stream(self, batch_size: int = 1) -> Stream:
+    def stream(self, batch_size: int = 1) -> "Stream":
         """Run a sequence model chunk by chunk, carrying its state from one chunk to the next."""
+        from ggnet.streaming.stream import Stream
+
         return Stream(self, batch_size)
 
     def profile(self, x: Any, y: Any = None, batch_size: int | None = None, repeats: int = 20) -> "pd.DataFrame":

@@ -252,3 +252,28 @@ def test_saving_warns_of_hooks_that_it_does_not_call(tmp_path):
 
     with pytest.warns(UserWarning, match="does not call `save_assets`"):
         gg.Sequential([gg.Input((2,)), WithAssets()]).save(tmp_path / "m.gguf")
+
+
+def test_a_layer_that_reshapes_to_a_batch_of_its_own_choice_can_be_drawn():
+    class Pooled(L.Layer):
+        def call(self, x):
+            return gg.ops.reshape(gg.ops.reshape(x, (30, 2)) + gg.ops.arange(2.0), (10, 6))
+
+    model = gg.Sequential([gg.Input((6,)), Pooled(), L.Identity()])
+    assert_close(model.predict(X), X + np.tile([0, 1], 3))
+    with pytest.raises(errors.ShapeError, match=r"Cannot reshape \(9, 6\)"):
+        model.predict(X[:9])
+    with pytest.raises(errors.ShapeError, match=r"Cannot reshape \(None, 7\)"):
+        Pooled()(gg.Input((7,)))
+
+
+def test_a_config_with_more_than_the_constructor_takes_is_saved(tmp_path):
+    class Talkative(L.Dense):
+        def __init__(self, width):
+            super().__init__(width)
+
+        def get_config(self):
+            return super().get_config() | {"note": "unused", "name": self.name}
+
+    (model := gg.Sequential([gg.Input((6,)), Talkative(3)])).save(tmp_path / "m.gguf")
+    assert_same(gg.load_model(tmp_path / "m.gguf", {"Talkative": Talkative})(X), model(X))
