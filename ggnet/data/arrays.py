@@ -24,6 +24,9 @@ _LARGEST = float(np.finfo(np.float32).max)
 _CHUNK = 1 << 18
 #: Larger data is converted batch by batch, to save memory.
 _CONVERTED_WHOLE = 1 << 22
+_IN_TF_DATA = (
+    " ggnet cannot run inside TensorFlow's `map`. Use that of gg.utils.Dataset.from_generator(ds.as_numpy_iterator)."
+)
 
 
 def is_pandas(value: Any) -> bool:
@@ -99,7 +102,8 @@ def to_numpy(value: Any, what: str) -> Array:
         raise
     except (ValueError, TypeError, RuntimeError) as error:
         if not isinstance(error, ValueError) or hasattr(value, "__array__"):
-            raise ArgumentTypeError(f"`{what}` cannot be read as an array: {error}") from error
+            hint = _IN_TF_DATA * ("symbolic tf.Tensor" in str(error))
+            raise ArgumentTypeError(f"`{what}` cannot be read as an array: {error}{hint}") from error
     if isinstance(value, list) and isinstance(value[0], tuple) and any(getattr(x, "ndim", 0) for x in value[0]):
         raise ShapeError(f"`{what}` is a list of batches, which counts as an array. Pass `lambda: batches`.")
     raise ShapeError(f"The rows of `{what}` differ in length. Pad them to one length.")

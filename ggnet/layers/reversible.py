@@ -38,5 +38,5 @@ class ReversibleEmbedding(Vocabulary):
         logits = nn.dense(inputs, f.transpose(self.embeddings) if self.tie_weights else self.reverse_embeddings, None)
         return logits if (cap := self.logit_soft_cap) is None else f.multiply(f.tanh(logits / cap), cap)
 
-    def compute_mask(self, inputs: Tensor, mask: Any) -> None:
+    def compute_mask(self, inputs: Tensor, mask: Any = None) -> None:
         """`call` gives the mask, since only it knows the direction."""

@@ -128,6 +128,18 @@ def trained(dataset):
     ]
 
 
+def doubled(dataset):
+    """What a layer of ggnet says in TensorFlow's `map`, and what it gives if that advice is followed."""
+    import ggnet as gg
+
+    layer, message = gg.layers.Rescaling(2.0), ""
+    try:
+        dataset.map(layer)
+    except Exception as error:
+        message = str(error)
+    return message, list(gg.utils.Dataset.from_generator(dataset.as_numpy_iterator).map(layer).as_numpy_iterator())
+
+
 if __name__ == "__main__":
     import keras
     import tensorflow as tf
@@ -135,4 +147,5 @@ if __name__ == "__main__":
     os.chdir(sys.argv[1])
     results = {name: record(make()) for name, make in cases(tf.data.Dataset, keras.utils).items()}
     results["trained"] = trained(tf.data.Dataset.from_tensor_slices((X, Y)))
+    results["doubled"] = doubled(tf.data.Dataset.from_tensors(X))
     Path("expected.pickle").write_bytes(pickle.dumps(results))

@@ -9,6 +9,7 @@ import json
 import os
 import pickle
 import tarfile
+import tempfile
 import threading
 import zipfile
 from pathlib import Path
@@ -143,6 +144,21 @@ def test_bad_arguments_are_refused_before_any_request(server, arguments):
     with pytest.raises(ArgumentError, match=next(iter(arguments))):
         get_file(**{"origin": server.url + "a"} | arguments)
     assert server.asked == []
+
+
+def test_a_cache_that_cannot_be_written_is_still_read(server, tmp_path, monkeypatch):
+    server.files = {"new": b"1"}
+    server.cache.mkdir(parents=True)
+    (server.cache / "a.zip").write_bytes(zip_of({"one": b"2"}))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    # File modes do not bind root.
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    paths = [
+        get_file(name, server.url + name, extract=x) for name, x in [("a.zip", False), ("a.zip", True), ("new", False)]
+    ]
+    spare = tmp_path / ".keras" / "datasets"
+    assert list(map(Path, paths)) == [server.cache / "a.zip", spare / "a_extracted", spare / "new"]
+    assert files_in(spare) == {"a_extracted/one": b"2", "new": b"1"}
 
 
 def test_an_archive_stays_inside_its_folder(server, tmp_path):

@@ -63,6 +63,12 @@ def test_a_dataset_of_tensorflow_trains_as_ours_does(recorded):
         np.testing.assert_allclose(ours, theirs, rtol=1e-6)
 
 
+def test_a_layer_in_the_map_of_tensorflow_says_what_to_do(recorded):
+    message, batches = recorded[1]["doubled"]
+    assert "Dataset.from_generator" in message
+    np.testing.assert_array_equal(batches, [2 * X])
+
+
 def values(dataset):
     return [item.tolist() for item in dataset]
 
