@@ -287,6 +287,13 @@ class Model(SelfBuilding):
 
         save_weights(self, filepath, overwrite)
 
+    def export(self, filepath: PathLike, format: str | None = None, verbose: Any = None, **unknown: Any) -> None:
+        """With `format="keras"`, or a name that ends in .keras, write a file for Keras 3 to open and train on."""
+        from ggnet.formats.keras.writing import export
+
+        checks.reject_unknown(self.export, unknown)
+        export(self, filepath, format, verbose)
+
     def load_weights(
         self, filepath: PathLike, skip_mismatch: bool = False, *, by_name: bool = False, **unknown: Any
     ) -> None:

@@ -49,7 +49,7 @@ def _target(filepath: Any, overwrite: bool) -> str:
     path: str = checks.checked("save", "filepath", filepath, checks.file_path)
     _refuse_keras_file(path)
     if path.endswith((".keras", ".h5")):
-        warn(f"{path} will be a GGUF file, which Keras cannot open. Name it .gguf.")
+        warn(f"{path} will be a GGUF file, which Keras cannot open. Name it .gguf, or use model.export for Keras.")
     if not overwrite and os.path.exists(path):
         raise FileAccessError(f"{path} exists, and `overwrite` is False.")
     return path
