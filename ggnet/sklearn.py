@@ -197,7 +197,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if max(units, 2) != len(classes):
             raise ShapeError(f"`y` has {len(classes)} classes, but the model has {units} outputs.")
         codes = np.searchsorted(classes, y)
-        takes_codes = units == 1 or isinstance(_loss_of(model), losses.SparseCategoricalCrossentropy)
+        takes_codes = units == 1 or losses.takes_labels(_loss_of(model))
         self._train(model, x, codes if takes_codes else np.eye(units)[codes], self._weights(sample_weight, x))
         self.classes_: Array = classes
 

@@ -53,9 +53,9 @@ def made_up_inputs(model: Model, generator: np.random.Generator) -> list[Array]:
 
 
 def _made_up_targets(loss: losses.Loss | None, shape: Shape, generator: np.random.Generator) -> Array:
-    if isinstance(loss, losses.SparseCategoricalCrossentropy | losses.CategoricalCrossentropy):
+    if losses.takes_labels(loss) or isinstance(loss, losses.CategoricalCrossentropy):
         labels = generator.integers(0, shape[-1], shape[:-1])
-        return labels if isinstance(loss, losses.SparseCategoricalCrossentropy) else np.eye(shape[-1])[labels]
+        return labels if losses.takes_labels(loss) else np.eye(shape[-1])[labels]
     return generator.integers(0, 2, shape)
 
 

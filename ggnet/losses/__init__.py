@@ -7,6 +7,7 @@ from ggnet.base import checks, later, names, serializing
 from ggnet.base.configurable import look_up, overridden
 from ggnet.errors import ArgumentTypeError
 from ggnet.losses.loss import CLASSES, FunctionLoss, Loss, class_behind
+from ggnet.losses.loss import takes_labels as takes_labels
 from ggnet.losses.loss import terms_of as terms_of
 from ggnet.losses.usual import (
     BinaryCrossentropy,

@@ -12,7 +12,7 @@ from ggnet.graph import nn, targets
 from ggnet.graph.nonlinear import logits_behind
 from ggnet.graph.tensor import Tensor
 from ggnet.losses.loss import EPSILON, Formula, as_function
-from ggnet.losses.usual import BinaryCrossentropy, CategoricalCrossentropy, SparseCategoricalCrossentropy
+from ggnet.losses.usual import BinaryCrossentropy, CategoricalCrossentropy, Crossentropy, SparseCategoricalCrossentropy
 
 __all__ = [
     "BinaryFocalCrossentropy", "CategoricalFocalCrossentropy", "CategoricalGeneralizedCrossEntropy",
@@ -66,6 +66,8 @@ class CategoricalGeneralizedCrossEntropy(Formula):
 
     q: Annotated[float, checks.share] = 0.5
 
+    _takes_labels = True
+
     def _per_row(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         labels = targets.labels(y_true, y_pred, self._kind)
         if (logits := logits_behind(y_pred, "softmax")) is not None:
@@ -76,7 +78,7 @@ class CategoricalGeneralizedCrossEntropy(Formula):
         return f.divide(1 - power, self.q)
 
 
-class CrossentropyByShape(Formula):
+class CrossentropyByShape(Crossentropy):
     """What "crossentropy" means: binary for one unit, sparse for integer labels, otherwise categorical."""
 
     def _per_row(self, y_true: Tensor, y_pred: Tensor) -> Tensor:

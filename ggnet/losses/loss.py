@@ -32,6 +32,7 @@ class Loss(Configurable):
 
     _family = "loss"
     _positions = "name reduction dtype"
+    _takes_labels = False
 
     def __post_init__(self) -> None:
         self.__dict__["name"] = self.name or self._kind
@@ -85,6 +86,11 @@ def terms_of(loss: Loss, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) 
         return f.sum(values) if loss.reduction == "sum" else values, 1
     counts = targets.combined(mask, weight if loss.reduction == "mean_with_sample_weight" else None)
     return f.sum(values), values.size if counts is None else f.sum(counts)
+
+
+def takes_labels(loss: Any) -> bool:
+    """Whether it is known to need a class's number as its target, and not one-hot rows."""
+    return isinstance(loss, Loss) and loss._takes_labels
 
 
 def counted_by(loss: Loss, y_true: Tensor, y_pred: Tensor, values: Tensor) -> Tensor | None:

@@ -123,6 +123,7 @@ class SparseCategoricalCrossentropy(Crossentropy):
     ignore_class: Annotated[int | None, checks.optional(checks.integer())] = None
 
     _positions = "reduction axis name dtype"
+    _takes_labels = True
 
     def _per_row(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         logits = self._logits(y_pred, "softmax")

@@ -23,7 +23,9 @@ class _Counts(Metric):
 
     def _sides(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:
         """Each element's weight as a positive and as a negative."""
-        is_positive = f.not_equal(targets.probabilities(y_true, y_pred, self._kind), 0)
+        return self._weighted(f.not_equal(targets.probabilities(y_true, y_pred, self._kind), 0), y_pred, weight)
+
+    def _weighted(self, is_positive: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:
         weight = self._weights(y_pred, y_pred, weight)
         return [side if weight is None else side * weight for side in (is_positive, 1 - is_positive)]
 
@@ -172,7 +174,9 @@ class F1Score(_Counts):
         classes = y_pred.shape[-1] if y_pred.ndim > 1 else 1
         if classes > 1 and y_true.size * classes == y_pred.size:
             y_true = f.one_hot(targets.labels(y_true, y_pred, self._kind), classes)
-        positive, negative = self._sides(y_true, y_pred, weight)
+        # Unlike in the other counts, a soft target is partly a positive and partly a negative.
+        share = targets.probabilities(y_true, y_pred, self._kind)
+        positive, negative = self._weighted(share, y_pred, weight)
         if self.threshold is None and classes > 1:
             chosen = (y_pred >= f.max(y_pred, -1, True)) * (f.max(f.abs(y_pred), -1, True) > 1e-9)
         else:

@@ -190,7 +190,7 @@ class Table:
         """Text and categories are classes; so are whole numbers under a cross-entropy."""
         for factor in self.response_names:
             values = columns.column(frame, factor.column)
-            is_meant = isinstance(self._loss(), losses.Crossentropy)
+            is_meant = isinstance(self._loss(), losses.Crossentropy) or losses.takes_labels(self._loss())
             is_label = not columns.is_plain_numbers(values) or "C" in factor.functions
             if len(self.response_names) > 1:
                 if is_label:
@@ -281,9 +281,7 @@ class Table:
         if not self._has_responses and y is not None:
             y = np.asarray(y)[rows]
         if encoding.classes is not None and y is not None:
-            if signature_of(self.model).output_specs[0].shape[1:] > (1,) and not isinstance(
-                self._loss(), losses.SparseCategoricalCrossentropy
-            ):
+            if signature_of(self.model).output_specs[0].shape[1:] > (1,) and not losses.takes_labels(self._loss()):
                 require_memory(len(y) * len(encoding.classes) * 5, "The one-hot labels")
                 y = np.equal.outer(y, np.arange(len(encoding.classes)))
             if isinstance(class_weight, Mapping):

@@ -154,3 +154,27 @@ def test_models_that_the_first_batch_builds(make, backend, tmp_path):
 
     fit(0, C.BackupAndRestore(tmp_path, 7), at("on_train_batch_end", 8, fail))
     assert_same(fit(1, C.BackupAndRestore(tmp_path, 7)), fit(0))
+
+
+@pytest.mark.slow
+def test_under_mpi_one_rank_writes_and_all_go_on(tmp_path):
+    from tests.training.test_mpi import script
+
+    code = """
+        from tests.training.test_backups import *
+        from tests.training.test_resuming import STOPS
+
+        def fit(seed, y, *callbacks):
+            history = (model := new_model(seed)).fit(X, y, 4, 3, 0, callbacks, distribute="mpi")
+            return history, state_of(model)
+
+        backup = C.BackupAndRestore("backup", 2, delete_checkpoint=False)
+        fit(0, Y, backup, C.TensorBoard("logs"), at("on_train_batch_end", 5, STOPS["flag"]))
+        history, state = fit(1, Y, C.BackupAndRestore("backup"))
+        assert history.epoch == [1, 2]
+        assert_same(state, fit(0, Y)[1])
+        assert np.isnan(fit(0, Y * 1e30, C.TerminateOnNaN())[0].history["loss"]).tolist() == [True]
+    """
+    done = script(2, tmp_path, code)
+    assert done.stdout.count("terminating") == len([*tmp_path.glob("logs/train/*")]) == 1
+    assert not (tmp_path / "backup").exists()

@@ -5,6 +5,7 @@ import itertools
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -156,6 +157,16 @@ def test_crossentropy_goes_by_the_shapes():
     assert by_shape(LABELS, SHARES) == losses.SparseCategoricalCrossentropy()(LABELS, SHARES)
     assert by_shape(ONE_HOT, SHARES) == losses.CategoricalCrossentropy()(ONE_HOT, SHARES)
     assert by_shape(BITS[..., :1], CHANCES[..., :1]) == losses.BinaryCrossentropy()(BITS[..., :1], CHANCES[..., :1])
+
+
+@pytest.mark.parametrize("loss", ["categorical_generalized_cross_entropy", "crossentropy", "poisson", "mape", "msle"])
+def test_a_frame_gives_a_loss_its_response_in_the_form_that_it_takes(loss):
+    frame, is_class = pd.DataFrame({"x": SCORES[..., 0].ravel(), "y": LABELS.ravel() + 20}), "cross" in loss
+    model = gg.Sequential([L.Dense(5, "softmax") if is_class else L.Dense(1)])
+    model.compile("sgd", loss)
+    model.fit("y ~ x", data=frame, verbose=0)
+    expected = losses.get(loss)(frame["y"].to_numpy() - 20 * is_class, model.predict(frame).to_numpy())
+    assert model.evaluate(frame, verbose=0) == pytest.approx(expected, 1e-4)
 
 
 def test_the_classes_may_lie_on_any_axis():

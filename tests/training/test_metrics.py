@@ -29,6 +29,7 @@ CASES = [
     *[(name, arguments, {}, BITS, CHANCES) for name in RATES for arguments in ((0.7,), (0.5, 11, 2), (0.3, 1))],
     *[("FBetaScore", (average, 2.0), {}, ONE_HOT, SHARES) for average in (None, "micro", "macro", "weighted")],
     ("FBetaScore", ("macro", 0.5, 0.6), {}, BITS, CHANCES),
+    ("F1Score", ("weighted",), {}, 0.8 * ONE_HOT + 0.05, SHARES),
     *[
         ("AUC", (30, curve), options, BITS, CHANCES)
         for curve in ("ROC", "PR", "PRGAIN")
@@ -153,6 +154,20 @@ def test_every_string_of_keras_means_the_same():
         needs_arguments = "At" in theirs.__name__ or theirs.__name__.endswith(("IoU", "Wrapper"))
         if not needs_arguments and name.lower() not in ("accuracy", "mean", "metric", "sum"):
             assert (type(metrics.get(name)).__name__, metrics.get(name).name) == (theirs.__name__, name)
+
+
+@pytest.mark.slow
+def test_a_file_of_keras_brings_its_loss_and_metrics(tmp_path):
+    import keras
+
+    M, model = keras.metrics, keras.Sequential([keras.Input((4,)), keras.layers.Dense(4, "softmax")])
+    tracked = [M.OneHotIoU(4, [1]), M.AUC(multi_label=True, label_weights=[1, 2, 3, 4]), M.FBetaScore("macro", 2.0)]
+    tracked += [M.PrecisionAtRecall(0.5), M.LogCoshError(), M.categorical_accuracy, keras.losses.cosine_similarity]
+    model.compile("sgd", keras.losses.CategoricalFocalCrossentropy([0.1, 0.2, 0.3, 0.4]), metrics=[*tracked, "mape"])
+    expected = model.evaluate(SCORES, ONE_HOT, verbose=0, return_dict=True)
+    model.save(tmp_path / "m.keras")
+    found = gg.load_model(tmp_path / "m.keras").evaluate(SCORES, ONE_HOT, verbose=0, return_dict=True)
+    assert found == pytest.approx(expected, 1e-5)
 
 
 def test_strings_follow_a_loss_that_takes_logits():

@@ -67,7 +67,9 @@ class _Settings(Objects):
 
         def make(data: Any) -> Any:
             name = data["config"] if is_object(data) and data["class_name"] == "function" else data
-            if isinstance(name, str) and self.supplied(name) is None:
+            # As a metric, the function is the loss, and the string of that name has the other sign.
+            is_twin = name is not data and name == "cosine_similarity"
+            if isinstance(name, str) and self.supplied(name) is None and not is_twin:
                 try:
                     get(known := _SHORT_NAMES.get(name.lower(), name))
                     return known
