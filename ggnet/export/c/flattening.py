@@ -196,7 +196,7 @@ def _why_refused(step: Step, specs: dict[Slot, Spec], training: Any) -> str | No
     def probe(*tensors: Tensor) -> list[Tensor]:
         trace.current().training = False
         inputs = [*tensors, *(x.mask for x in tensors if x.mask is not None)]
-        outputs = step.call(layer, dict(zip(step.inputs, tensors, strict=True)))
+        outputs = results = step.call(layer, dict(zip(step.inputs, tensors, strict=True)))
         if isinstance(layer, WITH_MATRICES):
             # These have graphs of their own, in which only the activations can be a user's.
             shape = outputs[0].shape
@@ -207,7 +207,7 @@ def _why_refused(step: Step, specs: dict[Slot, Spec], training: Any) -> str | No
             raise Refusal("uses random numbers or another op that has no C form.")
         if not (inputs[0].ndim and keeps_apart(inputs, outputs, 0)):
             raise Refusal("works across the rows of a batch, and the C code runs one row.")
-        return outputs
+        return results
 
     try:
         found = infer(probe, [symbol_of(specs[slot], layer) for slot in step.inputs], {})
