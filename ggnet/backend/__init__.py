@@ -7,4 +7,4 @@ from ggnet.base import later
 
 __all__: list[str] = []
 
-later.serve(globals(), "ggnet.config", "ggnet.queries")
+later.serve(globals(), "ggnet.config", "ggnet.queries", "ggnet.older_ops")

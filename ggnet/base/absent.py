@@ -101,12 +101,20 @@ ABSENT: dict[str, dict[str, str]] = {
 DROPPED: dict[str, dict[str, str]] = {
     "layers": {"experimental": "Its layers are in `gg.layers`.", "CuDNNGRU CuDNNLSTM": "Use `GRU` and `LSTM`."},
     "utils": {"np_utils vis_utils": "Its functions are in `gg.utils`."},
-    "backend": {"get_value set_value": "Use `numpy()` and `assign`."},
-    "preprocessing": {"text": "Use `layers.TextVectorization`."},
-    "preprocessing.image": {
-        "ImageDataGenerator": "Use `utils.image_dataset_from_directory`, and layers such as `RandomFlip`."
+    "backend": {
+        "conv1d conv2d conv3d depthwise_conv2d pool2d pool3d resize_images separable_conv2d": "Use `gg.ops`.",
+        "ctc_batch_cost ctc_decode": "Use `ops.ctc_loss` and `ops.ctc_decode`.",
+        "dropout in_top_k map_fn rnn": "Use `random.dropout`, and `in_top_k`, `map` and `scan` of `gg.ops`.",
+        "function gradients": "Use `gg.function` and `gg.grad`.",
+        "update update_add update_sub variable": "Use `gg.Variable`, and its `assign`.",
     },
-    "preprocessing.sequence": {"TimeseriesGenerator": "Use `utils.timeseries_dataset_from_array`."},
+    "preprocessing.image": {
+        "apply_affine_transform random_brightness random_rotation random_shear random_shift random_zoom": (
+            "Use an `ImageDataGenerator`'s `apply_transform` and `random_transform`."
+        ),
+        "DirectoryIterator Iterator NumpyArrayIterator": "Use an `ImageDataGenerator`, or subclass `utils.PyDataset`.",
+    },
+    "preprocessing.sequence": {"make_sampling_table skipgrams": "Draw the pairs of words with NumPy."},
     "Model": {"evaluate_generator fit_generator predict_generator": "`fit`, `evaluate` and `predict` take generators."},
 }
 

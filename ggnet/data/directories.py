@@ -18,6 +18,22 @@ from ggnet.graph.tensor import Array
 _SHADOW = "._"
 
 
+def folders_in(directory: str) -> list[str]:
+    with files.explained(directory, "list"), os.scandir(directory) as entries:
+        return sorted(entry.name for entry in entries if entry.is_dir() and not entry.name.startswith("."))
+
+
+def files_in(folder: str, endings: tuple[str, ...], follow_links: bool) -> Iterator[str]:
+    def fail(error: OSError) -> None:
+        with files.explained(error.filename, "list"):
+            raise error
+
+    for root, _, names in sorted(os.walk(folder, onerror=fail, followlinks=follow_links)):
+        for name in sorted(names):
+            if name.lower().endswith(endings) and not name.startswith(_SHADOW):
+                yield os.path.join(root, name)
+
+
 @dataclass
 class Directory:
     """The arguments that all the `*_dataset_from_directory` functions share."""
@@ -64,19 +80,8 @@ class Directory:
         if self.verbose:
             print(line)
 
-    def _files_in(self, folder: str) -> Iterator[str]:
-        def fail(error: OSError) -> None:
-            with files.explained(error.filename, "list"):
-                raise error
-
-        for root, _, names in sorted(os.walk(folder, onerror=fail, followlinks=self.follow_links)):
-            for name in sorted(names):
-                if name.lower().endswith(self.endings) and not name.startswith(_SHADOW):
-                    yield os.path.join(root, name)
-
     def _classes(self) -> list[str]:
-        with files.explained(self.directory, "list"), os.scandir(self.directory) as entries:
-            found = sorted(entry.name for entry in entries if entry.is_dir() and not entry.name.startswith("."))
+        found = folders_in(self.directory)
         if self.class_names is None:
             return found
         if not set(self.class_names) <= set(found) or len(set(self.class_names)) < len(self.class_names):
@@ -90,7 +95,7 @@ class Directory:
         """The files, their labels, and the names of the classes."""
         is_inferred = self.labels == "inferred"
         folders = self._classes() if is_inferred else [""]
-        groups = [list(self._files_in(os.path.join(self.directory, folder))) for folder in folders]
+        groups = [list(files_in(os.path.join(self.directory, x), self.endings, self.follow_links)) for x in folders]
         if not (paths := [path for group in groups for path in group]):
             where, hint = ("the class folders of ", " For files with no classes, pass `labels=None`.")
             raise DataError(

@@ -1,8 +1,9 @@
-"""Padding, as in `gg.utils`."""
+"""Padding, as in `gg.utils`, and windows of a series."""
 
 from ggnet.base import later
 from ggnet.data.preparing import pad_sequences
+from ggnet.preprocessing.windowing import TimeseriesGenerator
 
-__all__ = ["pad_sequences"]
+__all__ = ["TimeseriesGenerator", "pad_sequences"]
 
 later.serve(globals())
