@@ -69,6 +69,7 @@ later.serve(
     globals(),
     "ggnet.base.custom_objects",
     "ggnet.base.serializing",
+    "ggnet.queries",
     "ggnet.base.progbar",
     "ggnet.models.diagrams",
     "ggnet.data.image_files",
