@@ -7,7 +7,6 @@ from ggnet import ops
 from ggnet.base import absent, serializing
 from ggnet.base.codec import FUNCTIONS
 from ggnet.layers.activation import LATE_ACTIVATIONS, activation_function
-from ggnet.layers.operation import published
 
 __all__ = [
     "deserialize", "elu", "exponential", "gelu", "get", "leaky_relu", "linear", "log_softmax", "mish", "relu", "selu",
@@ -33,14 +32,17 @@ def gelu(x: Any, approximate: bool = False) -> Any:
 
 def mish(x: Any) -> Any:
     """`x * tanh(softplus(x))`."""
-    return published("activations.mish")(x)
+    return ops.multiply(x, ops.tanh(ops.softplus(x)))
 
 
 def relu(x: Any, negative_slope: float = 0.0, max_value: float | None = None, threshold: float = 0.0) -> Any:
     """`x` above `threshold`, up to `max_value`; `negative_slope * (x - threshold)` below."""
-    if negative_slope or threshold or max_value is not None:
-        return published("activations.relu")(x, negative_slope, max_value, threshold)
-    return ops.relu(x)
+    if negative_slope and not threshold and max_value is None:
+        return ops.leaky_relu(x, negative_slope)
+    y = ops.threshold(x, threshold, 0.0) if threshold else ops.relu(x)
+    if max_value is not None:
+        y = ops.clip(y, 0.0, max_value)
+    return y - negative_slope * ops.relu(ops.subtract(threshold, x)) if negative_slope else y
 
 
 def get(identifier: Any) -> Any:

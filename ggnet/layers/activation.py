@@ -26,7 +26,7 @@ _BY_NAME: dict[str, Callable[[Tensor], Tensor]] = {
     "exponential": f.exp,
     "gelu": functools.partial(f.gelu, approximate=False),
     "linear": lambda x: x,
-    "mish": lambda x: graph_functions()["activations.mish"](x),
+    "mish": lambda x: x * f.tanh(f.softplus(x)),
     "swish": f.silu,
 }
 #: These are functions of `gg.ops` that load on first use.

@@ -3,7 +3,6 @@
 from ggnet.graph import alignment, sliding
 from ggnet.graph.image import colours, filtering, sizing, warping
 from ggnet.graph.library import (
-    activating,
     arranging,
     bitwise,
     fourier,
@@ -25,4 +24,3 @@ from ggnet.tracing import mapping
 enter(pointwise, transcendental, bitwise, gating, making, arranging, picking, ordering, scattering, summaries, products)
 enter(fourier, linear_algebra, neural, sliding, alignment, mapping)
 enter(colours, filtering, sizing, warping, namespace="image")
-enter(activating, namespace="activations")

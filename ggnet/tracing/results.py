@@ -28,7 +28,11 @@ class Result(np.ndarray[Any, Any]):
 
     def numpy(self) -> Any:
         """A plain array, with the type that it has in Keras. With no axes, a number or a string."""
-        return np.array(self, self.stands_for)[()]
+        values = np.array(self)
+        # It may have been written to since.
+        if self.stands_for and np.isfinite(values).all() and np.array_equal(values, values.astype(self.stands_for)):
+            values = values.astype(self.stands_for)
+        return values[()]
 
     @property
     def _keras_mask(self) -> Array | None:

@@ -72,11 +72,11 @@ def test_a_result_is_still_an_array():
     y = ops.greater(X, 1)
     assert y.dtype == np.float32
     assert type((y + 1)[0].numpy()) is type(pickle.loads(pickle.dumps(y))) is np.ndarray
-    assert type(y.sum()) is type(ops.sum(X) + 1) is type(y[0, 0]) is np.float32
+    assert all(isinstance(number, np.float32) for number in (y.sum(), ops.sum(X) + 1, y[0, 0]))
     assert repr(y) == repr((X > 1).astype(np.float32))
     assert X[1][ops.argmax(X[1])] == [5, 2][ops.argmin(X[0])] == 2
     assert_same(L.Dense(2, kernel_initializer="ones")(X).numpy(), np.float32([[7, 7], [5, 5]]))
-    y -= 0.5
+    y[...] -= 0.5
     assert_same(y.numpy(), (X > 1) - 0.5)
 
 
@@ -110,10 +110,10 @@ def drawn(K):
         m.pad(x % 0.5 + y // 2, ((0, 0), (1, 0), (0, 0)), constant_values=2.0),
         m.layer_normalization(m.rms_normalization(y), axis=1),
         m.average(m.cumprod(y, 1), 1),
-        m.norm(y, axis=2),
+        m.log1p(m.abs(y)),
         m.average_pool(y, 2, 2),
         m.one_hot(m.argmin(x, 1), 4, 1),
-        K.activations.relu(y, 0.1, 2.0) + K.activations.relu(x) + K.activations.celu(x),
+        K.activations.relu(y, 0.1, 2.0, 0.5) + K.activations.relu(x) + K.activations.celu(x),
     ]
     return K.Model(x, outputs)
 

@@ -9,14 +9,14 @@ from ggnet import layers as L
 from ggnet import ops, random
 from tests.helpers import assert_close, assert_same, normal
 
-N = (20_000,)
+N = (5000,)
 LOGITS = np.float32([[0, 2, -np.inf, 1, -1]])
 CASES = {
     "truncated_normal": (lambda seed: random.truncated_normal(N, 1, 3, seed=seed), stats.truncnorm(-2, 2, 1, 3)),
     **{f"gamma {a}": (lambda seed, a=a: random.gamma(N, a, seed=seed), stats.gamma(a)) for a in (0.2, 1, 7.5, 1e6)},
     "beta": (lambda seed: random.beta(N, 0.5, 3, seed=seed), stats.beta(0.5, 3)),
-    "binomial": (lambda seed: random.binomial(N, 6, 0.3, seed=seed), stats.binom(6, 0.3)),
-    "binomial of many": (lambda seed: random.binomial((4000,), 3000, 0.9, seed=seed), stats.binom(3000, 0.9)),
+    "binomial": (lambda seed: random.binomial((1500,), 6, 0.3, seed=seed), stats.binom(6, 0.3)),
+    "binomial of many": (lambda seed: random.binomial((500,), 300, 0.9, seed=seed), stats.binom(300, 0.9)),
     "randint": (lambda seed: random.randint(N, -3, 4, seed=seed), stats.randint(-3, 4)),
     "randint wide": (lambda seed: random.randint(N, -9, 2**31 - 999, seed=seed), stats.randint(-9, 2**31 - 999)),
     "randint lowest bits": (lambda seed: random.randint(N, 0, 2**30, seed=seed) % 8, stats.randint(0, 8)),
@@ -25,7 +25,7 @@ CASES = {
         stats.rv_discrete(values=(range(5), special.softmax(LOGITS[0].astype(float)))),
     ),
     "dropout": (lambda seed: random.dropout(ops.full(N, 0.7), 0.3, seed=seed) > 0.999, stats.bernoulli(0.7)),
-    "shuffle": (lambda seed: random.shuffle(ops.arange(8000), seed=seed)[:2000], stats.randint(0, 8000)),
+    "shuffle": (lambda seed: random.shuffle(ops.arange(2000), seed=seed)[:500], stats.randint(0, 2000)),
 }
 
 

@@ -13,7 +13,7 @@ from ggnet.layers.operation import GRAPH_FUNCTIONS, Operation, graph_functions
 
 #: Keras's modules of ops, and what stands before the names of their functions here.
 _MODULES = {f"keras.src.ops.{name}": "" for name in ("core", "einops", "linalg", "math", "nn", "numpy")}
-_MODULES |= {"keras.src.ops.image": "image.", "keras.src.activations.activations": "activations."}
+_MODULES["keras.src.ops.image"] = "image."
 _RENAMED = {"absolute": "abs", "amax": "max", "amin": "min", "truedivide": "divide"}
 _RENAMED |= {"batchnorm": "batch_normalization", "layernorm": "layer_normalization", "rmsnorm": "rms_normalization"}
 _NEUTRAL: dict[tuple[str, str], list[Any]] = {
@@ -23,7 +23,7 @@ _NEUTRAL: dict[tuple[str, str], list[Any]] = {
 
 
 def is_operation(entry: Mapping[str, Any]) -> bool:
-    return (module := str(entry.get("module"))) in _MODULES or module.startswith("keras.src.ops.")
+    return str(entry.get("module")).startswith("keras.src.ops.")
 
 
 def _function_of(entry: Mapping[str, Any]) -> str | None:

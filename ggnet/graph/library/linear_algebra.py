@@ -50,12 +50,12 @@ def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> 
 
 
 def _matrices(owner: str, x: Any, square: bool = True) -> Tensor:
-    x = floats(x)
-    if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
-        raise ShapeError(f"{owner} needs {'square ' * square}matrices, got the shape {x.shape}.")
-    if min(x.shape[-2:]) > _MOST_STEPS:
-        raise ShapeError(f"{owner} takes matrices of up to {_MOST_STEPS} rows or columns, got {x.shape}. Use NumPy.")
-    return x
+    shape = (matrices := floats(x)).shape
+    if len(shape) < 2 or (square and shape[-1] != shape[-2]):
+        raise ShapeError(f"{owner} needs {'square ' * square}matrices, got the shape {shape}.")
+    if min(shape[-2:]) > _MOST_STEPS:
+        raise ShapeError(f"{owner} takes matrices of up to {_MOST_STEPS} rows or columns, got {shape}. Use NumPy.")
+    return matrices
 
 
 def _eliminated(x: Tensor, steps: int) -> tuple[Tensor, Tensor]:
