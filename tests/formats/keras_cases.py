@@ -201,7 +201,7 @@ def tangled(K):
     first, second = pair(shared(x)), pair(tower(shared(words)))
     h = L.Concatenate()([first[0], second[1], tower(second[0])])
     model = K.Model([x, ids], [L.Dense(3, "softmax", name="kind")(h), L.Dense(1, name="size")(h)])
-    losses = {"kind": "sparse_categorical_crossentropy", "size": K.losses.MeanAbsoluteError()}
+    losses = {"kind": K.losses.SparseCategoricalCrossentropy(), "size": "mae"}
     metrics = {"kind": ["accuracy"], "size": ["mse", K.metrics.RootMeanSquaredError()]}
     model.compile(K.optimizers.SGD(0.05, 0.9), losses, loss_weights={"kind": 1.0, "size": 0.5}, metrics=metrics)
     return model

@@ -59,3 +59,37 @@ def with_weights(members, change):
     with h5py.File(data := io.BytesIO(members[WEIGHTS]), "r+") as file:
         change(file)
     return members | {WEIGHTS: data.getvalue()}
+
+
+def write_keras_2_0(path, weights, state, backend="tensorflow"):
+    """A Conv1D, a LeakyReLU and a GRU under Adam, as standalone Keras wrote them."""
+    start = {"class_name": "VarianceScaling", "config": {"distribution": "normal", "mode": "fan_avg", "seed": None}}
+    first = {"batch_input_shape": [None, 5, 2], "dtype": "float32", "kernel_initializer": start}
+    layers = [
+        ("Conv1D", {"name": "block/conv", "filters": 3, "kernel_size": [2], **first}, weights[:2]),
+        ("LeakyReLU", {"name": "leak", "alpha": 0.1}, []),
+        (
+            "GRU",
+            {"name": "gru_1", "units": 2, "recurrent_activation": "hard_sigmoid", "implementation": 0},
+            weights[2:],
+        ),
+    ]
+    model = {"class_name": "Sequential", "config": [{"class_name": name, "config": x} for name, x, _ in layers]}
+    optimizer = {"class_name": "Adam", "config": {"lr": 0.05, "decay": 0.5, "epsilon": None}}
+    training = {"optimizer_config": optimizer, "loss": "mse", "metrics": [], "sample_weight_mode": None}
+
+    def write(group, arrays):
+        names = [f"{group.name.rpartition('/')[2]}/param_{number}:0" for number in range(len(arrays))]
+        group.attrs["weight_names"] = np.array([name.encode() for name in names])
+        group.update(zip(names, arrays, strict=True))
+
+    with h5py.File(path, "w") as file:
+        texts = {"model_config": json.dumps(model), "training_config": json.dumps(training)}
+        file.attrs.update(
+            {key: np.bytes_(x) for key, x in (texts | {"keras_version": "2.0.8", "backend": backend}).items()}
+        )
+        for number, (_, config, arrays) in enumerate(layers):
+            write(file.create_group(f"model_weights/{config['name']}"), arrays)
+            # In pieces, as a long list is.
+            file["model_weights"].attrs[f"layer_names{number}"] = np.array([config["name"].encode()])
+        write(file.create_group("optimizer_weights"), state)

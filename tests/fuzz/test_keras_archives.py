@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 import ggnet as gg
+from ggnet.base.tree import leaves
 from ggnet.formats.keras import hdf5
-from tests.formats.keras_files import CONFIG, WEIGHTS, members_of, randomized, saved, zipped
+from tests.formats.keras_files import CONFIG, WEIGHTS, members_of, randomized, saved, write_keras_2_0, zipped
 
 MULTIPLIER = float(os.environ.get("GGNET_FUZZ", "1"))
 ODD_VALUES = [
@@ -62,8 +63,8 @@ def places(tree):
         yield from places(branch)
 
 
-def mutated_config(members, chance):
-    config = json.loads(members[CONFIG])
+def mutated_json(text, chance):
+    config = json.loads(text)
     for _ in range(chance.choice([1, 1, 2, 3])):
         (parent, key), (other, other_key) = chance.sample(list(places(config)), 2)
         kind = chance.random()
@@ -71,7 +72,11 @@ def mutated_config(members, chance):
             del parent[key]
         else:
             parent[key] = copy.deepcopy(other[other_key] if kind < 0.35 else chance.choice(ODD_VALUES))
-    return zipped(members | {CONFIG: json.dumps(config).encode()})
+    return json.dumps(config)
+
+
+def mutated_config(members, chance):
+    return zipped(members | {CONFIG: mutated_json(members[CONFIG], chance).encode()})
 
 
 def mutated_bytes(data, chance, offsets):
@@ -123,3 +128,58 @@ def test_a_mutated_archive_gives_a_model_or_an_error(archives, mutate, rounds, t
     for members in archives:
         path.write_bytes(zipped(members))
         assert outcome(path) == "model"
+
+
+@pytest.fixture(scope="module")
+def h5_files(tensorflow, tmp_path_factory):
+    """From Keras 2.0, Keras 3, and `tf_keras`."""
+    folder, model = tmp_path_factory.mktemp("h5"), randomized(functional)
+    model.optimizer.build(model.trainable_variables)
+    model.save(folder / "3.h5")
+    weights = [np.ones(shape, "f4") for shape in [(2, 2, 3), (3,), (3, 6), (2, 6), (6,)]]
+    write_keras_2_0(folder / "2.0.h5", weights, [np.array(1), *weights, *weights])
+    code = f"""if True:
+        import tensorflow as tf, tf_keras as K
+        from tests.formats.keras_cases import TANGLED, tangled
+        (model := tangled(K)).run_eagerly = True
+        model.fit(*TANGLED)
+        model.save({str(folder / "2.h5")!r})
+        x = K.Input((4, 6))
+        parts = tf.split(tf.pad(1 - x[:, ::2], [[0, 0], [1, 1], [0, 0]]), [2, -1], 2)
+        y = tf.reduce_mean(tf.concat([tf.tile(parts[0], [1, 1, 2]), tf.reshape(x, [-1, 4, 6])], -1), 1)
+        K.Model(x, y).save({str(folder / "ops.h5")!r})
+    """
+    tensorflow("-c", code)
+    return [path.read_bytes() for path in sorted(folder.iterdir())]
+
+
+def test_a_mutated_description_in_an_h5_file_gives_a_model_or_an_error(h5_files, tmp_path, monkeypatch):
+    # The child process is the same for each kind of file, so what it gives is mutated instead.
+    contents, outcomes = [hdf5.read(data, "m.h5") for data in h5_files], Counter()
+    (path := tmp_path / "m.h5").write_bytes(h5_files[0])
+    for seed in range(-len(contents), round(240 * MULTIPLIER)):
+        stored, chance = contents[seed % len(contents)], random.Random(seed)
+        if seed >= 0 and chance.random() < 0.1:
+            lists = json.loads(mutated_json(json.dumps(stored.lists), chance))
+            stored = stored._replace(lists={key: list(map(str, leaves(x))) for key, x in lists.items()})
+        elif seed >= 0:
+            name = chance.choice([key for key in stored.texts if key.endswith("config")])
+            stored = stored._replace(texts=stored.texts | {name: mutated_json(stored.texts[name], chance)})
+        monkeypatch.setattr(hdf5, "read", lambda *_, stored=stored: stored)
+        try:
+            outcomes[seed >= 0, outcome(path)] += 1
+        except Exception as error:
+            error.add_note(f"Seed {seed}.")
+            raise
+    assert outcomes[True, "error"]
+    assert not outcomes[False, "error"]
+
+
+def test_mutated_bytes_of_an_h5_file_give_a_model_or_an_error(h5_files, tmp_path):
+    outcomes = Counter()
+    for seed in range(round(12 * MULTIPLIER)):
+        data = h5_files[seed % len(h5_files)]
+        offsets = np.flatnonzero(np.frombuffer(data, np.uint8))
+        (tmp_path / "m.h5").write_bytes(mutated_bytes(data, random.Random(seed), offsets))
+        outcomes[outcome(tmp_path / "m.h5")] += 1
+    assert outcomes["error"]

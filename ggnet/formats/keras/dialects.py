@@ -109,10 +109,12 @@ class Translator:
             is_own = ">" in name or name in _ONLY_OURS or self._is_supplied(name)
             family = None if is_own else expected
             # `Add` may be a layer or an op, but only a layer can be frozen.
-            if not (is_own or self._is_keras_2 or "trainable" in config) and (module := operations.module_of(name)):
-                return entry | {"module": module}
+            may_be_an_op = "inbound_nodes" in entry and not (is_own or self._is_keras_2 or "trainable" in config)
+            if may_be_an_op and (module := operations.module_of(name)):
+                entry, family = entry | {"module": module}, "ops"
         if family == "ops" and not self._is_keras_2:
-            return entry
+            # Keras 3.0 spells `reshape`'s argument so.
+            return entry | {"config": {key.replace("new_shape", "newshape"): x for key, x in config.items()}}
         # Keras 2.0 to 2.2.2 describe a Sequential by its layers alone.
         config = self({"layers": config} if isinstance(config, list) else config, expected)
         entry = entry | {"class_name": name, "config": config}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ggnet.errors import ShapeError
+from ggnet.errors import FileFormatError, ShapeError
 from ggnet.formats.keras import hdf5, nodes
 from ggnet.formats.keras.weights import Layout, Matches
 from ggnet.graph.tensor import Array
@@ -32,6 +32,8 @@ def has_this_layout(stored: hdf5.Contents) -> bool:
 
 def _group(stored: hdf5.Contents, path: str) -> list[_Stored]:
     keys = [f"{path}/{name}".replace("\\", "/") for name in stored.lists.get(f"{path}/weight_names", ())]
+    if missing := [key for key in keys if key not in stored.arrays]:
+        raise FileFormatError(f"The file lists the weight {missing[0]!r:.200}, but lacks it.")
     return [_Stored(key, stored.arrays[key]) for key in keys]
 
 
@@ -41,7 +43,9 @@ def _layers(stored: hdf5.Contents) -> dict[str, list[_Stored]]:
         return x is not None and x.dtype.kind in "iu" and x.ndim == 1
 
     root = _root(stored)
-    groups = {name: _group(stored, f"{root}{name}") for name in [*stored.lists[f"{root}layer_names"], _OWN]}
+    groups = {
+        name: _group(stored, f"{root}{name}") for name in dict.fromkeys([*stored.lists[f"{root}layer_names"], _OWN])
+    }
     groups = {name: [x for x in group if not is_generator(x.array)] for name, group in groups.items()}
     return {nodes.safe_name(name): group for name, group in groups.items() if group}
 

@@ -17,6 +17,7 @@ from ggnet.layers.structure import walk
 from ggnet.networks.network import Network
 from ggnet.networks.preprocessor import set_preprocessor
 from ggnet.networks.runtime import RandomState, known_signature, runtime_of, signature_of
+from ggnet.optimizers import RMSprop, listing
 
 _STATE = "optimizer/vars/"
 
@@ -70,13 +71,18 @@ def _compile(model: Network, settings: Any, builder: networks.Builder, saved: zi
     state = listed.optimizer_state(saved.stored)
     while (array := saved.stored.arrays.get(f"{_STATE}{len(state)}")) is not None:
         state.append(array)
+    warnings = []
+    if isinstance(settings, dict) and "optimizer" not in settings:
+        # Keras 3 loses it in writing an .h5 file, for each file that it writes afterwards.
+        warnings.append("It names no optimizer, so it gets a new RMSprop.")
+        settings, state = settings | {"optimizer": "rmsprop"}, listing.listed(RMSprop(), [])
     if saved.is_keras_2:
         signature = known_signature(model)
         # What is left as it was will stop only training.
         with contextlib.suppress(GgnetError, *MALFORMED):
             settings, state = old_training.of_keras_2(settings, signature.output_names if signature else [], state)
     stored = saved.stored._replace(arrays={f"{_STATE}{number}": array for number, array in enumerate(state)})
-    return training.restore(model, settings, builder.custom, builder.layout.weights(model), stored)
+    return warnings + training.restore(model, settings, builder.custom, builder.layout.weights(model), stored)
 
 
 def load_model(path: str, custom_objects: Any, compile: bool, backend: str) -> Network:
