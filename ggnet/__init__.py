@@ -85,7 +85,7 @@ sys.meta_path.append(moved.Finder())
 def __getattr__(name: str) -> Any:
     if name in _LATER:
         return getattr(importlib.import_module(f"ggnet.{_LATER[name]}"), name)
-    if name not in __dir__():
+    if name not in (*__dir__(), "diagnostics", "export"):
         raise _absent.refusal("ggnet", name, __all__)
     return importlib.import_module(f"ggnet.{name}")
 

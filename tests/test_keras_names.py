@@ -89,7 +89,7 @@ def test_the_page_is_current():
         ("from ggnet.applications.vgg16 import VGG16", "gg.pretrained"),
         ("from ggnet import applications", "gg.pretrained"),
         ("from ggnet.layers import JaxLayer", "Keras has `layers.JaxLayer`"),
-        ("from ggnet.preprocessing.sequence import skipgrams", "NumPy"),
+        ("from ggnet.backend import conv2d", "Keras 2 had"),
         ("from ggnet.layers import Dnese", "cannot import name"),
     ],
 )
