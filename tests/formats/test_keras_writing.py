@@ -19,6 +19,7 @@ from ggnet import layers as L
 from ggnet.base import tree
 from ggnet.base.configurable import Configurable, fields_of
 from ggnet.formats.keras import entries, op_classes, stand_ins
+from ggnet.layers import applied
 from ggnet.layers.operation import Operation, graph_functions
 from ggnet.layers.structure import walk
 from tests.helpers import assert_close, assert_same, integers, mlp, normal, relative
@@ -44,7 +45,7 @@ def exported(model, folder, **options):
 
 
 def outputs(model, x):
-    return [np.asarray(y) for y in tree.leaves(tree.with_sorted_keys(model.predict(x, verbose=0)))]
+    return [np.asarray(y) for y in tree.leaves(tree.with_sorted_keys(model.predict_on_batch(x)))]
 
 
 def assert_each_opens(inputs, drawn, x, folder):
@@ -94,7 +95,9 @@ def test_layers_on_images(tmp_path):
     # Most act only in training, so their settings are compared.
     for layer, (name, args, options) in zip(layers, ON_IMAGES, strict=True):
         made = getattr(keras.layers, name)(*args, **options, name=layer.name)
-        read, given = (json.loads(json.dumps(x.get_config())) for x in (theirs.get_layer(layer.name), made))
+        found = theirs.get_layer(layer.name)
+        found = found.layers[0] if isinstance(found, keras.layers.Pipeline) else found
+        read, given = (json.loads(json.dumps(x.get_config())) for x in (found, made))
         assert read == given
 
 
@@ -112,6 +115,10 @@ def test_no_layer_is_left_out():
     }
 
 
+#: Keras takes these among its `**kwargs`.
+IN_KWARGS = "input_dim", "rms_scaling"
+
+
 def parameters(cls):
     return {name for base in cls.__mro__ for name in inspect.signature(base.__init__).parameters}
 
@@ -122,7 +129,7 @@ def test_what_keras_lacks_is_known(module):
     for cls in {x for x in map(functools.partial(getattr, ours), ours.__all__) if isinstance(x, type)}:
         assert hasattr(theirs, cls.__name__) or cls in stand_ins.LACKING
         if issubclass(cls, Configurable) and cls not in stand_ins.LACKING:
-            known = {*parameters(getattr(theirs, cls.__name__)), *entries.OWN_ARGUMENTS, *entries.LEFT_OUT, "input_dim"}
+            known = {*parameters(getattr(theirs, cls.__name__)), *entries.OWN_ARGUMENTS, *entries.LEFT_OUT, *IN_KWARGS}
             assert (cls, fields_of(cls).keys() - known) == (cls, set())
 
 
@@ -147,14 +154,15 @@ ARGUMENTS = {
 }  # fmt: skip
 
 
-NOT_FOR_THIS_INPUT = {"image.sobel_edges"}
+#: Keras refuses that tensor, or the result is NaN or random.
+NOT_FOR_THIS_INPUT = re.compile("bitwise|shift|ldexp|meshgrid|histogram|cholesky_|batch_n|arccosh|psnr|sobel|elastic")
 
 
 def test_ops_with_their_defaults(tmp_path):
     x, drawn = gg.Input((3, 3)), {}
     for name, function in graph_functions().items():
         needed = [x.name for x in inspect.signature(function).parameters.values() if x.default is x.empty]
-        if op_classes.class_for(name) and name not in NOT_FOR_THIS_INPUT:
+        if op_classes.class_for(name) and not NOT_FOR_THIS_INPUT.search(name):
             # Some need other shapes, types or arguments.
             with contextlib.suppress(gg.GgnetError):
                 drawn[name] = Operation(name)(*([x, x] if key == "xs" else ARGUMENTS.get(key, x) for key in needed))
@@ -171,6 +179,10 @@ def with_ops():
         ops.where(a > b, a, 0.5)[:, ::-2, None, 1:],
         ops.take(x, [2, 0], axis=1) @ np.ones((4, 2)),
         x[..., -1],
+        gg.activations.mish(gg.activations.relu(a, 0.1, 0.7)),
+        ops.einsum("bij,bik->bjk", a, b),
+        ops.batch_normalization(x, np.ones(4), np.full(4, 2.0), -1, scale=np.arange(4.0)),
+        applied.CustomScaleLayer(0.3)([a, applied.StochasticDepth(0.5)(applied.LayerScale(0.2, 3)(b))]),
         ops.pad(ops.transpose(a, (0, 2, 1)), ((0, 0), (1, 0), (0, 2)), constant_values=1.5),
         ops.sum(ops.stack([a, b], 1), (1, 2), keepdims=True),
         ops.one_hot(ops.argmax(a, -1), 3),
@@ -239,10 +251,20 @@ def test_random_masked_graphs_keep_their_weights_apart(seed, tmp_path):
         lambda a, b: L.SimpleRNN(4, return_sequences=True)(a),
         lambda a, b: L.Dense(4)(L.RepeatVector(5)(L.GlobalAveragePooling1D()(a))),
         lambda a, b: L.BatchNormalization()(a),
+        lambda a, b: L.Attention(use_scale=True)([a, b]),
+        lambda a, b: L.GroupQueryAttention(2, 2, 1)(a, b),
+        lambda a, b: L.Bidirectional(L.GRU(2, return_sequences=True))(a),
+        lambda a, b: L.GRU(4, return_sequences=True)(a, initial_state=L.GRU(4, return_state=True)(b)[1]),
+        lambda a, b: L.LayerNormalization()(L.Dropout(0.1)(a)),
+        lambda a, b: L.Conv1D(4, 1)(L.RMSNormalization()(a)),
+        lambda a, b: L.Dense(4)(L.Softmax()(a)),
+        lambda a, b: L.Dense(4)(L.Concatenate(1)([a, b]))[:, :5],
+        lambda a, b: L.Dense(4)(L.Maximum()([a, b, a])),
+        lambda a, b: L.Dense(4)(L.Dot(2)([a, b])),
         lambda a, b: L.TimeDistributed(L.Dense(4))(a),
         lambda a, b: gg.Sequential([L.Dense(4)])(a),
     ]
-    for _ in range(12):
+    for _ in range(14):
         found.append(steps[random.integers(len(steps))](*(found[n] for n in random.integers(len(found), size=2))))
     model = shaken(gg.Model([ids, x], found[-5:]))
     with warnings.catch_warnings(action="ignore"):
@@ -362,6 +384,21 @@ def test_text_layers(tensorflow, tmp_path):
     for path, model in models.items():
         assert_close(list(np.load(f"{path}.npz").values()), outputs(model, TEXT_DATA))
         assert_same(outputs(gg.load_model(path), TEXT_DATA), outputs(model, TEXT_DATA))
+
+
+def test_settings_of_training_open_in_keras():
+    """Each class that needs no argument, and each function."""
+    for module in gg.constraints, gg.initializers, gg.losses, gg.metrics, gg.optimizers, gg.regularizers:
+        for name in set(module.__all__) - {"get", "serialize", "deserialize", "schedules"}:
+            value = getattr(module, name)
+            try:
+                value = value() if isinstance(value, type) else value
+            except gg.errors.ArgumentTypeError:
+                continue
+            if name not in ("Constraint", "Initializer", "Loss", "Metric", "Optimizer", "Regularizer"):
+                read = keras.saving.deserialize_keras_object(json.loads(json.dumps(entries.Entries()(value))))
+                theirs = getattr(getattr(keras, module.__name__.partition(".")[2]), name, read)
+                assert read is theirs or type(read) is theirs, name
 
 
 def test_a_stateful_layer_gets_its_batch_size(tmp_path):

@@ -27,6 +27,10 @@ _BY_SUFFIX: dict[str, Callable[[Any], Any]] = {
     "initializer": initializers.get,
     "regularizer": regularizers.get,
 }
+_OF_APPLICATIONS = {
+    **dict.fromkeys(("LayerScale", "StochasticDepth"), "keras.src.applications.convnext"),
+    "CustomScaleLayer": "keras.src.applications.inception_resnet_v2",
+}
 _SHARED_LOSS_NAMES = "bce", "kld", "mae", "mape", "mse", "msle"
 #: What these mean depends on the output.
 _METRICS_BY_SHAPE = "acc", "accuracy", "ce", "crossentropy"
@@ -43,6 +47,11 @@ def _is_needed(cls: type, name: str, value: Any) -> bool:
         # The weights are in the file, so Keras need not ask for the user's code.
         return is_built_in(type(initializers.get(value)))
     return value is not None or fields_of(cls)[name].default is not None or name in _EVEN_IF_NONE
+
+
+def _module_of(cls: type) -> str | None:
+    found = (key for key, module in _MODULES.items() if getattr(module, name_of(cls), None) is cls)
+    return _OF_APPLICATIONS.get(name_of(cls)) or next(found, None)
 
 
 def _own_name(function: Any) -> tuple[str, str]:
@@ -111,6 +120,8 @@ class Entries:
     def _argument(self, name: str, value: Any) -> Any:
         if name.endswith("activation"):
             return self._activation(value)
+        if name == "dtype" and "float" in str(getattr(value, "name", value)):
+            return "float32"  # in which ggnet computes, whatever the policy
         if name == "data_format":
             return value or "channels_last"
         get = _BY_SUFFIX.get(name.rpartition("_")[2])
@@ -124,7 +135,9 @@ class Entries:
             raise Unsupported(f"Keras has no {name_of(base)}.")
         if cls is L.Bidirectional:
             given |= {"layer": vars(value)["forward_layer"], "backward_layer": vars(value)["backward_layer"]}
-        if isinstance(value, L.Layer) and cls is base and (value.trainable or cls is L.Pipeline or not value.weights):
+        if cls is L.Pipeline:
+            given = {name: given[name] for name in ("layers", "name")}
+        elif isinstance(value, L.Layer) and cls is base and (value.trainable or not value.weights):
             del given["trainable"]  # some of Keras's that have no weights of their own do not take it
         own, config = () if cls is base else vars(value)["_own_arguments"], {}
         for name, item in given.items():
@@ -140,9 +153,7 @@ class Entries:
         cls = type(value)
         if not is_built_in(cls):
             head = {"module": None, "class_name": cls.__name__, "registered_name": get_registered_name(cls)}
-        elif module := next(
-            (key for key, known in _MODULES.items() if getattr(known, name_of(cls), None) is cls), None
-        ):
+        elif module := _module_of(cls):
             head = {"module": module, "class_name": name_of(cls), "registered_name": None}
         else:
             raise Unsupported(f"Keras's files cannot hold a {name_of(cls)}.")

@@ -77,7 +77,10 @@ class OpCall(NamedTuple):
 @functools.cache
 def _classes() -> dict[str, OpClass]:
     rows = ((module, *word.partition(":")) for module, words in _CLASSES.items() for word in words.split())
-    return {
+    activations = {
+        f"activations.{x.lower()}": OpClass("keras.src.activations.activations", x, 1) for x in ("Mish", "ReLU")
+    }
+    return activations | {
         "image." * (module == "image") + name.lower(): OpClass(f"keras.src.ops.{module}", name, int(count or 1))
         for module, name, _, count in rows
     }

@@ -99,7 +99,7 @@ def _members(model: Network, warnings: list[str]) -> dict[str, Any]:
     trained, state = _trained(model, describer, warnings), []
     if settings := _compile_config(model, warnings):
         config["compile_config"], state = settings, listing.listed(model.optimizer, trained)
-        state[0] = np.int32(min(state[0], 2**31 - 1))  # type: ignore[call-overload]
+        state[0] = np.minimum(state[0], 2**31 - 1).astype(np.int32)
         if (own := optimizer_state(model.optimizer)).undecayed or own.undecayed_names:
             warnings.append("Keras's files do not hold `exclude_from_weight_decay`. Call it again there.")
     now = datetime.datetime.now().strftime("%Y-%m-%d@%H:%M:%S")
