@@ -12,6 +12,7 @@ from ggnet import layers as L
 from ggnet.base import tree
 from ggnet.base.configurable import BUILT_IN
 from ggnet.base.tree import Slot
+from ggnet.graph.dtypes import FLOAT
 from ggnet.layers.merging import Merge
 from ggnet.layers.operation import Operation
 from ggnet.layers.symbolic import Call, Spec, Symbol, symbols_in
@@ -55,7 +56,12 @@ def layers_of(model: Network) -> list[L.Layer]:
         inputs = symbols_in(args[:1])
         given: list[Any] = symbols_in(kwargs.get("mask")) or [masks.get(x) for x in inputs]
         takes_mask = "mask" in inspect.signature(layer.call).parameters and not isinstance(layer, Merge)
-        if takes_mask and len(inputs) == len(symbols_in((args, kwargs))):
+        # Keras notes the mask only where it has not copied the arguments, which it does for all but the plainest call.
+        first = arguments[0][0] if args else None
+        is_plain = (
+            not kwargs and len(args) == 1 and isinstance(first, Slot) and wiring.specs[first.number].dtype == FLOAT
+        )
+        if takes_mask and (is_plain or (isinstance(layer, Network) and len(inputs) == len(symbols_in((args, kwargs))))):
             kwargs["mask"] = given
         for output in Call(layer, args, kwargs, [Spec(())] * count).outputs:
             if wiring.specs[len(values)].mask_shape:

@@ -56,8 +56,8 @@ LACKING = L.GatedDeltaNet, *_DRAWINGS
 def stand_in(steps: list[Step], specs: list[Spec], originals: Originals) -> Any:
     """What Keras gets for the layer that these steps call. Mostly, that is the layer itself."""
     layer = steps[0].layer
-    if type(layer) in (L.Equalization, L.ContrastLimitedAdaptiveHistogramEqualization):
-        # Drawn by themselves, Keras's give back their input's own symbol, which makes a cycle.
+    if type(layer) is L.Equalization:
+        # Drawn by itself, Keras's gives back its input's own symbol, which makes a cycle.
         return L.Pipeline([layer], name=layer.name)
     if (draw := _DRAWINGS.get(type(layer))) is None:
         return layer
