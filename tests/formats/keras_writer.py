@@ -183,6 +183,15 @@ def masks():
     expected["masks"] = (data := [np.array([[1, 2, 3, 0, 0], [4, 5, 6, 1, 0]] * 4), X]), predict(model, data)
 
 
+def applications():
+    from tf_keras.src.applications import convnext, inception_resnet_v2
+
+    x = tf_keras.Input((2, 2, 4))
+    h = convnext.ConvNeXtBlock(4, drop_path_rate=0.5, name="block")(x)
+    save(model := randomized(tf_keras.Model(x, inception_resnet_v2.CustomScaleLayer(0.2)([x, h]))), "applications")
+    expected["applications"] = (x := X.reshape(2, 2, 2, 4)), predict(model, x)
+
+
 def features():
     """A Sequential that gets its input from `adapt`."""
     (norm := tf_keras.layers.Normalization()).adapt(Y)
@@ -197,6 +206,6 @@ tempfile.tempdir = str(FOLDER)
 for item in KERAS.items():
     for write in layers, training, own_parts:
         write(*item)
-for write in optimizers, tensorflow_ops, cudnn, graph_nodes, masks, features:
+for write in optimizers, tensorflow_ops, cudnn, graph_nodes, masks, applications, features:
     write()
 (FOLDER / "expected.pickle").write_bytes(pickle.dumps(expected))

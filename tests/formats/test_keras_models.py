@@ -268,7 +268,9 @@ def test_every_loss_metric_initializer_and_regularizer_keeps_its_settings(tmp_pa
             **{f"{a}At{b}": {b.lower(): 0.4} for pair in RATES for a, b in (pair, pair[::-1])},
         )
         initializers = every("initializers", "Initializer", Constant={"value": 2.0}, RandomNormal={"seed": 3})
-        regularizers = every("regularizers", "Regularizer", L1={"l1": 0.25}, L1L2={"l1": 0.5})
+        regularizers = every(
+            "regularizers", "Regularizer", L1={"l1": 0.25}, L1L2={"l1": 0.5}, OrthogonalRegularizer={"factor": 0.5}
+        )
         x = K.Input((3,))
         layers = [K.layers.Dense(3, kernel_initializer=one) for one in initializers if type(one).__name__ != "STFT"]
         layers += [K.layers.Dense(3, bias_regularizer=one) for one in regularizers]

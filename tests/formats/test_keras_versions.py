@@ -108,7 +108,13 @@ def test_the_optimizers_of_keras_2_go_on(written, expected):
 
 
 @pytest.mark.parametrize(
-    "name", ["ops.h5", "ops.keras", "nodes.h5", "masks.h5", "cudnn.h5", "features.h5", "features.keras"]
+    "name",
+    [
+        "nodes.h5",
+        "masks.h5",
+        "cudnn.h5",
+        *(f"{x}.{kind}" for x in ("ops", "features", "applications") for kind in ("h5", "keras")),
+    ],
 )
 def test_what_only_keras_2_has(written, expected, name, tmp_path):
     x, outputs = expected[name.partition(".")[0]]

@@ -104,8 +104,9 @@ class Translator:
     def _object(self, entry: dict[str, Any], expected: str) -> dict[str, Any]:
         name, config, family = entry["class_name"], entry["config"], _family(entry.get("module"))
         if "module" not in entry:
-            # Keras 2.11 and 2.12 register their own optimizers so.
-            name = name.removeprefix("Custom>") if expected == "optimizers" else name
+            # Keras 2 registers some of its own classes as it does a user's.
+            if expected == "optimizers" or name == "Custom>CustomScaleLayer":
+                name = name.removeprefix("Custom>")
             is_own = ">" in name or name in _ONLY_OURS or self._is_supplied(name)
             family = None if is_own else expected
             # `Add` may be a layer or an op, but only a layer can be frozen.
@@ -118,7 +119,7 @@ class Translator:
         # Keras 2.0 to 2.2.2 describe a Sequential by its layers alone.
         config = self({"layers": config} if isinstance(config, list) else config, expected)
         entry = entry | {"class_name": name, "config": config}
-        if family is not None and family != "applications":
+        if family is not None:
             entry["module"] = _module(family or "layers" * (name not in _MODELS))
         if expected == "layers" and family in (None, "", "applications", "layers"):
             self._layer(entry, is_own=family is None)
