@@ -42,7 +42,10 @@ def set_random_seed(seed: int) -> None:
 
 def to_categorical(x: Any, num_classes: int | None = None) -> Array:
     """Integer labels as one-hot float32 rows. A last axis of size 1 is dropped."""
-    labels = as_array(np.atleast_1d(x), "x")
+    given = np.atleast_1d(x)
+    # Some data sets give their labels as strings of digits.
+    is_digits = given.dtype.kind in "OU" and all(isinstance(one, str) and one.isdecimal() for one in given.flat)
+    labels = as_array(given.astype(float) if is_digits else given, "x")
     labels = labels[..., 0] if labels.ndim > 1 and labels.shape[-1] == 1 else labels
     count = checks.checked("to_categorical", "num_classes", num_classes, checks.optional(checks.count))
     count = count or max(int(labels.max()) + 1, 1)

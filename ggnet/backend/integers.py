@@ -130,7 +130,8 @@ def in_floats(node: Tensor) -> Any:
     if node.op is _PAIR:
         return None
     if node.dtype != INT and _PAIR not in [x.op for x in node.inputs]:
-        if node.op is p.RESHAPE and node.inputs[0].op is p.RESHAPE:
+        # A reshape is also how an int32 variable is read as floats, and that one must stay.
+        if node.op is p.RESHAPE and node.inputs[0].op is p.RESHAPE and node.inputs[0].inputs[0].dtype != INT:
             return p.reshape(node.inputs[0], node.shape)
         # These only tell tensors apart, and would hide neighbours from each other.
         return node.inputs[0] if node.op in (COPY, p.STOP_GRADIENT) and node.dtype != BOOL else None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from ggnet.base import names, tree
+from ggnet.base.machine import require_memory
 from ggnet.base.tree import Slot
 from ggnet.base.warning import warn
 from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, GgnetError, ShapeError
@@ -96,6 +97,9 @@ def chunks(array: Array) -> Iterator[tuple[int, Array]]:
 
 
 def to_numpy(value: Any, what: str) -> Array:
+    if hasattr(value, "toarray"):
+        require_memory(math.prod(value.shape) * value.dtype.itemsize, f"The sparse `{what}` as a dense array")
+        value = value.toarray()
     try:
         return np.asarray(value)
     except GgnetError:
@@ -112,9 +116,8 @@ def to_numpy(value: Any, what: str) -> Array:
 def _numeric(value: Any, what: str) -> Array:
     if isinstance(value, np.ma.MaskedArray):
         value = np.ma.filled(value.astype(float), np.nan)
-    if isinstance(value, Iterator | Mapping | set | str | bytes) or value is None or hasattr(value, "toarray"):
-        hint = " Use its toarray()." if hasattr(value, "toarray") else ""
-        raise ArgumentTypeError(f"`{what}` must be an array or a list, got {type(value).__name__}.{hint}")
+    if isinstance(value, Iterator | Mapping | set | str | bytes) or value is None:
+        raise ArgumentTypeError(f"`{what}` must be an array or a list, got {type(value).__name__}.")
     array = to_numpy(value, what)
     if array.dtype.kind == "O" and array.ndim:
         for index, item in np.ndenumerate(array):

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ggnet import losses, metrics, optimizers
@@ -63,7 +63,7 @@ class Objective(Watched):
     def heads(self, model: Network) -> list[Head]:
         if self._io_signature is not signature_of(model):
             self._heads = heads_for(self.settings, signature_of(model).output_names)
-            endings_of(model)
+            endings_of(model, [head.name for head in self._heads if head.loss is not None])
             self._io_signature = signature_of(model)
         return self._heads
 
@@ -101,14 +101,15 @@ def _takes_logits(loss: Loss | None, rank: int) -> bool:
     return y_pred in trace.logits
 
 
-def endings_of(model: Network) -> list[str | None]:
-    """It refuses an output that is constant."""
+def endings_of(model: Network, with_losses: Sequence[str] = ()) -> list[str | None]:
+    """It refuses a constant output among those that are named in `with_losses`."""
     endings: list[str | None] = []
 
     def check(*inputs: Tensor) -> list[Tensor]:
         outputs = forward(model, list(inputs))
         for name, y in zip(signature_of(model).output_names, outputs, strict=True):
-            refuse_constant(name, y)
+            if name in with_losses:
+                refuse_constant(name, y)
         endings[:] = map(ending_of, outputs)
         return outputs
 

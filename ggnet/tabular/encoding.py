@@ -20,6 +20,7 @@ from ggnet.networks.network import Network
 from ggnet.networks.preprocessor import frame_in
 from ggnet.networks.runtime import signature_of
 from ggnet.tabular import columns
+from ggnet.tabular.answers import Answer
 from ggnet.tabular.formulas import FUNCTIONS, Factor
 
 _MOST_INPUTS = 1_000_000
@@ -143,7 +144,8 @@ class Encoding:
         places = self._complete(frame := as_pandas(raw).iloc[:count])
         none: Any = () if places.size else (0, *signature_of(model).output_specs[0].shape[1:])
         y = run(self.inputs(frame.iloc[places])) if places.size else np.zeros(none, np.float32)
-        return _in_place(self.outputs(y), places, frame)
+        answer = _in_place(self.outputs(y), places, frame)
+        return answer if self.changes_values else Answer(answer)
 
     def classes_in(self, answer: Any, choose: Callable[[Array], Array]) -> Any:
         return labels_of(answer, choose, str(self.responses[0]) if len(self.responses) == 1 else None)
