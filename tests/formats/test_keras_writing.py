@@ -52,7 +52,9 @@ def assert_each_opens(inputs, drawn, x, folder):
     """One model for many cases, since Keras takes long to start on each. The error names those that differ."""
     model, names = shaken(gg.Model(inputs, tree.leaves(drawn))), [path[0] for path in tree.paths(drawn)]
     with warnings.catch_warnings(action="ignore"):
-        results = zip(names, outputs(theirs := exported(model, folder), x), tree.leaves(model(x)), strict=True)
+        results = zip(
+            names, outputs(theirs := exported(model, folder), x), tree.leaves(model(x, training=False)), strict=True
+        )
     assert [name for name, *pair in results if pair[0].shape != pair[1].shape or not relative(*pair) <= 1e-5] == []
     return theirs
 
@@ -84,7 +86,7 @@ def test_ordinary_layers(part, tmp_path):
     assert_each_opens(tree.leaves(inputs), drawn, [x for case in cases.values() for x in case.inputs()], tmp_path)
 
 
-ON_IMAGES = [*images.CASES, images.case("RandAugment", (0, 1), 3, 0.2)]
+ON_IMAGES = [*images.CASES, images.case("RandAugment", (0, 1), 3, 0.2), images.case("AugMix", (0, 1), 2)]
 
 
 def test_layers_on_images(tmp_path):
@@ -153,7 +155,7 @@ ARGUMENTS = {
     "k": 2, "kth": 1, "q": 0.5, "shift": 1, "repeats": 2, "newshape": (-1, 9), "x_min": 0.3, "x_max": 0.6, "key": 0,
     "indices": [1, 0], "indices_or_sections": 3, "num_classes": 2, "pad_width": ((0, 0), (1, 0), (0, 1)),
     "pool_size": 2, "output_size": 2, "threshold": 0.5, "default_value": 1.0, "max_val": 1.0, "size": (2, 2),
-    "kernel": np.ones((2, 3, 2)), "bins": [0.3, 0.6], "sequence_length": 2, "sequence_stride": 1, "fft_length": 2,
+    "kernel": np.ones((2, 3, 2)), "bins": [0.3, 0.6], "sequence_length": 3, "sequence_stride": 1, "fft_length": 4,
 }  # fmt: skip
 
 

@@ -174,6 +174,13 @@ def accumulation_and_clipping(distribute):
 
 
 @scenario
+def constraints_and_a_moving_average(distribute):
+    optimizers = gg.optimizers.Adafactor(0.05, use_ema=True, ema_momentum=0.5), gg.optimizers.Adagrad(0.1)
+    models = [mlp(L.Dense(4, kernel_constraint="unit_norm"), optimizer=one) for one in optimizers]
+    return {"weights": [fitted(model, distribute, X, Y)["weights"] for model in models]}
+
+
+@scenario
 def freezing_from_a_callback(distribute):
     model = mlp(optimizer=sgd(weight_decay=0.1))
     toggle = gg.callbacks.LambdaCallback(
