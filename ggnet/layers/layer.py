@@ -159,17 +159,21 @@ class Layer(Configurable):
                 "Make layers in `__init__` or `build`, and weights in `build`; never in `call`." + users_line()
             )
         sizes = checks.checked(title_of(self), "shape", shape, checks.sequence(checks.count))
-        checks.checked(title_of(self), "dtype", dtype, checks.one_of(None, "float32"))
+        kind = checks.checked(title_of(self), "dtype", dtype or "float32", checks.one_of("float32", "int32", "bool"))
+        if initializer is None or (isinstance(initializer, str) and initializer == "glorot_uniform"):
+            initializer = "glorot_uniform" if kind == "float32" else "zeros"
         checks.checked(title_of(self), "autocast", autocast, checks.flag)
         checks.checked(title_of(self), "aggregation", aggregation, _AGGREGATION)
         if not seeds.is_restoring():
             require_memory(8 * math.prod(sizes), f"A weight of shape {sizes} in {title_of(self)}")
         name = names.distinct([*(weight.name for weight in self._weights), name or "variable"])[-1]
         # It takes no memory until it gets its values.
-        weight = Variable.of(np.broadcast_to(np.float32(0), sizes), name, trainable, regularizers.get(regularizer))
+        zeros = np.broadcast_to(np.float32(0), sizes)
+        weight = Variable.of(zeros, name, trainable and kind == "float32", regularizers.get(regularizer))
+        weight.dtype = kind
         weight.constraint, weight.path = constraints.get(constraint), f"{self.name}/{name}"
         if not seeds.is_restoring():
-            values = initializers.get(initializer or "glorot_uniform")(sizes, dtype="float32")
+            values = initializers.get(initializer)(sizes, dtype="float32")
             weight.write(weight.convert(evaluate(lambda: values) if isinstance(values, Tensor) else values))
         weight.trainable = self.trainable
         current.made.append(weight)

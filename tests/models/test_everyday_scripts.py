@@ -33,6 +33,20 @@ def with_a_table_of_integers(K):
     return [trained(K, [Shuffled()], "mse", X, X).predict(X, verbose=0)]
 
 
+def with_a_count_of_batches(K):
+    class Counting(K.Layer):
+        def build(self, shape):
+            self.count = self.add_weight(shape=(), dtype="int32", trainable=False)
+
+        def call(self, x, training=False):
+            if training:
+                self.count.assign_add(1)
+            return x * K.ops.cast(self.count // 2, "float32")
+
+    model = trained(K, [Counting()], "mse", X, X)
+    return [model.predict(X, verbose=0), *model.get_weights()]
+
+
 def with_a_sparse_matrix(K):
     matrix = scipy.sparse.csr_matrix(X.clip(0))
     return [trained(K, [K.layers.Dense(1)], "mse", matrix, X[:, 0]).predict(matrix, verbose=0)]
@@ -59,6 +73,7 @@ def with_labels_in_digits(K):
 
 SCRIPTS = [
     with_a_table_of_integers,
+    with_a_count_of_batches,
     with_a_sparse_matrix,
     with_a_softmax_that_no_loss_reads,
     with_a_frame,
