@@ -130,6 +130,9 @@ def _from_arrays(model: Network, x: Any, y: Any, sample_weight: Any = None, clas
         # It may train on what its layers give to `add_loss`.
         warn(f"{title_of(model)} was compiled without a loss, so it has no use for `y`.")
         y = None
+    if spare and len(spare) == len(keys) - 1 and hasattr(y, "shape"):
+        # Only one output has a use for targets, so a lone array is its.
+        y = {key: y for key in keys if key not in spare}
     ys = [None] * len(keys) if y is None else match(y, keys, "y", "output", spare)
     # One array of weights serves every output.
     by_output = isinstance(sample_weight, Mapping) or (

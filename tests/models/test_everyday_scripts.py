@@ -61,6 +61,15 @@ def with_a_softmax_that_no_loss_reads(K):
     return trained(K, [K.layers.Dense(1), Endpoint()], None, X).get_weights()
 
 
+def with_targets_for_one_of_two_outputs(K):
+    inputs = K.Input((4,))
+    hidden = K.layers.Dense(2, kernel_initializer="ones")(inputs)
+    model = K.Model(inputs, [hidden, K.layers.Dense(1, kernel_initializer="ones")(hidden)])
+    model.compile("sgd", [None, "mse"])
+    model.fit(X, X[:, :1], shuffle=False, verbose=0)
+    return model.get_weights()
+
+
 def with_a_frame(K):
     result = trained(K, [K.layers.Dense(1, "sigmoid")], "binary_crossentropy", FRAME, LABELS.clip(0, 1).rename("y"))
     result = result.predict(FRAME, verbose=0)
@@ -76,6 +85,7 @@ SCRIPTS = [
     with_a_count_of_batches,
     with_a_sparse_matrix,
     with_a_softmax_that_no_loss_reads,
+    with_targets_for_one_of_two_outputs,
     with_a_frame,
     with_labels_in_digits,
 ]
