@@ -162,6 +162,7 @@ def test_positions_and_defaults_are_those_of_keras():
         "ggnet.ops.unstack axis num",
         # These refuse what Keras takes there.
         "ggnet.layers.InputLayer batch_shape sparse",
+        "ggnet.Model.export format=None",
         "ggnet.metrics.BinaryAccuracy threshold dtype",
         # These mean the same, or change no number.
         "ggnet.Layer.compute_mask mask previous_mask",

@@ -45,7 +45,8 @@ def _by_output(settings: Mapping[str, Any], name: str, keys: Sequence[str], defa
             raise ArgumentError(f"The model has one output, but `{name}` has {len(value)} items.")
         value = value[0]
     items = match(value, keys, name, "output", keys)
-    if name == "loss" and isinstance(value, Mapping) and (missing := [key for key in keys if key not in value]):
+    unset = (key for key, item in zip(keys, items, strict=True) if item is None)
+    if name == "loss" and isinstance(value, Mapping) and (missing := [key for key in unset if key not in value]):
         warn(f"compile: `loss` lacks the key {missing[0]!r}, so that output has no loss. Give it None to say so.")
     return [default if item is None else item for item in items]
 

@@ -37,6 +37,7 @@ def test_they_train_and_predict_as_in_keras(backend):
     assert_close(flat(ours.predict(X)), flat(theirs.predict(X, verbose=0)))
 
 
+@pytest.mark.filterwarnings("error")
 def test_every_entry_point_and_copy_takes_them(tmp_path):
     model = build(gg)
     model.fit(X, Y, validation_split=0.25, verbose=0)
