@@ -249,8 +249,10 @@ def nested_arrays(value: Any, what: str, arrays: dict[str, Array]) -> Any:
 
 def unwrap(value: Any, rank: int) -> Any:
     """`[array]` for a model with one input means the array, unless it reads as a list of one row."""
-    is_wrapped = isinstance(value, list | tuple) and len(value) == 1 and getattr(value[0], "ndim", None) == rank
-    return value[0] if is_wrapped else value
+    inner = value
+    for _ in range(2):  # older programs write [[array]]
+        inner = inner[0] if isinstance(inner, list | tuple) and len(inner) == 1 else inner
+    return inner if getattr(inner, "ndim", None) == rank else value
 
 
 def fit_to_shape(array: Array, shape: Sequence[int | None], what: str) -> Array:

@@ -70,6 +70,10 @@ def with_targets_for_one_of_two_outputs(K):
     return model.get_weights()
 
 
+def with_an_array_in_two_lists(K):
+    return [trained(K, [K.layers.Dense(2)], "mse", X, X[:, :2]).predict([[X]], verbose=0)]
+
+
 def with_a_frame(K):
     result = trained(K, [K.layers.Dense(1, "sigmoid")], "binary_crossentropy", FRAME, LABELS.clip(0, 1).rename("y"))
     result = result.predict(FRAME, verbose=0)
@@ -86,6 +90,7 @@ SCRIPTS = [
     with_a_sparse_matrix,
     with_a_softmax_that_no_loss_reads,
     with_targets_for_one_of_two_outputs,
+    with_an_array_in_two_lists,
     with_a_frame,
     with_labels_in_digits,
 ]
