@@ -1,4 +1,4 @@
-"""The built-in architectures. Between them they use every layer."""
+"""The built-in architectures. Between them they use the layers that run on the device."""
 
 import functools
 from collections.abc import Callable
@@ -58,13 +58,35 @@ def _multi_input() -> Case:
     return _functional([a, b], [a >> L.Dense(4, name="frozen"), b >> L.Dense(4)] >> L.Add(), outputs=2)
 
 
+def _joined(outputs: list[Any]) -> Any:
+    return [y >> L.Flatten() if y.ndim > 2 else y for y in outputs] >> L.Concatenate()
+
+
+def _side_by_side(name: str, given: Any) -> Any:
+    return _joined([getattr(L, x.layer)(*x.arguments, **x.named)(given) for x in RECORDS if x.architecture == name])
+
+
 def _from_records(name: str) -> Case:
     """The layers side by side, behind one that is frozen."""
     x = Input(SHAPES[name])
     h = x >> L.Dense(SHAPES[name][-1], name="frozen")
-    given = [h, x >> L.Dense(h.shape[-1])] if name == "merges" else h
-    outputs = [getattr(L, record.layer)(*record.arguments)(given) for record in RECORDS if record.architecture == name]
-    return _functional(x, [y >> L.Flatten() if y.ndim > 2 else y for y in outputs] >> L.Concatenate())
+    return _functional(x, _side_by_side(name, [h, x >> L.Dense(h.shape[-1])] if name == "merges" else h))
+
+
+def _augmentations() -> Case:
+    """No weight comes before them, since finite differences fail where they round."""
+    x = Input(SHAPES["augmentations"])
+    bins = L.Pipeline([L.Flatten(), L.Discretization([-1, 0, 1]), L.CategoryEncoding(4, "one_hot")])
+    # MixUp and CutMix draw their shares with `argmax`.
+    h = _joined([_side_by_side("augmentations", ops.sigmoid(x)), bins(x), ops.one_hot(ops.argmax(x, -1), 3)])
+    return _functional(x, h >> L.Rescaling(0.2, -0.1) >> L.Dense(4, name="frozen"))
+
+
+def _attention_kinds() -> Case:
+    x, embedding = Input((4,)), L.ReversibleEmbedding(10, 4, embeddings_initializer="he_normal", name="frozen")
+    h = embedding(x)
+    outputs = [L.Attention(True)([h, h]), L.AdditiveAttention()([h, h]), L.GroupQueryAttention(2, 2, 1)(h, h)]
+    return _functional(x, _joined([*outputs, embedding(h, reverse=True)]))
 
 
 def _padded_sequences() -> Case:
@@ -122,7 +144,13 @@ ARCHITECTURES: dict[str, Callable[[], Case]] = {
         L.RNN([L.LSTMCell(4), L.GRUCell(3), L.SimpleRNNCell(4, "gelu")], name="frozen", stateful=True),
         L.Lambda(ops.tanh),
     ),
-    **{name: functools.partial(_from_records, name) for name in SHAPES},
+    **{name: functools.partial(_from_records, name) for name in SHAPES if name != "augmentations"},
+    "augmentations": _augmentations,
+    "attention_kinds": _attention_kinds,
+    # Each takes the first axis of the last one's result for time.
+    "conv_lstm": lambda: _sequential(
+        (2, 2, 3, 4, 1), L.ConvLSTM3D(2, (1, 1, 2)), L.ConvLSTM2D(2, 2), L.ConvLSTM1D(2, 2), L.Flatten()
+    ),
     "time_distributed": lambda: _chain(
         (6,),
         L.Rescaling(2, 1),

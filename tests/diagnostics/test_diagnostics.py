@@ -13,14 +13,16 @@ from ggnet.backend import portable
 from ggnet.diagnostics import architectures, steps
 from ggnet.formats.gguf import model_file
 from ggnet.graph import primitives
+from ggnet.graph.tensor import Tensor
 from ggnet.graph.variable import Variable
 from ggnet.layers.structure import walk
 from ggnet.networks.runtime import runtime_of
 from ggnet.optimizers import rules
 from ggnet.optimizers.optimizer import optimizer_state
 from ggnet.quant import quantizing
+from tests.fuzz.arguments import MORE_AUGMENTATIONS
 from tests.helpers import assert_same, classifier, integers, mlp, normal, state_of
-from tests.layers.cases import BASIC
+from tests.layers.cases import DRAWN
 
 
 def ggnet(*arguments, **environment):
@@ -51,9 +53,27 @@ def test_all_steps_pass_on_vulkan(vulkan_device):
     assert set(table["status"]) == {"PASS"}, table[table["status"] != "PASS"].to_string()
 
 
-def test_the_architectures_cover_every_basic_layer():
+def test_the_architectures_cover_every_layer():
     used = {type(layer) for name in architectures.ARCHITECTURES for layer in walk(architectures.build(name).model)}
-    assert BASIC - used == set()
+    # Its gradient takes the singular vectors for constants, as Keras's does, so the gradient step would fail.
+    assert DRAWN - {cls.__name__ for cls in used} == {"SpectralNormalization", *(x.layer for x in MORE_AUGMENTATIONS)}
+
+
+def test_the_augmentations_that_are_left_out_reach_no_further_op(monkeypatch):
+    reached, create = set(), Tensor.__init__
+
+    def recording(self, op, *args, **kwargs):
+        reached.add((op.name, kwargs.get("function")))
+        create(self, op, *args, **kwargs)
+
+    monkeypatch.setattr(Tensor, "__init__", recording)
+    for name in architectures.ARCHITECTURES:
+        model, x, y, *_ = architectures.build(name)
+        gg.Trainer(model).gradients([one[:16] for one in x], y[:16])
+    covered = set(reached)
+    for record in MORE_AUGMENTATIONS:
+        getattr(L, record.layer)(*record.arguments, **record.named)(normal(2, 4, 4, 3), training=True)
+    assert reached - covered == set()
 
 
 def after(module, name, spoil):

@@ -5,7 +5,7 @@ import math
 import random
 
 import ggnet as gg
-from ggnet.diagnostics.records import RECORDS, SHAPES
+from ggnet.diagnostics.records import RECORDS, SHAPES, Record
 from tests.layers.cases import ACTIVATIONS, RECURRENT
 
 
@@ -87,6 +87,10 @@ def _transposed(d, shape):
     return options
 
 
+def _depthwise(d, shape):
+    return _sliding(d, shape) | d.some(depth_multiplier=2)
+
+
 def _pooling(d, shape):
     sizes, options = _window(d, shape)
     return {"pool_size": sizes} | options
@@ -115,6 +119,11 @@ def _cells(d, shape):
 
     stack = [cell(name) for name in d.sample(RECURRENT, 3)]
     return {"cell": d.pick(stack[0], stack, stack, stack)} | d.some(return_sequences=True, go_backwards=True)
+
+
+def _conv_lstm(d, shape):
+    sizes, options = _window(d, shape[1:])
+    return {"filters": d.randint(1, 3), "kernel_size": sizes} | options | d.some(return_sequences=True, dropout=0.3)
 
 
 def _delta_net(d, shape):
@@ -181,13 +190,13 @@ LAYERS = {
     "LeakyReLU": (ANY, lambda d, s: d.some(negative_slope=0.1)),
     "ELU": (ANY, lambda d, s: d.some(alpha=0.6)),
     "Softmax": (ANY, lambda d, s: d.some(axis=d.axes(s))),
-    "Conv1D": ((3,), _convolution),
-    "Conv2D": ((4,), _convolution),
-    "DepthwiseConv2D": ((4,), lambda d, s: _sliding(d, s) | affine(d, "depthwise") | d.some(depth_multiplier=2)),
-    "Conv1DTranspose": ((3,), _transposed),
-    "Conv2DTranspose": ((4,), _transposed),
-    **{f"{kind}Pooling{n}D": ((n + 2,), _pooling) for kind in ("Max", "Average") for n in (1, 2)},
-    **{f"Global{kind}Pooling{n}D": ((n + 2,), _keepdims) for kind in ("Max", "Average") for n in (1, 2)},
+    **{f"Conv{n}D": ((n + 2,), _convolution) for n in (1, 2, 3)},
+    **{f"Conv{n}DTranspose": ((n + 2,), _transposed) for n in (1, 2, 3)},
+    **{f"DepthwiseConv{n}D": ((n + 2,), lambda d, s: _depthwise(d, s) | affine(d, "depthwise")) for n in (1, 2)},
+    **{f"SeparableConv{n}D": ((n + 2,), lambda d, s: _depthwise(d, s) | {"filters": d.size()}) for n in (1, 2)},
+    **{f"ConvLSTM{n}D": ((n + 3,), _conv_lstm) for n in (1, 2, 3)},
+    **{f"{kind}Pooling{n}D": ((n + 2,), _pooling) for kind in ("Max", "Average") for n in (1, 2, 3)},
+    **{f"Global{kind}Pooling{n}D": ((n + 2,), _keepdims) for kind in ("Max", "Average") for n in (1, 2, 3)},
     "SequencePooling": ((3,), lambda d, s: {"mode": d.pick("mean", "max", "first", "last")}),
     **{name: ((3,), lambda d, s, name=name: recurrent(d, name)) for name in RECURRENT},
     "Bidirectional": ((3,), _bidirectional),
@@ -195,6 +204,8 @@ LAYERS = {
     "GatedDeltaNet": ((3,), _delta_net),
     "Lambda": (ANY, lambda d, s: {"function": Code("ops.cumsum"), "arguments": {"axis": d.axis(s)}}),
     "TimeDistributed": ((3, 4, 5), _time_distributed),
+    "SpectralNormalization": (ANY, lambda d, s: {"layer": call("L.Dense", d.size())} | d.some(power_iterations=2)),
+    "Pipeline": (ANY, lambda d, s: {"layers": [layer(d, name, s) for name in ("Dropout", "Dense")]}),
     "PositionalEmbedding": ((3,), lambda d, s: d.some(max_length=s[1] + 2) if s[1] else {"max_length": 40}),
     "TransformerBlock": ((3,), _transformer),
     "BatchNormalization": (ANY, lambda d, s: _scaled(d, d.axis(s)) | d.some(momentum=0.5)),
@@ -203,6 +214,8 @@ LAYERS = {
     "GroupNormalization": (ANY, _groups),
     "Normalization": (ANY, _normalization),
     "Rescaling": (ANY, lambda d, s: {"scale": d.pick(-0.5, [1.5] * s[-1])} | d.some(offset=0.25)),
+    "Discretization": ((2,), lambda d, s: {"bin_boundaries": [-0.4, 0.3], "output_mode": d.pick("one_hot", "count")}),
+    "CategoryEncoding": ((2,), lambda d, s: {"num_tokens": 3} | d.some(output_mode=d.pick("one_hot", "count"))),
     "Flatten": (ANY, _nothing),
     "Reshape": (ANY, _reshape),
     "Permute": (ANY, lambda d, s: {"dims": tuple(d.sample(range(1, len(s)), len(s) - 1))}),
@@ -216,18 +229,39 @@ LAYERS = {
 
 def _recorded(record):
     names = inspect.signature(getattr(gg.layers, record.layer)).parameters
-    given = dict(zip(names, record.arguments, strict=False))
+    given = dict(zip(names, record.arguments, strict=False)) | record.named
     return (len(SHAPES[record.architecture]) + 1,), lambda d, shape: given | d.some(**record.options)
 
 
 MERGES = "Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum", "Concatenate", "Dot"
 MERGES += tuple(record.layer for record in RECORDS if record.architecture == "merges" and record.layer not in MERGES)
+_UNIT = (0, 1)
+#: The arguments of the layers on images that `diagnose` leaves out.
+_ON_IMAGES = {
+    **dict.fromkeys(("RandomPerspective", "RandomGrayscale", "CutMix", "MixUp"), ()),
+    **dict.fromkeys(("RandomShear", "RandomTranslation", "RandomZoom"), (0.2, 0.3)),
+    **{f"Random{name}": (0.5, _UNIT) for name in ("Brightness", "ColorDegeneration", "Hue", "Invert", "Saturation")},
+    "CenterCrop": (3, 2),
+    "RandomElasticTransform": (1.0, 0.5, "bilinear", "reflect", 0.0, _UNIT),
+    "RandomErasing": (1.0, (0.1, 0.4), None, _UNIT),
+    "RandomGaussianBlur": (1.0, 3, 1.0, _UNIT),
+    "RandomPosterization": (3, _UNIT),
+    "RandomColorJitter": (_UNIT, 0.2, 0.2),
+    "Solarization": (0.2, 0.5, _UNIT),
+    "AutoContrast": (_UNIT,),
+    "ContrastLimitedAdaptiveHistogramEqualization": (_UNIT, 4.0, (2, 2)),
+}
+MORE_AUGMENTATIONS = [Record(name, "augmentations", arguments) for name, arguments in _ON_IMAGES.items()]
+MORE_AUGMENTATIONS += [Record("RandomCrop", "augmentations", (3, 2), named={"resizes_at_inference": True})]
 # The functions above go deeper than a record does.
-LAYERS |= {record.layer: _recorded(record) for record in RECORDS if record.layer not in (*LAYERS, *MERGES)}
+_RECORDS = [record for record in RECORDS + MORE_AUGMENTATIONS if record.layer not in (*LAYERS, *MERGES)]
+LAYERS |= {record.layer: _recorded(record) for record in _RECORDS}
+#: A record's arguments suit one shape of row.
+ROW_SHAPES = {record.layer: SHAPES[record.architecture] for record in _RECORDS}
 
 
 def takes(name, shape):
-    return len(shape) in LAYERS[name][0]
+    return shape[1:] == ROW_SHAPES[name] if name in ROW_SHAPES else len(shape) in LAYERS[name][0]
 
 
 def layer(d, name, shape):

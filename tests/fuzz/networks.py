@@ -8,12 +8,15 @@ import numpy as np
 import ggnet as gg
 from ggnet.base import tree
 from tests.fuzz import arguments
-from tests.fuzz.arguments import LAYERS, MERGES, Code, call
+from tests.fuzz.arguments import LAYERS, MERGES, ROW_SHAPES, Code, call
 from tests.layers.cases import RECURRENT
 
 VOCABULARY = 7
 #: Seed n starts with step n of these, so that any run of as many seeds has them all.
-STEPS = (*LAYERS, *MERGES, "MultiHeadAttention", "Embedding", "operator", "slice", "shared", "nested", "states")
+STEPS = (
+    *LAYERS, *MERGES, "Attention", "AdditiveAttention", "GroupQueryAttention", "ReversibleEmbedding",
+    "MultiHeadAttention", "Embedding", "operator", "slice", "shared", "nested", "states",
+)  # fmt: skip
 _OPERATORS = (
     "2 * {0} - 1", "-{0} / 3", "{0} ** 2", "abs({0})", "{0} * ({0} > 0.1)", "1 / (1 + {0} * {0})", "1.5 ** {0}",
     "ops.clip({0}, -0.5, 0.5)", "ops.where({0} < 0.2, {0}, 0.5)", "ops.erf({0})", "ops.normalize({0}, {axis})",
@@ -99,9 +102,17 @@ class Network:
                 layers.append(layer)
         return x
 
+    def _with_rows(self, x, shape, layers):
+        """Its values lie from 0 to 1, as the records of augmentations expect."""
+        sources = [call("L.Dense", math.prod(shape), "sigmoid"), call("L.Reshape", shape)]
+        return self.through(self.adapted(x, (2,), layers), sources, layers)
+
     def chain(self, x, names, layers=None):
         for name in names:
-            x = self.adapted(x, LAYERS[name][0], layers)
+            if name in ROW_SHAPES:
+                x = self._with_rows(x, ROW_SHAPES[name], layers)
+            else:
+                x = self.adapted(x, LAYERS[name][0], layers)
             x = self.through(x, [arguments.layer(self.dice, name, self.shape(x))], layers)
         return x
 
@@ -178,6 +189,27 @@ class Network:
         if d.chance(0.2):
             named["attention_mask"] = self.let(f"{query}[:, :, :1] > ops.swapaxes({value}[:, :, :1], 1, 2)")
         return self._first_of(self.let(call(layer, query, value, **named)))
+
+    def _attend(self, layer, x, inputs=lambda *both: [list(both)]):
+        query = self.adapted(x, (3,))
+        named = self.dice.some(use_causal_mask=True, return_attention_scores=True)
+        return self._first_of(self.let(call(layer, *inputs(query, self._twin(query)), **named)))
+
+    def _attention(self, x):
+        return self._attend(call("L.Attention", **self.dice.some(use_scale=True, score_mode="concat", dropout=0.2)), x)
+
+    def _additiveattention(self, x):
+        return self._attend(call("L.AdditiveAttention", **self.dice.some(use_scale=False, dropout=0.2)), x)
+
+    def _groupqueryattention(self, x):
+        d, heads = self.dice, self.dice.randint(1, 4)
+        layer = call("L.GroupQueryAttention", d.size(), heads, d.divisor(heads), **d.some(dropout=0.2, use_gate=True))
+        return self._attend(layer, x, lambda *both: both)
+
+    def _reversibleembedding(self, x):
+        options = self.dice.some(tie_weights=False, logit_soft_cap=0.5)
+        layer = self.let(call("L.ReversibleEmbedding", VOCABULARY, self.shape(x)[-1], **options))
+        return self.let(call(layer, x, reverse=True))
 
     def _states(self, x):
         d, x = self.dice, self.adapted(x, (3,))

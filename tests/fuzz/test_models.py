@@ -11,13 +11,12 @@ from ggnet.backend.portable import PortableLowering
 from tests.fuzz import trial, worker
 from tests.fuzz.networks import STEPS
 from tests.fuzz.scripts import Script
-from tests.layers.cases import BASIC
+from tests.layers.cases import DRAWN
 
 pytestmark = pytest.mark.slow
 
 
 CPU = trial.PATHS[:2]
-PUBLIC = {cls.__name__ for cls in BASIC}
 
 
 def require_sound(seeds, paths):
@@ -32,7 +31,7 @@ def require_sound(seeds, paths):
     meant_well = [x.outcome for x in verdicts.values() if not x.has_mistake]
     assert meant_well.count("agreed") > 0.9 * len(meant_well), Counter(meant_well)
     assert {"ArgumentError", "ArgumentTypeError", "ShapeError"} <= outcomes.keys()
-    assert {name for x in verdicts.values() if x.outcome == "agreed" for name in x.layers} >= PUBLIC
+    assert {name for x in verdicts.values() if x.outcome == "agreed" for name in x.layers} >= DRAWN
 
 
 def test_random_models_on_the_cpu():

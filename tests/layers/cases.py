@@ -288,7 +288,6 @@ WITH_KERAS = {
         ("AdaptiveAveragePooling1D", 6, {}),
         ("UnitNormalization", {}),
         ("PReLU", {}),
-        ("ActivityRegularization", 0.01, 0.02, {}),
     ),
     "more on images": several(
         IMAGE,
@@ -309,9 +308,7 @@ WITH_KERAS = {
     ),
     "more on volumes": several(
         VOLUME,
-        ("MaxPooling3D", {}),
         ("AveragePooling3D", 3, (2, 1, 2), "same", {}),
-        ("GlobalMaxPooling3D", {}),
         ("GlobalAveragePooling3D", {"keepdims": True}),
         ("AdaptiveMaxPooling3D", 3, {}),
         ("AdaptiveAveragePooling3D", (2, 4, 4), {}),
@@ -379,10 +376,6 @@ WITH_KERAS = {
 
 OUR_OWN = {
     "Dropout": one("Dropout", SEQUENCE, 0.4, (None, 1, None)),
-    "noise": several(
-        SEQUENCE,
-        *((name, 0.3, {}) for name in ("GaussianNoise", "GaussianDropout", "AlphaDropout", "SpatialDropout1D")),
-    ),
     "ConvLSTM dropout": one("ConvLSTM1D", (3, 4, 2), 2, 2, dropout=0.3, recurrent_dropout=0.3),
     "LSTM dropout": one("LSTM", SEQUENCE, 3, dropout=0.3, recurrent_dropout=0.3),
     "GRU dropout": one("GRU", SEQUENCE, 3, dropout=0.3),
@@ -406,33 +399,30 @@ def recorded(record, options):
 
     def draw(K, L, *xs):
         hs = [L.Dense(shape[-1])(x) for x in xs]
-        return getattr(L, record.layer)(*record.arguments, **options)(hs if merges else hs[0])
+        return getattr(L, record.layer)(*record.arguments, **record.named, **options)(hs if merges else hs[0])
 
     return Case(draw, (shape,) * (1 + merges))
 
 
 # Keras takes seconds to import, so its list of layers is read as text.
 _IN_KERAS = (Path(importlib.util.find_spec("keras").origin).parent / "layers/__init__.py").read_text().split()
-for _record in RECORDS:
+for _record in (record for record in RECORDS if record.architecture != "augmentations"):
+    _is_random = "Dropout" in _record.layer or "Noise" in _record.layer
     for _options in [{}, *({key: value} for key, value in _record.options.items())]:
-        _cases = WITH_KERAS if _record.layer in _IN_KERAS else OUR_OWN
+        _cases = WITH_KERAS if _record.layer in _IN_KERAS and not _is_random else OUR_OWN
         _cases[f"{_record.layer} record {_options}"] = recorded(_record, _options)
 
 ALL = WITH_KERAS | OUR_OWN
 
 #: The modules of `ggnet.layers` whose layers take strings or augment images, and have tests of their own.
 TESTED_ELSEWHERE = "categories", "hashing", "images", "lookups", "vectorization"
-_PUBLIC = {getattr(gg.layers, name) for name in gg.layers.__all__}
+_PUBLIC = {getattr(gg.layers, name) for name in gg.layers.__all__} - {gg.Layer, gg.layers.Wrapper}
+_LAYERS = {cls for cls in _PUBLIC if isinstance(cls, type) and issubclass(cls, gg.Layer)}
 #: Those that need a case.
-CLASSES = {
-    cls
-    for cls in _PUBLIC - {gg.Layer, gg.layers.Wrapper}
-    if isinstance(cls, type) and issubclass(cls, gg.Layer) and cls.__module__.split(".")[2] not in TESTED_ELSEWHERE
-}
-#: Those that `diagnose` and the fuzzer draw. The others reach no op that these do not.
-_MODULES = "activation attention cells convolution core delta_net embedding input merging normalization pooling "
-_MODULES += "preprocessing recurrent reshaping wrappers"
-BASIC = {cls for cls in CLASSES if cls.__module__.rpartition(".")[2] in _MODULES.split()}
+CLASSES = {cls for cls in _LAYERS if cls.__module__.split(".")[2] not in TESTED_ELSEWHERE}
+_ON_THE_HOST = "Hashing", "HashedCrossing", "IntegerLookup", "StringLookup", "TextVectorization"
+#: Those that `diagnose` and the fuzzer must draw. RandAugment and AugMix only choose among other augmentations.
+DRAWN = {cls.__name__ for cls in _LAYERS} - {*_ON_THE_HOST, "RandAugment", "AugMix"}
 
 
 def matrices_of(model, *endings):
