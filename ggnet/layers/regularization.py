@@ -110,5 +110,5 @@ class ActivityRegularization(Layer):
     supports_masking = True
 
     def call(self, inputs: Tensor) -> Tensor:
-        self.add_loss(regularizers.L1L2(self.l1, self.l2)(as_float(inputs)) / inputs.shape[0])
+        self.add_loss(regularizers.L1L2(self.l1, self.l2)(as_float(inputs)) / (inputs.shape[0] if inputs.ndim else 1))
         return inputs

@@ -95,3 +95,25 @@ def test_an_encoded_width_beyond_int64_does_not_wrap_round():
     model.compile("sgd", "mse")
     with pytest.raises(DataError, match=f"{16**16:,} numbers per row"):
         model.fit("y ~ " + ":".join("abcdefghijklmnop"), data=frame)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: L.ContrastLimitedAdaptiveHistogramEqualization(tile_grid_size=10**9), "`tile_grid_size`"),
+        (lambda: ops.norm(X, [1, 2]), "`ord`"),
+        (lambda: ops.batch_normalization(X, 0.0, None, -1), "None"),
+        (lambda: ops.image.elastic_transform(normal(4, 4, 3), None), "None"),
+    ],
+)
+def test_a_wrong_argument_is_refused_before_it_is_used(call, message):
+    with pytest.raises(gg.GgnetError, match=message):
+        call()
+
+
+def test_activity_regularization_passes_a_single_number_on():
+    assert L.ActivityRegularization(0.1)(np.float32(2)) == 2
+
+
+def test_soft_shrink_with_a_negative_threshold_is_as_in_keras():
+    assert_same(ops.soft_shrink(X, -1.0), np.where(X > -1, X + 1, X - 1))

@@ -197,5 +197,5 @@ def elastic_transform(
     call = Pictures("elastic_transform", images, data_format)
     how = Sampling.of(call.owner, interpolation, fill_mode, fill_value)
     sigma = call.checked("sigma", sigma, checks.positive)
-    places = elastic_places(call.x.shape, alpha, sigma, sigma, Draws(seed))
+    places = elastic_places(call.x.shape, as_tensor(alpha), sigma, sigma, Draws(seed))
     return call.restored_with_type(sampled(call.x, places, how))

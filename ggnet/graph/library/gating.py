@@ -48,7 +48,7 @@ def hard_shrink(x: Any, threshold: float = 0.5) -> Tensor:
 
 def soft_shrink(x: Any, threshold: float = 0.5) -> Tensor:
     """`x` moved towards 0 by `threshold`, and no further."""
-    return f.where(f.abs(x) > threshold, f.subtract(x, f.sign(x) * threshold), 0.0)
+    return f.where(f.abs(x) > threshold, f.subtract(x, f.where(f.greater(x, threshold), 1.0, -1.0) * threshold), 0.0)
 
 
 def tanh_shrink(x: Any) -> Tensor:

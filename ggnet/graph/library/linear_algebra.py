@@ -30,7 +30,7 @@ def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> 
     axes = axes_of(axis, x.ndim)
     ends = {math.inf: f.max, -math.inf: f.min}
 
-    if not (ord is None or isinstance(ord, str) or ord in ends):
+    if not (ord is None or isinstance(ord, str) or (np.isscalar(ord) and ord in ends)):
         ord = checks.checked("norm", "ord", ord, checks.number())
     if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
         result = f.sqrt(f.sum(x * x, axes, True))

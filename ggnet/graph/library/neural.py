@@ -53,7 +53,7 @@ def batch_normalization(
 ) -> Tensor:
     """`(x - mean) / sqrt(variance + epsilon) * scale + offset`, with vectors for one axis."""
     x = floats(x)
-    mean, variance, scale, offset = (_on_axes(one, x, axis) for one in (mean, variance, scale, offset))
+    mean, variance, scale, offset = (_on_axes(one, x, axis) for one in (floats(mean), floats(variance), scale, offset))
     return _standardized(x - mean, variance, scale, offset, _epsilon("batch_normalization", epsilon))
 
 

@@ -74,7 +74,7 @@ class ContrastLimitedAdaptiveHistogramEqualization(ImageLayer):
 
     value_range: ValueRange = BYTES
     clip_limit: Number = 4.0
-    tile_grid_size: Annotated[Shape, checks.per_axis(2, checks.count)] = (8, 8)
+    tile_grid_size: Annotated[Shape, checks.per_axis(2, checks.integer(1, 2**10))] = (8, 8)
     data_format: DataFormat = None
 
     def _changed_batch(self, batch: Batch, training: bool) -> Batch:
