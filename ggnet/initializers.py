@@ -137,8 +137,6 @@ class STFT(Initializer):
     _bytes_per_value = 32
 
     def _values(self, shape: Shape) -> Array:
-        from scipy.signal import get_window
-
         if len(shape) != 3 or shape[2] < 2:
             raise ShapeError(f"STFT needs the shape (frame length, 1, two or more frequencies), got {shape}.")
         length, _, bins = shape
@@ -146,6 +144,8 @@ class STFT(Initializer):
         waves = np.cos(angles) if self.side == "real" else np.sin(angles)
         if self.window is None:
             return np.asarray(waves)
+        from scipy.signal import get_window
+
         window = np.array(
             get_window(self.window, length, self.periodic) if isinstance(self.window, str) else self.window
         )

@@ -46,7 +46,7 @@ RECORDS = [
     *(Record(name, "activations", (0.2,)) for name in ("GaussianNoise", "GaussianDropout", "AlphaDropout")),
     Record("ActivityRegularization", "activations", (0.01, 0.02)),
     Record("MelSpectrogram", "activations", (4, 2), named={"num_mel_bins": 2, "power_to_db": False}),
-    Record("STFTSpectrogram", "decoder_1d", ("real", 4, 2)),
+    Record("STFTSpectrogram", "decoder_1d", ("real", 4, 2), named={"window": None}),  # SciPy is slow to load.
     Record("EinsumDense", "decoder_1d", ("abc,cd->abd", (None, 3)), {"bias_axes": "d"}),
     Record("DepthwiseConv1D", "decoder_1d", (3,)),
     *(Record(f"SeparableConv{rank}", _ARCHITECTURE_OF[rank], (3, 2)) for rank in ("1D", "2D")),
