@@ -159,7 +159,7 @@ class _Random(Initializer):
     def __post_init__(self) -> None:
         self._own_seed = seeds.draw()
 
-    def _generator(self) -> np.random.Generator:
+    def _generator(self) -> "np.random.Generator":
         seed = self.__dict__.get("seed")
         return np.random.default_rng(self._own_seed if seed is None else seed)
 

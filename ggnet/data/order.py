@@ -15,7 +15,7 @@ _ROUNDS = 6
 class Permutation:
     """A Feistel network over the next power of two, applied again to results that are out of range."""
 
-    def __init__(self, size: int, generator: np.random.Generator) -> None:
+    def __init__(self, size: int, generator: "np.random.Generator") -> None:
         self._size, self._bits = size, max(2, (size - 1).bit_length())
         self._keys = generator.integers(2**64, size=_ROUNDS, dtype=np.uint64)
         self._start, self._piece = 0, np.zeros(0, np.int64)
@@ -42,7 +42,7 @@ class Permutation:
 Order = Array | Permutation
 
 
-def stratified(ranks: Array, count: int, generator: np.random.Generator) -> Array:
+def stratified(ranks: Array, count: int, generator: "np.random.Generator") -> Array:
     """The places of a sample. In the order of the `ranks`, with ties at random, it takes every k-th."""
     mixed = generator.permutation(len(ranks))
     ordered = mixed[np.argsort(ranks[mixed], kind="stable")]

@@ -10,7 +10,6 @@ from ggnet.layers.attention import MultiHeadAttention, TransformerBlock
 from ggnet.layers.cells import GRUCell, LSTMCell, SimpleRNNCell, StackedRNNCells
 from ggnet.layers.convolution import Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose, DepthwiseConv2D
 from ggnet.layers.core import Dense, Dropout, Identity, Masking
-from ggnet.layers.delta_net import GatedDeltaNet
 from ggnet.layers.embedding import Embedding, PositionalEmbedding
 from ggnet.layers.input import Input, InputLayer
 from ggnet.layers.input_spec import InputSpec
@@ -102,7 +101,7 @@ __all__ = [
     "Embedding",
     "Flatten",
     "GRUCell",
-    "GatedDeltaNet",
+
     "GlobalAveragePooling1D",
     "GlobalAveragePooling2D",
     "GlobalAvgPool1D",
@@ -171,6 +170,7 @@ if TYPE_CHECKING:
     from ggnet.layers.categories import *
     from ggnet.layers.conv_lstm import *
     from ggnet.layers.cropping import *
+    from ggnet.layers.delta_net import *
     from ggnet.layers.einsum_dense import *
     from ggnet.layers.grouped_attention import *
     from ggnet.layers.hashing import *
@@ -205,4 +205,5 @@ later.serve(
     "ggnet.layers.images",
     "ggnet.layers.einsum_dense",
     "ggnet.layers.spectrograms",
+    "ggnet.layers.delta_net",
 )

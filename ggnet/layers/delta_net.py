@@ -19,6 +19,8 @@ from ggnet.layers.stream_state import StreamState
 from ggnet.layers.structure import title_of
 from ggnet.layers.symbolic import OpenShape
 
+__all__ = ["GatedDeltaNet"]
+
 _EPSILON = 1e-6
 
 

@@ -1,7 +1,6 @@
 """A layer that can train."""
 
 import functools
-import json
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -308,6 +307,8 @@ class Model(SelfBuilding):
 
     def to_json(self, **options: Any) -> str:
         """The architecture as text, for `models.model_from_json`. `options` are those of `json.dumps`."""
+        import json
+
         return json.dumps(Encoder()(self), **options)
 
     def get_config(self) -> dict[str, Any]:
