@@ -4,7 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KERNELS := ggnet/backend/cpu/kernels
 SOURCES := pyproject.toml setup.py $(wildcard $(KERNELS)/*.c $(KERNELS)/*.h scripts/ggml/*) scripts/build_ggml.py
-requirements = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$1'], sep='\n')"
+listed = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']$1, sep='\n')"
+requirements = $(call listed,['optional-dependencies']['$1'])
 
 .PHONY: demo test test-quick lint vulkan tensorflow sanitize fuzz wheels check-wheels dist bench clean
 
@@ -76,9 +77,11 @@ $(VENV)/.examples $(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproj
 	$(BIN)/python -m pip install --quiet --requirement $@.txt
 	touch $@
 
+# Some of the oracle's scripts import ggnet from the checkout, so they need its dependencies too.
 $(VENV)/.tensorflow: pyproject.toml | $(BIN)/python
 	$(PYTHON) -m venv $(VENV)/tensorflow
 	$(call requirements,tensorflow) > $@.txt
+	$(call listed,['dependencies']) >> $@.txt
 	$(VENV)/tensorflow/bin/python -m pip install --quiet --requirement $@.txt
 	touch $@
 
