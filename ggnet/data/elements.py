@@ -9,6 +9,7 @@ import numpy as np
 
 from ggnet.base import tree
 from ggnet.data.arrays import to_numpy
+from ggnet.data.sources import Replayable
 from ggnet.errors import DataError, ShapeError
 from ggnet.graph.tensor import Array
 from ggnet.tracing.results import Result
@@ -66,13 +67,13 @@ def element(value: Any) -> Any:
         return {key: element(item) for key, item in value.items()}
     if isinstance(value, tuple):
         return getattr(value, "_make", tuple)(map(element, value))
-    return None if value is None else _array(value)
+    return value if value is None or isinstance(value, Replayable) else _array(value)
 
 
-def _view(array: Array | None, kind: type) -> Any:
+def _view(array: Any, kind: type) -> Any:
     """Read-only, since its memory may be the caller's or a cache's."""
-    if array is None:
-        return None
+    if not isinstance(array, np.ndarray):
+        return array
     view: Array = array.view(kind)
     view.flags.writeable = False
     return view
@@ -82,8 +83,14 @@ def as_values(item: Any) -> Any:
     return tree.transform(lambda array: _view(array, Value), item)
 
 
+def _require_array(array: Any) -> Any:
+    if isinstance(array, Replayable):
+        raise DataError("A window is a dataset, not an array. Go on with `flat_map(lambda w: w.batch(size))`.")
+    return array
+
+
 def as_numpy(item: Any) -> Any:
-    return tree.transform(lambda array: None if array is None else _view(array, np.ndarray)[()], item)
+    return tree.transform(lambda array: None if array is None else _view(_require_array(array), np.ndarray)[()], item)
 
 
 def arguments_of(item: Any) -> tuple[Any, ...]:
@@ -93,7 +100,7 @@ def arguments_of(item: Any) -> tuple[Any, ...]:
 
 
 def rows_in(item: Any, owner: str) -> int:
-    shapes = [array.shape for array in tree.leaves(item) if array is not None]
+    shapes = [_require_array(array).shape for array in tree.leaves(item) if array is not None]
     if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
         raise ShapeError(f"{owner} needs arrays with the same number of rows, got the shapes {shapes}.")
     return int(shapes[0][0])
@@ -133,6 +140,7 @@ def stacked(items: Sequence[Any], padding: tuple[Any, Any] | None = None) -> Any
         return getattr(first, "_make", tuple)(map(branch, range(len(first))))
     if first is None:
         return None
+    _require_array(first)
     shapes = {array.shape for array in items}
     if padding and len(set(map(len, shapes))) == 1:
         return _padded(items, *padding)
@@ -145,6 +153,7 @@ def stacked(items: Sequence[Any], padding: tuple[Any, Any] | None = None) -> Any
 def spec_of(array: Array | None, is_batched: bool) -> Spec | None:
     if array is None:
         return None
+    _require_array(array)
     shape = (None, *array.shape[1:]) if is_batched and array.ndim else array.shape
     return Spec(shape, "string" if array.dtype == object else array.dtype.name)
 

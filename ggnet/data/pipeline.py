@@ -4,11 +4,11 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ggnet.base import checks, seeds, tree
+from ggnet.base import absent, checks, seeds, tree
 from ggnet.data import elements, stages
 from ggnet.data.sources import GLANCE, Pass, Replayable
 from ggnet.data.stages import in_branch, in_round
@@ -19,6 +19,8 @@ __all__ = ["Dataset"]
 Reading = Callable[[Pass | None], Iterator[Any]]
 _UNKNOWN, _ENDLESS = math.nan, math.inf
 _PREFETCHED = 2
+#: TensorFlow's default is the number of cores, which would make the order depend on the machine.
+_CYCLE = 4
 
 
 def _integer(owner: str, name: str, value: Any, least: int) -> int:
@@ -126,6 +128,60 @@ class Dataset(Replayable):
 
         return self._then(read)
 
+    def interleave(
+        self,
+        map_func: Callable[..., "Dataset"],
+        cycle_length: int | None = None,
+        block_length: int | None = None,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
+    ) -> "Dataset":
+        """`map_func` makes a dataset of each element. `cycle_length` of those take turns to give `block_length`."""
+        checks.checked("interleave", "map_func", map_func, checks.function)
+        cycle = _integer("interleave", "cycle_length", _CYCLE if cycle_length in (None, -1) else cycle_length, 1)
+        block = _integer("interleave", "block_length", 1 if block_length is None else block_length, 1)
+
+        def passes(turn: Pass | None) -> Iterator[Iterator[Any]]:
+            for number, item in enumerate(self._read(in_branch(turn, 0))):
+                if not isinstance(part := map_func(*elements.arguments_of(item)), Dataset):
+                    raise ArgumentTypeError(f"`map_func` must return a gg.utils.Dataset, got {part!r:.100}.")
+                yield part._read(in_round(in_branch(turn, 1), number))
+
+        return Dataset(lambda turn: stages.interleaved(passes(turn), cycle, block))
+
+    def flat_map(self, map_func: Callable[..., "Dataset"], name: str | None = None) -> "Dataset":
+        """`map_func` makes a dataset of each element, and those follow each other."""
+        return self.interleave(map_func, 1)
+
+    def window(
+        self,
+        size: int,
+        shift: int | None = None,
+        stride: int = 1,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> "Dataset":
+        """Datasets of `size` elements that lie `stride` apart, one starting every `shift`; nested as an element is."""
+        given = {"size": size, "shift": size if shift is None else shift, "stride": stride}
+        size, shift, stride = (_integer("window", key, value, 1) for key, value in given.items())
+
+        def as_datasets(items: list[Any]) -> Any:
+            return tree.refill(items[0], map(listed, zip(*map(tree.leaves, items), strict=True)))
+
+        starts = max(self._count - ((size - 1) * stride if drop_remainder else 0), 0)
+        return Dataset(
+            lambda turn: map(as_datasets, stages.windows(self._read(turn), size, shift, stride, drop_remainder)),
+            float(np.ceil(starts / shift)),
+        )
+
+    def enumerate(self, start: int = 0, name: str | None = None) -> "Dataset":
+        """Pairs of a running number and an element."""
+        first = _integer("enumerate", "start", start, -(2**63))
+        return Dataset(
+            lambda turn: ((np.array(n, np.int64), x) for n, x in enumerate(self._read(turn), first)), self._count
+        )
+
     def filter(self, predicate: Callable[..., Any], name: str | None = None) -> "Dataset":
         """The elements for which `predicate` is true."""
         checks.checked("filter", "predicate", predicate, checks.function)
@@ -222,6 +278,10 @@ class Dataset(Replayable):
             )
         )
 
+    def rebatch(self, batch_size: int, drop_remainder: bool = False, name: str | None = None) -> "Dataset":
+        """The same rows in batches of another size."""
+        return self.unbatch().batch(batch_size, drop_remainder)
+
     def cache(self, filename: str = "", name: str | None = None) -> "Dataset":
         """Keeps the first whole pass in memory, with its order and its random draws."""
         if filename:
@@ -276,6 +336,11 @@ class Dataset(Replayable):
 
     def __repr__(self) -> str:
         return f"<Dataset of {len(self) if math.isfinite(self._count) else 'an unknown number of'} elements>"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            raise absent.refusal("gg.utils.Dataset", name, [known for known in dir(self) if known[0] != "_"])
 
 
 class Rows(Dataset):

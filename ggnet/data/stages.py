@@ -38,6 +38,27 @@ def grouped(items: Iterator[Any], size: int, drop_remainder: bool) -> Iterator[l
         yield group
 
 
+def windows(items: Iterator[Any], size: int, shift: int, stride: int, drop_remainder: bool) -> Iterator[list[Any]]:
+    span = (size - 1) * stride + 1
+    held = list(itertools.islice(items, span))
+    while len(held) >= (span if drop_remainder else 1):
+        yield held[::stride]
+        held = held[shift:] + list(itertools.islice(items, max(shift - span, 0), shift))
+
+
+def interleaved(sources: Iterator[Iterator[Any]], cycle: int, block: int) -> Iterator[Any]:
+    """A source that ends gives its place to the next one, which waits for that place's next turn."""
+    places: deque[Iterator[Any] | None] = deque(itertools.islice(sources, cycle))
+    while places:
+        if (source := places.popleft() or next(sources, None)) is None:
+            continue
+        taken = 0
+        for item in itertools.islice(source, block):
+            taken += 1
+            yield item
+        places.append(source if taken == block else None)
+
+
 def in_threads(function: Callable[[Any], Any], items: Iterable[Any], threads: int, ahead: int) -> Iterator[Any]:
     """The results in order, with `ahead` more under way. Dropping the iterator ends the threads."""
     pool = ThreadPoolExecutor(threads, "ggnet-dataset")

@@ -70,6 +70,21 @@ def cases(Dataset, utils):
             Dataset.zip((rows(), Dataset.range(2, 9))),
             Dataset.zip(rows(), Dataset.from_tensors(3).repeat()),
         ),
+        "rebatch": lambda: (rows().batch(5).rebatch(7), rows().batch(5).rebatch(3, drop_remainder=True)),
+        "enumerate": lambda: rows().enumerate(5),
+        "window": lambda: [
+            rows().window(*sizes, drop).flat_map(lambda x, y: Dataset.zip((x.batch(99), y.batch(99))))
+            for sizes in [(4, None, 1), (4, 1, 1), (3, 2, 3), (2, 7, 2), (30, 9, 1)]
+            for drop in (False, True)
+        ],
+        "window lengths": lambda: [
+            Dataset.range(23).window(3, 4, 2, drop).map(lambda window: window.cardinality()) for drop in (False, True)
+        ],
+        "interleave": lambda: [
+            Dataset.range(9).interleave(lambda n: Dataset.from_tensors(n).repeat(n * 3 % 5), cycle, block)
+            for cycle in (1, 3, 20)
+            for block in (None, 2)
+        ],
         "strings": lambda: Dataset.from_tensor_slices(["a", "bé", "c\0"]).skip(0).batch(2),
         "padding": lambda: Dataset.from_tensor_slices((X, Y)).padded_batch(4, ([3], []), (-1.0, np.int64(0))),
         "split": lambda: utils.split_dataset((X, Y), 0.7, shuffle=True, seed=3),

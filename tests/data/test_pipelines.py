@@ -82,6 +82,37 @@ def test_a_shuffle_keeps_all_and_reaches_only_as_far_as_its_buffer(count, buffer
     assert all(row < place + buffer for place, row in enumerate(order))
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda windows: list(windows.batch(2)),
+        lambda windows: list(windows.unbatch()),
+        lambda windows: list(windows.as_numpy_iterator()),
+        lambda windows: windows.element_spec,
+    ],
+)
+def test_windows_that_are_taken_for_arrays_say_what_to_do(use):
+    with pytest.raises(DataError, match="flat_map"):
+        use(Dataset.range(6).window(2))
+
+
+def test_a_model_refuses_windows_and_trains_on_their_batches():
+    windows, model = Dataset.from_tensor_slices(X).window(4, 1, drop_remainder=True), gg.Sequential([L.GRU(2)])
+    model.compile("adam", "mse")
+    with pytest.raises(TypeError, match="got Dataset"):
+        model.predict(windows, verbose=0)
+    batches = windows.flat_map(lambda window: window.batch(4)).map(lambda rows: (rows[:3], rows[3])).batch(8)
+    model.fit(batches, epochs=2, verbose=0)
+    assert model.optimizer.iterations == 6
+    expected = model.predict(np.stack([X[start : start + 3] for start in range(20)]), verbose=0)
+    np.testing.assert_allclose(model.predict(batches, verbose=0), expected, atol=1e-6)
+
+
+def test_a_missing_method_gets_the_nearest():
+    with pytest.raises(AttributeError, match=r"gg\.utils\.Dataset has no 'ragged_batch'.*padded_batch"):
+        Dataset.range(6).ragged_batch(2)
+
+
 def test_shuffles_change_with_each_pass_and_follow_their_seeds():
     one, same = (Dataset.range(30).shuffle(30, seed=1) for _ in range(2))
     assert values(one) == values(same)
