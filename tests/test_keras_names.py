@@ -79,6 +79,25 @@ def test_each_missing_name_says_so(place):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("place", ["losses", "metrics", "layers"])
+def test_the_names_that_only_tensorflow_keras_has(place):
+    from keras._tf_keras import keras as older
+
+    theirs = getattr(older, place)
+    extra = {name for name in dir(theirs) if name[0] != "_"} - {*names_of_keras(place)}
+    assert extra
+    for name in extra - {*listed(DROPPED, place)}:
+        assert getattr(ours(place), name) is getattr(ours(place), getattr(theirs, name).__name__)
+
+
+def test_the_reductions_of_tensorflow_keras():
+    def loss(name):
+        return gg.losses.MeanAbsoluteError(getattr(gg.losses.Reduction, name))([[1], [3]], [[0.0], [0.0]]).tolist()
+
+    assert [loss(name) for name in ("NONE", "SUM", "SUM_OVER_BATCH_SIZE", "AUTO")] == [[1, 3], 4, 2, 2]
+
+
+@pytest.mark.slow
 def test_the_page_is_current():
     assert PAGE.read_text("utf-8") == page(), "Run python -m tests.test_keras_names"
 

@@ -99,7 +99,12 @@ ABSENT: dict[str, dict[str, str]] = {
 }
 #: Keras 2's, which Keras 3 lacks too, but many programs still use.
 DROPPED: dict[str, dict[str, str]] = {
-    "layers": {"experimental": "Its layers are in `gg.layers`.", "CuDNNGRU CuDNNLSTM": "Use `GRU` and `LSTM`."},
+    "layers": {
+        "experimental": "Its layers are in `gg.layers`.",
+        "CuDNNGRU CuDNNLSTM": "Use `GRU` and `LSTM`.",
+        "RandomHeight RandomWidth": "Use `RandomZoom`, which keeps the size.",
+        "ThresholdedReLU": "Use `ReLU(threshold=...)`.",
+    },
     "utils": {"np_utils vis_utils": "Its functions are in `gg.utils`."},
     "backend": {
         "conv1d conv2d conv3d depthwise_conv2d pool2d pool3d resize_images separable_conv2d": "Use `gg.ops`.",

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ggnet.losses.divergences import *  # noqa: F403
     from ggnet.losses.focal import *  # noqa: F403
     from ggnet.losses.hinges import *  # noqa: F403
+    from ggnet.losses.older_losses import *  # noqa: F403
     from ggnet.losses.structured import *  # noqa: F403
 
 __all__ = [
@@ -86,4 +87,4 @@ def get(identifier: Any) -> Loss:
 
 
 serialize, deserialize = serializing.for_module("loss", get)
-later.serve(globals(), *_LATER)
+later.serve(globals(), *_LATER, "ggnet.losses.older_losses")

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from ggnet.metrics.agreements import *  # noqa: F403
     from ggnet.metrics.iou import *  # noqa: F403
     from ggnet.metrics.mean_losses import *  # noqa: F403
+    from ggnet.metrics.older_metrics import *  # noqa: F403
     from ggnet.metrics.operating_points import *  # noqa: F403
 
 __all__ = [
@@ -77,4 +78,4 @@ def get(identifier: Any) -> Metric:
 
 
 serialize, deserialize = serializing.for_module("metric", get)
-later.serve(globals(), *_LATER)
+later.serve(globals(), *_LATER, "ggnet.metrics.older_metrics")

@@ -85,7 +85,8 @@ def keras_results(number):
 
 
 def test_every_loss_has_a_case():
-    assert {name for name in losses.__all__ if name[0].isupper()} - {"Loss"} == {case[0] for case in CASES}
+    classes = {name for name in losses.__all__ if isinstance(getattr(losses, name), type)}
+    assert classes - {"Loss", "Reduction"} == {case[0] for case in CASES}
 
 
 @pytest.mark.slow

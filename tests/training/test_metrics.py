@@ -13,6 +13,7 @@ from sklearn import metrics as sk
 import ggnet as gg
 from ggnet import layers as L
 from ggnet import metrics, ops
+from ggnet.metrics import older_metrics
 from tests.helpers import assert_close, integers, mlp, normal
 
 ROWS = 24
@@ -91,7 +92,7 @@ class OwnStep(gg.Model):
 def test_every_metric_has_a_case():
     from tests.training.test_keras_parity import METRICS
 
-    classes = {name for name in metrics.__all__ if name[0].isupper()}
+    classes = {name for name in metrics.__all__ if isinstance(getattr(metrics, name), type)}
     assert classes - {case[0] for case in (*CASES, *METRICS)} == {"Mean", "MeanMetricWrapper", "Metric", "Sum"}
 
 
@@ -129,7 +130,8 @@ def test_alone_in_an_own_step_in_a_copy_and_with_padding_it_is_the_same(number, 
     assert_close(loaded.evaluate(x, y, 12, 0, weights)[1], metric.result())
 
 
-FUNCTIONS = [name for name in metrics.__all__ if name.islower() and name not in ("get", "serialize", "deserialize")]
+OTHERS = "get", "serialize", "deserialize", *older_metrics.__all__
+FUNCTIONS = [name for name in metrics.__all__ if name.islower() and name not in OTHERS]
 
 
 @pytest.mark.slow
