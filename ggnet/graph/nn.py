@@ -107,8 +107,9 @@ def cell_shares(x: Tensor, window: Window, padding: Padding) -> Array:
     """Of each cell in its window's average. Padding does not count."""
 
     def real_cells(axis: int) -> Array:
-        real = np.pad(np.ones(x.shape[axis + 1]), padding[axis])
-        return np.convolve(real, np.ones(window.size[axis]), "valid")[:: window.strides[axis]]
+        length, size, (before, after) = x.shape[axis + 1], window.size[axis], padding[axis]
+        starts = np.arange(-before, length + after - size + 1, window.strides[axis])
+        return np.clip(starts + size, 0, length) - np.clip(starts, 0, length)
 
     return np.asarray(1 / np.outer(real_cells(0), real_cells(1))[..., None])
 

@@ -93,6 +93,12 @@ def test_adaptive_windows(length, count, kind):
     assert_close(getattr(L, f"Adaptive{kind[0]}Pooling1D")(count)(x), np.stack([kind[1](w, 1) for w in windows], 1))
 
 
+def test_averages_over_wide_windows_leave_out_the_padding():
+    x = normal(1, 500_000, 1) + 1
+    expected = np.stack([part.mean(1, float) for part in np.split(x, [150_000, 350_000], 1)], 1)
+    assert_close(L.AveragePooling1D(200_000, padding="same")(x), expected, 1e-4)
+
+
 @pytest.mark.parametrize("make", [L.MaxPooling3D, lambda: L.AdaptiveMaxPooling3D(1)])
 def test_the_first_of_equal_maxima_gets_the_gradient(backend, make):
     x = np.float32([0, 0, 0, 1, 1, 1, 1, 1]).reshape(1, 2, 2, 2, 1)
