@@ -12,6 +12,8 @@ from ggnet.backend.cpu import kernels
 from ggnet.backend.gpu import vulkan
 
 os.environ["KERAS_BACKEND"] = "jax"
+# The oracle's programs are small and run a few times, so compiling them is nearly all of their cost.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 
 # Any misuse of Vulkan, in any process, ends it with SIGTRAP.
 VALIDATION = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation", "VK_LAYER_SETTINGS_PATH": str(Path(__file__).parent)}
