@@ -1,5 +1,7 @@
 """The names that only `tensorflow.keras.losses` still has."""
 
+from types import SimpleNamespace
+
 from ggnet.losses import divergences, usual
 
 __all__ = [
@@ -12,9 +14,7 @@ MAPE = mape = divergences.mean_absolute_percentage_error
 MSLE = msle = divergences.mean_squared_logarithmic_error
 logcosh = divergences.log_cosh
 
-
-class Reduction:
-    """The values of a loss's `reduction`."""
-
-    NONE, SUM = "none", "sum"
-    AUTO = SUM_OVER_BATCH_SIZE = "sum_over_batch_size"
+#: The values of a loss's `reduction`.
+Reduction = SimpleNamespace(
+    AUTO="sum_over_batch_size", NONE="none", SUM="sum", SUM_OVER_BATCH_SIZE="sum_over_batch_size"
+)

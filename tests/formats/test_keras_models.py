@@ -254,7 +254,8 @@ def test_every_loss_metric_initializer_and_regularizer_keeps_its_settings(tmp_pa
     def make(K):
         def every(module, base, **options):
             ours = getattr(gg, module)
-            classes = [name for name in ours.__all__ if name[0].isupper() and name not in (base, "MeanMetricWrapper")]
+            names = [name for name in ours.__all__ if name[0].isupper() and name not in (base, "MeanMetricWrapper")]
+            classes = [name for name in names if isinstance(getattr(ours, name), type)]
             return [getattr(getattr(K, module), name)(**options.get(name, {})) for name in classes]
 
         losses = every("losses", "Loss", BinaryCrossentropy={"label_smoothing": 0.1, "reduction": "sum"})

@@ -394,7 +394,7 @@ def test_text_layers(tensorflow, tmp_path):
 def test_settings_of_training_open_in_keras():
     """Each class that needs no argument, and each function."""
     for module in gg.constraints, gg.initializers, gg.losses, gg.metrics, gg.optimizers, gg.regularizers:
-        for name in set(module.__all__) - {"get", "serialize", "deserialize", "schedules"}:
+        for name in set(module.__all__) - {"get", "serialize", "deserialize", "schedules", "Reduction"}:
             value = getattr(module, name)
             try:
                 value = value() if isinstance(value, type) else value
@@ -404,6 +404,15 @@ def test_settings_of_training_open_in_keras():
                 read = keras.saving.deserialize_keras_object(json.loads(json.dumps(entries.Entries()(value))))
                 theirs = getattr(getattr(keras, module.__name__.partition(".")[2]), name, read)
                 assert read is theirs or type(read) is theirs, name
+
+
+@pytest.mark.parametrize("name", [*gg.losses.ALIASES, "logcosh", "MSE"])
+def test_a_loss_under_another_name_means_the_same_to_keras(name, tmp_path):
+    model, x = gg.Sequential([gg.Input((3,)), L.Dense(3, "sigmoid")]), np.eye(3) * 0.5 + 0.2
+    model.compile("sgd", name)
+    model.export(tmp_path / "m.keras")
+    theirs = keras.saving.load_model(tmp_path / "m.keras")
+    assert theirs.evaluate(x, x, verbose=0) == pytest.approx(model.evaluate(x, x, verbose=0), rel=1e-5)
 
 
 def test_a_stateful_layer_gets_its_batch_size(tmp_path):

@@ -86,7 +86,7 @@ def keras_results(number):
 
 def test_every_loss_has_a_case():
     classes = {name for name in losses.__all__ if isinstance(getattr(losses, name), type)}
-    assert classes - {"Loss", "Reduction"} == {case[0] for case in CASES}
+    assert classes - {"Loss"} == {case[0] for case in CASES}
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from ggnet.base.custom_objects import get_registered_name
 from ggnet.base.watching import is_built_in
 from ggnet.formats.keras.objects import _MODULES, Unsupported
 from ggnet.formats.keras.stand_ins import LACKING
+from ggnet.losses import older_losses
 
 #: Arguments that Keras lacks. They must be off.
 OWN_ARGUMENTS = {"resizes_at_inference", "rope"}
@@ -160,7 +161,8 @@ class Entries:
         return head | {"config": self.config(value)}
 
     def loss(self, value: Any) -> Any:
-        if isinstance(value, str) and (value in _SHARED_LOSS_NAMES or (value.islower() and value in losses.__all__)):
+        known = {*losses.__all__} - {*older_losses.__all__}
+        if isinstance(value, str) and (value in _SHARED_LOSS_NAMES or (value.islower() and value in known)):
             return value
         return self(losses.get(value) if isinstance(value, str | type) else value)
 
