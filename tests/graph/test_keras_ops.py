@@ -31,7 +31,7 @@ def from_keras(name):
 
     both = jax.grad(total, has_aux=True)
     if name not in NEED_VALUES:
-        both = jax.jit(both, compiler_options={"xla_backend_optimization_level": 0})
+        both = jax.jit(both)
     gradients, values = both(inputs_of(name))
     return list(map(np.asarray, values)), gradients
 

@@ -103,8 +103,7 @@ def in_jax(function, xs, weights=()):
             "second": gradients(lambda *given: dot(jnp, first(*given), 20), weights, xs),
         }
 
-    compiled = jax.jit(everything).lower(list(weights), xs, stacks(xs)).compile({"xla_backend_optimization_level": 0})
-    return compiled(list(weights), xs, stacks(xs))
+    return jax.jit(everything)(list(weights), xs, stacks(xs))
 
 
 def assert_agree(ours, theirs):

@@ -14,7 +14,6 @@ from ggnet.base.custom_objects import get_registered_name
 from ggnet.base.watching import is_built_in
 from ggnet.formats.keras.objects import _MODULES, Unsupported
 from ggnet.formats.keras.stand_ins import LACKING
-from ggnet.losses import older_losses
 
 #: Arguments that Keras lacks. They must be off.
 OWN_ARGUMENTS = {"resizes_at_inference", "rope"}
@@ -59,6 +58,12 @@ def _own_name(function: Any) -> tuple[str, str]:
     """The module and the name of one of ggnet's functions."""
     key = next((key for key, known in FUNCTIONS.items() if known is function), "")
     return key.partition(".")[0], function.__name__ if key else ""
+
+
+def _keras_reads_loss(name: str) -> bool:
+    """Keras knows each function by its own name, but only a few by another."""
+    is_function = name.islower() and name in losses.__all__
+    return name in _SHARED_LOSS_NAMES or (is_function and getattr(losses, name).__name__ == name)
 
 
 class Entries:
@@ -161,8 +166,7 @@ class Entries:
         return head | {"config": self.config(value)}
 
     def loss(self, value: Any) -> Any:
-        known = {*losses.__all__} - {*older_losses.__all__}
-        if isinstance(value, str) and (value in _SHARED_LOSS_NAMES or (value.islower() and value in known)):
+        if isinstance(value, str) and _keras_reads_loss(value):
             return value
         return self(losses.get(value) if isinstance(value, str | type) else value)
 
