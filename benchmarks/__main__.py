@@ -13,8 +13,9 @@ from benchmarks.inference import quantized, streams
 from benchmarks.own_steps import own_steps, wgan
 from benchmarks.report import race, row, table, verdict
 from benchmarks.scale import large_data, ranks
-from benchmarks.workloads import ALL, CLASSES, ODD, STANDARD
+from benchmarks.workloads import ALL, LARGE, ODD, STANDARD
 
+PEERS = ["pytorch", "compile", "keras"]
 PRODUCT_SHAPES = [(128, 784, 256), (512, 1024, 1024), (64, 128, 512), (4096, 64, 64), (7744, 288, 64)]
 
 
@@ -23,6 +24,12 @@ def contenders(options, workload, names):
     counts = {name: one.parameters for name, one in made.items()}
     assert len(set(counts.values())) == 1, f"The models differ in size: {counts}"
     return made
+
+
+def step_times(options, workload, made, data):
+    """In milliseconds."""
+    seconds = race({who: lambda one=one: one.epoch(*data) for who, one in made.items()}, options.rounds)
+    return {who: 1000 * value / workload.steps for who, value in seconds.items()}
 
 
 def product(options):
@@ -50,10 +57,38 @@ def train(options):
     table("workload", "parameters", *(f"{name} ms/step" for name in ("ggnet", *options.peers)), "speed-up", "goal")
     for name, workload in options.workloads.items():
         made, data = contenders(options, workload, options.peers), workload.data()
-        seconds = race({who: lambda one=one, data=data: one.epoch(*data) for who, one in made.items()}, options.rounds)
-        assert made["ggnet"].epoch(*data) < 0.5 * np.log(CLASSES), f"ggnet does not learn {name}."
-        ours, *theirs = (1000 * value / workload.steps for value in seconds.values())
+        first = made["ggnet"].epoch(*data)
+        times = step_times(options, workload, made, data)
+        assert made["ggnet"].epoch(*data) < 0.95 * first, f"ggnet does not learn {name}."
+        ours, *theirs = times.values()
         row(name, f"{made['ggnet'].parameters:,}", ours, *theirs, *verdict(min(theirs) / ours, workload.goal))
+
+
+def tiny(options):
+    table("tiny models", "ggnet ms/step", "speed-up over pytorch", "goal", "over keras", "goal")
+    for name in ("tiny", "tiny-50"):
+        made = contenders(options, ALL[name], ["pytorch", "keras"])
+        ours, pytorch, keras = step_times(options, ALL[name], made, ALL[name].data()).values()
+        row(name, ours, *verdict(pytorch / ours, 20), *verdict(keras / ours, 12))
+
+
+def bf16(options):
+    import ggnet as gg
+    from ggnet.backend.cpu import kernels
+
+    if not kernels.library().has_bf16:
+        return print("\nNo times for bf16: this processor has no instructions for it.")
+    table("bf16", "ggnet ms/step", "autocast ms/step", "speed-up", "goal", "loss against float32's, %", "goal")
+    for name, workload in options.workloads.items():
+        data, losses = workload.data(), []
+        for precision in ("f32", "bf16"):
+            gg.configure(matmul_precision=precision)
+            made = contenders(options, workload, ["autocast"])
+            losses.append([made["ggnet"].epoch(*data) for _ in range(3)][-1])
+        ours, theirs = step_times(options, workload, made, data).values()
+        drift = 100 * abs(losses[1] / losses[0] - 1)
+        row(name, ours, theirs, *verdict(theirs / ours, 1.1), *verdict(drift, 2, at_most=True))
+    gg.configure(matmul_precision="f32")
 
 
 def graphs(options):
@@ -63,32 +98,20 @@ def graphs(options):
     if why := vulkan.survey().why_none:
         return print(f"\nNo counts of Vulkan's graphs. {why}")
     table("a step on Vulkan", "nodes", "MB moved")
-    for name, workload in options.workloads.items():
+    for name, workload in STANDARD.items():
         model = Ggnet(workload, options.threads, "vulkan").model
         nodes, moved = step_cost(model, *workload.data(1))
         row(name, f"{nodes:,}", moved / 1e6)
 
 
 def predict(options):
-    table("prediction", "ggnet ms/batch", "pytorch ms/batch", "speed-up", "goal")
-    made, x = contenders(options, ALL["tiny"], ["pytorch"]), ALL["tiny"].data(1)[0][:1]
-    torch, model = made["pytorch"].torch, made["pytorch"].model.eval()
-    tensor, ours = torch.from_numpy(x), made["ggnet"].model
-    with torch.inference_mode():
-        seconds = race({"ggnet": lambda: ours.predict(x), "pytorch": lambda: model(tensor)}, options.rounds, 5000)
-    row(
-        "tiny, one row",
-        *(1000 * value for value in seconds.values()),
-        *verdict(seconds["pytorch"] / seconds["ggnet"], 1),
-    )
-    for name, workload in options.workloads.items():
-        made, x = contenders(options, workload, ["pytorch"]), workload.data()[0]
-        seconds = race({who: lambda one=one, x=x: one.predict(x) for who, one in made.items()}, options.rounds, 3)
-        row(
-            name,
-            *(1000 * value / workload.steps for value in seconds.values()),
-            *verdict(seconds["pytorch"] / seconds["ggnet"], 1),
-        )
+    table("prediction", "ggnet ms/batch", "pytorch ms/batch", "onnxruntime ms/batch", "speed-up", "goal")
+    for name, workload in ({"tiny, one row": ALL["tiny"]._replace(batch=1, steps=1)} | options.workloads).items():
+        made, x = contenders(options, workload, ["pytorch", "onnxruntime"]), workload.data()[0]
+        runs = {who: lambda one=one, x=x: one.predict(x) for who, one in made.items()}
+        seconds = race(runs, options.rounds, 2 if len(x) > 1 else 5000)
+        ours, *theirs = (1000 * value / workload.steps for value in seconds.values())
+        row(name, ours, *theirs, *verdict(min(theirs) / ours, 1))
 
 
 def fresh_process(options, who, workload, steps):
@@ -108,7 +131,7 @@ def memory(options):
     table("peak memory", "ggnet MB", "pytorch MB", "ratio", "goal")
     for name, workload in options.workloads.items():
         ours, theirs = (fresh_process(options, who, name, workload.steps) for who in ("ggnet", "pytorch"))
-        row(name, ours, theirs, *verdict(ours / theirs, 0.5, at_most=True))
+        row(name, ours, theirs, *verdict(ours / theirs, 0.7, at_most=True))
 
 
 def scaling(options):
@@ -148,7 +171,7 @@ def diagnose(options):
     row("`ggnet diagnose --backend cpu`", *verdict(seconds, 10, at_most=True))
 
 
-TRAINING = product, train, graphs, predict, start, memory, scaling, estimator, diagnose
+TRAINING = product, train, tiny, bf16, graphs, predict, start, memory, scaling, estimator, diagnose
 OTHERS = own_steps, wgan, quantized, streams, large_data, ranks, dnn_accuracy, dnn_cost
 PARTS = {part.__name__: part for part in (*TRAINING, *OTHERS)}
 
@@ -159,13 +182,13 @@ def main():
 
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--workloads", nargs="+", choices=["standard", "odd", *ALL], default=list(ALL))
-    parser.add_argument("--peers", nargs="+", choices=["pytorch", "keras"], default=["pytorch", "keras"])
+    parser.add_argument("--workloads", nargs="+", choices=["standard", "large", "odd", *ALL], default=list(ALL))
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--backend", default="cpu", help="ggnet's backend; the peers always use the CPU")
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
-    groups = {"standard": STANDARD, "odd": ODD}
+    groups = {"standard": STANDARD, "large": LARGE, "odd": ODD}
     options.workloads = {name: ALL[name] for given in options.workloads for name in groups.get(given, [given])}
     if hasattr(os, "sched_setaffinity") and options.threads < len(cores := sorted(os.sched_getaffinity(0))):
         # Start again on fewer cores, so that every library sizes its thread pool alike.

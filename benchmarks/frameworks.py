@@ -1,8 +1,13 @@
 """Each workload in each framework. A framework is imported only when its contender is made."""
 
+import contextlib
+import io
 import os
+import warnings
 
-from benchmarks.workloads import CLASSES
+import numpy as np
+
+from benchmarks.workloads import classes_of
 
 
 class KerasLike:
@@ -46,41 +51,32 @@ class Keras(KerasLike):
 class PyTorch:
     """Eager, with fused Adam, channels-last images, and batches indexed straight from one tensor."""
 
+    rounds_to_bf16 = False
+
     def __init__(self, workload, threads, backend=None):
         import torch
-        from torch import nn
 
-        class Apply(nn.Module):
-            def __init__(self, function):
-                super().__init__()
-                self.forward = function
+        from benchmarks import torch_networks
 
         torch.set_num_threads(threads)
         torch.manual_seed(0)
         self.torch, self.batch = torch, workload.batch
-        layers, width, redundant = [], workload.shape[-1], 0
-        if workload.kind == "mlp":
-            for units in workload.sizes:
-                layers, width = [*layers, nn.Linear(width, units), nn.ReLU(inplace=True)], units
-        elif workload.kind == "cnn":
-            layers = [Apply(lambda x: x.permute(0, 3, 1, 2))]
-            for filters in workload.sizes:
-                convolution = nn.Conv2d(width, filters, 3, padding=int(workload.padding == "same"))
-                layers, width = [*layers, convolution, nn.ReLU(inplace=True), nn.MaxPool2d(2)], filters
-            layers.append(Apply(lambda x: x.permute(0, 2, 3, 1).flatten(1)))
-            width = nn.Sequential(*layers)(torch.zeros(1, *workload.shape)).shape[1]
-        elif workload.kind == "transformer":
-            options = {"dropout": 0.0, "batch_first": True, "norm_first": True}
-            layers = [nn.TransformerEncoderLayer(width, *workload.sizes, **options) for _ in range(2)]
-            layers.append(Apply(lambda x: x.mean(1)))
-        else:
-            recurrent = getattr(nn, workload.kind.upper())(width, *workload.sizes, batch_first=True)
-            layers, (width,) = [recurrent, Apply(lambda result: result[0][:, -1])], workload.sizes
-            # PyTorch's LSTM has two biases that are only ever added together.
-            redundant = 4 * width * (workload.kind == "lstm")
-        self.model = nn.Sequential(*layers, nn.Linear(width, CLASSES)).to(memory_format=torch.channels_last)
+        options = {"padding": workload.padding} if workload.kind == "cnn" else {}
+        layers = getattr(torch_networks, workload.kind)(
+            workload.shape, classes_of(workload), *workload.sizes, **options
+        )
+        self.model = torch.nn.Sequential(*layers).to(memory_format=torch.channels_last)
         self.optimizer = torch.optim.Adam(self.model.parameters(), fused=True)
-        self.parameters = sum(weight.numel() for weight in self.model.parameters()) - redundant
+        # PyTorch's LSTM has two biases that are only ever added together. Keras counts the running statistics.
+        redundant = sum(4 * x.hidden_size for x in self.model.modules() if isinstance(x, torch.nn.LSTM))
+        self.parameters = sum(x.numel() for x in self.model.state_dict().values() if x.ndim) - redundant
+
+    def loss(self, x, y):
+        with self.torch.autocast("cpu") if self.rounds_to_bf16 else contextlib.nullcontext():
+            logits = self.model(x)
+            return self.torch.nn.functional.cross_entropy(
+                *((logits.flatten(0, -2), y.flatten()) if y.ndim > 1 else (logits, y))
+            )
 
     def epoch(self, x, y):
         torch, total = self.torch, 0.0
@@ -88,7 +84,7 @@ class PyTorch:
         self.model.train()
         for rows in torch.randperm(len(x)).split(self.batch):
             self.optimizer.zero_grad()
-            loss = torch.nn.functional.cross_entropy(self.model(x[rows]), y[rows])
+            loss = self.loss(x[rows], y[rows])
             loss.backward()
             self.optimizer.step()
             total += loss.item() * len(rows)
@@ -100,4 +96,40 @@ class PyTorch:
             return self.torch.cat([self.model(rows) for rows in self.torch.from_numpy(x).split(self.batch)])
 
 
-CONTENDERS = {"ggnet": Ggnet, "pytorch": PyTorch, "keras": Keras}
+class Compiled(PyTorch):
+    """The model and the loss under `torch.compile`."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        # After a few models it would give up on this code, and run it eagerly.
+        self.torch.compiler.reset()
+        self.loss = self.torch.compile(self.loss, dynamic=False)
+
+
+class Autocast(PyTorch):
+    rounds_to_bf16 = True
+
+
+class OnnxRuntime(PyTorch):
+    """PyTorch's model, exported for one batch size. It only predicts."""
+
+    def __init__(self, workload, threads, backend=None):
+        import onnxruntime
+
+        super().__init__(workload, threads)
+        file, example = io.BytesIO(), self.torch.from_numpy(workload.data(1)[0])
+        with warnings.catch_warnings(action="ignore"):
+            self.torch.onnx.export(self.model.eval(), (example,), file, input_names=["x"], dynamo=False)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        self.session = onnxruntime.InferenceSession(file.getvalue(), options, ["CPUExecutionProvider"])
+
+    def predict(self, x):
+        batches = (x[first : first + self.batch] for first in range(0, len(x), self.batch))
+        return np.concatenate([self.session.run(None, {"x": rows})[0] for rows in batches])
+
+
+CONTENDERS = {
+    "ggnet": Ggnet, "pytorch": PyTorch, "compile": Compiled, "keras": Keras, "autocast": Autocast,
+    "onnxruntime": OnnxRuntime,
+}  # fmt: skip

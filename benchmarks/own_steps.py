@@ -6,6 +6,7 @@ import numpy as np
 
 from benchmarks.frameworks import Ggnet
 from benchmarks.report import race, row, table, timed, verdict
+from benchmarks.workloads import SMALL
 
 #: By name: the shape of a sample, the batch size, the width, and the steps in one timed epoch.
 GANS = {"points": ((2,), 128, 64, 100), "mlp": ((784,), 64, 256, 20), "cnn": ((28, 28, 1), 64, 32, 3)}
@@ -101,6 +102,8 @@ def own_steps(options):
     """The goal is finer than the machine's drift, so a ratio is taken within each round. A twin shows what is left."""
     table("hand-written `train_step`", "built-in ms/step", "by hand ms/step", "ratio", "goal", "built-in twin's ratio")
     for name, workload in options.workloads.items():
+        if name not in SMALL:
+            continue
         built_in, twin = (Ggnet(workload, options.threads, options.backend).model for _ in range(2))
         models, data = (built_in, by_hand(built_in, options.backend), twin), workload.data()
         seconds, rng = np.zeros((1 + 5 * options.rounds, len(models))), np.random.default_rng(0)

@@ -28,8 +28,9 @@ class Device:
     is_cpu = True
     buffer_limit = sys.maxsize
 
-    def backend(self, threads: int) -> int:
-        return _cpu_backend(threads)
+    def backend(self, threads: int, seat: int = 0) -> int:
+        """Those with different `seat`s may run at once."""
+        return _cpu_backend(threads, seat)
 
     def allocate(self, size: int) -> int:
         """A ggml buffer of `size` bytes. The CPU's buffers wrap NumPy arrays instead."""
@@ -52,7 +53,7 @@ class Device:
 
 
 @functools.cache
-def _cpu_backend(threads: int) -> int:
+def _cpu_backend(threads: int, seat: int) -> int:
     handle: int = ggml.backend_cpu_init()
     ggml.backend_cpu_set_n_threads(handle, threads)
     # Without a pool of its own, a ggml built without OpenMP starts new threads for every run.
@@ -92,7 +93,7 @@ class VulkanDevice(Device):
         else:
             self._spare[ggml.backend_buffer_get_size(buffer)].append(buffer)
 
-    def backend(self, threads: int) -> int:
+    def backend(self, threads: int, seat: int = 0) -> int:
         return self._handle
 
     def require_usable(self) -> None:

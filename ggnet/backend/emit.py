@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ggnet.backend import ggml
-from ggnet.backend.cpu import kernels
 from ggnet.backend.devices import Device
 from ggnet.backend.instructions import Instruction, Operand
 from ggnet.backend.memory import Buffer, Context, free_with
@@ -18,7 +17,6 @@ from ggnet.base.machine import format_bytes
 from ggnet.errors import BackendError, OutOfMemoryError
 
 Locate = Callable[[Block], tuple[Buffer, int]]
-_ALL_THREADS = -1
 #: `supports_op` knows neither that a wider matrix needs more work groups than Vulkan promises, nor that shaders
 #: address in 32 bits. Every Vulkan device can bind a tensor of the third size.
 _WIDEST_MATRIX, _ADDRESSABLE, _ALWAYS_BINDABLE = 65535 * 32, (1 << 32) - 256, 1 << 27
@@ -44,11 +42,12 @@ class Graph:
     except where a node writes over the result of the one before it. Nothing misses that result, so ggml may fuse them.
     """
 
-    def __init__(self, instructions: Sequence[Instruction], locate: Locate, device: Device, threads: int) -> None:
+    def __init__(
+        self, instructions: Sequence[Instruction], locate: Locate, device: Device, threads: int, seat: int = 0
+    ) -> None:
         self._locate, self._device = locate, device
-        self._backend = device.backend(threads)
+        self._backend = device.backend(threads, seat)
         self._tensors: dict[Operand, int] = {}
-        self._arguments: list[Any] = []
         #: The last node, with its instruction.
         self._last: tuple[int, Instruction] | None = None
         #: The nodes that ggml runs, and the bytes of their operands and results.
@@ -59,8 +58,7 @@ class Graph:
         self._context = Context(capacity, ggml.graph_overhead_custom(capacity, False))
         graph = ggml.new_graph_custom(self._context.handle, capacity, False)
         for instruction in instructions:
-            node = self._stock(instruction) if instruction.fields is None else self._kernel(instruction)
-            if node:
+            if node := self._stock(instruction):
                 ggml.build_forward_expand(graph, node)
                 self.nodes, self._last = self.nodes + 1, (node, instruction)
         del self._tensors, self._locate, self._last
@@ -72,9 +70,8 @@ class Graph:
             self.submit = functools.partial(ggml.backend_graph_compute_async, self._backend, graph)
         elif plan := ggml.backend_graph_plan_create(self._backend, graph):
             free_with(self, ggml.backend_graph_plan_free, self._backend, plan)
-            self.launch = functools.partial(
-                ggml.backend_graph_plan_compute, *map(ctypes.c_void_p, (self._backend, plan))
-            )
+            self.plan = self._backend, plan
+            self.launch = functools.partial(ggml.backend_graph_plan_compute, *map(ctypes.c_void_p, self.plan))
         else:
             raise OutOfMemoryError("There is no memory left for ggml's work space.")
 
@@ -83,7 +80,7 @@ class Graph:
         for tensor, address in self._placed[buffer]:
             tensor.data = address + 4 * floats
 
-    def _address(self, x: Operand | View) -> int:
+    def _address(self, x: Operand) -> int:
         buffer, offset = self._locate(x.block)
         return buffer.base + 4 * (offset + x.offset)
 
@@ -179,21 +176,3 @@ class Graph:
             f"{self._device.name} cannot run {where} (ggml's {instruction.name} on shapes {shapes}, up to "
             f'{format_bytes(4 * max(map(math.prod, shapes)))}). Use backend="cpu".'
         )
-
-    def _kernel(self, instruction: Instruction) -> int:
-        def resolve(value: Any) -> Any:
-            """A view becomes its address: alone, or as the table of an `axis`."""
-            if type(value) is tuple and type(value[0]) is View:
-                return self._address(value[0]), *value[1:]
-            return self._address(value) if type(value) is View else value
-
-        library = kernels.library()
-        assert library is not None and instruction.fields is not None
-        packed = kernels.pack(instruction.name, {name: resolve(value) for name, value in instruction.fields.items()})
-        arguments = (ctypes.c_int64 * (len(packed) // 8)).from_buffer_copy(packed)
-        self._arguments.append(arguments)
-        function = library.address(instruction.name)
-        node: int = ggml.custom_4d(
-            self._context.handle, ggml.F32, 1, 1, 1, 1, None, 0, function, _ALL_THREADS, arguments
-        )
-        return node

@@ -97,7 +97,6 @@ _SIGNATURES = {
     "conv_2d_direct": "ppppiiiiii",
     "conv_2d_dw_direct": "ppppiiiiii",
     "conv_transpose_2d_p0": "ppppi",
-    "custom_4d": "ppillllpipip",
     "free": "vp",
     "get_rows_back": "ppppp",
     "get_type_traits": "ti",

@@ -27,7 +27,7 @@ class Operand(NamedTuple):
         return cls(view.block, view.offset + shift, shape, None, type)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Instruction:
     """`ggml_<name>(*arguments)` into `result`; or, with `fields`, the CPU kernel `name`."""
 
@@ -42,3 +42,5 @@ class Instruction:
     overwrites: Sequence[tuple[Block, Block]] = field(default=())
     scope: str = ""
     label: str = ""
+    #: The threads that share it, on the tuned path.
+    parts: int = 1

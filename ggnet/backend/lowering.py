@@ -64,6 +64,19 @@ class Lowering(abc.ABC):
 
     # Helpers
 
+    def forget(self, blocks: set[Block]) -> None:
+        """They were never stored, so whatever needs them later computes them again."""
+
+        def is_lost(value: Any) -> bool:
+            return any(
+                (x.block if type(x) is View else x) in blocks for x in (value if type(value) is list else [value])
+            )
+
+        caches: list[dict[Any, Any]] = [self._views, self._known]
+        for cache in caches:
+            for key in [key for key, value in cache.items() if is_lost(value)]:
+                del cache[key]
+
     def emit(self, instruction: Instruction) -> None:
         instruction.scope, instruction.label = self._scope, self._label
         self.instructions.append(instruction)

@@ -56,13 +56,21 @@ class PortableLowering(Lowering):
     def threads(self) -> int:
         return thread_count()
 
+    def simplified(self, outputs: list[Tensor]) -> list[Tensor]:
+        """The first rewrite, while the composites are still there."""
+        return outputs
+
     def fused(self, outputs: list[Tensor]) -> list[Tensor]:
         """The last rewrite, on a graph of floats with no composites."""
         return outputs
 
-    def settled(self, values: list[View]) -> list[View]:
-        """The last word on the instructions so far, and on where their results lie."""
+    def settled(self, values: list[View], first: int) -> list[View]:
+        """The last word on the instructions from the `first` on, and on where their results lie."""
         return values
+
+    def finished(self) -> list[Instruction]:
+        """All instructions, ready to plan."""
+        return self.instructions
 
     def call(self, name: str, result: Operand, *arguments: Any, overwrites: Any = ()) -> None:
         reads = [x.block for x in arguments if isinstance(x, Operand)]

@@ -10,6 +10,7 @@ import numpy as np
 
 from ggnet.backend import integers, planner
 from ggnet.backend.cpu import kernels
+from ggnet.backend.cpu.jobs import Jobs
 from ggnet.backend.cpu.tuned import TunedLowering
 from ggnet.backend.devices import Device
 from ggnet.backend.emit import Graph
@@ -28,7 +29,7 @@ from ggnet.graph.rewrites import in_forms
 from ggnet.graph.tensor import Array, Tensor, kept_error
 from ggnet.graph.variable import Variable
 
-#: Below this many floats per instruction, waiting for other threads costs more than they save.
+#: Below this many floats per instruction, waiting for ggml's other threads costs more than they save.
 _THREADED_WORK = 12_000
 
 
@@ -103,7 +104,7 @@ class Program:
         self._settings = self._current_settings()
         lowering = _path(device)()
         in_floats = in_forms(lowering.forms, integers.in_floats)
-        wanted = in_floats([*outputs, *map(as_float, updates.values())])
+        wanted = in_floats(lowering.simplified([*outputs, *map(as_float, updates.values())]))
         entering = in_floats(inputs)
         given, wanted = ([part for x in group for part in integers.parts(x)] for group in (entering, wanted))
         results, leaves = wanted[: len(wanted) - len(updates)], lowering.leaves
@@ -111,9 +112,11 @@ class Program:
         targets, wanted = [Block(x.size) for x in results], lowering.fused(wanted)
         pairs, aliases = list(zip([*targets, *leaves.values()], wanted, strict=True)), dict[Block, Block]()
         for phase in (pairs[: len(results)], pairs[len(results) :]) if defers else (pairs,):
-            first, values = len(lowering.instructions), lowering.settled(lowering.lower([y for _, y in phase]))
+            first = len(lowering.instructions)
+            values = lowering.settled(lowering.lower([y for _, y in phase]), first)
             aliases |= planner.deliver(lowering, [(x, y) for (x, _), y in zip(phase, values, strict=True)], first)
         self._commit_at = first if defers else len(lowering.instructions)
+        self._instructions = lowering.finished()
         feeds = [x for x in leaves if x.op is FEED]
         is_read = [x.inputs[1] in leaves for x in entering if x.dtype == INT]
         for tensor in given:
@@ -133,7 +136,7 @@ class Program:
         self.nbytes = 4 * (self.given.size + self.results.size + self._store(lowering.constants))
         for block, target in aliases.items():
             block.home = target.home
-        planner.plan(lowering.instructions, arenas := Arenas(device.buffer_limit))
+        planner.plan(self._instructions, arenas := Arenas(device.buffer_limit))
 
         entries = _by_tensor(inputs, arrays := iter(self.given.arrays), np.float64)
         exits = _by_tensor(outputs, iter(self.results.arrays), np.int32)
@@ -144,8 +147,8 @@ class Program:
         #: The arrays of the graph's `feed` nodes.
         self.feeds = dict(zip(feeds, arrays, strict=True))
         self.fills = [(feed.attrs["fill"], array) for feed, array in self.feeds.items()]
-        self._threads = lowering.threads if lowering.work() >= _THREADED_WORK else 1
-        self._instructions, self._needs = lowering.instructions, arenas.sizes
+        self._is_tuned, self._needs = isinstance(lowering, TunedLowering), arenas.sizes
+        self._threads = lowering.threads if not self._is_tuned and lowering.work() >= _THREADED_WORK else 1
         self._scratch = Scratch.suiting(device, sum(arenas.sizes))
         self.link()
 
@@ -161,7 +164,7 @@ class Program:
     def link(self) -> Callable[[], int]:
         """Bind the instructions to the scratch memory as it is now. Returns `launch`."""
         self._buffers = self._scratch.lend(self, self._needs)
-        self._graphs: list[Graph] = []
+        self._graphs: list[Graph | Jobs] = []
         self._followed: dict[Program, Graph] = {}
         deferred = self._instructions[self._commit_at :]
         self.commit: Callable[[], int] = self._launcher(deferred) if deferred else int
@@ -175,9 +178,14 @@ class Program:
             if is_on_host:
                 parts += [functools.partial(_on_host, one, *self._locate(one.writes[0])) for one in group]
             else:
-                self._graphs.append(Graph(list(group), self._locate, self.device, self._threads))
+                self._graphs.append(self._bound(list(group)))
                 parts.append(self._graphs[-1].launch)
         return parts[0] if len(parts) == 1 else lambda: next(filter(None, map(operator.call, parts)), 0)
+
+    def _bound(self, instructions: Sequence[Instruction]) -> Graph | Jobs:
+        if self._is_tuned:
+            return Jobs(instructions, self._locate)
+        return Graph(instructions, self._locate, self.device, self._threads)
 
     def unlink(self) -> None:
         self.launch, self.commit, self._graphs, self._followed, self._buffers = None, int, [], {}, []
@@ -253,7 +261,7 @@ class Program:
 
     def time_instructions(self, repeats: int) -> Iterator[tuple[str, str, float]]:
         """After a `run`, one instruction at a time. Yields each one's scope, op and median seconds."""
-        graphs = [Graph([one], self._locate, self.device, self._threads) for one in self._instructions]
+        graphs = [self._bound([one]) for one in self._instructions]
         seconds = np.zeros((repeats + 1, len(graphs)))
         for row in seconds:
             for index, graph in enumerate(graphs):

@@ -61,7 +61,7 @@ class Workload(NamedTuple):
 
 
 STANDARD = {
-    "tiny": Workload("mlp", (32,), 32, (64, 64), 2000, goal=8),
+    "tiny": Workload("mlp", (32,), 32, (64, 64), 2000),
     "mlp": Workload("mlp", (784,), 128, (256, 128), 60),
     "cnn": Workload("cnn", (28, 28, 1), 64, (32, 64), 20),
     "lstm": Workload("lstm", (64, 32), 64, (128,), 12),

@@ -11,7 +11,7 @@ from ggnet.base import checks
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import primitives as p
 from ggnet.graph.casts import cast
-from ggnet.graph.dtypes import BOOL, INT, of_arithmetic
+from ggnet.graph.dtypes import BOOL, FLOAT, INT, of_arithmetic
 from ggnet.graph.shaping import (
     Axes,
     arange,
@@ -23,7 +23,6 @@ from ggnet.graph.shaping import (
     require_dense,
     reshape,
     squeeze,
-    stack,
 )
 from ggnet.graph.tensor import CONSTANT, Tensor, as_tensor, copy, exact
 
@@ -260,8 +259,7 @@ def where(condition: Any, x1: Any, x2: Any) -> Tensor:
 def maximum(x1: Any, x2: Any) -> Tensor:
     """The larger of two, elementwise."""
     x1, x2 = p.alike(as_tensor(x1), as_tensor(x2))
-    shape = p.broadcast_shape(x1.shape, x2.shape)
-    return max(stack([p.broadcast(x1, shape), p.broadcast(x2, shape)]), 0)
+    return (p.larger if x1.dtype == x2.dtype == FLOAT else p.larger_of)(x1, x2)
 
 
 def mirrored(x: Tensor) -> Tensor:
@@ -272,6 +270,8 @@ def mirrored(x: Tensor) -> Tensor:
 def minimum(x1: Any, x2: Any) -> Tensor:
     """The smaller of two, elementwise."""
     a, b = p.alike(as_tensor(x1), as_tensor(x2))
+    if a.dtype == b.dtype == FLOAT:
+        return p.smaller(a, b)
     dtype = of_arithmetic(a.dtype, b.dtype)
     return mirrored(maximum(mirrored(cast(a, dtype)), mirrored(cast(b, dtype))))
 

@@ -60,7 +60,7 @@ def _pull(seeds: Mapping[Tensor, Tensor], sources: Sequence[Tensor], ends: Conta
                 continue
             for x, part in zip(node.inputs, (node.op.gradient or _composite_gradient)(node, g), strict=True):
                 if part is not None and x in between:
-                    found[x] = _add(found.get(x), _unbroadcast(part, x.shape))
+                    found[x] = _add(found.get(x), unbroadcast(part, x.shape))
     return [found.get(source) for source in sources]
 
 
@@ -91,7 +91,7 @@ def _add(total: Tensor | None, part: Tensor) -> Tensor:
     return part if total is None else primitives.binary("add", total, part)
 
 
-def _unbroadcast(g: Tensor, shape: Shape) -> Tensor:
+def unbroadcast(g: Tensor, shape: Shape) -> Tensor:
     if g.shape == shape:
         return g
     padded = (1,) * (g.ndim - len(shape)) + shape

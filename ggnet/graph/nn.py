@@ -46,6 +46,10 @@ def patches_of(x: Tensor, window: Window, padding: Padding, fill: float = 0) -> 
 @composite
 def convolve(x: Tensor, kernel: Tensor, bias: Tensor | None, window: Window, padding: Padding) -> Tensor:
     """The kernel is (height, width, channels / groups, filters)."""
+    return by_patches(x, kernel, bias, window, padding)
+
+
+def by_patches(x: Tensor, kernel: Tensor, bias: Tensor | None, window: Window, padding: Padding) -> Tensor:
     patches = patches_of(x, window, padding)
     *_, depth, filters = kernel.shape
     groups, taps = x.shape[-1] // depth, math.prod(window.size)
@@ -144,6 +148,15 @@ def normalize_columns(
     centred = x - mean
     variance = average(centred * centred)
     return [standardize(centred, variance, scale, offset, epsilon), f.stop_gradient(mean), f.stop_gradient(variance)]
+
+
+@composite
+def normalize_groups(x: Tensor, scale: Tensor | None, offset: Tensor | None, epsilon: float, groups: int) -> Tensor:
+    """Of (batch, places, channels), over each row's places and each group of its channels."""
+    grouped = f.swapaxes(f.reshape(x, (*x.shape[:2], groups, -1)), 1, 2)
+    y = normalize_rows(f.reshape(grouped, (x.shape[0] * groups, -1)), None, None, epsilon, True)
+    y = f.reshape(f.swapaxes(f.reshape(y, grouped.shape), 1, 2), x.shape)
+    return biased(y if scale is None else y * scale, offset)
 
 
 @composite

@@ -244,7 +244,8 @@ def erf(x: Tensor) -> Tensor:
     return binary("multiply", sign, 1 - series * unary("exp", -x * x))
 
 
-def _gelu_slope(x: Tensor) -> Tensor:
+@composite
+def gelu_slope(x: Tensor) -> Tensor:
     density = unary("exp", -0.5 * x * x) / math.sqrt(2 * math.pi)
     return binary("add", 0.5 + 0.5 * erf(x * math.sqrt(0.5)), x * density)
 
@@ -270,7 +271,7 @@ _UNARY_GRADIENTS: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor | None]] =
     "tanh": lambda x, y, g: activation_gradient("tanh", y, g),
     "sigmoid": lambda x, y, g: activation_gradient("sigmoid", y, g),
     "softplus": lambda x, y, g: g * unary("sigmoid", x),
-    "gelu": lambda x, y, g: g * _gelu_slope(x),
+    "gelu": lambda x, y, g: g * gelu_slope(x),
 }
 _BINARY_GRADIENTS: dict[str, Callable[[Tensor, Tensor, Tensor, Tensor], list[Tensor]]] = {
     "add": lambda a, b, y, g: [g, g],
@@ -349,6 +350,23 @@ def reduce_sum(x: Tensor, axes: Shape) -> Tensor:
 def reduce_max(x: Tensor, axes: Shape) -> Tensor:
     """Ties share the gradient."""
     return _reduce(MAX, "max", x, axes)
+
+
+@composite
+def larger(a: Tensor, b: Tensor) -> Tensor:
+    """Elementwise. Ties share the gradient."""
+    return larger_of(a, b)
+
+
+@composite
+def smaller(a: Tensor, b: Tensor) -> Tensor:
+    return affine(larger_of(affine(a, -1, 0), affine(b, -1, 0)), -1, 0)
+
+
+def larger_of(a: Tensor, b: Tensor) -> Tensor:
+    """For any type."""
+    shape = broadcast_shape(a.shape, b.shape)
+    return reshape(reduce_max(concat([reshape(broadcast(x, shape), (1, *shape)) for x in (a, b)], 0), (0,)), shape)
 
 
 @composite

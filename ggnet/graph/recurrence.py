@@ -31,10 +31,10 @@ def recur(cell: Cell, inputs: Tensor, states: Sequence[Tensor], mask: Tensor | N
     step keeps the states.
     """
     inputs, *states = map(in_float, (inputs, *states))
-    if not (cell.activation is f.tanh and cell.gate is f.sigmoid and not cell.dropout):
+    if not (cell.activation is f.tanh and cell.gate is f.sigmoid):
         # An activation may be a user's code, which must run while its layer is traced.
         return _scanned(cell, inputs, states, mask)
-    arguments = with_tensors(in_float, [cell.kind, inputs, cell.kernel, cell.bias, states, mask])
+    arguments = with_tensors(in_float, [cell.kind, inputs, cell.kernel, cell.bias, states, mask, list(cell.dropout)])
     results: list[Tensor] = node_of(
         RECURRENCE, arguments, [inputs.shape[:1] + states[0].shape, *(x.shape for x in states)]
     )
@@ -42,9 +42,16 @@ def recur(cell: Cell, inputs: Tensor, states: Sequence[Tensor], mask: Tensor | N
 
 
 def _recurrence(
-    kind: str, inputs: Tensor, kernel: Tensor, bias: Tensor | None, states: list[Tensor], mask: Tensor | None
+    kind: str,
+    inputs: Tensor,
+    kernel: Tensor,
+    bias: Tensor | None,
+    states: list[Tensor],
+    mask: Tensor | None,
+    dropout: list[Tensor],
 ) -> list[Tensor]:
-    return _scanned(Cell(kind, kernel, bias), inputs, states, None if mask is None else f.stop_gradient(mask))
+    cell = Cell(kind, kernel, bias, dropout=list(map(f.stop_gradient, dropout)))
+    return _scanned(cell, inputs, states, None if mask is None else f.stop_gradient(mask))
 
 
 RECURRENCE = Op("recurrence", definition=_recurrence)

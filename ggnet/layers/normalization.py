@@ -194,8 +194,7 @@ class GroupNormalization(_Scaled):
         (axis,) = self._axes(inputs, self.axis)
         x = f.moveaxis(inputs, axis, -1)
         groups = x.shape[-1] if self.groups == -1 else self.groups
-        grouped = f.swapaxes(f.reshape(x, (x.shape[0], -1, groups, x.shape[-1] // groups)), 1, 2)
-        y = nn.normalize_rows(f.reshape(grouped, (x.shape[0] * groups, -1)), None, None, self.epsilon, True)
-        y = f.reshape(f.swapaxes(f.reshape(y, grouped.shape), 1, 2), x.shape)
-        y = y if self.gamma is None else y * self.gamma
-        return f.moveaxis(y if self.beta is None else y + self.beta, -1, axis)
+        y = nn.normalize_groups(
+            f.reshape(x, (x.shape[0], -1, x.shape[-1])), self.gamma, self.beta, self.epsilon, groups
+        )
+        return f.moveaxis(f.reshape(y, x.shape), -1, axis)

@@ -13,11 +13,10 @@ from hypothesis import strategies as st
 
 import ggnet as gg
 from ggnet.backend import planner, program
-from ggnet.backend.cpu import kernels
-from ggnet.backend.cpu.tuned import TunedLowering
+from ggnet.backend.cpu import chains, kernel_calls, kernels
 from ggnet.graph import functions as f
 from ggnet.graph import nn, noise
-from ggnet.graph.primitives import Window
+from ggnet.graph.primitives import Window, gather
 from ggnet.graph.recurrence import Cell, recur
 from tests.helpers import ROOT, assert_close, integers, normal, value_and_gradients
 
@@ -30,8 +29,9 @@ activations = st.sampled_from([None, "relu", "tanh"])
 
 @pytest.fixture(autouse=True)
 def guarded(monkeypatch):
-    """Threads for even the smallest program; and, under AddressSanitizer, poison after every block."""
-    monkeypatch.setattr(program, "_THREADED_WORK", 0)
+    """Threads and recomputing for even the smallest program; and, under AddressSanitizer, poison after every block."""
+    monkeypatch.setattr(kernel_calls, "_LEAST_WORK", 0)
+    monkeypatch.setattr(chains, "_LARGE", 64)
     sanitizer = ctypes.CDLL(None)
     if not hasattr(sanitizer, "__asan_poison_memory_region"):
         return
@@ -95,6 +95,46 @@ def test_convolution(batch, size, strides, dilation, channels, filters, mode, co
     compare(lambda x, kernel, bias: nn.convolve_transposed(x, kernel, bias, window, padding), shapes, count)
 
 
+wide, sides = st.integers(16, 50), st.tuples(st.integers(9, 14), st.integers(9, 14))
+margins = st.tuples(st.integers(0, 3), st.integers(0, 3))
+
+
+@given(st.integers(2, 5), sides, wide, wide, margins, margins, st.booleans(), threads)
+def test_winograd(batch, image, channels, filters, above, beside, has_bias, count):
+    def function(x, kernel, bias):
+        return nn.convolve(x, kernel / 12, bias if has_bias else None, Window((3, 3), (1, 1)), [above, beside])
+
+    compare(function, [(batch, *image, channels), (3, 3, channels, filters), (filters,)], count, 5e-6)
+
+
+@given(small, pairs, pairs, pairs, st.integers(1, 40), st.integers(1, 2), margins, margins, threads)
+def test_depthwise(batch, size, strides, dilation, channels, multiplier, above, beside, count):
+    shapes = [(batch, 7, 11, channels), (*size, channels, multiplier), (channels * multiplier,)]
+    compare(
+        lambda *given: nn.convolve_depthwise(*given, Window(size, strides, dilation), [above, beside]), shapes, count
+    )
+
+
+@given(pairs, st.sampled_from([(1, 1), (1, 2)]), pairs, st.integers(2, 5), small, st.integers(1, 20), margins, threads)
+def test_grouped_convolution(size, strides, dilation, groups, depth, filters, margin, count):
+    shapes = [(2, 7, 8, groups * depth), (*size, depth, groups * filters), (groups * filters,)]
+    compare(lambda *given: nn.convolve(*given, Window(size, strides, dilation), [margin, margin]), shapes, count)
+
+
+@given(st.sampled_from(["dense", "plain", "winograd", "depthwise"]), wide, st.sampled_from([None, 0.5, 0]), threads)
+def test_a_fixed_norm_and_a_relu_fold_into_the_kernel_before(kind, channels, ceiling, count):
+    window, padding = Window((3, 3), (1, 1 + (kind == "plain"))), [(1, 1)] * 2
+    convolve = nn.convolve_depthwise if kind == "depthwise" else nn.convolve
+    shape = {"dense": (channels, channels), "depthwise": (3, 3, channels, 1)}.get(kind, (3, 3, channels, channels))
+
+    def function(x, kernel, bias, mean, variance, scale, offset):
+        y = nn.dense(x, kernel / 9, bias) if kind == "dense" else convolve(x, kernel / 9, bias, window, padding)
+        y = f.relu(nn.standardize(y - mean, f.abs(variance), scale, offset, 0.1))
+        return f.stop_gradient(y if ceiling is None else f.minimum(y * 1.0, ceiling))
+
+    compare(function, [(16, 16, 16, channels), shape, *[(channels,)] * 5], count)
+
+
 @given(small, pairs, pairs, medium, st.sampled_from(["same", "valid"]), st.booleans(), threads)
 def test_max_pool_with_ties(batch, size, strides, channels, mode, after_relu, count):
     window = Window(size, strides)
@@ -117,6 +157,41 @@ def test_map(axes, width, random, count):
         return [*parts, f.concatenate([a, a], -1)[..., ::2]]
 
     compare(function, [[1 if absent == name else size for size, absent in axes] for name in "ab"], count)
+
+
+STEPS = [
+    f.add, f.subtract, f.multiply, f.maximum, f.minimum, lambda a, b: f.where(a > b, a, 2 * b),
+    lambda a, b: a - f.mean(a * b, -1, True), lambda a, b: a * f.mean(b, 0, True), lambda a, b: a + f.mean(b * b),
+    lambda a, _: f.gelu(a, False), lambda a, _: f.silu(a), lambda a, _: f.log(a * a + 1),
+    lambda a, _: f.reshape(f.transpose(a), a.shape), lambda a, _: f.flip(a, 0), lambda a, _: f.softplus(a),
+    lambda a, _: f.pad(a, [(1, 0), (0, 0), (0, 2)])[:-1, :, 2:], lambda a, _: f.sin(a) + f.cos(a),
+]  # fmt: skip
+
+
+@given(small, st.integers(1, 300), st.one_of(medium, st.just(600)), st.integers(1, 30), st.randoms(), threads)
+def test_any_chain(items, rows, width, length, random, count):
+    plan = [(random.choice(STEPS), random.randint(1, 3), random.randint(1, 4)) for _ in range(length)]
+
+    def function(*values):
+        values = [f.broadcast_to(x, values[0].shape) for x in values]
+        for step, a, b in plan:
+            values.append(f.tanh(step(values[-a], values[-b])) if a == 1 else step(values[-a], values[-b]) / 2)
+        return values[-1], values[len(values) // 2]
+
+    rows = min(rows, 20_000 // width)
+    compare(function, [(items, rows, width), (width,), (items, rows, 1), (items, 1, width)], count)
+
+
+def test_ties_share_the_gradient_of_a_maximum():
+    compare(
+        lambda a, b: [op(a + f.stop_gradient(f.floor(a) - a), b * 0) for op in (f.maximum, f.minimum)], [(99,), ()], 1
+    )
+
+
+@given(medium, medium, st.integers(1, 300), threads)
+def test_gather(rows, width, length, count):
+    indices = f.convert_to_tensor(integers(rows + 4, length) - 2.0)
+    compare(lambda table: gather(table, indices), [(rows, width)], count)
 
 
 @given(st.lists(st.tuples(small, st.booleans()), max_size=3), st.integers(1, 5000), st.randoms(), threads)
@@ -145,6 +220,33 @@ def test_attention_weights(batch, heads, queries, keys, masking, count):
     shapes = {"causal": (queries, keys), "keys": (batch, 1, 1, keys), "all": (batch, 1, queries, keys)}
     allowed = None if masking == "none" else f.convert_to_tensor(integers(3, *shapes[masking]) > 0)
     compare(lambda x: nn.attention_weights(x, 0.7, allowed), [(batch, heads, queries, keys)], count)
+
+
+@given(
+    pairs, st.integers(24, 70), st.one_of(medium, st.integers(90, 220)), st.tuples(*[st.integers(1, 40)] * 2),
+    st.sets(st.sampled_from(["causal", "keys", "queries", "all"])), st.sampled_from([None, 1, 2]), threads,
+)  # fmt: skip
+def test_attention(leading, queries, keys, widths, masking, dropout_edition, count):
+    shapes = {"keys": (leading[0], 1, 1, keys), "queries": (leading[0], 1, queries, 1), "all": (queries, keys)}
+    masks = [f.convert_to_tensor(integers(3, *shape) > 0) for name, shape in shapes.items() if name in masking]
+    # As in a stream, the queries may be the last of the keys.
+    places = f.convert_to_tensor(np.arange(keys - queries, keys)) if "causal" in masking else None
+
+    def function(*given):
+        with noise.of_edition(dropout_edition):
+            dropout = dropout_edition and noise.dropout_mask((*leading, queries, keys), 0.3)
+        return nn.attend(*(f.swapaxes(x, 1, 2) for x in given), 0.3, masks, places, dropout)
+
+    sizes = (queries, widths[0]), (keys, widths[0]), (keys, widths[1])
+    compare(function, [(leading[0], time, leading[1], width) for time, width in sizes], count)
+
+
+@given(small, st.integers(4, 700), small, st.integers(1, 12), st.booleans(), threads)
+def test_normalize_groups(batch, places, groups, depth, weighted, count):
+    def function(x, scale, offset):
+        return nn.normalize_groups(x + 1, scale if weighted else None, offset if weighted else None, 1e-3, groups)
+
+    compare(function, [(batch, places, groups * depth), *[(groups * depth,)] * 2], count)
 
 
 @given(large, st.integers(3, 70), st.booleans(), st.booleans(), threads)
@@ -183,14 +285,15 @@ def test_noise(rows, width, rate, edition, count):
 
 @given(
     st.sampled_from(["simple", "lstm", "gru"]), small, st.integers(1, 15), st.one_of(medium, st.just(270)),
-    st.booleans(), st.sampled_from([slice(None), slice(1), slice(1, None)]), threads,
+    st.booleans(), st.booleans(), st.sampled_from([slice(None), slice(1), slice(1, None)]), threads,
 )  # fmt: skip
-def test_recurrence(kind, steps, batch, units, masked, used, count):
+def test_recurrence(kind, steps, batch, units, masked, drops, used, count):
     width = units * {"simple": 1, "lstm": 4, "gru": 3}[kind]
     mask = f.convert_to_tensor(integers(3, steps, batch) > 0) if masked else None
 
     def function(inputs, kernel, bias, *states):
         cell = Cell(kind, kernel / (2 * units**0.5), bias if kind == "gru" else None)
+        cell = cell._replace(dropout=[noise.dropout_mask((batch, units), 0.3) for _ in range(drops * width // units)])
         return recur(cell, inputs * 1.5, states, mask)[used]
 
     compare(
@@ -198,11 +301,20 @@ def test_recurrence(kind, steps, batch, units, masked, used, count):
     )
 
 
+@given(small, medium, st.sampled_from(["f16", "q8_0", "q4_0", "q4_k"]), threads)
+def test_quantized_product_in_parts(rows, units, kind, count):
+    model = gg.quantize(gg.Sequential([gg.Input((256,)), gg.layers.Dense(16 + units)]), kind)
+    compare(lambda x: f.stop_gradient(model(x)), [(rows, 256)], count)
+
+
 def test_these_tests_reach_every_kernel(monkeypatch):
-    seen, kernel = set(), TunedLowering.kernel
-    monkeypatch.setattr(
-        TunedLowering, "kernel", lambda self, name, *a, **k: (seen.add(name), kernel(self, name, *a, **k))
-    )
+    seen, pack = set(), kernels.pack
+    monkeypatch.setattr(kernels, "pack", lambda name, fields: (seen.add(name), pack(name, fields))[1])
+    test_winograd.hypothesis.inner_test(2, (12, 12), 16, 16, (1, 1), (1, 1), True, 1)
+    test_depthwise.hypothesis.inner_test(1, (2, 2), (1, 1), (1, 1), 3, 1, (0, 0), (0, 0), 1)
+    test_attention.hypothesis.inner_test((1, 1), 24, 3, (2, 2), (), None, 1)
+    test_gather.hypothesis.inner_test(3, 3, 3, 1)
+    test_quantized_product_in_parts.hypothesis.inner_test(1, 20, "q8_0", 2)
     test_product.hypothesis.inner_test(9, 9, 9, False, False, True, "relu", 1)
     test_max_pool_with_ties.hypothesis.inner_test(1, (2, 2), (2, 2), 3, "valid", False, 1)
     test_softmax_crossentropy_and_argmax.hypothesis.inner_test(3, 3, 1)
@@ -212,7 +324,7 @@ def test_these_tests_reach_every_kernel(monkeypatch):
     test_adam.hypothesis.inner_test(3, 1)
     test_noise.hypothesis.inner_test(3, 3, 0.5, 1, 1)
     test_noise.hypothesis.inner_test(3, 3, 0.5, 2, 1)
-    test_recurrence.hypothesis.inner_test("lstm", 2, 2, 2, False, slice(None), 1)
+    test_recurrence.hypothesis.inner_test("lstm", 2, 2, 2, False, False, slice(None), 1)
     assert seen == set(re.findall(r"\} ([a-z_]+)_args;", (ROOT / "ggnet/backend/cpu/kernels/kernels.h").read_text()))
 
 

@@ -159,6 +159,16 @@ CASES = {
         )
         for mask in (None, ROWS)
     },
+    "normalize_groups": (
+        lambda x, a, b: nn.normalize_groups(x, a, b, 1e-3, 2),
+        lambda x, a, b: normalized(x.reshape(2, 5, 2, 3), (1, 3)).reshape(x.shape) * a + b,
+        [(2, 5, 6), (6,), (6,)],
+    ),
+    "maximum, minimum and gelu": (
+        lambda a, b: f.maximum(a, b) * f.minimum(f.gelu(a, False), b),
+        lambda a, b: jnp.maximum(a, b) * jnp.minimum(jax.nn.gelu(a, False), b),
+        [(4, 3), (3,)],
+    ),
     "standardize": (
         lambda x, v, a, b: nn.standardize(x, v * v, a, b, 0.1),
         lambda x, v, a, b: x / jnp.sqrt(v * v + 0.1) * a + b,

@@ -1,44 +1,82 @@
-"""The one place where neighbouring ops become one kernel."""
+"""Where a product or a convolution takes over the work of the ops behind it. `chains.py` joins the rest."""
 
 import math
 from collections import Counter
 
-from ggnet.backend.cpu.forms import KERNEL
+from ggnet.backend.cpu.kernel_calls import KERNEL, call_behind
+from ggnet.graph import composites, nn, trace
+from ggnet.graph import functions as f
 from ggnet.graph import primitives as p
 from ggnet.graph.rewrites import Rewriter
-from ggnet.graph.tensor import OUTPUT, Op, Tensor, ancestors, outputs_of
+from ggnet.graph.tensor import CONSTANT, OUTPUT, Op, Tensor, ancestors, outputs_of
 
-#: With a bias as its third input, and an `activation`.
+#: With a bias as its third input, and a `ceiling` or `is_tanh` as in kernels.h.
 _PRODUCT = Op("matmul")
 _FOLD_PRODUCT = Op("fold_product")
+_LINEAR = "dense", "convolve", "convolve_depthwise"
+
+
+def _uses(nodes: list[Tensor], outputs: list[Tensor]) -> Counter[Tensor]:
+    return Counter([*outputs, *(x for node in nodes for x in node.inputs)])
+
+
+def simplified(outputs: list[Tensor]) -> list[Tensor]:
+    """A batch norm with fixed statistics goes into the kernel before it, if that is far smaller than its results."""
+    nodes = ancestors(outputs)
+    if not any(node.kind == "standardize" for node in nodes):
+        return outputs
+    uses, rewriter = _uses(nodes, outputs), Rewriter(lambda _: None)
+
+    def folded(y: Tensor) -> Tensor | None:
+        if (centred := y.inputs[0]).kind != "subtract" or uses[centred] > 1:
+            return None
+        x, mean = centred.inputs
+        while x.op is p.RESHAPE and uses[x] == 1 and x.shape[-1:] == x.inputs[0].shape[-1:]:
+            x = x.inputs[0]
+        by_filter = all(one.shape == x.shape[-1:] for one in (mean, *y.inputs[1:]))
+        if not (x.kind in _LINEAR and uses[x] == 1 and by_filter and 4 * x.inputs[1].size <= x.size):
+            return None
+        inputs, weights, bias, *rest = composites.arguments(rewriter.new[x])
+        if getattr(p.unreshaped(weights), "packed", None):
+            return None
+        _, variance, scale, offset, epsilon = composites.arguments(rewriter.new[y])
+        scaled = nn.standardize(f.reshape(weights, (-1, x.shape[-1])), variance, scale, None, epsilon)
+        bias = nn.standardize(nn.biased(-rewriter.new[mean], bias), variance, scale, offset, epsilon)
+        return p.reshape(getattr(nn, x.kind)(inputs, f.reshape(scaled, weights.shape), bias, *rest), y.shape)
+
+    with trace.Trace().active():
+        for node in nodes:
+            rewriter.visit(node)
+            if node.kind == "standardize" and (result := trace.in_scope(node.scope, folded, node)) is not None:
+                rewriter.new[node] = result
+    return rewriter(outputs)
+
+
+def _ceiling(y: Tensor, so_far: float) -> float:
+    """That of a relu, or of a relu and this minimum. 0 for any other op."""
+    if y.kind == "relu" and not so_far:
+        return math.inf
+    if y.kind != "minimum" or y.inputs[1].op is not CONSTANT or y.inputs[1].size > 1:
+        return 0
+    return min(so_far, value) if (value := y.inputs[1].attrs["value"].item()) > 0 else 0
 
 
 def fused(outputs: list[Tensor]) -> list[Tensor]:
     nodes = ancestors(outputs)
-    uses, shared = Counter([*outputs, *(x for node in nodes for x in node.inputs)]), set[Tensor]()
-
-    def product_behind(x: Tensor) -> Tensor | None:
-        """One that nothing else needs, and that has no activation yet."""
-        while x.op is p.RESHAPE and x not in shared:
-            x = x.inputs[0]
-        return x if x.op.name == "matmul" and x not in shared and not x.attrs.get("activation") else None
+    uses, shared = _uses(nodes, outputs), set[Tensor]()
 
     def rule(y: Tensor) -> Tensor | None:
         if (kind := y.kind) in ("relu_gradient", "tanh_gradient", "sigmoid_gradient"):
             return _before_unpooling(y)
-        if not (kind in ("add", "relu", "tanh", "fold") and (x := product_behind(y.inputs[0])) is not None):
+        if kind not in ("add", "relu", "minimum", "tanh", "fold"):
             return None
-        if y.op is p.UNARY:
-            return p.reshape(Tensor(_PRODUCT, x.inputs, x.shape, activation=y.kind), y.shape)
-        if len(x.inputs) > 2:
+        x = y.inputs[0]
+        while x.op is p.RESHAPE and x not in shared:
+            x = x.inputs[0]
+        if x in shared:
             return None
-        if y.op is p.FOLD:
-            # A convolution's input gradient, or a transposed convolution, without storing the patches.
-            patches = y.inputs[0].shape
-            fits = x.shape == (math.prod(patches[:3]), math.prod(patches[3:]))
-            return Tensor(_FOLD_PRODUCT, x.inputs, y.shape, window=y.attrs["window"], patches=patches) if fits else None
-        is_bias = y.inputs[1].shape == x.shape[-1:] == y.shape[-1:] and x.size == y.size
-        return p.reshape(Tensor(_PRODUCT, [*x.inputs, y.inputs[1]], x.shape), y.shape) if is_bias else None
+        result = _after_product(y, x) if x.op.name == "matmul" else _after_kernel(y, x)
+        return None if result is None else p.reshape(result, y.shape)
 
     rewriter = Rewriter(rule)
     for node in nodes:
@@ -46,6 +84,31 @@ def fused(outputs: list[Tensor]) -> list[Tensor]:
         if uses[node] > 1:
             shared |= {rewriter.new[node], p.unreshaped(rewriter.new[node])}
     return rewriter(outputs)
+
+
+def _after_kernel(y: Tensor, x: Tensor) -> Tensor | None:
+    if (node := call_behind(x)) is None or "ceiling" not in (parameters := dict(node.attrs["call"].parameters)):
+        return None
+    if "g" in node.attrs["call"].inputs or not (ceiling := _ceiling(y, parameters["ceiling"])):
+        return None
+    call = node.attrs["call"]._replace(parameters=tuple((parameters | {"ceiling": ceiling}).items()))
+    return outputs_of(node.on(node.inputs, call=call))[0]
+
+
+def _after_product(y: Tensor, x: Tensor) -> Tensor | None:
+    if not x.attrs.get("is_tanh") and (ceiling := _ceiling(y, x.attrs.get("ceiling", 0))):
+        return Tensor(_PRODUCT, x.inputs, x.shape, ceiling=ceiling)
+    if y.kind == "tanh" and not x.attrs:
+        return Tensor(_PRODUCT, x.inputs, x.shape, is_tanh=True)
+    if x.attrs or len(x.inputs) > 2:
+        return None
+    if y.op is p.FOLD:
+        # A convolution's input gradient, or a transposed convolution, without storing the patches.
+        patches = y.inputs[0].shape
+        fits = x.shape == (math.prod(patches[:3]), math.prod(patches[3:]))
+        return Tensor(_FOLD_PRODUCT, x.inputs, y.shape, window=y.attrs["window"], patches=patches) if fits else None
+    is_bias = y.kind == "add" and y.inputs[1].shape == x.shape[-1:] == y.shape[-1:] and x.size == y.size
+    return Tensor(_PRODUCT, [*x.inputs, y.inputs[1]], x.shape) if is_bias else None
 
 
 def _before_unpooling(slope: Tensor) -> Tensor | None:

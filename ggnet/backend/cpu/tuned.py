@@ -2,25 +2,33 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ggnet.backend import expansions
-from ggnet.backend.cpu import forms, fusion, kernels
+from ggnet.backend.cpu import chains, filters, forms, fusion, kernels, norms, tiled_attention, whole_loops  # noqa: F401
+from ggnet.backend.cpu.chains import STEP, Chain, Step, Sum
+from ggnet.backend.cpu.kernel_calls import FORMS, Call, Table, lanes, rounded_up, threads_for
 from ggnet.backend.cpu.kernels import CONSTANTS
-from ggnet.backend.instructions import Instruction
+from ggnet.backend.cpu.passes import Pass, code_of
+from ggnet.backend.instructions import Instruction, Operand
 from ggnet.backend.portable import PortableLowering
 from ggnet.backend.views import Axis, Block, View, limit_rank, merge, offsets, size_of, walk
+from ggnet.graph.primitives import resized
 from ggnet.graph.tensor import Tensor
 
-_MAP_RANK = CONSTANTS["MAP_RANK"]
-_TILE_ROWS = CONSTANTS["TILE_ROWS"]
+_MAP_RANK, _TILE_ROWS = CONSTANTS["MAP_RANK"], CONSTANTS["TILE_ROWS"]
 #: Sums run in chunks, which threads can share and which keep rounding errors small.
-_ROW_CHUNK, _COLUMN_CHUNK = 4096, 256
-
-
-def _code(function: str | None) -> int:
-    return CONSTANTS[f"F_{(function or 'identity').upper()}"]
+_ROW_CHUNK, _COLUMN_CHUNK, _CHUNK_FLOATS = 4096, 256, 1 << 14
+#: The cost of a step, relative to an addition, if it is not that.
+_EFFORTS = dict.fromkeys(["exp", "expm1", "tanh", "sigmoid", "gelu", "gelu_slope", "divide", "sqrt"], 4)
+_EFFORTS |= dict.fromkeys(["log", "sin", "cos", "softplus", "power"], 40)
+#: With fewer keys, a head's rows stay in the cache however far apart they lie.
+_MANY_KEYS = 192
 
 
 class TunedLowering(PortableLowering):
@@ -29,55 +37,117 @@ class TunedLowering(PortableLowering):
 
     def __init__(self) -> None:
         super().__init__()
-        library = kernels.library()
-        assert library is not None
-        self._panel = 2 * library.lanes
-        self._work = 0
-        self.forms = {"gather": expansions.gather, "dense": expansions.dense, **forms.FORMS}
+        self._panel, self._serials = 2 * lanes(), itertools.count()
+        self.forms = {"gather": expansions.gather, "dense": expansions.dense, **FORMS}
+
+    def simplified(self, outputs: list[Tensor]) -> list[Tensor]:
+        return fusion.simplified(outputs)
 
     def fused(self, outputs: list[Tensor]) -> list[Tensor]:
         return fusion.fused(outputs)
 
-    def kernel(self, name: str, writes: dict[str, View], work: int, overwrites: Any = (), **fields: Any) -> None:
+    def kernel(self, name: str, writes: dict[str, View], threads: int, overwrites: Any = (), **fields: Any) -> None:
+        if "scratch_size" in fields:
+            writes = writes | {"scratch": self.new(threads, fields["scratch_size"])}
         # A view is a field, or the table of an `axis`.
         firsts = [value[0] if type(value) is tuple else value for value in fields.values()]
         reads = [value.block for value in firsts if type(value) is View]
         blocks = [view.block for view in writes.values()]
-        self.emit(Instruction(name, reads, blocks, fields=fields | writes, overwrites=overwrites))
-        self._work += work
+        self.emit(Instruction(name, reads, blocks, fields=fields | writes, overwrites=overwrites, parts=threads))
 
-    def work(self) -> float:
-        stock = sum(x.writes[0].size for x in self.instructions if x.fields is None)
-        return (self._work + stock) / max(len(self.instructions), 1)
+    # Elementwise steps, which `settled` joins
+
+    def _step(self, function: str, out: View, inputs: Sequence[View], **parameters: Any) -> None:
+        step = Step(next(self._serials), function, out, tuple(inputs), **parameters)
+        overwrites = () if step.sum else self.overwritable(out, inputs)
+        self.emit(Instruction(STEP, [x.block for x in inputs], [out.block], [step], overwrites=overwrites))
 
     def elementwise(self, function: str, out: View, *inputs: View, **parameters: float) -> None:
-        overwrites = self.overwritable(out, inputs)
-        views = (out, inputs[0], inputs[-1])
+        views = out, *inputs
+        if len(out.axes) <= _MAP_RANK:
+            return self._step(function, out, inputs, **parameters)
         for piece in limit_rank(walk(views), _MAP_RANK):
-            result, a, b = (view._replace(offset=offset) for view, offset in zip(views, piece.offsets, strict=True))
-            unused = _MAP_RANK - len(piece.shape)
-            out_strides, a_strides, b_strides = ((0,) * unused + strides for strides in piece.strides)
-            self.kernel(
-                "map", {"out": result}, len(views) * math.prod(piece.shape), overwrites,
-                function=_code(function), shape=(1,) * unused + piece.shape, a=a, b=b,
-                out_strides=out_strides, a_strides=a_strides, b_strides=b_strides, **parameters,
-            )  # fmt: skip
+            layouts = zip(views, piece.offsets, piece.strides, strict=True)
+            result, *sources = (
+                View(x.block, offset, ()).strided(piece.shape, strides) for x, offset, strides in layouts
+            )
+            self._step(function, result, sources, **parameters)
+
+    def settled(self, values: list[View], first: int) -> list[View]:
+        fresh, self.instructions[first:] = self.instructions[first:], []
+        items, needed = chains.chained(fresh), {x.block for x in values}
+        needed |= {block for one in items if isinstance(one, Instruction) for block in (*one.reads, *one.writes)}
+        chains.recompute(items, needed, Counter(block for one in fresh for block in one.writes))
+        passes = {}
+        for chain in (x for x in reversed(items) if isinstance(x, Chain)):
+            passes[chain] = Pass.of(chain, needed)
+            needed |= {x.block for x in passes[chain].inputs}
+        for one in items:
+            if isinstance(one, Instruction):
+                self.instructions.append(one)
+            elif passes[one].steps:
+                self._emit_pass(passes[one], one.last)
+        self.forget({block for chain in passes for block in chain.written} - needed)
+        return values
+
+    def finished(self) -> list[Instruction]:
+        given, self.instructions = self.instructions, []
+        for one in given:
+            if one.name == STEP:
+                self._emit_pass(Pass.of(Chain(one), one.writes), one)
+            else:
+                self.instructions.append(one)
+        return self.instructions
+
+    def _emit_pass(self, whole: Pass, last: Instruction) -> None:
+        size, sums = max(whole.cuts, default=1), [step for step in whole.steps if step.sum]
+        self._scope, self._label = last.scope, last.label if len(whole.steps) == 1 else f"fused {last.label}"
+        shape = sums[0].sum if sums else None
+        chunks = -(-shape.length // shape.chunk) if shape else 1
+        partials = [
+            x.out if chunks == 1 else self.new(x.out.size // shape.inner, chunks, shape.inner) for x in sums if shape
+        ]
+        fields = whole.fields(partials) | (shape._asdict() if shape else {})
+        effort = len(whole.inputs) + len(whole.outputs) + sum(_EFFORTS.get(x.function, 1) for x in whole.steps) // 2
+        scratch = self.new(threads := threads_for(size * effort), fields["slots"], CONSTANTS["SLOT"])
+        reads, writes = ([x.block for x in side] for side in (whole.inputs, (*whole.outputs, *partials, scratch)))
+        self.emit(
+            Instruction(
+                "chain", reads, writes, (), None, fields | {"scratch": scratch}, whole.overwrites(), parts=threads
+            )
+        )
+        for step, partial in zip(sums, partials, strict=True) if chunks > 1 else ():
+            self._reduce("sum", partial, [1], step.out)
+
+    def _mapped(self, function: str, node: Tensor, *inputs: View, **parameters: float) -> View:
+        out = self.new(*node.shape)
+        self.elementwise(function, out, *(self.plain(x).broadcast(node.shape) for x in inputs), **parameters)
+        return out
 
     def _lower_unary(self, node: Tensor, x: View) -> View:
-        if f"F_{node.attrs['function'].upper()}" not in CONSTANTS:
-            return super()._lower_unary(node, x)
-        out = self.new(*node.shape)
-        self.elementwise(node.attrs["function"], out, self.plain(x))
-        return out
+        return self._mapped(node.attrs["function"], node, x)
 
-    def _lower_select(self, node: Tensor, condition: View, a: View, b: View) -> View:
-        condition, a, b = (self.plain(x).broadcast(node.shape) for x in (condition, a, b))
-        return self._combine("add", self._combine("if", condition, a), self._combine("unless", condition, b))
+    def _lower_select(self, node: Tensor, *inputs: View) -> View:
+        return self._mapped("select", node, *inputs)
 
     def _lower_affine(self, node: Tensor, x: View) -> View:
-        out = self.new(*node.shape)
-        self.elementwise("affine", out, self.plain(x), **node.attrs)
+        return self._mapped("affine", node, x, **node.attrs)
+
+    def _lower_embed(self, node: Tensor, x: View) -> View:
+        starts, steps = node.attrs["starts"], node.attrs["steps"]
+        if max(steps) > 1 or node.size < _CHUNK_FLOATS:
+            return super()._lower_embed(node, x)
+        # Only the margins are filled.
+        out, corner = self.new(*node.shape), (0,) * node.ndim
+        for axis, (start, size, whole) in enumerate(zip(starts, x.shape, node.shape, strict=True)):
+            for first, count in ((0, start), (start + size, whole - start - size)):
+                if count:
+                    margin = out.slice(resized(node.shape, axis, count), resized(corner, axis, first), steps)
+                    self.fill(margin, node.attrs["fill"])
+        self.copy(out.slice(x.shape, starts, steps), x)
         return out
+
+    # Rows and reductions
 
     def _lower_softmax(self, node: Tensor, x: View, allowed: View | None = None) -> View:
         out, x, width = self.new(*node.shape), self.contiguous(x), node.shape[-1]
@@ -85,13 +155,40 @@ class TunedLowering(PortableLowering):
         if allowed is not None:
             allowed = self.contiguous(allowed.broadcast((*allowed.shape[:-1], width))).broadcast(node.shape)
             fields |= {"allowed": allowed, "allowed_rows": self.constant(offsets(sum(allowed.axes[:-1], ())))}
-        self.kernel("softmax", {"y": out}, 8 * node.size, self.overwritable(out, [x, allowed or x]), **fields)
+        self.kernel(
+            "softmax", {"y": out}, threads_for(8 * node.size), self.overwritable(out, [x, allowed or x]), **fields
+        )
+        return out
+
+    def _lower_gather(self, node: Tensor, table: View, indices: View) -> View:
+        out, fields = self.new(*node.shape), {"table": self.contiguous(table), "indices": self.contiguous(indices)}
+        sizes = {"rows": table.shape[0], "width": node.shape[1], "count": indices.size}
+        self.kernel("gather", {"out": out}, threads_for(2 * node.size), **fields, **sizes)
+        return out
+
+    def _lower_scatter_add(self, node: Tensor, rows: View, indices: View) -> View:
+        out, fields = self.new(*node.shape), {"values": self.contiguous(rows), "indices": self.contiguous(indices)}
+        sizes = {"rows": node.shape[0], "width": node.shape[1], "count": indices.size}
+        self.kernel("scatter_add", {"table": out}, threads_for(node.size + 2 * rows.size), **fields, **sizes)
         return out
 
     def _lower_reduce(self, node: Tensor, x: View) -> View:
-        return self._reduce(node.attrs["function"], x, node.attrs["axes"]).reshaped(*node.shape)
+        function, axes = node.attrs["function"], node.attrs["axes"]
+        long = [axis for axis in axes if x.shape[axis] > 1] or [0]
+        length, inner = x.size // node.size, math.prod(x.shape[long[-1] + 1 :])
+        is_adjacent = math.prod(x.shape[long[0] : long[-1] + 1]) == length
+        if function == "max" or not (x.is_whole and is_adjacent and inner <= _ROW_CHUNK):
+            return self._reduce(function, x, axes).reshaped(*node.shape)
+        out, chunk = (
+            self.new(*node.shape),
+            _ROW_CHUNK if inner == 1 else min(max(_CHUNK_FLOATS // inner, 32), _COLUMN_CHUNK),
+        )
+        self._step(
+            "sum" if function == "sum" else "dot", out, [x] * (1 + (function != "sum")), sum=Sum(length, inner, chunk)
+        )
+        return out
 
-    def _reduce(self, function: str, x: View, axes: Sequence[int]) -> View:
+    def _reduce(self, function: str, x: View, axes: Sequence[int], into: View | None = None) -> View:
         others = [axis for axis in range(len(x.axes)) if axis not in axes]
         kept = list(merge(run for axis in others for run in x.axes[axis]))
         # The order within a reduction is free, so follow memory.
@@ -104,12 +201,12 @@ class TunedLowering(PortableLowering):
 
         (outer, outer_stride), (length, length_stride) = kept[0] if kept else (1, 0), reduced[0]
         chunk = _ROW_CHUNK if by_rows else _COLUMN_CHUNK
-        out = self.new(outer, math.ceil(length / chunk), inner)
+        out = into if into and length <= chunk else self.new(outer, math.ceil(length / chunk), inner)
         self.kernel(
-            "reduce", {"out": out}, x.size, x=x, function=_code(function), outer=outer, outer_stride=outer_stride,
-            length=length, length_stride=length_stride, inner=inner, chunk=chunk,
+            "reduce", {"out": out}, threads_for(x.size), x=x, function=code_of(function), outer=outer,
+            outer_stride=outer_stride, length=length, length_stride=length_stride, inner=inner, chunk=chunk,
         )  # fmt: skip
-        return out if length <= chunk else self._reduce("max" if function == "max" else "sum", out, [1])
+        return out if length <= chunk else self._reduce("max" if function == "max" else "sum", out, [1], into)
 
     # The matrix product
 
@@ -118,73 +215,85 @@ class TunedLowering(PortableLowering):
         runs = merge(itertools.chain(*axes))
         return (self.constant(offsets(runs)), 0) if len(runs) > 1 else (0, runs[0][1] if runs else 1)
 
-    def _partition(self, batch: int, rows: int, columns: int, depth: int, group: int, cut: str) -> tuple[int, int, int]:
-        """Parts of the rows, columns and depth that give the busiest thread the least to do."""
+    def _partition(self, batch: int, rows: int, columns: int, depth: int, group: int, cut: str) -> tuple[int, ...]:
+        """Parts of the rows, columns and depth that give the busiest thread the least to do; and the threads."""
         tiles, panels = math.ceil(rows / group), math.ceil(columns / self._panel)
+        threads = threads_for(batch * depth * (rows * columns // 12 + columns))
 
         def cycles(parts: tuple[int, int, int]) -> float:
             height = math.ceil(tiles / parts[0]) * group
             width, deep = math.ceil(panels / parts[1]), math.ceil(depth / parts[2])
             packing, reading = 4 * width, height / 2
-            summing = 2000 + parts[2] * batch * rows * panels * 4 / self.threads if parts[2] > 1 else 0
-            tasks = math.ceil(batch * math.prod(parts) / self.threads)
+            summing = 2000 + parts[2] * batch * rows * panels * 4 / threads if parts[2] > 1 else 0
+            tasks = math.ceil(batch * math.prod(parts) / threads)
             return tasks * deep * (height * width + packing + reading) + summing
 
         def choices(name: str, limit: int) -> list[int]:
-            return [n for n in range(1, min(self.threads, limit) + 1) if self.threads % n == 0] if name in cut else [1]
+            return [n for n in range(1, min(threads, limit) + 1) if threads % n == 0] if name in cut else [1]
 
         candidates = itertools.product(choices("rows", tiles), choices("columns", panels), choices("depth", depth))
-        return min((parts for parts in candidates if math.prod(parts) <= self.threads), key=cycles)
+        best = min((parts for parts in candidates if math.prod(parts) <= threads), key=cycles)
+        return *best, min(threads, batch * math.prod(best))
 
-    def _multiply(self, c: View, a: View, b: View, parts: tuple[int, int, int], **fields: Any) -> None:
+    def _multiply(self, c: View, a: View, b: View, parts: tuple[int, ...], **fields: Any) -> None:
         for name, view in {"a": a, "b": b, "c": c}.items():
             for part, axes in {"batch": view.axes[:-2], "rows": view.axes[-2:-1], "columns": view.axes[-1:]}.items():
                 fields[f"{name}_{part}"] = self._axis(axes)
-        *leading, rows, columns = c.shape
-        scratch = self.new(self.threads, CONSTANTS["BLOCK_DEPTH"], CONSTANTS["BLOCK_COLUMNS"])
+        (*leading, rows, columns), depth = c.shape, a.shape[-1]
+        block = min(depth, CONSTANTS["BLOCK_DEPTH"]) * min(rounded_up(columns, self._panel), CONSTANTS["BLOCK_COLUMNS"])
         self.kernel(
-            "product", {"c": c, "scratch": scratch}, c.size * a.shape[-1] // 8 + b.size, a=a, b=b,
-            batch=math.prod(leading), rows=rows, columns=columns, depth=a.shape[-1],
-            row_parts=parts[0], column_parts=parts[1], depth_parts=parts[2], **fields,
+            "product", {"c": c}, parts[3], a=a, b=b, batch=math.prod(leading), rows=rows, columns=columns, depth=depth,
+            row_parts=parts[0], column_parts=parts[1], depth_parts=parts[2], scratch_size=block, **fields,
         )  # fmt: skip
 
     def _lower_matmul(self, node: Tensor, a: View, b: View, bias: View | None = None) -> View:
         *leading, rows, columns = node.shape
-        activation = node.attrs.get("activation")
-        cut = "rows columns" if bias or activation else "rows columns depth"
+        cut = "rows columns" if bias or node.attrs else "rows columns depth"
         parts = self._partition(math.prod(leading), rows, columns, a.shape[-1], _TILE_ROWS, cut)
         slabs = self.new(parts[2], *node.shape)
         c = View.of(slabs.block, node.shape)
-        bias = bias and self.contiguous(bias)
-        self._multiply(c, a, b, parts, bias=bias, activation=_code(activation), row_group=_TILE_ROWS, c_part=node.size)
+        self._multiply(
+            c, a, b, parts, bias=bias and self.contiguous(bias), row_group=_TILE_ROWS, c_part=node.size, **node.attrs
+        )
         return c if parts[2] == 1 else self._reduce("sum", slabs, [0]).reshaped(*node.shape)
 
-    def _lower_packed_product(self, node: Tensor, x: View, words: View) -> View:
-        self._work += node.size * x.shape[1] // 8
-        return super()._lower_packed_product(node, x, words)
+    def _dot_rows(self, a: View, b: View | Operand) -> View:
+        first, out = len(self.instructions), super()._dot_rows(a, b)
+        threads = threads_for(a.size * b.shape[-2] // 2)
+        self.instructions[first:] = [replace(one, parts=threads) for one in self.instructions[first:]]
+        return out
 
     def _lower_fold_product(self, node: Tensor, a: View, b: View) -> View:
         """Each tile of the product is added straight into the image. Threads take whole images."""
-        out = self.new(*node.shape)
-        self.fill(out, 0)
+        out, window, patches = self.new(*node.shape), node.attrs["window"], node.attrs["patches"]
         rows, columns = size_of(a.axes[0]), size_of(b.axes[1])
-        c = self.patches(out, node.attrs["patches"], node.attrs["window"]).reshaped(rows, columns)
-        per_image = rows // node.shape[0]
-        parts = self._partition(1, rows, columns, a.shape[-1], per_image, "rows")
-        self._multiply(c, a, b, parts, accumulate=1, row_group=per_image)
+        is_tiled = rows * columns == node.size and window.size == window.strides == window.extent
+        if not is_tiled:
+            self.fill(out, 0)
+        c, group = (
+            self.patches(out, patches, window).reshaped(rows, columns),
+            _TILE_ROWS if is_tiled else rows // node.shape[0],
+        )
+        parts = self._partition(1, rows, columns, a.shape[-1], group, "rows")
+        self._multiply(c, a, b, parts, accumulate=not is_tiled, row_group=group)
         return out
 
     def _lower_kernel(self, node: Tensor, *inputs: View) -> list[View]:
-        call: forms.Call = node.attrs["call"]
-        reads = {name: self.contiguous(x) for name, x in zip(call.inputs, inputs, strict=True)}
+        call: Call = node.attrs["call"]
+        fields = {name: self.constant(np.array(x, np.int64)) if type(x) is Table else x for name, x in call.parameters}
+        reads = {}
+        for name, x in zip(call.inputs, inputs, strict=True):
+            if not kernels.has_field(call.name, f"{name}_strides"):
+                reads[name] = self.contiguous(x)
+                continue
+            is_scattered = x.strides[-1] != 1 or (name in "kv" and x.shape[2] >= _MANY_KEYS)
+            reads[name] = self.contiguous(x) if is_scattered and name != "allowed" else self.plain(x)
+            fields[f"{name}_strides"] = reads[name].strides
         writes = {name: self.new(*shape) for name, shape in zip(call.outputs, node.attrs["shapes"], strict=True)}
         overwrites: list[tuple[Block, Block]] = [
             (writes[written].block, reads[read].block)
             for written, read in call.overwrites
             if reads[read].is_whole and [x.block for x in reads.values()].count(reads[read].block) == 1
         ]
-        work = call.effort * sum(x.size for x in inputs)
-        self.kernel(
-            call.name, writes, work + writes[call.outputs[0]].size, overwrites, **reads, **dict(call.parameters)
-        )
+        self.kernel(call.name, writes, call.threads, overwrites, **reads, **fields)
         return list(writes.values())

@@ -79,7 +79,7 @@ class VulkanLowering(PortableLowering):
             x = x._replace(block=block, offset=offset + x.offset)
         return x
 
-    def settled(self, values: list[View]) -> list[View]:
+    def settled(self, values: list[View], first: int) -> list[View]:
         for one in [x for x in self.instructions if not self._moved.keys().isdisjoint([*x.reads, *x.writes])]:
             one.overwrites = ()
             one.reads, one.writes = (

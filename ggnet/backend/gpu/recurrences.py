@@ -33,9 +33,10 @@ def _forward(cell: Cell, inputs: Tensor, states: list[Tensor], mask: Tensor | No
 
 @form
 def recurrence(kind: str, inputs: Tensor, kernel: Tensor, bias: Tensor | None, *rest: Any) -> list[Tensor] | None:
-    if kind not in _KINDS:
+    states, mask, dropout = rest
+    if kind not in _KINDS or dropout:
         return None
-    _, histories, last = _forward(Cell(kind, kernel, bias), inputs, *rest)
+    _, histories, last = _forward(Cell(kind, kernel, bias), inputs, states, mask)
     return [histories[0][1:], *last]
 
 
@@ -56,9 +57,10 @@ def _times(g: Tensor | None, slopes: Tensor | None, step: int) -> Tensor | None:
 
 @form
 def recurrence_gradient(
-    gs: list[Any], kind: str, inputs: Tensor, kernel: Tensor, bias: Tensor | None, states: list[Tensor], mask: Any
+    gs: list[Any], kind: str, inputs: Tensor, kernel: Tensor, bias: Tensor | None, *rest: Any
 ) -> list[Tensor] | None:
-    if kind not in _KINDS:
+    states, mask, dropout = rest
+    if kind not in _KINDS or dropout:
         return None
     cell, (steps, batch, width) = Cell(kind, kernel, bias), inputs.shape
     terms, histories, _ = _forward(cell, inputs, states, mask)

@@ -30,27 +30,33 @@ CONSTANTS = _enumerations()
 
 
 @functools.cache
-def _layout(kernel: str) -> tuple[tuple[str, ...], struct.Struct]:
-    """The field names and binary layout of `<kernel>_args`."""
+def _layout(kernel: str) -> tuple[dict[str, int], struct.Struct]:
+    """The first word of each field of `<kernel>_args`, and its binary layout."""
     (body,) = re.findall(rf"typedef struct \{{([^}}]*)\}} {kernel}_args;", _HEADER)
-    names, codes = [], ""
+    names, codes = {}, ""
     for kind, fields in re.findall(r"(?:const )?(\w+) ([^;]+);", body):
         for name, length in re.findall(r"(\w+)(?:\[(\w+)\])?", fields):
-            names.append(name)
+            names[name] = len(codes)
             codes += {"double": "d", "axis": "qq"}.get(kind, "q") * int(CONSTANTS.get(length, length or 1))
-    return tuple(names), struct.Struct(codes)
+    return names, struct.Struct(codes)
+
+
+def has_field(kernel: str, name: str) -> bool:
+    return name in _layout(kernel)[0]
 
 
 def pack(kernel: str, arguments: Mapping[str, Any]) -> bytes:
     """The argument struct. Pointers are addresses, arrays are tuples, and what is left out is 0."""
     names, layout = _layout(kernel)
-    if unknown := arguments.keys() - names:
-        raise KeyError(f"{kernel}_args has no field {unknown}")
-    words: list[Any] = []
-    for name in names:
-        value = arguments.get(name) or 0
-        words += value if type(value) is tuple else (value,)
+    words: list[Any] = [0] * (layout.size // 8)
+    for name, value in arguments.items():
+        values = value if type(value) is tuple else (value or 0,)
+        words[names[name] : names[name] + len(values)] = values
     return layout.pack(*words)
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 class Library:
@@ -60,9 +66,22 @@ class Library:
         if self.code.ggnet_header_crc() % 2**32 != zlib.crc32((_HERE / "kernels.h").read_bytes()):
             raise OSError(f"{path} was built from another kernels.h.")
         self.lanes: int = self.code.ggnet_lanes()
+        #: The threads so far, the caller included, and the count of forks when they were started.
+        self._started = 0, 0
 
-    def address(self, kernel: str) -> int | None:
-        return ctypes.cast(getattr(self.code, f"ggnet_{kernel}"), ctypes.c_void_p).value
+    def address(self, kernel: str) -> int:
+        return _address(getattr(self.code, f"ggnet_{kernel}"))
+
+    def start_threads(self, count: int, forks: int) -> None:
+        """Those that are missing. A forked child has none."""
+        first = self._started[0] if self._started[1] == forks else 0
+        if count > max(first, 1):
+            names = "start_new_thread", "allocate_lock", "acquire_lock", "release_lock"
+            functions = (ctypes.c_void_p * 4)(*(_address(ctypes.pythonapi[f"PyThread_{name}"]) for name in names))
+            # With the interpreter's lock, under which the first of these reads the stack size.
+            start = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_int)(self.address("start_threads"))
+            self._started = count, forks
+            start(functions, first, count)
 
 
 def _open(build: str, name: str) -> Library | None:

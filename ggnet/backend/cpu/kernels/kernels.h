@@ -6,14 +6,19 @@
 
 #include <stdint.h>
 
-enum { MAP_RANK = 6, TILE_ROWS = 6, BLOCK_DEPTH = 256, BLOCK_COLUMNS = 256 };
+enum { MOST_THREADS = 512, TILE_ROWS = 6, BLOCK_DEPTH = 256, BLOCK_COLUMNS = 256, LINE = 16 };
+enum { QUERIES = 32, KEYS = 96 };
+
+/* A slot is a little longer than a tile, so that the slots fall into different sets of the cache. */
+enum { MAP_RANK = 6, TILE = 512, SLOT = 528, MOST_SLOTS = 80 };
 
 enum {
-    F_IDENTITY, F_AFFINE, F_EXP, F_EXPM1, F_SOFTPLUS, F_TANH, F_SIGMOID, F_RELU, F_SQRT, F_ABS, F_STEP,
-    F_IS_ZERO, F_FINITE,
-    F_ADD, F_SUBTRACT, F_MULTIPLY, F_DIVIDE, F_POWER, F_IF, F_UNLESS,
+    F_IDENTITY, F_AFFINE, F_EXP, F_EXPM1, F_LOG, F_SIN, F_COS, F_SOFTPLUS, F_TANH, F_SIGMOID, F_RELU, F_GELU,
+    F_GELU_SLOPE, F_SQRT, F_ABS, F_SIGN, F_FLOOR, F_TRUNC, F_STEP, F_IS_ZERO, F_FINITE,
+    F_ADD, F_SUBTRACT, F_MULTIPLY, F_DIVIDE, F_POWER, F_MAXIMUM, F_MINIMUM, F_SHARE_OF_MAXIMUM,
     F_RELU_GRADIENT, F_TANH_GRADIENT, F_SIGMOID_GRADIENT,
-    F_SUM, F_MAX, F_SUM_OF_SQUARES
+    F_MULTIPLY_ADD, F_SELECT,
+    F_SUM, F_DOT, F_MAX, F_SUM_OF_SQUARES
 };
 
 enum { CELL_SIMPLE, CELL_LSTM, CELL_GRU };
@@ -22,21 +27,73 @@ enum { CELL_SIMPLE, CELL_LSTM, CELL_GRU };
  * such as the overlapping patches of an image. */
 typedef struct { const int64_t *table; int64_t stride; } axis;
 
-/* c = activation(a b + bias), or c += a b. Part p of the depth goes to c + p * c_part. */
+/* c = activation(a b + bias), or c += a b. Part p of the depth goes to c + p * c_part.
+ * Here and below, a `ceiling` other than 0 means a relu that stops there, and each thread has `scratch_size` floats. */
 typedef struct {
     const float *a, *b, *bias;
     float *c, *scratch;
     axis a_batch, a_rows, a_columns, b_batch, b_rows, b_columns, c_batch, c_rows, c_columns;
-    int64_t batch, rows, columns, depth, activation, accumulate;
-    int64_t row_parts, row_group, column_parts, depth_parts, c_part;
+    int64_t batch, rows, columns, depth, is_tanh, accumulate;
+    int64_t row_parts, row_group, column_parts, depth_parts, c_part, scratch_size;
+    double ceiling;
 } product_args;
 
+/* Several matrices, `apart` floats from one another, in the form that `multiply_block` reads. */
+typedef struct { const float *b; float *packed; int64_t count, apart, row_stride, column_stride, depth, columns; } pack_args;
+
+/* A (3, 3, channels, filters) kernel at Winograd's points. If it `is_flipped`, it is that of the transposed convolution. */
+typedef struct { const float *kernel; float *packed; int64_t tile, channels, filters, is_flipped; } winograd_weights_args;
+
 typedef struct {
-    const float *a, *b;
-    float *out;
-    int64_t function, shape[MAP_RANK], out_strides[MAP_RANK], a_strides[MAP_RANK], b_strides[MAP_RANK];
-    double scale, offset;
-} map_args;
+    const float *x, *packed, *bias;
+    float *y, *scratch;
+    int64_t tile, channels, filters, batch, image[2], result[2], before[2], block, scratch_size;
+    double ceiling;
+} winograd_args;
+
+/* The kernel's gradient at the points, for each slab of the tiles; and from those, the gradient itself. */
+typedef struct {
+    const float *x, *g;
+    float *sums, *scratch;
+    int64_t tile, channels, filters, batch, image[2], result[2], before[2], block, scratch_size, slabs, channel_parts;
+} winograd_sums_args;
+typedef struct { const float *sums; float *kernel; int64_t tile, channels, filters, slabs; } winograd_kernel_args;
+
+/* With g, y is the kernel's gradient for each slab of the rows. Columns `period` apart use the same taps. */
+typedef struct {
+    const float *x, *kernel, *bias, *g, *zeros;
+    const int64_t *rows, *columns;
+    float *y, *scratch;
+    int64_t batch, channels, image[2], result[2], size[2], period, slabs, scratch_size;
+    double ceiling;
+} depthwise_args;
+
+/* Gives y and the softmax's statistics; or, with g, the gradients from those. Results are (batch, time, heads, width),
+ * and dk and dv have a leading axis of slabs. `key` and what follows it are as in `noise`. */
+typedef struct {
+    const float *q, *k, *v, *g, *allowed, *places, *dropout;
+    float *y, *statistics, *dq, *dk, *dv, *scratch;
+    int64_t q_strides[4], k_strides[4], v_strides[4], g_strides[4], allowed_strides[4];
+    int64_t batch, heads, queries, keys, width, value_width, slabs, scratch_size;
+    double scale;
+    const uint32_t *key;
+    const float *noise_places;
+    int64_t threshold;
+    double noise_scale;
+} attention_args;
+
+/* The operands are the inputs, the outputs and the sums, in this order. Sums are as in `reduce`. */
+typedef struct {
+    const int64_t *operands, *steps;
+    float *scratch;
+    int64_t inputs, outputs, sums, slots, step_count, shape[MAP_RANK], length, inner, chunk;
+} chain_args;
+
+/* Runs ops of ggml's own. */
+typedef struct { const void *compute; const int64_t *plans; } stock_args;
+
+typedef struct { const float *table, *indices; float *out; int64_t rows, width, count; } gather_args;
+typedef struct { const float *values, *indices; float *table; int64_t rows, width, count; } scatter_add_args;
 
 /* (outer, length, inner) to (outer, chunks of the length, inner). With inner = 1, the length is contiguous. */
 typedef struct {
@@ -77,16 +134,6 @@ typedef struct {
     int64_t rows, width, centre, parts;
 } normalize_gradient_args;
 
-/* `sums` is (parts, 2, width): the sums of g and of g * (x - centre). Without g, zeros and the sums of squares. */
-typedef struct { const float *x, *centre, *g; float *sums; int64_t rows, width, parts; } column_sums_args;
-
-/* y = (x - centre) * slope + shift, plus g * g_slope if there is a g. */
-typedef struct {
-    const float *x, *centre, *slope, *shift, *g, *g_slope;
-    float *y;
-    int64_t rows, width;
-} column_affine_args;
-
 /* Gives y from x; or, with g, dx from x, y and g. */
 typedef struct {
     const float *x, *g;
@@ -112,17 +159,18 @@ typedef struct {
 typedef struct { const uint32_t *key; float *values; int64_t size, threshold; double scale; } first_dropout_args;
 
 /* Time-major. `hidden` and `memory` have steps + 1 entries, the first being the initial state.
- * `memory` is an LSTM's cell state, or the recurrent term of a GRU's candidate. */
+ * `memory` is an LSTM's cell state, or the recurrent term of a GRU's candidate.
+ * `dropout` is (gates, batch, units), and with it the kernel is packed gate by gate. */
 typedef struct {
-    const float *inputs, *kernel, *bias, *mask, *first_hidden, *first_memory;
-    float *gates, *hidden, *memory, *scratch;
-    int64_t cell, steps, batch, units, scratch_size;
+    const float *inputs, *packed, *bias, *mask, *dropout, *first_hidden, *first_memory;
+    float *gates, *hidden, *memory, *projected, *dropped;
+    int64_t cell, steps, batch, units;
 } recur_args;
 
 typedef struct {
-    const float *gates, *hidden, *memory, *kernel, *mask, *g_sequence, *g_hidden, *g_memory;
-    float *d_inputs, *d_projected, *d_hidden, *d_memory, *scratch;
-    int64_t cell, steps, batch, units, scratch_size;
+    const float *gates, *hidden, *memory, *packed, *mask, *dropout, *g_sequence, *g_hidden, *g_memory;
+    float *d_inputs, *d_projected, *d_hidden, *d_memory, *dropped;
+    int64_t cell, steps, batch, units;
 } recur_gradient_args;
 
 #endif

@@ -52,9 +52,12 @@ KERNEL(max_pool) {
         overlaps |= k.size[side] > k.strides[side];
         tiles &= k.size[side] == k.strides[side] && k.pooled[side] * k.size[side] - k.before[side] >= k.image[side];
     }
-    FOR_SHARE(item, k.batch) {
-        if (k.g && !tiles) memset(k.dx + item * image_size, 0, 4 * image_size);
-        FOR(row, k.pooled[0]) FOR(column, k.pooled[1]) {
+    /* A gradient that must first be cleared goes by whole images. */
+    span lines = share(k.batch * k.pooled[0], k.g && !tiles ? k.pooled[0] : 1, thread, threads);
+    for (int64_t line = lines.begin; line < lines.end; line++) {
+        int64_t item = line / k.pooled[0], row = line % k.pooled[0];
+        if (k.g && !tiles && !row) memset(k.dx + item * image_size, 0, 4 * image_size);
+        FOR(column, k.pooled[1]) {
             int64_t top = row * k.strides[0] - k.before[0], left = column * k.strides[1] - k.before[1];
             int64_t rows = least(top + k.size[0], k.image[0]) - most(top, 0);
             int64_t columns = least(left + k.size[1], k.image[1]) - most(left, 0);

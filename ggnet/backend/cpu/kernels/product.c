@@ -16,23 +16,26 @@ static int is_contiguous(axis along, int64_t begin, int64_t count) {
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int32_t __attribute__((vector_size(16)))){__VA_ARGS__})
 #endif
 
-/* Packs a full panel whose columns each run contiguously down the depth, 4 x 4 at a time. */
-static void pack_transposed(float *panel, const float *b, const int64_t *columns, int64_t depth) {
-    int64_t whole = depth / 4 * 4;
-    for (int j = 0; j < PANEL; j += 4) {
-        const float *p = b + columns[j], *q = b + columns[j + 1], *r = b + columns[j + 2], *s = b + columns[j + 3];
-        for (int64_t i = 0; i < whole; i += 4) {
-            quad w = *(quad *)(p + i), x = *(quad *)(q + i), y = *(quad *)(r + i), z = *(quad *)(s + i);
-            quad low1 = SHUFFLE(w, x, 0, 4, 1, 5), low2 = SHUFFLE(y, z, 0, 4, 1, 5);
-            quad high1 = SHUFFLE(w, x, 2, 6, 3, 7), high2 = SHUFFLE(y, z, 2, 6, 3, 7);
-            float *to = panel + i * PANEL + j;
-            *(quad *)to = SHUFFLE(low1, low2, 0, 1, 4, 5);
-            *(quad *)(to + PANEL) = SHUFFLE(low1, low2, 2, 3, 6, 7);
-            *(quad *)(to + 2 * PANEL) = SHUFFLE(high1, high2, 0, 1, 4, 5);
-            *(quad *)(to + 3 * PANEL) = SHUFFLE(high1, high2, 2, 3, 6, 7);
-        }
+/* Four rows become four columns. */
+INLINE void transpose_rows(float *to, int64_t stride, const float *p, const float *q, const float *r, const float *s, int64_t count) {
+    int64_t i = 0;
+    for (; i + 4 <= count; i += 4, to += 4 * stride) {
+        quad w = *(quad *)(p + i), x = *(quad *)(q + i), y = *(quad *)(r + i), z = *(quad *)(s + i);
+        quad low1 = SHUFFLE(w, x, 0, 4, 1, 5), low2 = SHUFFLE(y, z, 0, 4, 1, 5);
+        quad high1 = SHUFFLE(w, x, 2, 6, 3, 7), high2 = SHUFFLE(y, z, 2, 6, 3, 7);
+        *(quad *)to = SHUFFLE(low1, low2, 0, 1, 4, 5);
+        *(quad *)(to + stride) = SHUFFLE(low1, low2, 2, 3, 6, 7);
+        *(quad *)(to + 2 * stride) = SHUFFLE(high1, high2, 0, 1, 4, 5);
+        *(quad *)(to + 3 * stride) = SHUFFLE(high1, high2, 2, 3, 6, 7);
     }
-    for (int64_t i = whole; i < depth; i++) FOR(j, PANEL) panel[i * PANEL + j] = b[i + columns[j]];
+    for (; i < count; i++, to += stride) *(quad *)to = (quad){p[i], q[i], r[i], s[i]};
+}
+
+void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride, int64_t rows, int64_t columns) {
+    int64_t i = 0;
+    for (; i + 4 <= rows; i += 4, from += 4 * from_stride)
+        transpose_rows(to + i, to_stride, from, from + from_stride, from + 2 * from_stride, from + 3 * from_stride, columns);
+    for (; i < rows; i++, from += from_stride) FOR(j, columns) to[j * to_stride + i] = from[j];
 }
 
 void pack(float *packed, matrix b, span depth, span columns) {
@@ -54,7 +57,9 @@ void pack(float *packed, matrix b, span depth, span columns) {
         int64_t width = least(PANEL, columns.end - first), offsets[PANEL];
         FOR(j, width) offsets[j] = at(b.columns, first + j);
         if (width == PANEL && is_contiguous(b.rows, depth.begin, count)) {
-            pack_transposed(packed, b.data + at(b.rows, depth.begin), offsets, count);
+            const float *top = b.data + at(b.rows, depth.begin);
+            for (int j = 0; j < PANEL; j += 4)
+                transpose_rows(packed + j, PANEL, top + offsets[j], top + offsets[j + 1], top + offsets[j + 2], top + offsets[j + 3], count);
             continue;
         }
         int64_t quads = is_contiguous(b.columns, first, width) ? width / 4 * 4 : 0;
@@ -68,9 +73,9 @@ void pack(float *packed, matrix b, span depth, span columns) {
     }
 }
 
-INLINE void activate(float *values, int64_t count, int64_t activation) {
-    if (activation == F_RELU) EACH(j, count) values[j] = relu(values[j]);
-    if (activation == F_TANH) EACH(j, count) values[j] = fast_tanh(values[j]);
+INLINE void activate(float *values, int64_t count, finish last) {
+    if (last.ceiling) EACH(j, count) values[j] = values[j] > last.ceiling ? last.ceiling : relu(values[j]);
+    if (last.is_tanh) EACH(j, count) values[j] = fast_tanh(values[j]);
 }
 
 /* One tile's rows of a and c, and what is common to its panels. */
@@ -94,7 +99,7 @@ INLINE void finish_piece(const tile *t, const float *sums, int64_t column, const
         float *c = t->c[i] + offset, row[PANEL];
         EACH(j, count) row[j] = sums[i * PANEL + j] + bias[j];
         if (last.accumulate) EACH(j, count) row[j] += c[j];
-        activate(row, count, last.activation);
+        activate(row, count, last);
         EACH(j, count) c[j] = row[j];
     }
 }
@@ -132,7 +137,7 @@ INLINE void multiply_tile(const tile *t, const float *panel, int64_t column, int
     } while (++step < end);
 
     finish last = t->last;
-    if (width < vectors * LANES || !contiguous || last.activation == F_TANH) {
+    if (width < vectors * LANES || !contiguous || last.is_tanh) {
         float spilled[TILE_ROWS * PANEL];
         UNROLLED FOR(i, height) UNROLLED FOR(j, vectors) store(spilled + i * PANEL + j * LANES, sums[i][j]);
         finish_edge(t, spilled, column, width, contiguous);
@@ -144,8 +149,7 @@ INLINE void multiply_tile(const tile *t, const float *panel, int64_t column, int
         UNROLLED FOR(i, height) sums[i][j] += bias;
     }
     if (!last.accumulate) {
-        if (last.activation == F_RELU) UNROLLED FOR(i, height) UNROLLED FOR(j, vectors)
-            sums[i][j] = keep(~(sums[i][j] < 0), sums[i][j]);
+        if (last.ceiling) UNROLLED FOR(i, height) UNROLLED FOR(j, vectors) sums[i][j] = rectified(sums[i][j], last.ceiling);
         /* Rows past the edge repeat the last one, so storing them does no harm. */
         UNROLLED FOR(i, height) {
             float *c = t->c[i] + offset;
@@ -156,11 +160,7 @@ INLINE void multiply_tile(const tile *t, const float *panel, int64_t column, int
     /* Row by row, because the rows of an image's patches overlap. */
     UNROLLED FOR(i, height) if (i < height - 1 || t->height == height) {
         float *c = t->c[i] + offset;
-        UNROLLED FOR(j, vectors) {
-            vec value = sums[i][j] + load(c + j * LANES);
-            if (last.activation == F_RELU) value = keep(~(value < 0), value);
-            store(c + j * LANES, value);
-        }
+        UNROLLED FOR(j, vectors) store(c + j * LANES, rectified(sums[i][j] + load(c + j * LANES), last.ceiling));
     }
 }
 
@@ -221,7 +221,7 @@ static void multiply_row(float *c, const float *a, axis along, matrix b, span co
         const float *row = left + at(b.rows, i), x = a[at(along, i)];
         EACH(j, width) c[j] += x * row[j];
     }
-    activate(c, width, last.activation);
+    activate(c, width, last);
 }
 
 /* Cuts a span into equal blocks of at most `limit`, so that the last one is not a sliver. */
@@ -231,10 +231,11 @@ INLINE int64_t block_size(span whole, int64_t limit, int64_t group) {
 }
 
 KERNEL(product) {
-    float *packed = k.scratch + (int64_t)thread * BLOCK_DEPTH * BLOCK_COLUMNS;
+    float *packed = k.scratch + (int64_t)thread * k.scratch_size;
     int64_t parts = k.row_parts * k.column_parts * k.depth_parts;
     int by_rows = k.rows <= 2 && k.depth_parts == 1 && !k.accumulate && !k.b_columns.table &&
                   k.b_columns.stride == 1 && !k.c_columns.table && k.c_columns.stride == 1;
+    finish whole = {k.bias, 0, k.is_tanh, (float)k.ceiling};
     FOR_SHARE(task, k.batch * parts) {
         int64_t item = task / parts, part = task % parts, slab = part / (k.row_parts * k.column_parts);
         span rows = share(k.rows, k.row_group, part % k.row_parts, k.row_parts);
@@ -245,17 +246,15 @@ KERNEL(product) {
         matrix c = {k.c + at(k.c_batch, item) + slab * k.c_part, k.c_rows, k.c_columns};
         if (by_rows) {
             for (int64_t i = rows.begin; i < rows.end; i++)
-                multiply_row(c.data + at(c.rows, i), a.data + at(a.rows, i), a.columns, b, columns, k.depth,
-                             (finish){k.bias, 0, k.activation});
+                multiply_row(c.data + at(c.rows, i), a.data + at(a.rows, i), a.columns, b, columns, k.depth, whole);
             continue;
         }
         int64_t wide = block_size(columns, BLOCK_COLUMNS, PANEL), deep = block_size(depth, BLOCK_DEPTH, 1);
         for (int64_t left = columns.begin; left < columns.end; left += wide)
             for (int64_t top = depth.begin; top < depth.end; top += deep) {
                 span across = {left, least(left + wide, columns.end)}, down = {top, least(top + deep, depth.end)};
-                int is_last = down.end == depth.end;
-                finish last = {is_last ? k.bias : NULL, k.accumulate || top > depth.begin,
-                               is_last ? k.activation : F_IDENTITY};
+                finish last = down.end == depth.end ? whole : (finish){0};
+                last.accumulate = k.accumulate || top > depth.begin;
                 pack(packed, b, down, across);
                 multiply_block(c, a, packed, rows, across, down, last);
             }

@@ -7,7 +7,12 @@
 #define PANEL (2 * LANES)
 
 typedef struct { float *data; axis rows, columns; } matrix;
-typedef struct { const float *bias; int64_t accumulate, activation; } finish;
+typedef struct { const float *bias; int64_t accumulate, is_tanh; float ceiling; } finish;
+
+INLINE int64_t padded(int64_t columns) { return groups_of(columns, PANEL) * PANEL; }
+INLINE int64_t whole_vectors(int64_t columns) { return groups_of(columns, LANES) * LANES; }
+/* Rows that are an odd number of cache lines apart do not evict one another. */
+INLINE int64_t odd_lines(int64_t floats) { return (groups_of(floats, LINE) | 1) * LINE; }
 
 INLINE matrix strided(const float *data, int64_t row_stride, int64_t column_stride) {
     return (matrix){(float *)data, {NULL, row_stride}, {NULL, column_stride}};
@@ -18,5 +23,16 @@ void pack(float *packed, matrix b, span depth, span columns);
 
 /* c[rows, columns] from a[rows, depth] and the packed block. The depth is at most BLOCK_DEPTH. */
 void multiply_block(matrix c, matrix a, const float *packed, span rows, span columns, span depth, finish last);
+
+/* c = a b, or c += a b. The rows of b and c are contiguous, and have room for whole vectors. */
+typedef struct {
+    float *c;
+    const float *a, *b;
+    int64_t c_row, a_row, a_step, b_step, b_panel, rows, columns, depth, accumulate;
+} small_product;
+void multiply_small(small_product p);
+
+/* to[j][i] = from[i][j] */
+void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride, int64_t rows, int64_t columns);
 
 #endif

@@ -3,19 +3,23 @@
 
 static const int64_t GATES[] = {[CELL_SIMPLE] = 1, [CELL_LSTM] = 4, [CELL_GRU] = 3};
 
-INLINE int64_t padded(int64_t columns) { return groups_of(columns, PANEL) * PANEL; }
-
-static void pack_whole(float *packed, matrix b, int64_t depth, int64_t columns) {
-    for (int64_t top = 0; top < depth; top += BLOCK_DEPTH)
-        pack(packed + top * padded(columns), b, (span){top, least(top + BLOCK_DEPTH, depth)}, (span){0, columns});
+KERNEL(pack) {
+    int64_t panels = groups_of(k.columns, PANEL);
+    FOR_SHARE(task, k.count * panels) for (int64_t top = 0; top < k.depth; top += BLOCK_DEPTH) {
+        int64_t number = task / panels, left = task % panels * PANEL, end = least(top + BLOCK_DEPTH, k.depth);
+        pack(k.packed + (number * k.depth + top) * padded(k.columns) + left * (end - top),
+             strided(k.b + number * k.apart, k.row_stride, k.column_stride), (span){top, end},
+             (span){left, least(left + PANEL, k.columns)});
+    }
 }
 
-static void multiply_whole(float *c, const float *a, const float *packed, int64_t rows, int64_t depth,
-                           int64_t columns, finish first) {
-    for (int64_t top = 0; top < depth; top += BLOCK_DEPTH, first = (finish){NULL, 1, F_IDENTITY})
-        multiply_block(strided(c, columns, 1), strided(a, depth, 1), packed + top * padded(columns), (span){0, rows},
-                       (span){0, columns}, (span){top, least(top + BLOCK_DEPTH, depth)}, first);
+static void multiply_whole(matrix c, matrix a, const float *packed, span rows, int64_t depth, int64_t columns, finish first) {
+    for (int64_t top = 0; top < depth; top += BLOCK_DEPTH, first = (finish){.accumulate = 1})
+        multiply_block(c, a, packed + top * padded(columns), rows, (span){0, columns},
+                       (span){top, least(top + BLOCK_DEPTH, depth)}, first);
 }
+
+#define EACH_UNIT(i, rows) SIMD for (int64_t i = rows.begin * u; i < rows.end * u; i++)
 
 static void copy_or_clear(float *to, const float *from, int64_t offset, int64_t count) {
     if (from) memcpy(to + offset, from + offset, 4 * count);
@@ -48,21 +52,24 @@ KERNEL(recur) {
     span mine = share(k.batch, 1, thread, threads);
     int64_t u = k.units, width = GATES[k.cell] * u, rows = mine.end - mine.begin, next = k.batch * u;
     if (!rows) return;
-    float *packed = k.scratch + thread * k.scratch_size;
-    float *projected = k.scratch + threads * k.scratch_size + mine.begin * width;
-    pack_whole(packed, strided(k.kernel, width, 1), u, width);
     copy_or_clear(k.hidden, k.first_hidden, mine.begin * u, rows * u);
     copy_or_clear(k.memory, k.first_memory, mine.begin * u, rows * u);
     FOR(time, k.steps) {
         int64_t first = time * k.batch + mine.begin;
-        multiply_whole(projected, k.hidden + first * u, packed, rows, u, width, (finish){k.bias, 0, F_IDENTITY});
+        const float *before = k.hidden + time * next;
+        if (!k.dropout) multiply_whole(strided(k.projected, width, 1), strided(before, u, 1), k.packed, mine, u, width, (finish){.bias = k.bias});
+        else FOR(gate, GATES[k.cell]) {
+            EACH_UNIT(i, mine) k.dropped[i] = before[i] * k.dropout[gate * next + i];
+            multiply_whole(strided(k.projected + gate * u, width, 1), strided(k.dropped, u, 1), k.packed + gate * u * padded(u),
+                           mine, u, u, (finish){.bias = k.bias ? k.bias + gate * u : NULL});
+        }
         FOR(row, rows) {
             int64_t at = first + row;
             float *h = k.hidden + at * u, *m = k.memory + at * u;
             if (k.mask && !k.mask[at]) {
                 memcpy(h + next, h, 4 * u);
                 memcpy(m + next, m, 4 * u);
-            } else step(k.cell, u, k.inputs + at * width, projected + row * width, k.gates + at * width, h, m, next);
+            } else step(k.cell, u, k.inputs + at * width, k.projected + (mine.begin + row) * width, k.gates + at * width, h, m, next);
         }
     }
 }
@@ -97,8 +104,7 @@ KERNEL(recur_gradient) {
     span mine = share(k.batch, 1, thread, threads);
     int64_t u = k.units, width = GATES[k.cell] * u, rows = mine.end - mine.begin;
     if (!rows) return;
-    float *packed = k.scratch + thread * k.scratch_size, *d_projected = k.d_projected ? k.d_projected : k.d_inputs;
-    pack_whole(packed, strided(k.kernel, 1, width), width, u);
+    float *d_projected = k.d_projected ? k.d_projected : k.d_inputs;
     copy_or_clear(k.d_hidden, k.g_hidden, mine.begin * u, rows * u);
     copy_or_clear(k.d_memory, k.g_memory, mine.begin * u, rows * u);
     for (int64_t time = k.steps - 1; time >= 0; time--) {
@@ -112,7 +118,11 @@ KERNEL(recur_gradient) {
             } else step_back(k.cell, u, k.gates + at * width, k.hidden + at * u, k.memory + at * u, k.batch * u, dh,
                              k.d_memory + row * u, dx, dq);
         }
-        multiply_whole(k.d_hidden + mine.begin * u, d_projected + (time * k.batch + mine.begin) * width, packed, rows,
-                       width, u, (finish){NULL, 1, F_IDENTITY});
+        const float *slopes = d_projected + time * k.batch * width;
+        if (!k.dropout) multiply_whole(strided(k.d_hidden, u, 1), strided(slopes, width, 1), k.packed, mine, width, u, (finish){.accumulate = 1});
+        else FOR(gate, GATES[k.cell]) {
+            multiply_whole(strided(k.dropped, u, 1), strided(slopes + gate * u, width, 1), k.packed + gate * u * padded(u), mine, u, u, (finish){0});
+            EACH_UNIT(i, mine) k.d_hidden[i] += k.dropped[i] * k.dropout[gate * k.batch * u + i];
+        }
     }
 }

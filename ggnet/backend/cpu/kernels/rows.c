@@ -60,7 +60,7 @@ KERNEL(crossentropy) {
             continue;
         }
         float peak = row_max(x, k.width), chosen = x[(int64_t)label];
-        EACH(j, k.width) slope[j] = fast_exp(x[j] - peak);
+        EACH(j, k.width) slope[j] = exp_to_one(x[j] - peak);
         float sum = row_sum(slope, k.width), inverse = 1 / sum;
         EACH(j, k.width) slope[j] *= inverse;
         k.loss[row] = logf(sum) - (chosen - peak);

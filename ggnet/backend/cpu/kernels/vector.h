@@ -36,6 +36,10 @@ typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
 typedef int32_t lane_mask __attribute__((vector_size(4 * LANES)));
 
 INLINE vec load(const float *from) { return *(const vec *)from; }
+INLINE vec load_or_zeros(const float *from, int64_t offset) {
+    if (from) return load(from + offset);
+    return (vec){0};
+}
 INLINE void store(float *to, vec value) { *(vec *)to = value; }
 INLINE vec splat(float value) { return value - (vec){0}; }
 INLINE vec keep(lane_mask where, vec value) { return (vec)(where & (lane_mask)value); }
@@ -83,6 +87,15 @@ INLINE float fast_exp(float x) {
     exponential e = split_exp(x);
     return e.half_scale * (2 + 2 * e.rest);
 }
+/* For x <= 0, which needs no upper bound. NaN passes through. */
+INLINE float exp_to_one(float x) {
+    union { float value; uint32_t bits; } rounded = {x * 1.44269504f + 12582912.0f}, scale;
+    float n = rounded.value - 12582912.0f, r = x - n * 0.693359375f + n * 2.12194440e-4f;
+    float series = 0.166665207f + r * (0.0416683875f + r * (0.00836871138f + r * 0.00138146105f));
+    scale.bits = (rounded.bits + 127) << 23;
+    float result = scale.value * (1 + r * (1 + r * (0.499999935f + r * series)));
+    return x < -87 ? 0 : result;
+}
 INLINE float fast_sigmoid(float x) { return 1 / (1 + fast_exp(-x)); }
 INLINE float fast_expm1(float x) {
     exponential e = split_exp(x);
@@ -95,6 +108,12 @@ INLINE float fast_tanh(float x) {
 }
 /* NaN passes through. */
 INLINE float relu(float x) { return x < 0 ? 0 : x; }
+/* relu, and then no more than the ceiling. A ceiling of 0 leaves the value as it is. */
+INLINE vec rectified(vec x, float ceiling) {
+    if (!ceiling) return x;
+    lane_mask is_above = x > ceiling;
+    return (vec)((is_above & (lane_mask)splat(ceiling)) | (~(is_above | (x < 0)) & (lane_mask)x));
+}
 
 INLINE float lane_sum(vec v) {
     union { vec whole; quad parts[LANES / 4]; } split = {v};
@@ -112,9 +131,14 @@ INLINE float lane_max(vec v) {
 }
 
 INLINE float row_sum(const float *x, int64_t count) {
-    vec sum = {0};
+    vec sum = {0}, other = {0};
     float tail = 0;
     int64_t i = 0;
+    for (; i + 4 * LANES <= count; i += 4 * LANES) {
+        sum += load(x + i) + load(x + i + LANES);
+        other += load(x + i + 2 * LANES) + load(x + i + 3 * LANES);
+    }
+    sum += other;
     for (; i + LANES <= count; i += LANES) sum += load(x + i);
     for (; i < count; i++) tail += x[i];
     return lane_sum(sum) + tail;
@@ -124,9 +148,9 @@ INLINE float row_dot(const float *a, const float *b, int64_t count) {
     vec even = {0}, odd = {0};
     float tail = 0;
     int64_t i = 0;
-    for (; i + 2 * LANES <= count; i += 2 * LANES) {
-        even += load(a + i) * load(b + i);
-        odd += load(a + i + LANES) * load(b + i + LANES);
+    for (; i + 4 * LANES <= count; i += 4 * LANES) {
+        even += load(a + i) * load(b + i) + load(a + i + LANES) * load(b + i + LANES);
+        odd += load(a + i + 2 * LANES) * load(b + i + 2 * LANES) + load(a + i + 3 * LANES) * load(b + i + 3 * LANES);
     }
     for (; i + LANES <= count; i += LANES) even += load(a + i) * load(b + i);
     for (; i < count; i++) tail += a[i] * b[i];
@@ -166,13 +190,15 @@ INLINE unsigned flush_denormals(void) { return 0; }
 INLINE void restore_denormals(unsigned before) { (void)before; }
 #endif
 
-/* Defines ggnet_NAME as a ggml custom op. Every thread calls it, and there is no barrier inside. */
+/* The `count` values from number `first` on. */
+void draw_noise(const noise_args *k, int64_t first, int64_t count, float *values);
+
+/* Defines ggnet_NAME, which computes one of several parts. They may run in any order, or at once. */
 #define KERNEL(name) \
     static __attribute__((noinline)) void run_##name(const name##_args k, int thread, int threads); \
-    EXPORT void ggnet_##name(void *node, int thread, int threads, void *arguments) { \
-        (void)node; \
+    EXPORT void ggnet_##name(const name##_args *arguments, int thread, int threads) { \
         unsigned before = flush_denormals(); \
-        run_##name(*(const name##_args *)arguments, thread, threads); \
+        run_##name(*arguments, thread, threads); \
         restore_denormals(before); \
     } \
     static void run_##name(const name##_args k, int thread, int threads)
