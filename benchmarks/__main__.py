@@ -13,6 +13,7 @@ from benchmarks.inference import quantized, streams
 from benchmarks.own_steps import own_steps, wgan
 from benchmarks.report import race, row, table, verdict
 from benchmarks.scale import large_data, ranks
+from benchmarks.strains import strains
 from benchmarks.workloads import ALL, LARGE, ODD, STANDARD
 
 PEERS = ["pytorch", "compile", "keras"]
@@ -171,7 +172,7 @@ def diagnose(options):
     row("`ggnet diagnose --backend cpu`", *verdict(seconds, 10, at_most=True))
 
 
-TRAINING = product, train, tiny, bf16, graphs, predict, start, memory, scaling, estimator, diagnose
+TRAINING = product, train, tiny, bf16, graphs, predict, start, memory, strains, scaling, estimator, diagnose
 OTHERS = own_steps, wgan, quantized, streams, large_data, ranks, dnn_accuracy, dnn_cost
 PARTS = {part.__name__: part for part in (*TRAINING, *OTHERS)}
 

@@ -45,7 +45,7 @@ def pytest_collection_modifyitems(items):
 def fresh_settings():
     gg.utils.set_random_seed(0)
     yield
-    gg.configure(threads="auto", cpu_kernels=True)
+    gg.configure(threads="auto", cpu_kernels=True, matmul_precision="f32")
 
 
 @pytest.fixture

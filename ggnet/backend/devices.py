@@ -170,7 +170,7 @@ def choose(backend: str, work: float = 0) -> Device:
 
 def _vulkan_row(index: int, adapter: vulkan.Adapter, retry: bool) -> tuple[Any, ...]:
     why = verdicts.refusal(index, adapter, retry)
-    detail = why or f"matmul precision: {Process.matmul_precision}"
+    detail = why or f"matmul precision: {'f16' if Process.matmul_precision == 'f16' else 'f32'}"
     if retry and not why and adapter.kind != "software":
         detail += f". {verdicts.slowness(index, adapter, GPU_WORTHY_WORK, again=True)}".rstrip(". ")
     return f"vulkan:{index}", not why, adapter.description, adapter.kind, adapter.memory()[1], detail, adapter.driver

@@ -8,7 +8,7 @@ from ggnet.backend import ggml
 from ggnet.backend.views import Block, View
 from ggnet.graph.tensor import Shape
 
-#: The name of an instruction whose one argument is a Python function that changes a block in place.
+#: The name of an instruction whose one argument is a Python function that changes its block, if any, in place.
 ON_HOST = "host"
 
 

@@ -59,7 +59,7 @@ def configure(
     """Change process-wide settings, and return all of them.
 
     `threads` is a number or "auto", which follows CPU affinity, cgroup quotas, `OMP_NUM_THREADS` and MPI ranks.
-    `matmul_precision="f16"` lets Vulkan round the operands of matrix products, for speed.
+    `matmul_precision` lets matrix products round their operands, for speed: "f16" on Vulkan, "bf16" on the CPU.
     `cpu_kernels=False` runs stock ggml ops on the CPU in place of ggnet's kernels.
     """
     changes: dict[str, Any] = {}
@@ -71,8 +71,10 @@ def configure(
     if cpu_kernels is not None:
         changes["cpu_kernels"] = checks.checked("configure", "cpu_kernels", cpu_kernels, checks.flag)
     if matmul_precision is not None:
-        precision = checks.checked("configure", "matmul_precision", matmul_precision, checks.one_of("f32", "f16"))
-        if Process.vulkan_started and precision != Process.matmul_precision:
+        precision = checks.checked(
+            "configure", "matmul_precision", matmul_precision, checks.one_of("f32", "f16", "bf16")
+        )
+        if Process.vulkan_started and (precision == "f16") != (Process.matmul_precision == "f16"):
             raise StateError(
                 f"matmul_precision is fixed at {Process.matmul_precision!r} because a Vulkan device is in use. "
                 "Restart Python and call gg.configure first."

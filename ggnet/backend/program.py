@@ -21,6 +21,7 @@ from ggnet.backend.portable import PortableLowering
 from ggnet.backend.process import Process
 from ggnet.backend.scratch import Scratch
 from ggnet.backend.views import Block
+from ggnet.base.warning import warn
 from ggnet.errors import BackendError
 from ggnet.graph.dtypes import INT
 from ggnet.graph.noise import FEED, Position
@@ -34,11 +35,19 @@ _THREADED_WORK = 12_000
 
 
 def _path(device: Device) -> type[PortableLowering]:
+    library = kernels.library() if device.is_cpu and Process.cpu_kernels else None
+    if Process.matmul_precision == "bf16" and not (library and library.has_bf16):
+        _say_no_bf16()
     if not device.is_cpu:
         from ggnet.backend.gpu.dispatches import VulkanLowering
 
         return VulkanLowering
-    return TunedLowering if Process.cpu_kernels and kernels.library() else PortableLowering
+    return TunedLowering if library else PortableLowering
+
+
+@functools.cache
+def _say_no_bf16() -> None:
+    warn('matmul_precision="bf16" needs the CPU kernels and a processor with AVX512-BF16, so products stay in float32.')
 
 
 class _Region:
@@ -56,10 +65,13 @@ class _Region:
         for start, block in zip(starts, blocks, strict=False):
             block.home = Resident(self.buffer, start)
 
+    def offset_of(self, array: Array) -> int:
+        return (array.ctypes.data - self.staging.ctypes.data) // 4
+
     def variable(self, array: Array) -> Variable:
         """One of the `arrays` where it lies on the device, for another program to read."""
         variable = Variable.of(array)
-        variable.storage = Resident(self.buffer, (array.ctypes.data - self.staging.ctypes.data) // 4, array.shape)
+        variable.storage = Resident(self.buffer, self.offset_of(array), array.shape)
         return variable
 
     def upload(self) -> None:
@@ -147,8 +159,8 @@ class Program:
         #: The arrays of the graph's `feed` nodes.
         self.feeds = dict(zip(feeds, arrays, strict=True))
         self.fills = [(feed.attrs["fill"], array) for feed, array in self.feeds.items()]
-        self._is_tuned, self._needs = isinstance(lowering, TunedLowering), arenas.sizes
-        self._threads = lowering.threads if not self._is_tuned and lowering.work() >= _THREADED_WORK else 1
+        self.is_tuned, self._needs = isinstance(lowering, TunedLowering), arenas.sizes
+        self._threads = lowering.threads if not self.is_tuned and lowering.work() >= _THREADED_WORK else 1
         self._scratch = Scratch.suiting(device, sum(arenas.sizes))
         self.link()
 
@@ -176,19 +188,38 @@ class Program:
         parts: list[Callable[[], int]] = []
         for is_on_host, group in itertools.groupby(instructions, lambda one: one.name == ON_HOST):
             if is_on_host:
-                parts += [functools.partial(_on_host, one, *self._locate(one.writes[0])) for one in group]
+                parts += [
+                    functools.partial(_on_host, one, *self._locate(one.writes[0])) if one.writes else one.arguments[0]
+                    for one in group
+                ]
             else:
                 self._graphs.append(self._bound(list(group)))
                 parts.append(self._graphs[-1].launch)
         return parts[0] if len(parts) == 1 else lambda: next(filter(None, map(operator.call, parts)), 0)
 
     def _bound(self, instructions: Sequence[Instruction]) -> Graph | Jobs:
-        if self._is_tuned:
+        if self.is_tuned:
             return Jobs(instructions, self._locate)
         return Graph(instructions, self._locate, self.device, self._threads)
 
+    def announce(self, variables: Sequence[Variable], listener: Callable[[int], None]) -> None:
+        """From now on, a run on the CPU tells `listener` whenever it is done with more of these, from the first on."""
+        last = {id(x.home): end for end, one in enumerate(self._instructions, 1) for x in (*one.reads, *one.writes)}
+        ends = itertools.accumulate((last[id(x.storage)] for x in variables), max)
+        for end, count in reversed({end: count for count, end in enumerate(ends, 1)}.items()):
+            self._instructions.insert(end, Instruction(ON_HOST, (), (), [functools.partial(listener, count)]))
+            self._commit_at += end <= self._commit_at
+        self.unlink()
+
     def unlink(self) -> None:
         self.launch, self.commit, self._graphs, self._followed, self._buffers = None, int, [], {}, []
+
+    @property
+    def jobs(self) -> Jobs:
+        """Of a linked program on the tuned path that defers nothing and never stops for the host."""
+        (jobs,) = self._graphs
+        assert isinstance(jobs, Jobs)
+        return jobs
 
     @property
     def length(self) -> int:
@@ -218,7 +249,7 @@ class Program:
 
     @staticmethod
     def _current_settings() -> Hashable:
-        return Process.threads, Process.cpu_kernels, Process.forks
+        return Process.threads, Process.cpu_kernels, Process.matmul_precision, Process.forks
 
     def is_current(self) -> bool:
         """False once a setting has changed or one of its variables has moved."""

@@ -19,6 +19,8 @@ from ggnet.tracing.function import Function, require_in_range
 Rows = slice | Array
 #: A batch's rows and their number.
 Batch = tuple[Rows, int]
+#: Fewer steps would not make up for the cost of joining them.
+LEAST_JOINED = 6
 
 
 def training_count(rows: int, fraction: float) -> int:
@@ -81,6 +83,25 @@ class Dataset:
         for first in range(self.start, self.stop, size)[window]:
             last = min(first + size, self.stop)
             yield slice(first, last) if order is None else order[first - self.start : last - self.start], last - first
+
+    def paced(self, size: int, order: Order | None, window: range, pace: Callable[[], int]) -> Iterator[Batch]:
+        """As `batches`, but as many full ones at a time as `pace` asks for. Their rows then have two axes."""
+        number, full = window.start, min(window.stop, len(self) // size)
+        while number < window.stop:
+            first, count = number * size, min(pace(), full - number)
+            if count < LEAST_JOINED:
+                count, last = 1, min(first + size, len(self))
+                yield slice(self.start + first, self.start + last) if order is None else order[first:last], last - first
+            else:
+                last = first + count * size
+                rows = np.arange(first, last) + self.start if order is None else order[first:last]
+                yield rows.reshape(count, size), size
+            number += count
+
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether reading its rows runs no code, and cannot fail."""
+        return type(self) is Dataset and all(isinstance(x, np.ndarray) for x in self.arrays)
 
     def read_ahead(self, batches: Iterator[Batch], size: int, reader: Reader) -> Iterator[Batch]:
         """The same batches, ready for `filler`. Rows in memory always are."""

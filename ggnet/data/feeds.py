@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
 from ggnet.base.warning import warn
-from ggnet.data.dataset import Batch, Dataset
+from ggnet.data.dataset import LEAST_JOINED, Batch, Dataset
 from ggnet.data.indexed import numbered_batches
 from ggnet.data.order import Order, shuffled
 from ggnet.data.reader import Reader
@@ -41,6 +41,8 @@ class Turn(NamedTuple):
     done: int = 0
     #: Whether the feed shuffles. A dataset's own shuffles use the seed in any case.
     shuffles: bool = True
+    #: Says how many batches may come as one, where nothing needs to happen between them.
+    pace: Callable[[], int] | None = None
 
     def pass_from(self, earlier: int) -> Pass | None:
         """The pass that began this many epochs ago."""
@@ -54,6 +56,8 @@ class Feed:
     steps: int | None
     #: The numbers that decide where its batches and epochs end.
     extent: tuple[int | None, ...]
+    #: Whether a turn may have a `pace`.
+    may_join = False
 
     def __init__(self, limit: Limit) -> None:
         self._limit, self._reader = limit, Reader()
@@ -105,6 +109,7 @@ class ArrayFeed(Feed):
         self._batches = math.ceil(len(data) / self.size)
         self.steps = min(self._batches, limit.steps or self._batches)
         self.extent = len(data), self.size, self.steps
+        self.may_join = self.steps > LEAST_JOINED and data.is_in_memory
 
     def sample(self) -> tuple[Dataset, int]:
         rows, count = next(self.data.batches(self.size))
@@ -115,6 +120,8 @@ class ArrayFeed(Feed):
         batches = self.data.batches(self.size, order, slice(window.start, window.stop))
         if self.data.is_ragged:
             yield from ((self.data.narrowed(batch[0]), share(iter([batch]))) for batch in batches)
+        elif turn.pace:
+            yield self.data, self.data.paced(self.size, order, window, turn.pace)
         else:
             yield self.data, self.data.read_ahead(share(batches), self.size, self._reader)
 

@@ -16,7 +16,7 @@ from ggnet.diagnostics.stopwatch import step_times
 from ggnet.errors import BackendError, NonFiniteError
 from ggnet.models import Model, Sequential
 
-#: With matmul_precision="f16".
+#: With a `matmul_precision` that rounds, on either side.
 _ROUNDED_TOLERANCE = 1e-2
 _BATCH, _WIDTH = 16, 512
 #: The rows and columns of products that take each of ggml's shaders: for a few rows, and by small to large tiles.

@@ -14,7 +14,7 @@ import sys
 import time
 import traceback
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn
 
@@ -81,6 +81,8 @@ class Group:
         self._mpi: Any = _start_mpi()
         # A communicator of its own keeps these messages apart from the user's.
         self._world = self._mpi.COMM_WORLD.Dup()
+        #: For sums that go on beside a program, whose own exchanges may come before or after them.
+        self._aside, self._sums = self._world.Dup(), list[Any]()
         self.rank: int = self._world.rank
         self.size: int = self._world.size
         self._ballot = np.zeros(3, np.int64)
@@ -104,6 +106,31 @@ class Group:
         """In place."""
         self.meet(doing)
         self._exchange(self._world.Allreduce, self._mpi.IN_PLACE, values)
+
+    @contextmanager
+    def summing(self, doing: str, parts: list[Array]) -> Iterator[Callable[[int], None]]:
+        """Gives a call that starts the sums of so many of the parts, in place, and moves those on that are under way.
+
+        The rest start at the end, even after an error, so that no rank's are left without a match.
+        """
+        self.meet(doing)
+        self.finish_sums()
+
+        def start(count: int) -> None:
+            self._is_midway = True
+            self._sums += [self._aside.Iallreduce(self._mpi.IN_PLACE, x) for x in parts[len(self._sums) : count]]
+            self._is_midway = False
+            self._mpi.Request.Testall(self._sums)
+
+        try:
+            yield start
+        finally:
+            if not self._is_midway:
+                start(len(parts))
+
+    def finish_sums(self) -> None:
+        self._exchange(self._mpi.Request.Waitall, self._sums)
+        self._sums = []
 
     def broadcast(self, doing: str, values: Array) -> None:
         """In place, from rank 0."""
@@ -179,6 +206,7 @@ class Group:
         if os.getpid() == self._pid and not self._mpi.Is_finalized():
             while not self._announce(_EXITING, _uncaught()):
                 pass
+            self.finish_sums()
 
     def _abort(self, why: str, error: BaseException | None) -> NoReturn:
         if error is not None and error is not _uncaught():

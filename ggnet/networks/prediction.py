@@ -194,7 +194,7 @@ def _predict_batch(model: "Network", x: Array) -> Any:
     """The short way for one clean batch that has been seen before, where Python's own time matters."""
     runtime = model._runtime
     with LOCK:
-        function = runtime.functions.find((((x.shape[1:],), len(x)), runtime.device(model), runtime.variant(model)))
+        function = runtime.known_function(model, ((x.shape[1:],), len(x)))
         if function is None or function.input_checks or function.is_random or len(function.outputs) > 1:
             return None
         function.inputs[0][...] = as_array(x, "x", False, True)

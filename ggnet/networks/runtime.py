@@ -1,6 +1,7 @@
 """All that ggnet keeps on a model beside its layers: its device, its functions, and its training."""
 
 import contextlib
+import functools
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -134,6 +135,13 @@ class Runtime(Opaque):
         self.notice_changes(model)
         return self._variant
 
+    def _full_key(self, model: "Network", key: Hashable, device: Device) -> Hashable:
+        return key, device, self.variant(model), self.random.edition
+
+    def known_function(self, model: "Network", key: Hashable) -> Any:
+        """What `function` would give, or None if it would have to build it."""
+        return self.functions.find(self._full_key(model, key, self.device(model)))
+
     def function(self, model: "Network", key: Hashable, build: Callable[[Device], F]) -> F:
         """One of the model's functions. `key` need not tell what the device and the model's variant do."""
 
@@ -145,9 +153,7 @@ class Runtime(Opaque):
                 self._seen = -1
                 return function
 
-            def full_key() -> Hashable:
-                return key, device, self.variant(model), self.random.edition
-
+            full_key = functools.partial(self._full_key, model, key, device)
             return self.functions.get(full_key(), built, full_key)
 
         return self.on_device(model, on)

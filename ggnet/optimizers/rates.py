@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 #: An update this large could overflow float32.
 LARGEST_STEP = 1e36
+#: Its square is still a float32.
+LARGEST_NORM = 1.8446e19
 #: Beyond this, decay makes every weight larger at each step, whatever the gradient.
 LARGEST_DECAY = 2
 #: Fills a feed: its first row, or the row for so many updates later.

@@ -30,6 +30,8 @@ from ggnet.tracing.results import Result
 InputSpec = tuple[Shape, str] | tuple[Shape, str, Any]
 F = TypeVar("F", bound="Function")
 _MOST_RESTARTS = 4
+#: About what an instruction takes in Python's objects, with its part of the graph.
+_INSTRUCTION_BYTES = 4096
 
 
 def require_in_range(values: Array, check: RangeCheck, row_of: Callable[[int], int] = int) -> None:
@@ -202,10 +204,11 @@ class Function:
 class Cache(Opaque):
     """The most recently used functions of one owner."""
 
-    MOST_FUNCTIONS = 24
-    MOST_BYTES = 1 << 30
-    #: A step needs up to three, and an epoch two batch sizes.
-    ALWAYS_KEPT = 4
+    #: Batches of text may have this many lengths.
+    MOST_FUNCTIONS = 256
+    MOST_BYTES = 1 << 27
+    #: Training and validation have two batch sizes each, and there may be two updates.
+    ALWAYS_KEPT = 6
 
     def __init__(self) -> None:
         self._entries: OrderedDict[Hashable, Any] = OrderedDict()
@@ -227,7 +230,8 @@ class Cache(Opaque):
         self._entries[key_after() if key_after else key] = entry
         while len(self._entries) > self.MOST_FUNCTIONS or (
             len(self._entries) > self.ALWAYS_KEPT
-            and sum(x.program.nbytes for x in self._entries.values()) > self.MOST_BYTES
+            and sum(x.program.nbytes + _INSTRUCTION_BYTES * x.program.length for x in self._entries.values())
+            > self.MOST_BYTES
         ):
             self._entries.popitem(last=False)
         return entry

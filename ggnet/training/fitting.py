@@ -232,7 +232,7 @@ class _Run:
                 if before or after:
                     runtime_of(model).notice_changes(model)
                 yield batch
-                done += 1
+                done = tally.batches
                 if after:
                     logs = tally.logs()
                     for listener in after:
@@ -243,7 +243,9 @@ class _Run:
                     stops = model.stop_training = True
                     return
 
-        turn = Turn(epoch, (runtime_of(model).random.seed, shuffles), done, self.plan.shuffle)
+        tally.pace = int(self.training.may_join and not (before or after or is_shared))
+        pace = (lambda: tally.pace) if tally.pace else None
+        turn = Turn(epoch, (runtime_of(model).random.seed, shuffles), done, self.plan.shuffle, pace)
         for data, batches in self.training.parts(turn, team.share):
             if done == turn.done:
                 team.require_same_data(data)

@@ -93,8 +93,10 @@ class Measurement(Function):
         self.entries: list[tuple[str, slice, Finisher | None]] = []
         self.gradients: dict[Variable, Variable] = {}
         self.statistics: dict[Variable, Variable] = {}
-        #: Whether the update checks the gradients, where they lie side by side. The report then has no norm.
+        #: Whether the update checks the gradients, where they lie side by side.
         self.is_remote = not (device.is_cpu or sharing)
+        #: Whether the graph puts the gradients' norm into the report.
+        self.has_norm = not self.is_remote
         #: For `ahead`: what runs its steps, and the optimizer that that is for.
         self.runner: tuple[Any, Any] = None, None
 
@@ -137,8 +139,8 @@ class Measurement(Function):
     def _statistic(self, variable: Variable, value: Tensor) -> Tensor:
         return value
 
-    def _staging(self, model: Network, variables: Sequence[Variable]) -> Mapping[Variable, Variable]:
-        return {x: _staged(model, x, x.shape) for x in variables}
+    def _staging(self, model: Network, trained: list[Variable], others: list[Variable]) -> Mapping[Variable, Variable]:
+        return {x: _staged(model, x, x.shape) for x in (*trained, *others)}
 
     # The graph
 
@@ -246,13 +248,13 @@ class Measurement(Function):
             )
         if not weights and any(weight.learned for weight in model.weights):
             warn(f"All of {title_of(model)} is frozen, so training will not change it.")
-        staging = self._staging(model, list({**gradients, **updates}))
+        staging = self._staging(model, list(gradients), [x for x in updates if x not in gradients])
         self.gradients = {weight: staging[weight] for weight in gradients}
         self.statistics = {x: staging[x] for x in updates if x not in gradients}
         staged = {self.gradients[weight]: g for weight, g in gradients.items()}
         staged |= {self.statistics[x]: self._statistic(x, updates[x]) for x in self.statistics}
         with trace.scoped("(report)"):
-            sizes = [] if self.is_remote else list(map(nn.sum_of_squares, gradients.values()))
+            sizes = list(map(nn.sum_of_squares, gradients.values())) if self.has_norm else []
             sizes += [0 * f.sum(as_float(x)) for x in updates.values()]
             return staged, f.sum(f.stack(sizes)) if sizes else f.zeros(())
 

@@ -1,10 +1,12 @@
 """One rank's part of a batch's measurement, which the ranks add up to what one process would find."""
 
+import bisect
 import functools
 import itertools
 import math
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -140,6 +142,8 @@ class Shard(Measurement):
         self.group, self.own = group, share_of(group, rows)
         self._share = len(_rows_to_run(self.own)) / rows
         self._divisors: dict[Tensor, Tensor] = {}
+        #: Holds what starts the current run's sums. The program must not hold its owner.
+        self._starters: list[Callable[[int], None]] = []
 
         growths, layouts = _surveyed(model, data, rows, training, group)
         self._growths, self.doing = iter(growths), _doing(model, data, rows, training)
@@ -147,10 +151,15 @@ class Shard(Measurement):
         with noise.laid_out(layouts):
             super().__init__(device, model, data, rows, training, len(_rows_to_run(self.own)), sharing)
         if not training:
-            self._staging(model, [])
+            self._staging(model, [], [])
         self._is_training, self.report = training, np.zeros(self.report.size)
         # A masked loss is divided by a count over the whole batch. That is needed before any gradient can be.
         self._count = self.probe([f.stack(list(self._divisors.values()))]) if self._divisors else None
+        # A run that finds a bad index may be repeated.
+        if self._buckets and self.own and device.is_cpu and not self.device_checks:
+            ends, starters = list(self._buckets), self._starters
+            early = list(self.flat.staged.values())[: ends[-1]]
+            self.program.announce(early, lambda count: starters[-1](bisect.bisect(ends, count)))
 
     def _term(self, value: Tensor, owner: str) -> Tensor:
         return f.multiply(value, self._share ** (1 - next(self._growths).degree))
@@ -170,11 +179,14 @@ class Shard(Measurement):
         change = f.multiply(binary("subtract", value, variable), self._share)
         return change if self.group.rank else binary("add", variable, change)
 
-    def _staging(self, model: Network, variables: Sequence[Variable]) -> Mapping[Variable, Variable]:
+    def _staging(self, model: Network, trained: list[Variable], others: list[Variable]) -> Mapping[Variable, Variable]:
         #: Statistics that do not add up need a copy of the report for each rank.
         self.copies = self.group.size if any(x and x.merge for _, _, x in self.entries) else 1
         spare = self.copies * max(self.entries[-1][1].stop, self.objective_at + 1)
-        self.flat = staging_for(runtime_of(model).device(model), variables, spare)
+        self.flat = staging_for(runtime_of(model).device(model), [*reversed(trained), *others], spare)
+        #: The gradients of the last layers are summed while the backward pass goes on.
+        self._buckets, self._rest = self.flat.buckets(len(trained) if self.group.size > 1 else 0)
+        self.has_norm = not self._buckets
         return self.flat.staged
 
     def draw(self, position: Position) -> None:
@@ -184,30 +196,39 @@ class Shard(Measurement):
         self.commit(self.measure(rows))
 
     def measure(self, rows: Any = None) -> list[Action]:
-        """Runs this rank's rows, and then adds up all ranks' gradients, statistics and reports in one all-reduce."""
+        """Runs this rank's rows, and then adds up all ranks' gradients, statistics and reports."""
         flat, reports = self.flat, self.flat.spare.reshape(self.copies, -1)
         if self._count:
             counts = self._count(self)[0].astype(float) if self.own else np.zeros(len(self._divisors))
             self.group.sum(f"{self.doing}, and counts its targets", counts)
             for feed, count in zip(self._divisors, counts, strict=True):
                 self.program.feeds[feed][...] = count
-        actions = super().measure(rows)
-        if self.own:
-            flat.download()
-            reports[...] = 0
-            own = reports[self.group.rank % self.copies]
-            own[...] = self.outputs[0]
-            # The sum of the norms bounds the norm of the sum, which is all that the check for overflow needs.
-            own[SQUARED_NORM] = math.sqrt(own[SQUARED_NORM])
-        else:
-            flat.values[...] = 0
+        with ExitStack() as stack:
+            if self._buckets:
+                self._starters[:] = [stack.enter_context(self.group.summing(self.doing, [*self._buckets.values()]))]
+            actions = super().measure(rows)
+            if self.own:
+                flat.download()
+                reports[...] = 0
+                own = reports[self.group.rank % self.copies]
+                own[...] = self.outputs[0]
+                # The sum of the norms bounds the norm of the sum, which is all that the check for overflow needs.
+                own[SQUARED_NORM] = math.sqrt(own[SQUARED_NORM])
+            else:
+                flat.values[...] = 0
         rates = f" at the rates {self.rates.tolist()}" if self._is_training else ""
-        self.group.sum(self.doing + rates, flat.values)
+        self.group.sum(self.doing + rates, self._rest)
+        if self._buckets:
+            self.group.finish_sums()
         flat.upload()
 
         reports = reports.astype(float)
         self.report[...] = reports.sum(0)
         self.report[SQUARED_NORM] **= 2
+        if self._buckets:
+            gradients = flat.values[: flat.ends[len(self.gradients) - 1]]
+            # Not `dot`, whose threads would take the other ranks' cores.
+            self.report[SQUARED_NORM] += np.einsum("i,i", gradients, gradients)
         for _, where, finisher in self.entries:
             if finisher and finisher.merge:
                 self.report[where] = functools.reduce(finisher.merge, reports[:, where])

@@ -4,7 +4,6 @@ A tiny model's step takes microseconds, so what can be is looked up once, when t
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, TypeGuard
 
 from ggnet.data.dataset import Dataset, Rows
@@ -12,16 +11,13 @@ from ggnet.graph.noise import Position
 from ggnet.networks.network import Network
 from ggnet.networks.runtime import runtime_of
 from ggnet.optimizers.optimizer import optimizer_state
-from ggnet.optimizers.rates import LARGEST_DECAY, LARGEST_STEP, OVERFLOW, rate_at
+from ggnet.optimizers.rates import LARGEST_DECAY, LARGEST_NORM, LARGEST_STEP, OVERFLOW, rate_at
 from ggnet.optimizers.updates import are_bounded, is_plain, rule_of
 from ggnet.tracing.function import not_finite
 from ggnet.training.ahead import Runner
 from ggnet.training.measurement import LOSS, SQUARED_NORM, Measurement, refusal, update_of
+from ggnet.training.pacing import Stepper, in_bursts, one_by_one
 from ggnet.training.tally import Step, Tally
-
-Stepper = Callable[[Rows], None]
-#: Its square is still a float32.
-_LARGEST_NORM = 1.8446e19
 
 
 def _plain(model: Network, measurement: Measurement, data: Dataset, tally: Tally) -> Stepper:
@@ -48,7 +44,7 @@ def _plain(model: Network, measurement: Measurement, data: Dataset, tally: Tally
         rates[0], rates[1] = rate, step_size(rate, done // period + 1)
         update = updates[0] if (done + 1) % period else updates[-1]
         if runner:
-            rates[2] = min(largest_step / rate if rate else math.inf, _LARGEST_NORM) ** 2
+            rates[2] = min(largest_step / rate if rate else math.inf, LARGEST_NORM) ** 2
             launch, entry = runner.load(model, measurement, tally, update), (rows, Position(random.seed, random.steps))
             entries = tally.ahead
         else:
@@ -64,7 +60,7 @@ def _plain(model: Network, measurement: Measurement, data: Dataset, tally: Tally
         if status := launch():
             update.check(status)
 
-    return step
+    return in_bursts(model, measurement, data, tally, updates, step) if tally.pace else step
 
 
 def _booked(model: Network, measurement: Step, data: Dataset, tally: Tally) -> Stepper:
@@ -104,4 +100,4 @@ def is_plain_step(measurement: Step, model: Network) -> TypeGuard[Measurement]:
 def stepper(model: Network, measurement: Step, data: Dataset, tally: Tally) -> Stepper:
     if is_plain_step(measurement, model):
         return _plain(model, measurement, data, tally)
-    return _booked(model, measurement, data, tally)
+    return one_by_one(tally, _booked(model, measurement, data, tally))

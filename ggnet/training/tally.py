@@ -28,6 +28,8 @@ class Tally:
         #: The steps that a GPU may still be working on, and what waits for them and moves them to `pending`.
         self.ahead: list[Any] = []
         self.land: Any = None
+        #: The steps that the trainer would like to take in one call; 0 if they must come one by one.
+        self.pace = 0
         #: Gives the error for a refused step, once that is the next one.
         self.explain: Callable[[Tally, NonFiniteError], Exception] = lambda _, error: error
         #: The batches, rows and sums so far, and the measurement that says what the sums are.

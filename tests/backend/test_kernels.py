@@ -3,8 +3,10 @@
 `make sanitize` runs this file under AddressSanitizer, at each vector width.
 """
 
+import copy
 import ctypes
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,12 +15,13 @@ from hypothesis import strategies as st
 
 import ggnet as gg
 from ggnet.backend import planner, program
-from ggnet.backend.cpu import chains, kernel_calls, kernels
+from ggnet.backend.cpu import chains, kernel_calls, kernels, pieces
 from ggnet.graph import functions as f
 from ggnet.graph import nn, noise
 from ggnet.graph.primitives import Window, gather
 from ggnet.graph.recurrence import Cell, recur
-from tests.helpers import ROOT, assert_close, integers, normal, value_and_gradients
+from ggnet.training import pacing
+from tests.helpers import ROOT, assert_close, assert_same, integers, mlp, normal, relative, value_and_gradients
 
 threads = st.integers(1, 5)
 small, medium = st.integers(1, 5), st.integers(1, 70)
@@ -307,12 +310,92 @@ def test_quantized_product_in_parts(rows, units, kind, count):
     compare(lambda x: f.stop_gradient(model(x)), [(rows, 256)], count)
 
 
+def in_bf16(x):
+    """Rounded to the nearest, and at a tie to the even one."""
+    fraction, exponent = np.frexp(x.astype(float))
+    return np.ldexp(np.round(fraction * 256) / 256, exponent)
+
+
+@pytest.fixture
+def bf16(monkeypatch):
+    """Where the instruction is missing, a build that has its definition stands in."""
+    library = kernels.library()
+    if library.name == "avx512" and not library.has_bf16:
+        library = kernels._open("avx2", "avx2")
+        # One pool of threads is enough.
+        monkeypatch.setattr(kernel_calls, "_LEAST_WORK", 1 << 60)
+        monkeypatch.setattr(kernels, "library", lambda: library)
+    monkeypatch.setattr(library, "has_bf16", True)
+    gg.configure(matmul_precision="bf16")
+
+
+@given(st.tuples(*[st.one_of(st.integers(32, 99), st.integers(250, 560))] * 3), st.booleans(), st.booleans(), threads)
+def test_product_in_bf16(bf16, sizes, flip_a, flip_b, count):
+    gg.configure(threads=count)
+    a, b, bias = normal(*sizes[:2]), normal(*sizes[1:], seed=1), normal(sizes[2], seed=2)
+    a[3, 5], b[7, 2] = np.nan, 1 + 2**-8
+
+    def function(a, b, bias):
+        return f.stop_gradient(nn.dense(f.transpose(a) if flip_a else a, f.transpose(b) if flip_b else b, bias))
+
+    (y,) = gg.tree.flatten(value_and_gradients(function, [a.T if flip_a else a, b.T if flip_b else b, bias])[0])
+    assert np.isnan(y[3]).all()
+    assert_close(np.delete(y, 3, 0), np.delete(in_bf16(a) @ in_bf16(b) + bias, 3, 0), 2e-6)
+
+
+def test_convolution_in_bf16(bf16):
+    arrays = [normal(2, 13, 13, 9), normal(3, 3, 9, 40, seed=1)]
+
+    def results(arrays):
+        return value_and_gradients(lambda x, w: nn.convolve(x, w, None, Window((3, 3), (2, 2)), [(1, 1)] * 2), arrays)
+
+    y, _, gradients = results(arrays)
+    gg.configure(matmul_precision="f32")
+    assert_close(y, results([in_bf16(x).astype(np.float32) for x in arrays])[0], 2e-6)
+    assert 1e-4 < relative(gradients, results(arrays)[2]) < 1e-2
+
+
+@given(st.integers(6, 20), medium, st.sampled_from(["plain", "masked", "argmax", "root"]), threads)
+def test_crossentropy_in_pieces(monkeypatch, steps, words, kind, count):
+    monkeypatch.setattr(pieces, "_LEAST_LOGITS", 0)
+    monkeypatch.setattr(pieces, "_ROWS", 7)
+    sizes, pack = [], kernels.pack
+    labels, kept = (f.convert_to_tensor(integers(limit, 3, steps) * 1.0) for limit in (words + 1, 2))
+
+    def function(x, kernel, bias):
+        loss = nn.sparse_crossentropy(logits := nn.dense(x, kernel, bias), labels)
+        best = f.cast(f.argmax(f.softmax(logits), -1), "float32")
+        results = {
+            "plain": loss,
+            "masked": f.sum(loss * kept),
+            "argmax": [f.mean(loss), best],
+            "root": f.sqrt(loss + 1),
+        }
+        return results[kind]
+
+    with mock.patch.object(kernels, "pack", lambda *given: (sizes.append(given), pack(*given))[1]):
+        compare(function, [(3, steps, 4), (4, words + 1), (words + 1,)], count)
+    # The slope of the root depends on the loss, so it needs all rows first.
+    assert (max(fields["rows"] for name, fields in sizes if name == "crossentropy") < 14) == (kind != "root")
+
+
+def test_a_burst():
+    models = [model := mlp(gg.layers.Dropout(0.5)), copy.deepcopy(model)]
+    x, y = normal(60, 6), normal(60, 3)
+    with mock.patch.object(pacing, "_SECONDS", 1e9):
+        models[0].fit(x, y, 3, shuffle=False, verbose=0)
+    for first in range(0, 60, 3):
+        models[1].train_on_batch(x[first : first + 3], y[first : first + 3])
+    assert_same(*(model.get_weights() for model in models))
+
+
 def test_these_tests_reach_every_kernel(monkeypatch):
     seen, pack = set(), kernels.pack
     monkeypatch.setattr(kernels, "pack", lambda name, fields: (seen.add(name), pack(name, fields))[1])
     test_winograd.hypothesis.inner_test(2, (12, 12), 16, 16, (1, 1), (1, 1), True, 1)
     test_depthwise.hypothesis.inner_test(1, (2, 2), (1, 1), (1, 1), 3, 1, (0, 0), (0, 0), 1)
     test_attention.hypothesis.inner_test((1, 1), 24, 3, (2, 2), (), None, 1)
+    test_a_burst()
     test_gather.hypothesis.inner_test(3, 3, 3, 1)
     test_quantized_product_in_parts.hypothesis.inner_test(1, 20, "q8_0", 2)
     test_product.hypothesis.inner_test(9, 9, 9, False, False, True, "relu", 1)

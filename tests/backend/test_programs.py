@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 
 import ggnet as gg
 from ggnet import layers as L
-from ggnet.backend import devices
+from ggnet.backend import devices, program
 from ggnet.backend.cpu import kernels
 from ggnet.backend.planner import Arenas
 from ggnet.backend.program import Program
 from ggnet.base import machine
+from ggnet.graph import autodiff, nn, primitives
 from ggnet.graph import functions as f
-from ggnet.graph import primitives
 from ggnet.graph.tensor import placeholder
 from ggnet.graph.variable import Variable
 from ggnet.networks.runtime import runtime_of
@@ -120,11 +120,22 @@ def test_a_repeated_expression_is_computed_once():
     assert len(Program(devices.CPU, [x], [f.tanh(x @ x) + f.tanh(x @ x)])._instructions) <= 4
 
 
-def test_the_cache_of_programs_is_bounded():
+def test_the_cache_of_programs_is_bounded(monkeypatch):
+    monkeypatch.setattr(Cache, "MOST_FUNCTIONS", 24)
     model = mlp()
     for rows in range(1, 80):
         model.predict(normal(rows, 6), rows)
-    assert len(runtime_of(model).functions._entries) == Cache.MOST_FUNCTIONS
+    assert len(runtime_of(model).functions._entries) == 24
+    monkeypatch.setattr(Cache, "MOST_BYTES", 1000)
+    model.predict(normal(99, 6), 99)
+    assert len(runtime_of(model).functions._entries) == Cache.ALWAYS_KEPT
+
+
+def test_one_clean_batch_takes_the_short_way(monkeypatch):
+    model, x = mlp(), normal(3, 6)
+    expected = model.predict(x)
+    monkeypatch.setattr("ggnet.networks.prediction.ArrayFeed", None)
+    assert_same(model.predict(x), expected)
 
 
 def test_threads_get_the_serial_results(backend):
@@ -174,6 +185,46 @@ def test_the_thread_count_follows_affinity_quota_and_worker_pools(files, variabl
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), False)
     monkeypatch.setenv("OMP_NUM_THREADS", variable)
     assert gg.configure()["threads"] == expected
+
+
+def test_without_bf16_ggnet_says_so_once_and_stays_exact(monkeypatch):
+    monkeypatch.setattr(kernels.library(), "has_bf16", False)
+    program._say_no_bf16.cache_clear()
+    model, x = mlp(L.Dense(64), L.Dense(64)), normal(64, 6)
+    expected = model.predict(x, 64)
+    gg.configure(matmul_precision="bf16")
+    with pytest.warns(UserWarning, match="stay in float32") as caught:
+        assert_same(model.predict(x, 64), expected)
+        model.fit(x, normal(64, 3), verbose=0)
+    assert len(caught) == 1
+
+
+@pytest.mark.slow
+def test_far_more_threads_than_cores_copy_no_weights_and_give_the_same():
+    code = """
+        from ggnet.networks.runtime import runtime_of
+        x, y, found = normal(64, 20, 32), normal(64, 3), []
+        model = gg.Sequential([gg.Input((20, 32)), L.LSTM(512), L.Dense(3)])
+        model.compile("sgd", "mse")
+        for threads in (1, 64):
+            gg.configure(threads=threads)
+            gradients = gg.Trainer(model).gradients(x, y)
+            (function,) = runtime_of(model).functions._entries.values()
+            found.append((gradients, sum(function.program._needs)))
+        assert_close(found[1][0], found[0][0])
+        # Under 1 MB for each thread, where a copy of the recurrent kernel would take 4.
+        assert 4 * (found[1][1] - found[0][1]) < 64 << 20
+    """
+    python(code, timeout=120)
+
+
+def test_attention_takes_memory_in_proportion_to_its_length():
+    def floats(length):
+        q = placeholder((1, 2, length, 16))
+        y = nn.attend(q, q, q, 0.25, [], f.arange(length, dtype="float32"), None)
+        return sum(Program(devices.CPU, [q], autodiff.gradients(y * y, [q]))._needs)
+
+    assert floats(4096) < 8.5 * floats(512)
 
 
 def test_without_the_kernels_ggnet_warns_once_and_trains():

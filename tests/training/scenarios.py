@@ -1,16 +1,20 @@
 """Runs that must end alike in one process and on several ranks. Each takes `distribute`, and returns its results."""
 
+import contextlib
 import functools
 import pickle
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import pytest
 
 import ggnet as gg
 from ggnet import layers as L
 from ggnet import ops
+from ggnet.distributed import exchange
 from tests.helpers import classifier, integers, mlp, normal
 from tests.models import subclassed
 
@@ -268,6 +272,29 @@ def a_loss_that_is_not_finite_on_one_rank(distribute):
     except gg.errors.NonFiniteError as error:
         assert "loss is inf at epoch 1, step 2" in str(error)
         return {"weights": model.get_weights(), "steps": model.optimizer.iterations}
+
+
+@scenario
+def sums_beside_the_backward_pass(distribute):
+    """With a step that one rank refuses in between, while the others' sums are under way."""
+    with mock.patch.object(exchange, "_BUCKET", 100):
+        model = mlp(L.Dense(20, "tanh"), L.Dropout(0.2), L.Dense(30, "tanh"), optimizer=sgd(global_clipnorm=0.5))
+        first, trainer = fitted(model, distribute, X, Y), gg.Trainer(model, distribute=distribute)
+        trainer.step(X, Y)
+        if distribute:
+            program = trainer._measurement.program
+            told = [time for time, one in enumerate(program._instructions) if not one.writes]
+            assert len(trainer._measurement._buckets) == 3 and len(told) > 2
+            assert "product" in {one.name for one in program._instructions[told[2] :]}
+            failing = mock.patch.object(program, "launch", lambda: 1) if rank() == 1 else contextlib.nullcontext()
+            with failing, pytest.raises(gg.errors.BackendError, match="status 1"):
+                trainer.step(X, Y)
+        # Only the gradients' norm shows that this step would overflow.
+        trainer.learning_rate = 1e34
+        with pytest.raises(gg.errors.NonFiniteError, match="gradient"):
+            trainer.step(X, Y * 1e4)
+        trainer.learning_rate = 0.05
+        return first | {"loss afterwards": trainer.step(X, Y), "weights afterwards": model.get_weights()}
 
 
 def on_vulkan(distribute):

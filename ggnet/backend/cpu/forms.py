@@ -102,7 +102,9 @@ def adam(
     inputs = {"weight": weight, "g": g, "m": m, "v": v, "rate": rate}
     pairs = {"new_weight": "weight", "new_m": "m", "new_v": "v"}
     outputs = dict.fromkeys(pairs, weight.shape)
-    return kernel("adam", inputs, outputs, pairs, size=weight.size, beta_1=beta_1, beta_2=beta_2, epsilon=epsilon)
+    return kernel(
+        "adam", inputs, outputs, pairs, effort=1, size=weight.size, beta_1=beta_1, beta_2=beta_2, epsilon=epsilon
+    )
 
 
 @form

@@ -10,6 +10,7 @@ from typing import Any
 
 from ggnet.backend import ggml
 from ggnet.backend.cpu import kernels
+from ggnet.backend.cpu.kernel_calls import loaded
 from ggnet.backend.devices import CPU
 from ggnet.backend.emit import Graph, Locate
 from ggnet.backend.instructions import Instruction, Operand
@@ -38,9 +39,7 @@ class Jobs:
     """`launch()` runs the instructions. Those of ggml's own become ggml graphs, of one thread each."""
 
     def __init__(self, instructions: Sequence[Instruction], locate: Locate) -> None:
-        library = kernels.library()
-        assert library is not None
-        self._library, self._locate, self._kept = library, locate, list[Any]()
+        library, self._locate, self._kept = loaded(), locate, list[Any]()
         jobs: list[int] = []
         # Neighbours of ggml's own share one graph, unless they are cut into parts.
         for _, group in itertools.groupby(instructions, lambda one: one if one.fields or one.parts > 1 else None):
@@ -64,7 +63,7 @@ class Jobs:
 
     def _job(self, name: str, fields: dict[str, Any], parts: int) -> tuple[int, int, int]:
         packed = kernels.pack(name, {field: self._resolved(value) for field, value in fields.items()})
-        return self._library.address(name), self._stored(packed), parts
+        return loaded().address(name), self._stored(packed), parts
 
     def _resolved(self, value: Any) -> Any:
         """A view becomes its address: alone, or as the table of an `axis`. A list becomes that of its words."""

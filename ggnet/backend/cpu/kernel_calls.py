@@ -4,6 +4,7 @@ Each form stands in for the composite of its name, and must give the same values
 forward kernel left behind asks for that kernel again, and lowering runs it once.
 """
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -23,16 +24,24 @@ def form(function: F) -> F:
     return function
 
 
+#: Finding the count reads files, so each program asks once.
+program_threads = functools.cache(thread_count)
+
+
 def threads_for(work: int) -> int:
     """All of them, or else a power of two, which is easy to cut a matrix into."""
     worth = max(work // max(_LEAST_WORK, 1), 1)
-    return min(thread_count(), worth if worth >= thread_count() else 1 << worth.bit_length() - 1)
+    return min(program_threads(), worth if worth >= program_threads() else 1 << worth.bit_length() - 1)
+
+
+def loaded() -> kernels.Library:
+    library = kernels.library()
+    assert library is not None
+    return library
 
 
 def lanes() -> int:
-    library = kernels.library()
-    assert library is not None
-    return library.lanes
+    return loaded().lanes
 
 
 def rounded_up(count: int, group: int) -> int:

@@ -10,7 +10,6 @@ from ggnet.backend.expansions import present
 from ggnet.graph import functions as f
 from ggnet.graph.tensor import Shape, Tensor
 
-_QUERIES, _KEYS = CONSTANTS["QUERIES"], CONSTANTS["KEYS"]
 #: Fewer queries would leave most of a tile empty, and their scores are few.
 _LEAST_QUERIES = 24
 #: Each slab of a head's queries has its own gradients of the keys and values.
@@ -25,7 +24,7 @@ class _Attention:
         by_key = [mask for mask in masks if math.prod(mask.shape[-1:]) > 1]
         #: These hide whole queries, so they can wait for the result.
         self.by_query = [mask for mask in masks if math.prod(mask.shape[-1:]) == 1]
-        scores = batch, heads, queries, keys
+        scores, block = (batch, heads, queries, keys), CONSTANTS["QUERY_VECTORS"] * lanes()
         allowed = f.broadcast_to(functools.reduce(f.multiply, by_key), scores) if by_key else None
         self.inputs = {"q": q, "k": k, "v": v, "allowed": allowed, "places": places}
         self.threads = threads_for(math.prod(scores) * (width + value_width) // 4)
@@ -41,8 +40,8 @@ class _Attention:
         elif dropout is not None:
             self.inputs["dropout"] = f.broadcast_to(dropout, scores)
         #: The slabs of each head that give all threads the same number of tasks.
-        self.slabs = min(self.threads // math.gcd(self.threads, batch * heads), -(-queries // _QUERIES))
-        self.scratch = _QUERIES * 3 * (_KEYS + self.row)
+        self.slabs = min(self.threads // math.gcd(self.threads, batch * heads), -(-queries // block))
+        self.scratch = block * 3 * (CONSTANTS["KEYS"] + self.row)
         outputs = {"y": (batch, queries, heads, value_width), "statistics": (*scores[:3], 2)}
         self.y, self.statistics = kernel(
             "attention", self.inputs, outputs, slabs=self.slabs, scratch_size=self.scratch, **self.sizes

@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 
 from ggnet.backend import expansions
-from ggnet.backend.cpu import chains, filters, forms, fusion, kernels, norms, tiled_attention, whole_loops  # noqa: F401
+from ggnet.backend.cpu import chains, filters, forms, fusion, kernels, norms, pieces, tiled_attention, whole_loops  # noqa: F401
 from ggnet.backend.cpu.chains import STEP, Chain, Step, Sum
-from ggnet.backend.cpu.kernel_calls import FORMS, Call, Table, lanes, rounded_up, threads_for
+from ggnet.backend.cpu.kernel_calls import FORMS, Call, Table, lanes, loaded, program_threads, rounded_up, threads_for
 from ggnet.backend.cpu.kernels import CONSTANTS
+from ggnet.backend.cpu.partition import Parts, partition
 from ggnet.backend.cpu.passes import Pass, code_of
 from ggnet.backend.instructions import Instruction, Operand
 from ggnet.backend.portable import PortableLowering
+from ggnet.backend.process import Process
 from ggnet.backend.views import Axis, Block, View, limit_rank, merge, offsets, size_of, walk
 from ggnet.graph.primitives import resized
 from ggnet.graph.tensor import Tensor
@@ -29,6 +31,8 @@ _EFFORTS = dict.fromkeys(["exp", "expm1", "tanh", "sigmoid", "gelu", "gelu_slope
 _EFFORTS |= dict.fromkeys(["log", "sin", "cos", "softplus", "power"], 40)
 #: With fewer keys, a head's rows stay in the cache however far apart they lie.
 _MANY_KEYS = 192
+#: With a shorter side, rounding the operands of a product costs more than it saves.
+_LEAST_ROUNDED = 32
 
 
 class TunedLowering(PortableLowering):
@@ -37,14 +41,16 @@ class TunedLowering(PortableLowering):
 
     def __init__(self) -> None:
         super().__init__()
-        self._panel, self._serials = 2 * lanes(), itertools.count()
+        program_threads.cache_clear()
+        self._serials = itertools.count()
+        self._rounds = Process.matmul_precision == "bf16" and loaded().has_bf16
         self.forms = {"gather": expansions.gather, "dense": expansions.dense, **FORMS}
 
     def simplified(self, outputs: list[Tensor]) -> list[Tensor]:
         return fusion.simplified(outputs)
 
     def fused(self, outputs: list[Tensor]) -> list[Tensor]:
-        return fusion.fused(outputs)
+        return pieces.in_pieces(fusion.fused(outputs))
 
     def kernel(self, name: str, writes: dict[str, View], threads: int, overwrites: Any = (), **fields: Any) -> None:
         if "scratch_size" in fields:
@@ -215,47 +221,29 @@ class TunedLowering(PortableLowering):
         runs = merge(itertools.chain(*axes))
         return (self.constant(offsets(runs)), 0) if len(runs) > 1 else (0, runs[0][1] if runs else 1)
 
-    def _partition(self, batch: int, rows: int, columns: int, depth: int, group: int, cut: str) -> tuple[int, ...]:
-        """Parts of the rows, columns and depth that give the busiest thread the least to do; and the threads."""
-        tiles, panels = math.ceil(rows / group), math.ceil(columns / self._panel)
-        threads = threads_for(batch * depth * (rows * columns // 12 + columns))
-
-        def cycles(parts: tuple[int, int, int]) -> float:
-            height = math.ceil(tiles / parts[0]) * group
-            width, deep = math.ceil(panels / parts[1]), math.ceil(depth / parts[2])
-            packing, reading = 4 * width, height / 2
-            summing = 2000 + parts[2] * batch * rows * panels * 4 / threads if parts[2] > 1 else 0
-            tasks = math.ceil(batch * math.prod(parts) / threads)
-            return tasks * deep * (height * width + packing + reading) + summing
-
-        def choices(name: str, limit: int) -> list[int]:
-            return [n for n in range(1, min(threads, limit) + 1) if threads % n == 0] if name in cut else [1]
-
-        candidates = itertools.product(choices("rows", tiles), choices("columns", panels), choices("depth", depth))
-        best = min((parts for parts in candidates if math.prod(parts) <= threads), key=cycles)
-        return *best, min(threads, batch * math.prod(best))
-
-    def _multiply(self, c: View, a: View, b: View, parts: tuple[int, ...], **fields: Any) -> None:
+    def _multiply(self, c: View, a: View, b: View, parts: Parts, **fields: Any) -> None:
         for name, view in {"a": a, "b": b, "c": c}.items():
             for part, axes in {"batch": view.axes[:-2], "rows": view.axes[-2:-1], "columns": view.axes[-1:]}.items():
                 fields[f"{name}_{part}"] = self._axis(axes)
         (*leading, rows, columns), depth = c.shape, a.shape[-1]
-        block = min(depth, CONSTANTS["BLOCK_DEPTH"]) * min(rounded_up(columns, self._panel), CONSTANTS["BLOCK_COLUMNS"])
+        deep, wide = -(-depth // parts.depth), rounded_up(columns, 2 * lanes() * parts.columns) // parts.columns
+        block = min(deep, CONSTANTS["BLOCK_DEPTH"]) * min(wide, CONSTANTS["BLOCK_VECTORS"] * lanes())
         self.kernel(
-            "product", {"c": c}, parts[3], a=a, b=b, batch=math.prod(leading), rows=rows, columns=columns, depth=depth,
-            row_parts=parts[0], column_parts=parts[1], depth_parts=parts[2], scratch_size=block, **fields,
+            "product", {"c": c}, parts.threads, a=a, b=b, batch=math.prod(leading), rows=rows, columns=columns,
+            depth=depth, row_parts=parts.rows, column_parts=parts.columns, depth_parts=parts.depth, scratch_size=block,
+            is_bf16=self._rounds and min(rows, columns, depth) >= _LEAST_ROUNDED, **fields,
         )  # fmt: skip
 
     def _lower_matmul(self, node: Tensor, a: View, b: View, bias: View | None = None) -> View:
         *leading, rows, columns = node.shape
         cut = "rows columns" if bias or node.attrs else "rows columns depth"
-        parts = self._partition(math.prod(leading), rows, columns, a.shape[-1], _TILE_ROWS, cut)
-        slabs = self.new(parts[2], *node.shape)
+        parts = partition(math.prod(leading), rows, columns, a.shape[-1], _TILE_ROWS, cut)
+        slabs = self.new(parts.depth, *node.shape)
         c = View.of(slabs.block, node.shape)
         self._multiply(
             c, a, b, parts, bias=bias and self.contiguous(bias), row_group=_TILE_ROWS, c_part=node.size, **node.attrs
         )
-        return c if parts[2] == 1 else self._reduce("sum", slabs, [0]).reshaped(*node.shape)
+        return c if parts.depth == 1 else self._reduce("sum", slabs, [0]).reshaped(*node.shape)
 
     def _dot_rows(self, a: View, b: View | Operand) -> View:
         first, out = len(self.instructions), super()._dot_rows(a, b)
@@ -270,11 +258,9 @@ class TunedLowering(PortableLowering):
         is_tiled = rows * columns == node.size and window.size == window.strides == window.extent
         if not is_tiled:
             self.fill(out, 0)
-        c, group = (
-            self.patches(out, patches, window).reshaped(rows, columns),
-            _TILE_ROWS if is_tiled else rows // node.shape[0],
-        )
-        parts = self._partition(1, rows, columns, a.shape[-1], group, "rows")
+        c = self.patches(out, patches, window).reshaped(rows, columns)
+        group = _TILE_ROWS if is_tiled else rows // node.shape[0]
+        parts = partition(1, rows, columns, a.shape[-1], group, "rows")
         self._multiply(c, a, b, parts, accumulate=not is_tiled, row_group=group)
         return out
 

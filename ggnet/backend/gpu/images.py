@@ -43,7 +43,7 @@ def _sliding(window: Window, padding: Shape) -> Shape:
 def _is_direct(x: Tensor, kernel: Tensor) -> bool:
     # In 16 bits, ggml's convolution also sums in 16 bits.
     fits = max(kernel.size // size for size in kernel.shape[2:]) <= 4 * LONGEST_LOOP
-    return Process.matmul_precision == "f32" and fits and x.shape[3] in kernel.shape[2:]
+    return Process.matmul_precision != "f16" and fits and x.shape[3] in kernel.shape[2:]
 
 
 def _convolution(gpu: Gpu, x: View, kernel: View, name: str, shape: Shape, numbers: Shape) -> View:

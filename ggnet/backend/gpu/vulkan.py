@@ -110,7 +110,7 @@ def survey() -> Survey:
 def start(adapter: Adapter) -> int:
     """A ggml backend on the adapter."""
     Process.vulkan_started = True
-    with _environment(_TRUE_F32 if Process.matmul_precision == "f32" else {}):
+    with _environment({} if Process.matmul_precision == "f16" else _TRUE_F32):
         handle: int = ggml.backend_dev_init(adapter.handle, None)
     if not handle:
         raise BackendError(f"The Vulkan device {adapter.description} did not start.")

@@ -66,6 +66,7 @@ class Library:
         if self.code.ggnet_header_crc() % 2**32 != zlib.crc32((_HERE / "kernels.h").read_bytes()):
             raise OSError(f"{path} was built from another kernels.h.")
         self.lanes: int = self.code.ggnet_lanes()
+        self.has_bf16 = bool(self.code.ggnet_has_bf16())
         #: The threads so far, the caller included, and the count of forks when they were started.
         self._started = 0, 0
 

@@ -3,6 +3,7 @@
  * The queries lie along the vectors, so the softmax needs no sums across lanes, and keys and values are read in place. */
 #include "product.h"
 
+#define QUERIES (QUERY_VECTORS * LANES)
 #define FOR_QUERIES(j) EACH(j, QUERIES)
 
 /* One head's block of queries. The lanes past `count` hold zeros. */

@@ -6,8 +6,8 @@
 
 #include <stdint.h>
 
-enum { MOST_THREADS = 512, TILE_ROWS = 6, BLOCK_DEPTH = 256, BLOCK_COLUMNS = 256, LINE = 16 };
-enum { QUERIES = 32, KEYS = 96 };
+enum { MOST_THREADS = 512, TILE_ROWS = 6, BLOCK_DEPTH = 256, BLOCK_VECTORS = 32, LINE = 16 };
+enum { QUERY_VECTORS = 4, KEYS = 96 };
 
 /* A slot is a little longer than a tile, so that the slots fall into different sets of the cache. */
 enum { MAP_RANK = 6, TILE = 512, SLOT = 528, MOST_SLOTS = 80 };
@@ -33,7 +33,7 @@ typedef struct {
     const float *a, *b, *bias;
     float *c, *scratch;
     axis a_batch, a_rows, a_columns, b_batch, b_rows, b_columns, c_batch, c_rows, c_columns;
-    int64_t batch, rows, columns, depth, is_tanh, accumulate;
+    int64_t batch, rows, columns, depth, is_tanh, accumulate, is_bf16;
     int64_t row_parts, row_group, column_parts, depth_parts, c_part, scratch_size;
     double ceiling;
 } product_args;
@@ -88,6 +88,16 @@ typedef struct {
     float *scratch;
     int64_t inputs, outputs, sums, slots, step_count, shape[MAP_RANK], length, inner, chunk;
 } chain_args;
+
+/* Training steps, as `Burst` describes them. `first` and `seconds` are sequences of threads.c. */
+typedef struct {
+    const void *first;
+    const int64_t *seconds;
+    const float *batches, *limits, *report, *alarm;
+    float *given, *reports;
+    int64_t *done;
+    int64_t steps, given_size, report_size;
+} burst_args;
 
 /* Runs ops of ggml's own. */
 typedef struct { const void *compute; const int64_t *plans; } stock_args;

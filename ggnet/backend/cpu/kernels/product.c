@@ -1,6 +1,12 @@
-/* The matrix product. A tile of TILE_ROWS x PANEL results stays in registers; b is packed, and a is
+/* The matrix product. A tile of TILE_ROWS x WIDEST results stays in registers; b is packed, and a is
  * read in place through its offsets, so transposes and image patches need no copy. */
 #include "product.h"
+
+#define WIDEST (TILE_VECTORS * LANES)
+/* FIRST_CACHE counts floats. */
+enum { COPIED_TILES = 8, FIRST_CACHE = 8192 };
+typedef uint32_t word __attribute__((may_alias));
+typedef uint32_t words __attribute__((vector_size(4 * LANES)));
 
 INLINE int64_t at(axis along, int64_t i) { return along.table ? along.table[i] : i * along.stride; }
 
@@ -62,6 +68,13 @@ void pack(float *packed, matrix b, span depth, span columns) {
                 transpose_rows(packed + j, PANEL, top + offsets[j], top + offsets[j + 1], top + offsets[j + 2], top + offsets[j + 3], count);
             continue;
         }
+        if (HAS_MASKS && is_contiguous(b.columns, first, width)) {
+            FOR(i, count) FOR(j, 2) {
+                const float *row = b.data + at(b.rows, depth.begin + i) + offsets[0] + j * LANES;
+                store(packed + i * PANEL + j * LANES, load_first(row, least(most(width - j * LANES, 0), LANES)));
+            }
+            continue;
+        }
         int64_t quads = is_contiguous(b.columns, first, width) ? width / 4 * 4 : 0;
         FOR(i, count) {
             const float *row = b.data + at(b.rows, depth.begin + i);
@@ -92,12 +105,12 @@ typedef struct {
 INLINE void finish_piece(const tile *t, const float *sums, int64_t column, const int count) {
     finish last = t->last;
     int64_t offset = at(t->c_columns, column);
-    float bias[PANEL];
+    float bias[LANES];
     EACH(j, count) bias[j] = 0;
     if (last.bias) EACH(j, count) bias[j] = last.bias[column + j];
     FOR(i, t->height) {
-        float *c = t->c[i] + offset, row[PANEL];
-        EACH(j, count) row[j] = sums[i * PANEL + j] + bias[j];
+        float *c = t->c[i] + offset, row[LANES];
+        EACH(j, count) row[j] = sums[i * WIDEST + j] + bias[j];
         if (last.accumulate) EACH(j, count) row[j] += c[j];
         activate(row, count, last);
         EACH(j, count) c[j] = row[j];
@@ -115,94 +128,154 @@ static void finish_edge(const tile *t, const float *sums, int64_t column, int64_
     }
 }
 
-/* `height` and `vectors` are constants wherever this is inlined, so `sums` lives in registers. */
+/* Adds the two products in each lane, whose halves are bf16 numbers. */
+INLINE vec add_pairs(vec sum, vec a, vec b) {
+#if defined(__AVX512F__)
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    /* The instruction's definition, with which any processor can test the rest. */
+    sum += (vec)((words)a & 0xFFFF0000u) * (vec)((words)b & 0xFFFF0000u);
+    return sum + (vec)((words)a << 16) * (vec)((words)b << 16);
+#endif
+}
+
+/* To the nearest, in the high half. NaN stays NaN. */
+INLINE words rounded_to_bf16(vec x) {
+    words bits = (words)x;
+    return (bits + 0x7FFF + (bits >> 16 & 1)) | (words)(x != x);
+}
+
+/* Each of the first `half` floats shares its word with the one `half` later, of which there are `rest`. */
+INLINE void pair_up(float *to, const float *from, int64_t half, int64_t rest) {
+    for (int64_t i = 0; i < half; i += LANES) {
+        int whole = i + LANES <= rest;
+        vec low = whole ? load(from + i) : load_first(from + i, least(half - i, LANES));
+        vec high = whole ? load(from + half + i) : load_first(from + half + i, most(rest - i, 0));
+        store(to + i, (vec)(rounded_to_bf16(low) >> 16 | (rounded_to_bf16(high) & 0xFFFF0000u)));
+    }
+}
+
+/* One vector of results from `column` on, of which `count` lanes exist. */
+INLINE void finish_vector(const tile *t, vec sums[TILE_ROWS][TILE_VECTORS], int j, int64_t column, int64_t count,
+                          const int height) {
+#define GET(from) (count == LANES ? load(from) : load_first(from, count))
+    finish last = t->last;
+    int64_t offset = at(t->c_columns, column);
+    vec bias = last.bias ? GET(last.bias + column) : (vec){0};
+    /* A tile of 2, 4 or 6 rows may lack its last. */
+    UNROLLED FOR(i, height) if (i < height - 1 || t->height == height) {
+        float *c = t->c[i] + offset;
+        vec value = rectified(last.accumulate ? sums[i][j] + bias + GET(c) : sums[i][j] + bias, last.ceiling);
+        if (count == LANES) store(c, value);
+        else store_first(c, value, count);
+    }
+}
+
+/* The last three are constants wherever this is inlined, so `sums` lives in registers. */
 INLINE void multiply_tile(const tile *t, const float *panel, int64_t column, int64_t width, int contiguous,
-                          const int height, const int vectors) {
-    vec sums[TILE_ROWS][2];
+                          const int is_bf16, const int height, const int vectors) {
+    vec sums[TILE_ROWS][TILE_VECTORS];
     const float *a[TILE_ROWS];
     UNROLLED FOR(i, height) {
         a[i] = t->a[i];
         UNROLLED FOR(j, vectors) sums[i][j] = (vec){0};
     }
-    const int64_t *step = t->steps, *end = step + t->depth;
+    const int64_t *step = t->steps, *end = step + t->depth, apart = PANEL * t->depth;
+    if (contiguous && t->depth > 32) UNROLLED FOR(i, height) UNROLLED for (int j = 0; j < vectors * LANES; j += LINE)
+        __builtin_prefetch(t->c[i] + at(t->c_columns, column) + j, 1);
     /* Do not unroll this loop: GCC then runs out of registers, and it loses a third of its speed. */
     do {
-        vec b[2];
-        UNROLLED FOR(j, vectors) b[j] = load(panel + j * LANES);
+        vec b[TILE_VECTORS];
+        UNROLLED FOR(j, vectors) b[j] = load(panel + j / 2 * apart + j % 2 * LANES);
         UNROLLED FOR(i, height) {
-            vec value = splat(a[i][*step]);
-            UNROLLED FOR(j, vectors) sums[i][j] += value * b[j];
+            vec value = (vec)(*(const word *)(a[i] + *step) - (words){0});
+            if (is_bf16) UNROLLED FOR(j, vectors) sums[i][j] = add_pairs(sums[i][j], value, b[j]);
+            else UNROLLED FOR(j, vectors) sums[i][j] += splat(a[i][*step]) * b[j];
         }
         panel += PANEL;
     } while (++step < end);
 
-    finish last = t->last;
-    if (width < vectors * LANES || !contiguous || last.is_tanh) {
-        float spilled[TILE_ROWS * PANEL];
-        UNROLLED FOR(i, height) UNROLLED FOR(j, vectors) store(spilled + i * PANEL + j * LANES, sums[i][j]);
-        finish_edge(t, spilled, column, width, contiguous);
+    if (contiguous && !t->last.is_tanh && (width == vectors * LANES || HAS_MASKS)) {
+        UNROLLED FOR(j, vectors - 1) finish_vector(t, sums, j, column + j * LANES, LANES, height);
+        int64_t done = (vectors - 1) * LANES;
+        finish_vector(t, sums, vectors - 1, column + done, HAS_MASKS ? width - done : LANES, height);
         return;
     }
-    int64_t offset = at(t->c_columns, column);
-    if (last.bias) UNROLLED FOR(j, vectors) {
-        vec bias = load(last.bias + column + j * LANES);
-        UNROLLED FOR(i, height) sums[i][j] += bias;
-    }
-    if (!last.accumulate) {
-        if (last.ceiling) UNROLLED FOR(i, height) UNROLLED FOR(j, vectors) sums[i][j] = rectified(sums[i][j], last.ceiling);
-        /* Rows past the edge repeat the last one, so storing them does no harm. */
-        UNROLLED FOR(i, height) {
-            float *c = t->c[i] + offset;
-            UNROLLED FOR(j, vectors) store(c + j * LANES, sums[i][j]);
-        }
-        return;
-    }
-    /* Row by row, because the rows of an image's patches overlap. */
-    UNROLLED FOR(i, height) if (i < height - 1 || t->height == height) {
-        float *c = t->c[i] + offset;
-        UNROLLED FOR(j, vectors) store(c + j * LANES, rectified(sums[i][j] + load(c + j * LANES), last.ceiling));
+    float spilled[TILE_ROWS * WIDEST];
+    UNROLLED FOR(i, height) UNROLLED FOR(j, vectors) store(spilled + i * WIDEST + j * LANES, sums[i][j]);
+    finish_edge(t, spilled, column, width, contiguous);
+}
+
+INLINE void multiply_tiles(const tile *t, const float *packed, span columns, int contiguous, const int is_bf16,
+                           const int height) {
+    for (int64_t column = columns.begin; column < columns.end; column += WIDEST, packed += WIDEST * t->depth) {
+        int64_t width = least(WIDEST, columns.end - column);
+        int adjacent = contiguous || is_contiguous(t->c_columns, column, width);
+        WITH_VECTORS(width, multiply_tile, t, packed, column, width, adjacent, is_bf16, height);
     }
 }
 
-INLINE void multiply_tiles(const tile *t, const float *packed, span columns, int contiguous, const int height) {
-    for (int64_t column = columns.begin; column < columns.end; column += PANEL, packed += PANEL * t->depth) {
-        int64_t width = least(PANEL, columns.end - column);
-        int adjacent = contiguous || is_contiguous(t->c_columns, column, width);
-        if (width > LANES) multiply_tile(t, packed, column, width, adjacent, height, 2);
-        else multiply_tile(t, packed, column, width, adjacent, height, 1);
+/* The tiles of a from `row` on, each as (depth, TILE_ROWS). Several at once, so that each cache line is read once. */
+static void copy_tiles(float *to, matrix a, const int64_t *steps, int64_t depth, int64_t row, int64_t end) {
+    int64_t whole = least((end - row) / TILE_ROWS, COPIED_TILES), starts[COPIED_TILES * TILE_ROWS];
+    int is_adjacent = 1;
+    FOR(i, COPIED_TILES * TILE_ROWS) starts[i] = at(a.rows, least(row + i, end - 1));
+    FOR(n, whole) is_adjacent &= is_contiguous(a.rows, row + n * TILE_ROWS, TILE_ROWS);
+    if (is_adjacent) FOR(i, depth) FOR(n, whole)
+        memcpy(to + (n * depth + i) * TILE_ROWS, a.data + starts[n * TILE_ROWS] + steps[i], 4 * TILE_ROWS);
+    for (int64_t n = is_adjacent ? whole : 0; n < least(groups_of(end - row, TILE_ROWS), COPIED_TILES); n++)
+        FOR(i, depth) UNROLLED FOR(j, TILE_ROWS)
+            to[(n * depth + i) * TILE_ROWS + j] = a.data[starts[n * TILE_ROWS + j] + steps[i]];
+}
+
+INLINE void multiply_rows(matrix c, matrix a, const float *packed, span rows, span columns, span depth, finish last,
+                          const int is_bf16) {
+    int64_t steps[BLOCK_DEPTH], own_steps[BLOCK_DEPTH], count = depth.end - depth.begin, half = groups_of(count, 2);
+    float copy[COPIED_TILES * BLOCK_DEPTH * TILE_ROWS], paired[TILE_ROWS * (BLOCK_DEPTH / 2 + LANES)];
+    if (a.columns.table) FOR(i, count) steps[i] = a.columns.table[depth.begin + i];
+    else FOR(i, count) steps[i] = (depth.begin + i) * a.columns.stride;
+    /* A transposed tile of a takes a cache line per step, and those lines evict one another. If several
+     * tiles will read it, a copy is cheaper. */
+    int copies = is_bf16 ? !is_contiguous(a.columns, depth.begin, count)
+                         : count > 16 && steps[1] - steps[0] >= 48 && count * (steps[1] - steps[0]) > FIRST_CACHE &&
+                               columns.end - columns.begin > WIDEST;
+    if (copies || is_bf16) FOR(i, count) own_steps[i] = copies ? i * TILE_ROWS : i;
+    tile t = {.steps = copies || is_bf16 ? own_steps : steps, .depth = is_bf16 ? half : count, .c_columns = c.columns, .last = last};
+    int contiguous = is_contiguous(c.columns, columns.begin, columns.end - columns.begin);
+
+    for (int64_t row = rows.begin, number = 0; row < rows.end; row += t.height, number++) {
+        /* Two tiles of 4 keep the multipliers busier than one of 6 and one of 2. */
+        int64_t left = rows.end - row;
+        t.height = !copies && (left == 7 || left == 8) ? 4 : least(TILE_ROWS, left);
+        float *own = copy + number % COPIED_TILES * count * TILE_ROWS;
+        if (copies && own == copy) copy_tiles(copy, a, steps, count, row, rows.end);
+        if (copies && is_bf16) pair_up(paired, own, half * TILE_ROWS, (count - half) * TILE_ROWS), own = paired;
+        UNROLLED FOR(i, TILE_ROWS) {
+            int64_t real = row + least(i, t.height - 1);
+            t.a[i] = copies ? own + i : a.data + at(a.rows, real);
+            t.c[i] = c.data + at(c.rows, real);
+        }
+        FOR(i, is_bf16 && !copies ? TILE_ROWS : 0) {
+            pair_up(paired + i * whole_vectors(half), t.a[i] + steps[0], half, count - half);
+            t.a[i] = paired + i * whole_vectors(half);
+        }
+        if (t.height > 4) multiply_tiles(&t, packed, columns, contiguous, is_bf16, 6);
+        else if (t.height > 2) multiply_tiles(&t, packed, columns, contiguous, is_bf16, 4);
+        else multiply_tiles(&t, packed, columns, contiguous, is_bf16, 2);
     }
 }
 
 void multiply_block(matrix c, matrix a, const float *packed, span rows, span columns, span depth, finish last) {
-    int64_t steps[BLOCK_DEPTH], copied_steps[BLOCK_DEPTH];
-    float copy[BLOCK_DEPTH * TILE_ROWS];
-    tile t = {.depth = depth.end - depth.begin, .c_columns = c.columns, .last = last};
-    FOR(i, t.depth) steps[i] = at(a.columns, depth.begin + i);
-    /* A transposed tile of a takes a cache line per step, and those lines evict one another. If several
-     * panels will read it, a copy is cheaper. */
-    int copies = t.depth > 16 && steps[1] - steps[0] >= 48 && columns.end - columns.begin > 2 * PANEL;
-    if (copies) FOR(i, t.depth) copied_steps[i] = i * TILE_ROWS;
-    int contiguous = is_contiguous(c.columns, columns.begin, columns.end - columns.begin);
+    multiply_rows(c, a, packed, rows, columns, depth, last, 0);
+}
 
-    for (int64_t row = rows.begin; row < rows.end; row += t.height) {
-        /* Two tiles of 4 keep the multipliers busier than one of 6 and one of 2. */
-        int64_t left = rows.end - row;
-        t.height = left == 7 || left == 8 ? 4 : least(TILE_ROWS, left);
-        UNROLLED FOR(i, TILE_ROWS) {
-            int64_t real = row + least(i, t.height - 1);
-            t.a[i] = a.data + at(a.rows, real);
-            t.c[i] = c.data + at(c.rows, real);
-        }
-        t.steps = steps;
-        if (copies && t.height == TILE_ROWS && is_contiguous(a.rows, row, TILE_ROWS)) {
-            FOR(i, t.depth) memcpy(copy + i * TILE_ROWS, t.a[0] + steps[i], 4 * TILE_ROWS);
-            FOR(i, TILE_ROWS) t.a[i] = copy + i;
-            t.steps = copied_steps;
-        }
-        if (t.height > 4) multiply_tiles(&t, packed, columns, contiguous, 6);
-        else if (t.height > 2) multiply_tiles(&t, packed, columns, contiguous, 4);
-        else multiply_tiles(&t, packed, columns, contiguous, 2);
-    }
+/* As that, with both operands rounded to bf16. The packed block shrinks to half in place. */
+static void multiply_rounded(matrix c, matrix a, float *packed, span rows, span columns, span depth, finish last) {
+    int64_t whole = (depth.end - depth.begin) * PANEL, half = groups_of(depth.end - depth.begin, 2) * PANEL;
+    FOR(panel, groups_of(columns.end - columns.begin, PANEL))
+        pair_up(packed + panel * half, packed + panel * whole, half, whole - half);
+    multiply_rows(c, a, packed, rows, columns, depth, last, 1);
 }
 
 /* One row times a row-major b. Packing would cost more than the product. */
@@ -249,14 +322,15 @@ KERNEL(product) {
                 multiply_row(c.data + at(c.rows, i), a.data + at(a.rows, i), a.columns, b, columns, k.depth, whole);
             continue;
         }
-        int64_t wide = block_size(columns, BLOCK_COLUMNS, PANEL), deep = block_size(depth, BLOCK_DEPTH, 1);
+        int64_t wide = block_size(columns, BLOCK_VECTORS * LANES, WIDEST), deep = block_size(depth, BLOCK_DEPTH, 1);
         for (int64_t left = columns.begin; left < columns.end; left += wide)
             for (int64_t top = depth.begin; top < depth.end; top += deep) {
                 span across = {left, least(left + wide, columns.end)}, down = {top, least(top + deep, depth.end)};
                 finish last = down.end == depth.end ? whole : (finish){0};
                 last.accumulate = k.accumulate || top > depth.begin;
                 pack(packed, b, down, across);
-                multiply_block(c, a, packed, rows, across, down, last);
+                if (k.is_bf16) multiply_rounded(c, a, packed, rows, across, down, last);
+                else multiply_block(c, a, packed, rows, across, down, last);
             }
     }
 }

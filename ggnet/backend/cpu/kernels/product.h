@@ -5,6 +5,18 @@
 #include "vector.h"
 
 #define PANEL (2 * LANES)
+/* With 32 registers a tile spans two panels, which takes fewer loads for each product. */
+#if LANES == 16 || defined(__aarch64__)
+#define TILE_VECTORS 4
+#else
+#define TILE_VECTORS 2
+#endif
+/* Calls `function` with the vectors that the next tile takes as a constant. */
+#define WITH_VECTORS(columns, function, ...) \
+    (TILE_VECTORS == 4 && (columns) > 3 * LANES   ? function(__VA_ARGS__, TILE_VECTORS) \
+     : TILE_VECTORS == 4 && (columns) > 2 * LANES ? function(__VA_ARGS__, TILE_VECTORS - 1) \
+     : (columns) > LANES                          ? function(__VA_ARGS__, 2) \
+                                                  : function(__VA_ARGS__, 1))
 
 typedef struct { float *data; axis rows, columns; } matrix;
 typedef struct { const float *bias; int64_t accumulate, is_tanh; float ceiling; } finish;

@@ -3,12 +3,13 @@
 
 /* `height` and `vectors` are constants wherever this is inlined, so `sums` lives in registers. */
 INLINE void small_tile(const small_product *p, float *c, const float *a, const float *b, const int height, const int vectors) {
-    vec sums[TILE_ROWS][2];
+    vec sums[TILE_ROWS][TILE_VECTORS];
     int64_t a_row = p->a_row, a_step = p->a_step, b_step = p->b_step, c_row = p->c_row, left = p->depth;
+    int64_t b_panel = p->b_panel;
     UNROLLED FOR(i, height) UNROLLED FOR(j, vectors) sums[i][j] = (vec){0};
     do {
-        vec row[2];
-        UNROLLED FOR(j, vectors) row[j] = load(b + j * LANES);
+        vec row[TILE_VECTORS];
+        UNROLLED FOR(j, vectors) row[j] = load(b + j / 2 * b_panel + j % 2 * LANES);
         UNROLLED FOR(i, height) {
             vec value = splat(a[i * a_row]);
             UNROLLED FOR(j, vectors) sums[i][j] += value * row[j];
@@ -29,8 +30,6 @@ INLINE void small_panel(const small_product *p, float *c, const float *b, const 
 }
 
 void multiply_small(small_product p) {
-    for (int64_t column = 0; column < p.columns; column += PANEL, p.b += p.b_panel) {
-        if (p.columns - column > LANES) small_panel(&p, p.c + column, p.b, 2);
-        else small_panel(&p, p.c + column, p.b, 1);
-    }
+    for (int64_t column = 0; column < p.columns; column += TILE_VECTORS * LANES)
+        WITH_VECTORS(p.columns - column, small_panel, &p, p.c + column, p.b + column / PANEL * p.b_panel);
 }

@@ -21,6 +21,20 @@ __declspec(dllimport) int __stdcall SwitchToThread(void);
 #define PAUSE()
 #endif
 
+/* Denormals cost a hundred cycles each on some CPUs, and decaying moments are full of them. */
+#if defined(__SSE__)
+#include <xmmintrin.h>
+INLINE unsigned flush_denormals(void) {
+    unsigned before = _mm_getcsr();
+    _mm_setcsr(before | 0x8040);
+    return before;
+}
+INLINE void restore_denormals(unsigned before) { _mm_setcsr(before); }
+#else
+INLINE unsigned flush_denormals(void) { return 0; }
+INLINE void restore_denormals(unsigned before) { (void)before; }
+#endif
+
 /* A pause takes 10 to 50 ns. A worker stays awake for about a millisecond, which spans the Python between two steps. */
 enum { PAUSES = 32, CALLER_ROUNDS = 256, WORKER_ROUNDS = 1024, PART_BITS = 16 };
 
@@ -77,6 +91,7 @@ static void try_part(int64_t part, uint64_t ticket) {
 
 static void work(void *own) {
     int64_t number = (seat *)own - seats;
+    flush_denormals();
     for (uint64_t seen = 0, idle = 0;; idle++) {
         for (int i = 0; i < PAUSES && pool.ticket == seen; i++) PAUSE();
         uint64_t ticket = pool.ticket;
@@ -120,11 +135,24 @@ static void share_out(const job *next) {
 }
 
 EXPORT int ggnet_run(const sequence *program) {
+    unsigned before = flush_denormals();
     for (const job *next = program->jobs; next < program->jobs + program->count; next++) {
         if (next->parts == 1) next->run(next->arguments, 0, 1);
         else share_out(next);
     }
+    restore_denormals(before);
     return 0;
+}
+
+EXPORT void ggnet_burst(const burst_args *k) {
+    FOR(step, k->steps) {
+        memcpy(k->given, k->batches + step * k->given_size, 4 * k->given_size);
+        ggnet_run(k->first);
+        if (!(k->report[0] < k->limits[step] && isfinite(k->report[1])) || (k->alarm && *k->alarm)) return;
+        memcpy(k->reports + step * k->report_size, k->report, 4 * k->report_size);
+        ggnet_run((const sequence *)k->seconds[step]);
+        *k->done = step + 1;
+    }
 }
 
 /* For each part, a backend of one thread and its plan. On the CPU a planned graph cannot fail. */

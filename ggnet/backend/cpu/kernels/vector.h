@@ -8,6 +8,10 @@
 #include <stddef.h>
 #include <string.h>
 
+#if defined(__AVX512F__)
+#include <immintrin.h>
+#endif
+
 #include "kernels.h"
 
 #ifndef LANES
@@ -41,6 +45,27 @@ INLINE vec load_or_zeros(const float *from, int64_t offset) {
     return (vec){0};
 }
 INLINE void store(float *to, vec value) { *(vec *)to = value; }
+
+/* The first `count` lanes alone, up to all of them. Nothing behind those is touched. */
+#if defined(__AVX512F__)
+#define HAS_MASKS 1
+INLINE vec load_first(const float *from, int64_t count) { return _mm512_maskz_loadu_ps((1u << count) - 1, from); }
+INLINE void store_first(float *to, vec value, int64_t count) { _mm512_mask_storeu_ps(to, (1u << count) - 1, value); }
+#else
+/* The sanitizers' build for 16 lanes takes the same branches. */
+#define HAS_MASKS (LANES == 16)
+INLINE void copy_first(float *to, const float *from, int64_t count) {
+    UNROLLED for (int piece = LANES; piece; piece /= 2)
+        if (count & piece) memcpy(to, from, 4 * piece), to += piece, from += piece;
+}
+INLINE vec load_first(const float *from, int64_t count) {
+    float lanes[LANES] = {0};
+    copy_first(lanes, from, count);
+    return load(lanes);
+}
+INLINE void store_first(float *to, vec value, int64_t count) { copy_first(to, (const float *)&value, count); }
+#endif
+
 INLINE vec splat(float value) { return value - (vec){0}; }
 INLINE vec keep(lane_mask where, vec value) { return (vec)(where & (lane_mask)value); }
 
@@ -176,31 +201,15 @@ INLINE float row_max(const float *x, int64_t count) {
     return lane_max(load(lanes));
 }
 
-/* Denormals cost a hundred cycles each on some CPUs, and decaying moments are full of them. */
-#if defined(__SSE__)
-#include <xmmintrin.h>
-INLINE unsigned flush_denormals(void) {
-    unsigned before = _mm_getcsr();
-    _mm_setcsr(before | 0x8040);
-    return before;
-}
-INLINE void restore_denormals(unsigned before) { _mm_setcsr(before); }
-#else
-INLINE unsigned flush_denormals(void) { return 0; }
-INLINE void restore_denormals(unsigned before) { (void)before; }
-#endif
-
 /* The `count` values from number `first` on. */
 void draw_noise(const noise_args *k, int64_t first, int64_t count, float *values);
 
 /* Defines ggnet_NAME, which computes one of several parts. They may run in any order, or at once. */
 #define KERNEL(name) \
-    static __attribute__((noinline)) void run_##name(const name##_args k, int thread, int threads); \
+    INLINE void run_##name(const name##_args k, int thread, int threads); \
     EXPORT void ggnet_##name(const name##_args *arguments, int thread, int threads) { \
-        unsigned before = flush_denormals(); \
         run_##name(*arguments, thread, threads); \
-        restore_denormals(before); \
     } \
-    static void run_##name(const name##_args k, int thread, int threads)
+    INLINE void run_##name(const name##_args k, int thread, int threads)
 
 #endif
