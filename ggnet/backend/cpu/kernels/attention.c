@@ -1,6 +1,6 @@
 /* Attention and its gradient in tiles of KEYS x QUERIES scores, which are never stored.
  *
- * The queries lie along the vectors, so the softmax needs no sums across lanes, and keys and values are read in place. */
+ * The queries lie along the vectors, so the softmax needs no sums across lanes. Keys and values stay in place. */
 #include "product.h"
 
 #define QUERIES (QUERY_VECTORS * LANES)
@@ -20,7 +20,8 @@ INLINE const float *row_of(const float *x, const int64_t *strides, const block *
 }
 
 static block block_of(const attention_args *k, int64_t number, int64_t first) {
-    block b = {number / k->heads, number % k->heads, number, first, least(QUERIES, k->queries - first), k->keys, k->keys, {0}, NULL, NULL};
+    block b = {number / k->heads, number % k->heads, number, first, least(QUERIES, k->queries - first), k->keys,
+               k->keys, {0}, NULL, NULL};
     b.k = row_of(k->k, k->k_strides, &b, 0), b.v = row_of(k->v, k->v_strides, &b, 0);
     if (k->places) b.end = 0;
     FOR(j, k->places ? b.count : 0) {
@@ -40,38 +41,48 @@ static void to_lanes(float *to, const float *from, int64_t stride, int64_t count
 /* out[key][query] = rows[key] . lanes[query] */
 static void by_key(float *out, const float *rows, int64_t stride, const float *lanes, int64_t keys, int64_t width) {
     multiply_small((small_product){.c = out, .c_row = QUERIES, .a = rows, .a_row = stride, .a_step = 1, .b = lanes,
-                                   .b_step = QUERIES, .b_panel = PANEL, .rows = keys, .columns = QUERIES, .depth = width});
+                                   .b_step = QUERIES, .b_panel = PANEL, .rows = keys, .columns = QUERIES,
+                                   .depth = width});
 }
 
 /* lanes[query] += the sum of weights[key][query] * rows[key] */
-static void add_over_keys(float *lanes, const float *rows, int64_t stride, const float *weights, int64_t keys, int64_t width) {
-    multiply_small((small_product){.c = lanes, .c_row = QUERIES, .a = rows, .a_row = 1, .a_step = stride, .b = weights, .b_step = QUERIES,
-                                   .b_panel = PANEL, .rows = width, .columns = QUERIES, .depth = keys, .accumulate = 1});
+static void add_over_keys(float *lanes, const float *rows, int64_t stride, const float *weights, int64_t keys,
+                          int64_t width) {
+    multiply_small((small_product){.c = lanes, .c_row = QUERIES, .a = rows, .a_row = 1, .a_step = stride, .b = weights,
+                                   .b_step = QUERIES, .b_panel = PANEL, .rows = width, .columns = QUERIES,
+                                   .depth = keys, .accumulate = 1});
 }
 
 /* sums[key] += the sum of weights[key][query] * rows[query] */
-static void add_over_queries(float *sums, const float *rows, const float *weights, int64_t keys, int64_t queries, int64_t width) {
-    multiply_small((small_product){.c = sums, .c_row = whole_vectors(width), .a = weights, .a_row = QUERIES, .a_step = 1, .b = rows,
-                                   .b_step = whole_vectors(width), .b_panel = PANEL, .rows = keys, .columns = width,
-                                   .depth = queries, .accumulate = 1});
+static void add_over_queries(float *sums, const float *rows, const float *weights, int64_t keys, int64_t queries,
+                             int64_t width) {
+    multiply_small((small_product){.c = sums, .c_row = whole_vectors(width), .a = weights, .a_row = QUERIES,
+                                   .a_step = 1, .b = rows, .b_step = whole_vectors(width), .b_panel = PANEL,
+                                   .rows = keys, .columns = width, .depth = queries, .accumulate = 1});
 }
 
 /* Minus infinity where a key is hidden. */
-static void find_scores(const attention_args *k, const block *b, float *scores, const float *q, int64_t first, int64_t keys) {
+static void find_scores(const attention_args *k, const block *b, float *scores, const float *q, int64_t first,
+                        int64_t keys) {
     by_key(scores, b->k + first * k->k_strides[2], k->k_strides[2], q, keys, k->width);
     for (int64_t i = most(b->seen - first, 0); i < keys; i++)
-        FOR_QUERIES(j) scores[i * QUERIES + j] = b->places[j] >= (float)(first + i) ? scores[i * QUERIES + j] : -INFINITY;
+        FOR_QUERIES(j)
+            scores[i * QUERIES + j] = b->places[j] >= (float)(first + i) ? scores[i * QUERIES + j] : -INFINITY;
     FOR(i, k->allowed ? keys : 0) {
-        const float *allowed = row_of(k->allowed, k->allowed_strides, b, b->first) + (first + i) * k->allowed_strides[3];
+        const float *allowed =
+            row_of(k->allowed, k->allowed_strides, b, b->first) + (first + i) * k->allowed_strides[3];
         int64_t stride = k->allowed_strides[2];
-        if (stride || !*allowed) FOR(j, b->count) scores[i * QUERIES + j] = allowed[j * stride] != 0 ? scores[i * QUERIES + j] : -INFINITY;
+        if (stride || !*allowed)
+            FOR(j, b->count) scores[i * QUERIES + j] = allowed[j * stride] != 0 ? scores[i * QUERIES + j] : -INFINITY;
     }
 }
 
 /* The tile's part of the dropout mask, which is given or drawn. Without dropout it returns 0. */
-static int find_dropout(const attention_args *k, const block *b, float *mask, float *spare, int64_t first, int64_t keys) {
+static int find_dropout(const attention_args *k, const block *b, float *mask, float *spare, int64_t first,
+                        int64_t keys) {
     int64_t start = (b->number * k->queries + b->first) * k->keys + first;
-    noise_args noise = {.key = k->key, .places = k->noise_places, .draws = 1, .threshold = k->threshold, .scale = k->noise_scale};
+    noise_args noise = {.key = k->key, .places = k->noise_places, .draws = 1, .threshold = k->threshold,
+                        .scale = k->noise_scale};
     FOR(j, k->key ? b->count : 0) draw_noise(&noise, start + j * k->keys, keys, spare + j * KEYS);
     if (k->key) to_lanes(mask, spare, KEYS, b->count, keys, 1);
     if (k->dropout) to_lanes(mask, k->dropout + start, k->keys, b->count, keys, 1);
@@ -79,7 +90,8 @@ static int find_dropout(const attention_args *k, const block *b, float *mask, fl
 }
 
 static void attend(const attention_args *k, const block *b, float *scratch) {
-    float *scores = scratch, *mask = scores + KEYS * QUERIES, *spare = mask + KEYS * QUERIES, *q = spare + KEYS * QUERIES;
+    float *scores = scratch, *mask = scores + KEYS * QUERIES, *spare = mask + KEYS * QUERIES;
+    float *q = spare + KEYS * QUERIES;
     float *y = q + k->width * QUERIES, peak[QUERIES], total[QUERIES], shrink[QUERIES];
     to_lanes(q, row_of(k->q, k->q_strides, b, b->first), k->q_strides[2], b->count, k->width, (float)k->scale);
     memset(y, 0, 4 * k->value_width * QUERIES);
@@ -98,20 +110,25 @@ static void attend(const attention_args *k, const block *b, float *scratch) {
     FOR_QUERIES(j) total[j] = total[j] == 0 ? 0 : 1 / total[j];
     FOR(i, k->value_width) FOR_QUERIES(j) y[i * QUERIES + j] *= total[j];
     int64_t row = k->heads * k->value_width;
-    transpose(k->y + (b->item * k->queries + b->first) * row + b->head * k->value_width, row, y, QUERIES, k->value_width, b->count);
+    transpose(k->y + (b->item * k->queries + b->first) * row + b->head * k->value_width, row, y, QUERIES,
+              k->value_width, b->count);
     float *statistics = k->statistics + 2 * (b->number * k->queries + b->first);
     FOR(j, b->count) statistics[2 * j] = peak[j], statistics[2 * j + 1] = total[j];
 }
 
-static void copy_rows(float *to, int64_t to_stride, const float *from, int64_t stride, int64_t rows, int64_t width, float scale) {
+static void copy_rows(float *to, int64_t to_stride, const float *from, int64_t stride, int64_t rows, int64_t width,
+                      float scale) {
     FOR(i, rows) EACH(j, width) to[i * to_stride + j] = from[i * stride + j] * scale;
 }
 
 /* Writes the block's dq, and adds to dk and dv. */
 static void attend_back(const attention_args *k, const block *b, float *scratch, float *dk, float *dv) {
-    int64_t width = k->width, values = k->value_width, key_row = whole_vectors(width), value_row = whole_vectors(values);
-    float *weights = scratch, *mask = weights + KEYS * QUERIES, *slopes = mask + KEYS * QUERIES, *q = slopes + KEYS * QUERIES;
-    float *g = q + key_row * QUERIES, *dq = g + value_row * QUERIES, *q_rows = dq + key_row * QUERIES, *g_rows = q_rows + key_row * QUERIES;
+    int64_t width = k->width, values = k->value_width, key_row = whole_vectors(width);
+    int64_t value_row = whole_vectors(values);
+    float *weights = scratch, *mask = weights + KEYS * QUERIES, *slopes = mask + KEYS * QUERIES;
+    float *q = slopes + KEYS * QUERIES;
+    float *g = q + key_row * QUERIES, *dq = g + value_row * QUERIES, *q_rows = dq + key_row * QUERIES;
+    float *g_rows = q_rows + key_row * QUERIES;
     float peak[QUERIES] = {0}, inverse[QUERIES] = {0}, mean[QUERIES] = {0}, scale = (float)k->scale;
     copy_rows(q_rows, key_row, row_of(k->q, k->q_strides, b, b->first), k->q_strides[2], b->count, width, scale);
     copy_rows(g_rows, value_row, row_of(k->g, k->g_strides, b, b->first), k->g_strides[2], b->count, values, 1);

@@ -12,7 +12,8 @@ enum { ROW = MAP_RANK - 2, COLUMN = MAP_RANK - 1 };
 typedef struct { float below, bell; } normal;
 INLINE normal normal_at(float x) {
     float t = 1 / (1 + 0.231641888f * fabsf(x)), bell = fast_exp(-0.5f * x * x);
-    float tail = bell * t * (0.127414796f + t * (-0.142248368f + t * (0.710706871f + t * (-0.726576014f + t * 0.530702715f))));
+    float inner = 0.710706871f + t * (-0.726576014f + t * 0.530702715f);
+    float tail = bell * t * (0.127414796f + t * (-0.142248368f + t * inner));
     return (normal){x > 0 ? 1 - tail : tail, bell};
 }
 INLINE float gelu_slope(float x) {
@@ -125,7 +126,8 @@ INLINE span own_values(const chain_args *k, int64_t total, int thread, int threa
     if (!k->sums || threads == 1) return share(total, 16, thread, threads);
     int64_t item = k->length * k->inner, piece = k->chunk * k->inner, pieces = groups_of(item, piece);
     span mine = share(total / item * pieces, 1, thread, threads);
-    return (span){mine.begin / pieces * item + mine.begin % pieces * piece, mine.end / pieces * item + mine.end % pieces * piece};
+    return (span){mine.begin / pieces * item + mine.begin % pieces * piece,
+                  mine.end / pieces * item + mine.end % pieces * piece};
 }
 
 KERNEL(chain) {
@@ -156,7 +158,8 @@ KERNEL(chain) {
             const int64_t *strides = operands[i].strides + ROW;
             int is_dense = (strides[1] == 1 || columns == 1) && (rows == 1 || strides[0] == columns);
             slots[i] = is_dense ? at[i] : scratch + i * SLOT;
-            if (is_dense || i >= k.inputs || (held[i].from == at[i] && held[i].width == columns && held[i].rows >= rows)) continue;
+            if (is_dense || i >= k.inputs) continue;
+            if (held[i].from == at[i] && held[i].width == columns && held[i].rows >= rows) continue;
             copy_tile(slots[i], dense, at[i], strides, rows, columns);
             held[i].from = at[i], held[i].rows = rows, held[i].width = columns;
         }

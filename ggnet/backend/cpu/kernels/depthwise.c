@@ -28,7 +28,8 @@ INLINE int64_t find_taps(const depthwise_args *k, tap *taps, int64_t item, int64
     return count;
 }
 
-INLINE void filter(const depthwise_args *k, const tap *taps, int64_t count, float *y, int64_t pixels, int64_t c, const int vectors) {
+INLINE void filter(const depthwise_args *k, const tap *taps, int64_t count, float *y, int64_t pixels, int64_t c,
+                   const int vectors) {
     vec sums[PIXELS][2];
     UNROLLED FOR(p, PIXELS) UNROLLED FOR(v, vectors) sums[p][v] = load_or_zeros(k->bias, c + v * LANES);
     FOR(t, count) UNROLLED FOR(v, vectors) {
@@ -40,8 +41,8 @@ INLINE void filter(const depthwise_args *k, const tap *taps, int64_t count, floa
 }
 
 /* The channels before `first` are done already. */
-INLINE void correlate(const depthwise_args *k, const tap *taps, int64_t count, const float *g, float *sums, int64_t pixels,
-                      int64_t c, int64_t first, const int vectors) {
+INLINE void correlate(const depthwise_args *k, const tap *taps, int64_t count, const float *g, float *sums,
+                      int64_t pixels, int64_t c, int64_t first, const int vectors) {
     vec slopes[PIXELS][2];
     lane_mask is_new;
     FOR(i, LANES) is_new[i] = -(c + i >= first);
@@ -69,7 +70,8 @@ KERNEL(depthwise) {
         for (int64_t line = lines.begin; line < lines.end; line++) FOR(phase, k.period)
             for (int64_t column = phase; column < k.result[1]; column += PIXELS * k.period) {
                 int64_t count = find_taps(&k, taps, line / k.result[0], line % k.result[0], column), c = 0;
-                int64_t at = (line * k.result[1] + column) * k.channels, pixels = groups_of(k.result[1] - column, k.period);
+                int64_t at = (line * k.result[1] + column) * k.channels;
+                int64_t pixels = groups_of(k.result[1] - column, k.period);
                 for (; c + PANEL <= k.channels; c += PANEL) {
                     if (k.g) correlate(&k, taps, count, k.g + at, sums, pixels, c, c, 2);
                     else filter(&k, taps, count, k.y + at, pixels, c, 2);

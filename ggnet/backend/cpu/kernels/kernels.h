@@ -39,10 +39,18 @@ typedef struct {
 } product_args;
 
 /* Several matrices, `apart` floats from one another, in the form that `multiply_block` reads. */
-typedef struct { const float *b; float *packed; int64_t count, apart, row_stride, column_stride, depth, columns; } pack_args;
+typedef struct {
+    const float *b;
+    float *packed;
+    int64_t count, apart, row_stride, column_stride, depth, columns;
+} pack_args;
 
-/* A (3, 3, channels, filters) kernel at Winograd's points. If it `is_flipped`, it is that of the transposed convolution. */
-typedef struct { const float *kernel; float *packed; int64_t tile, channels, filters, is_flipped; } winograd_weights_args;
+/* A (3, 3, channels, filters) kernel at Winograd's points. Flipped, it is that of the transposed convolution. */
+typedef struct {
+    const float *kernel;
+    float *packed;
+    int64_t tile, channels, filters, is_flipped;
+} winograd_weights_args;
 
 typedef struct {
     const float *x, *packed, *bias;

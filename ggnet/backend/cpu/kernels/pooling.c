@@ -22,7 +22,8 @@ INLINE void pool(window w, int64_t channels, const float *x, float *y) {
 }
 
 /* The first cell that equals the maximum takes the whole gradient. Only windows that overlap need to add. */
-INLINE void unpool(window w, int64_t channels, const float *x, const float *y, const float *g, float *dx, const int adds) {
+INLINE void unpool(window w, int64_t channels, const float *x, const float *y, const float *g, float *dx,
+                   const int adds) {
     int64_t next = 0;
     for (; channels >= LANES && next + (adds ? LANES : 1) <= channels; next += LANES) {
         int64_t c = least(next, channels - LANES);

@@ -23,7 +23,8 @@ static int is_contiguous(axis along, int64_t begin, int64_t count) {
 #endif
 
 /* Four rows become four columns. */
-INLINE void transpose_rows(float *to, int64_t stride, const float *p, const float *q, const float *r, const float *s, int64_t count) {
+INLINE void transpose_rows(float *to, int64_t stride, const float *p, const float *q, const float *r, const float *s,
+                           int64_t count) {
     int64_t i = 0;
     for (; i + 4 <= count; i += 4, to += 4 * stride) {
         quad w = *(quad *)(p + i), x = *(quad *)(q + i), y = *(quad *)(r + i), z = *(quad *)(s + i);
@@ -40,7 +41,8 @@ INLINE void transpose_rows(float *to, int64_t stride, const float *p, const floa
 void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride, int64_t rows, int64_t columns) {
     int64_t i = 0;
     for (; i + 4 <= rows; i += 4, from += 4 * from_stride)
-        transpose_rows(to + i, to_stride, from, from + from_stride, from + 2 * from_stride, from + 3 * from_stride, columns);
+        transpose_rows(to + i, to_stride, from, from + from_stride, from + 2 * from_stride, from + 3 * from_stride,
+                       columns);
     for (; i < rows; i++, from += from_stride) FOR(j, columns) to[j * to_stride + i] = from[j];
 }
 
@@ -65,7 +67,8 @@ void pack(float *packed, matrix b, span depth, span columns) {
         if (width == PANEL && is_contiguous(b.rows, depth.begin, count)) {
             const float *top = b.data + at(b.rows, depth.begin);
             for (int j = 0; j < PANEL; j += 4)
-                transpose_rows(packed + j, PANEL, top + offsets[j], top + offsets[j + 1], top + offsets[j + 2], top + offsets[j + 3], count);
+                transpose_rows(packed + j, PANEL, top + offsets[j], top + offsets[j + 1], top + offsets[j + 2],
+                               top + offsets[j + 3], count);
             continue;
         }
         if (HAS_MASKS && is_contiguous(b.columns, first, width)) {
@@ -241,7 +244,8 @@ INLINE void multiply_rows(matrix c, matrix a, const float *packed, span rows, sp
                          : count > 16 && steps[1] - steps[0] >= 48 && count * (steps[1] - steps[0]) > FIRST_CACHE &&
                                columns.end - columns.begin > WIDEST;
     if (copies || is_bf16) FOR(i, count) own_steps[i] = copies ? i * TILE_ROWS : i;
-    tile t = {.steps = copies || is_bf16 ? own_steps : steps, .depth = is_bf16 ? half : count, .c_columns = c.columns, .last = last};
+    tile t = {.steps = copies || is_bf16 ? own_steps : steps, .depth = is_bf16 ? half : count, .c_columns = c.columns,
+              .last = last};
     int contiguous = is_contiguous(c.columns, columns.begin, columns.end - columns.begin);
 
     for (int64_t row = rows.begin, number = 0; row < rows.end; row += t.height, number++) {

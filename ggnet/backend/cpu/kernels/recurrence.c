@@ -13,7 +13,8 @@ KERNEL(pack) {
     }
 }
 
-static void multiply_whole(matrix c, matrix a, const float *packed, span rows, int64_t depth, int64_t columns, finish first) {
+static void multiply_whole(matrix c, matrix a, const float *packed, span rows, int64_t depth, int64_t columns,
+                           finish first) {
     for (int64_t top = 0; top < depth; top += BLOCK_DEPTH, first = (finish){.accumulate = 1})
         multiply_block(c, a, packed + top * padded(columns), rows, (span){0, columns},
                        (span){top, least(top + BLOCK_DEPTH, depth)}, first);
@@ -27,7 +28,8 @@ static void copy_or_clear(float *to, const float *from, int64_t offset, int64_t 
 }
 
 /* One row's step. x is the projected input, q the projected state, and `next` leads to the new states. */
-INLINE void step(int64_t cell, int64_t u, const float *x, const float *q, float *gates, float *h, float *m, int64_t next) {
+INLINE void step(int64_t cell, int64_t u, const float *x, const float *q, float *gates, float *h, float *m,
+                 int64_t next) {
     if (cell == CELL_SIMPLE) {
         EACH(j, u) h[next + j] = fast_tanh(x[j] + q[j]);
         return;
@@ -57,11 +59,14 @@ KERNEL(recur) {
     FOR(time, k.steps) {
         int64_t first = time * k.batch + mine.begin;
         const float *before = k.hidden + time * next;
-        if (!k.dropout) multiply_whole(strided(k.projected, width, 1), strided(before, u, 1), k.packed, mine, u, width, (finish){.bias = k.bias});
+        if (!k.dropout)
+            multiply_whole(strided(k.projected, width, 1), strided(before, u, 1), k.packed, mine, u, width,
+                           (finish){.bias = k.bias});
         else FOR(gate, GATES[k.cell]) {
             EACH_UNIT(i, mine) k.dropped[i] = before[i] * k.dropout[gate * next + i];
-            multiply_whole(strided(k.projected + gate * u, width, 1), strided(k.dropped, u, 1), k.packed + gate * u * padded(u),
-                           mine, u, u, (finish){.bias = k.bias ? k.bias + gate * u : NULL});
+            multiply_whole(strided(k.projected + gate * u, width, 1), strided(k.dropped, u, 1),
+                           k.packed + gate * u * padded(u), mine, u, u,
+                           (finish){.bias = k.bias ? k.bias + gate * u : NULL});
         }
         FOR(row, rows) {
             int64_t at = first + row;
@@ -69,7 +74,8 @@ KERNEL(recur) {
             if (k.mask && !k.mask[at]) {
                 memcpy(h + next, h, 4 * u);
                 memcpy(m + next, m, 4 * u);
-            } else step(k.cell, u, k.inputs + at * width, k.projected + (mine.begin + row) * width, k.gates + at * width, h, m, next);
+            } else step(k.cell, u, k.inputs + at * width, k.projected + (mine.begin + row) * width,
+                        k.gates + at * width, h, m, next);
         }
     }
 }
@@ -119,9 +125,12 @@ KERNEL(recur_gradient) {
                              k.d_memory + row * u, dx, dq);
         }
         const float *slopes = d_projected + time * k.batch * width;
-        if (!k.dropout) multiply_whole(strided(k.d_hidden, u, 1), strided(slopes, width, 1), k.packed, mine, width, u, (finish){.accumulate = 1});
+        if (!k.dropout)
+            multiply_whole(strided(k.d_hidden, u, 1), strided(slopes, width, 1), k.packed, mine, width, u,
+                           (finish){.accumulate = 1});
         else FOR(gate, GATES[k.cell]) {
-            multiply_whole(strided(k.dropped, u, 1), strided(slopes + gate * u, width, 1), k.packed + gate * u * padded(u), mine, u, u, (finish){0});
+            multiply_whole(strided(k.dropped, u, 1), strided(slopes + gate * u, width, 1),
+                           k.packed + gate * u * padded(u), mine, u, u, (finish){0});
             EACH_UNIT(i, mine) k.d_hidden[i] += k.dropped[i] * k.dropout[gate * k.batch * u + i];
         }
     }

@@ -2,7 +2,8 @@
 #include "product.h"
 
 /* `height` and `vectors` are constants wherever this is inlined, so `sums` lives in registers. */
-INLINE void small_tile(const small_product *p, float *c, const float *a, const float *b, const int height, const int vectors) {
+INLINE void small_tile(const small_product *p, float *c, const float *a, const float *b, const int height,
+                       const int vectors) {
     vec sums[TILE_ROWS][TILE_VECTORS];
     int64_t a_row = p->a_row, a_step = p->a_step, b_step = p->b_step, c_row = p->c_row, left = p->depth;
     int64_t b_panel = p->b_panel;
@@ -24,7 +25,8 @@ INLINE void small_panel(const small_product *p, float *c, const float *b, const 
     const float *a = p->a;
     int64_t left = p->rows;
 #define TILES(height, condition) \
-    for (; condition; left -= height, a += height * p->a_row, c += height * p->c_row) small_tile(p, c, a, b, height, vectors);
+    for (; condition; left -= height, a += height * p->a_row, c += height * p->c_row) \
+        small_tile(p, c, a, b, height, vectors);
     /* Two tiles of 4 keep the multipliers busier than one of 6 and one of 2. */
     TILES(6, left > 8 || left == 6) TILES(4, left >= 4) TILES(3, left == 3) TILES(2, left == 2) TILES(1, left)
 }

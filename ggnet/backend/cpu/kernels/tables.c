@@ -18,6 +18,7 @@ KERNEL(scatter_add) {
     memset(k.table + mine.begin * k.width, 0, 4 * (mine.end - mine.begin) * k.width);
     FOR(i, k.count) {
         int64_t row = row_number(k.indices[i], k.rows);
-        if (row >= mine.begin && row < mine.end) EACH(j, k.width) k.table[row * k.width + j] += k.values[i * k.width + j];
+        if (row >= mine.begin && row < mine.end)
+            EACH(j, k.width) k.table[row * k.width + j] += k.values[i * k.width + j];
     }
 }

@@ -197,7 +197,8 @@ INLINE float row_max(const float *x, int64_t count) {
     }
     float lanes[LANES];
     store(lanes, load(x + count - LANES));
-    for (int64_t i = 0; i + LANES < count; i += LANES) EACH(j, LANES) lanes[j] = x[i + j] > lanes[j] ? x[i + j] : lanes[j];
+    for (int64_t i = 0; i + LANES < count; i += LANES)
+        EACH(j, LANES) lanes[j] = x[i + j] > lanes[j] ? x[i + j] : lanes[j];
     return lane_max(load(lanes));
 }
 

@@ -20,7 +20,8 @@ INLINE void from_inputs(vec *v, const int step, const int m) {
         V(0) = d2 - d0, V(1) = d2 + d1, V(2) = d2 - d1, V(3) = d3 - d1;
         return;
     }
-    vec d4 = V(4), near_even = d4 - FAR2 * d2, near_odd = d3 - FAR2 * d1, far_even = d4 - NEAR2 * d2, far_odd = d3 - NEAR2 * d1;
+    vec d4 = V(4), near_even = d4 - FAR2 * d2, near_odd = d3 - FAR2 * d1, far_even = d4 - NEAR2 * d2;
+    vec far_odd = d3 - NEAR2 * d1;
     V(0) = d4 - (NEAR2 + FAR2) * d2 + NEAR2 * FAR2 * d0;
     V(1) = near_even + NEAR * near_odd, V(2) = near_even - NEAR * near_odd;
     V(3) = far_even + FAR * far_odd, V(4) = far_even - FAR * far_odd;
@@ -93,7 +94,8 @@ INLINE void find_cells(float **cells, const float *image, const int64_t *sizes, 
     FOR_CELLS(i, j, size) {
         int64_t row = at.top + i, column = at.left + j;
         int is_inside = (uint64_t)row < (uint64_t)sizes[0] && (uint64_t)column < (uint64_t)sizes[1];
-        cells[i * size + j] = (float *)(is_inside ? image + ((at.item * sizes[0] + row) * sizes[1] + column) * channels : outside);
+        cells[i * size + j] =
+            (float *)(is_inside ? image + ((at.item * sizes[0] + row) * sizes[1] + column) * channels : outside);
     }
 }
 
@@ -116,7 +118,8 @@ INLINE void transform_inputs(float *to, int64_t plane, float **cells, span chann
 INLINE void transform_weights(const winograd_weights_args *k, int thread, int threads, const int m) {
     int64_t plane = k->channels * padded(k->filters) + LINE, taps = k->channels * k->filters;
     FOR_SHARE(task, groups_of(k->filters, PANEL) * k->channels) for (int64_t half = 0; half < PANEL; half += LANES) {
-        int64_t c = task % k->channels, first = task / k->channels * PANEL + half, count = least(LANES, k->filters - first);
+        int64_t c = task % k->channels, first = task / k->channels * PANEL + half;
+        int64_t count = least(LANES, k->filters - first);
         vec v[36];
         FOR_CELLS(i, j, 3) {
             const float *tap = k->kernel + (k->is_flipped ? 8 - 3 * i - j : 3 * i + j) * taps;
@@ -128,7 +131,8 @@ INLINE void transform_weights(const winograd_weights_args *k, int thread, int th
         }
         spread(v, m, 3);
         FOR_CELLS(i, j, SIDE)
-            store(k->packed + (i * SIDE + j) * plane + task * PANEL + half, v[i * SIDE + j] * (scale_of(i, m) * scale_of(j, m)));
+            store(k->packed + (i * SIDE + j) * plane + task * PANEL + half,
+                  v[i * SIDE + j] * (scale_of(i, m) * scale_of(j, m)));
     }
 }
 KERNEL(winograd_weights) { BY_TILE(transform_weights); }
@@ -149,9 +153,9 @@ INLINE void convolve(const winograd_args *k, int thread, int threads, const int 
             transform_inputs(inputs + tile * in_row, in_plane, cells, (span){0, k->channels}, m);
         }
         FOR(point, SIDE * SIDE) multiply_small((small_product){
-            .c = products + point * out_plane, .c_row = out_row, .a = inputs + point * in_plane, .a_row = in_row, .a_step = 1,
-            .b = k->packed + point * (k->channels * padded(k->filters) + LINE), .b_step = PANEL, .b_panel = PANEL * k->channels,
-            .rows = count, .columns = k->filters, .depth = k->channels});
+            .c = products + point * out_plane, .c_row = out_row, .a = inputs + point * in_plane, .a_row = in_row,
+            .a_step = 1, .b = k->packed + point * (k->channels * padded(k->filters) + LINE), .b_step = PANEL,
+            .b_panel = PANEL * k->channels, .rows = count, .columns = k->filters, .depth = k->channels});
         FOR(tile, count) {
             find_cells(cells, k->y, k->result, k->filters, corner_of(first + tile, k->result, m), waste, m);
             FOR_VECTORS(c, 0, k->filters) {
@@ -168,7 +172,8 @@ KERNEL(winograd) { BY_TILE(convolve); }
 
 INLINE void correlate(const winograd_sums_args *k, int thread, int threads, const int m) {
     int64_t in_row = odd_lines(k->channels), out_row = odd_lines(k->filters), width = padded(k->filters);
-    int64_t in_plane = odd_lines(k->block * in_row), out_plane = odd_lines(k->block * out_row), plane = k->channels * width + LINE;
+    int64_t in_plane = odd_lines(k->block * in_row), out_plane = odd_lines(k->block * out_row);
+    int64_t plane = k->channels * width + LINE;
     float *zeros = k->scratch + thread * k->scratch_size, *inputs = zeros + in_row + out_row;
     float *slopes = inputs + SIDE * SIDE * in_plane, *cells[36];
     memset(zeros, 0, 4 * (in_row + out_row));
@@ -194,8 +199,9 @@ INLINE void correlate(const winograd_sums_args *k, int thread, int threads, cons
             }
             FOR(point, SIDE * SIDE) multiply_small((small_product){
                 .c = sums + point * plane, .c_row = width, .a = inputs + point * in_plane, .a_row = 1, .a_step = in_row,
-                .b = slopes + point * out_plane, .b_step = out_row, .b_panel = PANEL, .rows = channels.end - channels.begin,
-                .columns = k->filters, .depth = count, .accumulate = first > mine.begin});
+                .b = slopes + point * out_plane, .b_step = out_row, .b_panel = PANEL,
+                .rows = channels.end - channels.begin, .columns = k->filters, .depth = count,
+                .accumulate = first > mine.begin});
         }
     }
 }
@@ -206,7 +212,8 @@ INLINE void collect_weights(const winograd_kernel_args *k, int thread, int threa
     FOR_SHARE(channel, k->channels) FOR_VECTORS(c, 0, k->filters) {
         vec v[36] = {0};
         const float *next = k->sums + channel * width + c;
-        FOR(slab, k->slabs) FOR_CELLS(i, j, SIDE) v[i * SIDE + j] += load(next) * (scale_of(i, m) * scale_of(j, m)), next += plane;
+        FOR(slab, k->slabs)
+            FOR_CELLS(i, j, SIDE) v[i * SIDE + j] += load(next) * (scale_of(i, m) * scale_of(j, m)), next += plane;
         collect(v, m, 3);
         FOR_CELLS(i, j, 3) store(k->kernel + ((3 * i + j) * k->channels + channel) * k->filters + c, v[i * SIDE + j]);
     }
