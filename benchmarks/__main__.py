@@ -4,6 +4,7 @@ import argparse
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -74,21 +75,25 @@ def tiny(options):
 
 
 def bf16(options):
+    """With `--avx2` the instruction is emulated, which gives its losses but not its speed."""
     import ggnet as gg
     from ggnet.backend.cpu import kernels
 
-    if not kernels.library().has_bf16:
+    if not (kernels.library().has_bf16 or options.avx2):
         return print("\nNo times for bf16: this processor has no instructions for it.")
-    table("bf16", "ggnet ms/step", "autocast ms/step", "speed-up", "goal", "loss against float32's, %", "goal")
+    kernels.library().has_bf16, speeds = True, ("ggnet ms/step", "autocast ms/step", "speed-up", "goal")
+    table("bf16", "float32's loss", "difference, %", "goal", *(() if options.avx2 else speeds))
     for name, workload in options.workloads.items():
         data, losses = workload.data(), []
         for precision in ("f32", "bf16"):
             gg.configure(matmul_precision=precision)
-            made = contenders(options, workload, ["autocast"])
+            made = contenders(options, workload, [] if options.avx2 else ["autocast"])
             losses.append([made["ggnet"].epoch(*data) for _ in range(3)][-1])
-        ours, theirs = step_times(options, workload, made, data).values()
-        drift = 100 * abs(losses[1] / losses[0] - 1)
-        row(name, ours, theirs, *verdict(theirs / ours, 1.1), *verdict(drift, 2, at_most=True))
+        cells = [losses[0], *verdict(100 * abs(losses[1] / losses[0] - 1), 2, at_most=True)]
+        if not options.avx2:
+            ours, theirs = step_times(options, workload, made, data).values()
+            cells += ours, theirs, *verdict(theirs / ours, 1.1)
+        row(name, *cells)
     gg.configure(matmul_precision="f32")
 
 
@@ -188,7 +193,16 @@ def main():
     parser.add_argument("--backend", default="cpu", help="ggnet's backend; the peers always use the CPU")
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--avx2", action="store_true", help="hold ggnet's kernels and PyTorch to AVX2")
     options = parser.parse_args()
+    if options.avx2:
+        (build,) = Path(devices.__file__).parent.glob("cpu/kernels/_avx2.*")
+        os.environ.update(
+            GGNET_KERNELS=str(build),
+            ATEN_CPU_CAPABILITY="avx2",
+            ONEDNN_MAX_CPU_ISA="AVX2",
+            MKL_ENABLE_INSTRUCTIONS="AVX2",
+        )
     groups = {"standard": STANDARD, "large": LARGE, "odd": ODD}
     options.workloads = {name: ALL[name] for given in options.workloads for name in groups.get(given, [given])}
     if hasattr(os, "sched_setaffinity") and options.threads < len(cores := sorted(os.sched_getaffinity(0))):

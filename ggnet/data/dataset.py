@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ggnet.backend.cpu.intake import row_copier
 from ggnet.data.arrays import chunks
 from ggnet.data.order import Order
 from ggnet.data.prepared import Prepared
@@ -109,14 +110,16 @@ class Dataset:
 
     def filler(self, targets: Sequence[Array]) -> Callable[[Rows], None]:
         """A function that copies some rows of each array into its target."""
-        pairs = [
-            (x, target, x.dtype is target.dtype and isinstance(x, np.ndarray) and x.flags.carray)
-            for x, target in zip(self.arrays, targets, strict=False)
-        ]
+        plans = []
+        for x, target in zip(self.arrays, targets, strict=False):
+            is_direct = x.dtype is target.dtype and isinstance(x, np.ndarray) and x.flags.carray
+            plans.append((x, target, is_direct, row_copier(x, target) if is_direct else None))
 
         def fill(rows: Rows) -> None:
-            for array, target, is_direct in pairs:
-                if is_direct and type(rows) is np.ndarray:
+            for array, target, is_direct, copy_in_parts in plans:
+                if copy_in_parts:
+                    copy_in_parts(rows)
+                elif is_direct and type(rows) is np.ndarray:
                     array.take(rows, 0, target, "clip")
                 else:
                     target[...] = array[rows]

@@ -1,5 +1,6 @@
 """Taking the steps of a small model in bursts, whose length follows their time. The results do not depend on it."""
 
+import itertools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -56,14 +57,15 @@ def in_bursts(
         for write, array in program.fills:
             for number, slot in enumerate(burst.slots(array)[:count], random.steps):
                 write(slot, Position(random.seed, number))
-        listed = [rate_at(optimizer, done) for done in steps]
+        rate = vars(optimizer)["learning_rate"]
+        listed = [rate] * count if type(rate) is float else [rate_at(optimizer, done) for done in steps]
         with np.errstate(all="ignore"):
             both[:, 0] = rates = np.array(listed)
             both[:, 1] = list(map(step_size, listed, [done // period + 1 for done in steps]))
             is_sound = (rates < LARGEST_STEP) & (rates * (optimizer.weight_decay or 0) <= LARGEST_DECAY)
             limits = np.minimum(LARGEST_STEP / gain / rates, LARGEST_NORM) ** 2 * is_sound
         reports = np.empty((count, measurement.report.size), np.float32)
-        entries: list[Any] = [(measurement, report) for report in reports]
+        entries: list[Any] = list(zip(itertools.repeat(measurement), reports))
         launch = burst.load([updates[0] if (done + 1) % period else updates[-1] for done in steps], limits, reports)
         try:
             launch()

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import ggnet as gg
 from ggnet.backend import planner, program
-from ggnet.backend.cpu import chains, kernel_calls, kernels, pieces
+from ggnet.backend.cpu import chains, intake, kernel_calls, kernels, pieces
 from ggnet.graph import functions as f
 from ggnet.graph import nn, noise
 from ggnet.graph.primitives import Window, gather
@@ -379,6 +379,18 @@ def test_crossentropy_in_pieces(monkeypatch, steps, words, kind, count):
     assert (max(fields["rows"] for name, fields in sizes if name == "crossentropy") < 14) == (kind != "root")
 
 
+@given(medium, medium, st.sampled_from([np.float32, np.float64]), st.integers(2, 5))
+def test_rows_are_copied_in_parts(rows, width, dtype, count):
+    gg.configure(threads=count)
+    kernel_calls.program_threads.cache_clear()
+    source, target = normal(rows + 9, width).astype(dtype), np.zeros((rows, width), dtype)
+    with mock.patch.object(intake, "_LEAST_FLOATS", 0):
+        copy_rows = intake.row_copier(source, target)
+    for chosen in (slice(9, None), integers(rows + 9, rows)):
+        copy_rows(chosen)
+        assert_same(target, source[chosen])
+
+
 def test_a_burst():
     models = [model := mlp(gg.layers.Dropout(0.5)), copy.deepcopy(model)]
     x, y = normal(60, 6), normal(60, 3)
@@ -396,6 +408,7 @@ def test_these_tests_reach_every_kernel(monkeypatch):
     test_depthwise.hypothesis.inner_test(1, (2, 2), (1, 1), (1, 1), 3, 1, (0, 0), (0, 0), 1)
     test_attention.hypothesis.inner_test((1, 1), 24, 3, (2, 2), (), None, 1)
     test_a_burst()
+    test_rows_are_copied_in_parts.hypothesis.inner_test(3, 3, np.float32, 2)
     test_gather.hypothesis.inner_test(3, 3, 3, 1)
     test_quantized_product_in_parts.hypothesis.inner_test(1, 20, "q8_0", 2)
     test_product.hypothesis.inner_test(9, 9, 9, False, False, True, "relu", 1)

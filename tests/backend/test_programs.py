@@ -150,10 +150,13 @@ def test_threads_get_the_serial_results(backend):
 def test_a_forked_child_works_or_raises(backend):
     code = f"""
         import os
+        from ggnet.backend.process import Process
         gg.configure(threads=2, cpu_kernels={gg.configure()["cpu_kernels"]})
         model, x = mlp(L.Dense(600), L.Dense(600), backend={backend!r}), normal(32, 6)
         expected = model.predict(x)
         if not os.fork():
+            # As on a system with no OpenMP, the kernels start threads again.
+            Process.lost_threads &= not gg.configure()["cpu_kernels"]
             try:
                 assert_close(model.predict(x), expected)
                 print("works", flush=True)

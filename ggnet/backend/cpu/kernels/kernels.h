@@ -110,6 +110,7 @@ typedef struct {
 /* Runs ops of ggml's own. */
 typedef struct { const void *compute; const int64_t *plans; } stock_args;
 
+typedef struct { const char *source; const int64_t *numbers; char *target; int64_t rows, count, bytes; } copy_rows_args;
 typedef struct { const float *table, *indices; float *out; int64_t rows, width, count; } gather_args;
 typedef struct { const float *values, *indices; float *table; int64_t rows, width, count; } scatter_add_args;
 

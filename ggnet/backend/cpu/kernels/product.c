@@ -99,7 +99,8 @@ typedef struct {
     const float *a[TILE_ROWS];
     float *c[TILE_ROWS];
     const int64_t *steps;
-    int64_t height, depth;
+    /* c `is_far` if it is too large to be in the first cache. */
+    int64_t height, depth, is_far;
     axis c_columns;
     finish last;
 } tile;
@@ -185,7 +186,7 @@ INLINE void multiply_tile(const tile *t, const float *panel, int64_t column, int
         UNROLLED FOR(j, vectors) sums[i][j] = (vec){0};
     }
     const int64_t *step = t->steps, *end = step + t->depth, apart = PANEL * t->depth;
-    if (contiguous && t->depth > 32) UNROLLED FOR(i, height) UNROLLED for (int j = 0; j < vectors * LANES; j += LINE)
+    if (contiguous && t->is_far) UNROLLED FOR(i, height) UNROLLED for (int j = 0; j < vectors * LANES; j += LINE)
         __builtin_prefetch(t->c[i] + at(t->c_columns, column) + j, 1);
     /* Do not unroll this loop: GCC then runs out of registers, and it loses a third of its speed. */
     do {
@@ -245,7 +246,7 @@ INLINE void multiply_rows(matrix c, matrix a, const float *packed, span rows, sp
                                columns.end - columns.begin > WIDEST;
     if (copies || is_bf16) FOR(i, count) own_steps[i] = copies ? i * TILE_ROWS : i;
     tile t = {.steps = copies || is_bf16 ? own_steps : steps, .depth = is_bf16 ? half : count, .c_columns = c.columns,
-              .last = last};
+              .last = last, .is_far = (rows.end - rows.begin) * (columns.end - columns.begin) > FIRST_CACHE};
     int contiguous = is_contiguous(c.columns, columns.begin, columns.end - columns.begin);
 
     for (int64_t row = rows.begin, number = 0; row < rows.end; row += t.height, number++) {

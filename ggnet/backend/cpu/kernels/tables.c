@@ -5,6 +5,11 @@ INLINE int64_t row_number(float index, int64_t rows) {
     return index >= (float)rows ? rows - 1 : index > 0 ? least((int64_t)index, rows - 1) : 0;
 }
 
+KERNEL(copy_rows) {
+    FOR_SHARE(i, k.count)
+        memcpy(k.target + i * k.bytes, k.source + least(most(k.numbers[i], 0), k.rows - 1) * k.bytes, k.bytes);
+}
+
 KERNEL(gather) {
     FOR_SHARE(i, k.count) {
         const float *row = k.table + row_number(k.indices[i], k.rows) * k.width;
