@@ -124,6 +124,12 @@ def test_grouped_convolution(size, strides, dilation, groups, depth, filters, ma
     compare(lambda *given: nn.convolve(*given, Window(size, strides, dilation), [margin, margin]), shapes, count)
 
 
+@given(pairs, pairs, pairs, st.sampled_from([2, 4, 8, 16]), st.integers(2, 13), margins, threads)
+def test_convolution_in_small_groups(size, strides, dilation, depth, groups, margin, count):
+    shapes = [(2, 7, 8, groups * depth), (*size, depth, groups * depth), (groups * depth,)]
+    compare(lambda *given: nn.convolve(*given, Window(size, strides, dilation), [margin, margin]), shapes, count)
+
+
 @given(st.sampled_from(["dense", "plain", "winograd", "depthwise"]), wide, st.sampled_from([None, 0.5, 0]), threads)
 def test_a_fixed_norm_and_a_relu_fold_into_the_kernel_before(kind, channels, ceiling, count):
     window, padding = Window((3, 3), (1, 1 + (kind == "plain"))), [(1, 1)] * 2

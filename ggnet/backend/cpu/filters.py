@@ -11,7 +11,7 @@ from ggnet.backend.expansions import present
 from ggnet.graph import autodiff, nn
 from ggnet.graph import functions as f
 from ggnet.graph.nn import Padding
-from ggnet.graph.primitives import Window
+from ggnet.graph.primitives import Window, gather
 from ggnet.graph.tensor import Shape, Tensor, constant, copy
 
 _LINE = CONSTANTS["LINE"]
@@ -31,6 +31,9 @@ def convolve(x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, pa
     if weights.shape[2] == 1 < x.shape[3]:
         return nn.convolve_depthwise(x, f.reshape(weights, (*window.size, x.shape[3], -1)), bias, window, padding)
     shape = x.shape[0], *_positions(x, window, padding), weights.shape[3]
+    if _has_small_groups(x, weights):
+        inputs = {"x": x, "kernel": _rearranged(weights, "forward"), "bias": bias}
+        return _depthwise(inputs, shape, window, padding, group=weights.shape[2])
     # Only in tiles of 2 does each result read nothing but its own window. Then zeros stay exact, and so do the ties
     # and kinks that a gradient depends on.
     if window == _PLAIN_3X3 and x.shape[3] == weights.shape[2] and _best_tile(shape, weights, [2]):
@@ -50,6 +53,10 @@ def convolve_gradient(
     if not (groups > 1 or (window == _PLAIN_3X3 and (tile := _best_tile(g.shape, weights, [2, 4])))):
         return None
     d_bias = f.sum(g, (0, 1, 2))
+    if _has_small_groups(x, weights):
+        dw = _depthwise({"x": x, "g": g}, g.shape, window, padding, group=(group := weights.shape[2]))
+        dx = _depthwise({"x": g, "kernel": _rearranged(weights, "transposed")}, x.shape, window, padding, True, group)
+        return present([dx, _rearranged(f.reshape(dw, weights.shape), "gradient"), d_bias], [x, weights, bias])
     if groups > 1:
         grouped = _grouped_gradients(g, x, weights, window, padding)
         return grouped and present([*grouped, d_bias], [x, weights, bias])
@@ -137,7 +144,7 @@ def _winograd_kernel(x: Tensor, g: Tensor, before: list[int], tile: int) -> Tens
     return kernel("winograd_kernel", {"sums": sums}, {"kernel": (3, 3, x.shape[3], g.shape[3])}, **sizes)[0]
 
 
-# Depthwise
+# Depthwise, and small groups
 
 
 def _sources(window: Window, padding: Padding, image: Shape, result: Shape, is_transposed: bool) -> dict[str, Any]:
@@ -154,21 +161,37 @@ def _sources(window: Window, padding: Padding, image: Shape, result: Shape, is_t
 
 
 def _depthwise(
-    inputs: dict[str, Any], shape: Shape, window: Window, padding: Padding, is_transposed: bool = False
+    inputs: dict[str, Any], shape: Shape, window: Window, padding: Padding, is_transposed: bool = False, group: int = 1
 ) -> Tensor:
     """Results of this shape; or, with a `g` of this shape, the kernel's gradient."""
     image, channels, taps = inputs["x"].shape[1:3], shape[3], math.prod(window.size)
-    threads = threads_for(math.prod(shape) * (2 + taps // 4))
+    threads = threads_for(math.prod(shape) * (2 + taps * group // 4))
     # A slab's sums are short, for their rounding, but long beside the kernel.
-    slabs = min(shape[0] * shape[1], threads * -(-math.prod(shape[:3]) // (threads * max(2048, 8 * taps))))
+    slabs = min(shape[0] * shape[1], threads * -(-math.prod(shape[:3]) // (threads * max(2048, 8 * taps * group))))
     (y,) = kernel(
         "depthwise", inputs | {"zeros": constant(np.zeros(channels))},
-        {"y": (slabs, *window.size, channels) if "g" in inputs else shape},
+        {"y": (slabs, *window.size, group * channels) if "g" in inputs else shape},
         batch=shape[0], channels=channels, image=image, result=shape[1:3], size=window.size, slabs=slabs, ceiling=0,
-        threads=threads, scratch_size=rounded_up(10 * taps, _LINE),
+        group=group, threads=threads, scratch_size=rounded_up(10 * taps, _LINE),
         **_sources(window, padding, image, shape[1:3], is_transposed),
     )  # fmt: skip
     return f.sum(y, 0) if "g" in inputs else y
+
+
+def _has_small_groups(x: Tensor, weights: Tensor) -> bool:
+    """Whether whole groups fill a vector, both before and after."""
+    group, filters = weights.shape[2:]
+    return lanes() % group == 0 and group < filters == x.shape[3] >= lanes()
+
+
+def _rearranged(weights: Tensor, use: str) -> Tensor:
+    """To the rows that kernels.h describes, or a gradient back from those."""
+    group, filters = weights.shape[2:]
+    r, c = np.mgrid[:group, :filters]
+    across = r ^ c % group
+    row, column = {"forward": (c % group, c ^ r), "transposed": (across, c), "gradient": (across, c ^ across)}[use]
+    by_tap = f.transpose(f.reshape(weights, (-1, group * filters)))
+    return f.reshape(f.transpose(gather(by_tap, constant((row * filters + column).ravel()))), weights.shape)
 
 
 def _widened(x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-/* Depthwise convolution and its gradients, vectorised over at least LANES channels.
+/* Convolution in groups that fit a vector, depthwise above all, and its gradients. It needs LANES channels.
  *
  * Tables say which row and column of x each tap of each result reads, or -1 for none. So strides, dilation, padding
  * and the transposed convolution are all the same to this code. */
@@ -22,20 +22,45 @@ INLINE int64_t find_taps(const depthwise_args *k, tap *taps, int64_t item, int64
             if (source < 0) continue;
             const float *line = k->x + (item * k->image[0] + source) * k->image[1] * k->channels;
             UNROLLED FOR(p, PIXELS) taps[count].x[p] = columns[p] < 0 ? k->zeros : line + columns[p] * k->channels;
-            taps[count++].weight = (i * k->size[1] + j) * k->channels;
+            taps[count++].weight = (i * k->size[1] + j) * k->group * k->channels;
         }
     }
     return count;
+}
+
+/* Lane i takes lane i ^ r. */
+INLINE vec swapped(vec x, int64_t r) {
+    lane_mask order;
+    FOR(i, LANES) order[i] = (int32_t)i;
+    order ^= (int32_t)r;
+#if defined(__clang__)
+    vec y;
+    FOR(i, LANES) y[i] = x[order[i]];
+    return y;
+#else
+    return __builtin_shuffle(x, order);
+#endif
+}
+
+INLINE void add_taps(const depthwise_args *k, vec sums[PIXELS][2], const tap *taps, int64_t count, int64_t c, int64_t r,
+                     const int vectors) {
+    FOR(t, count) UNROLLED FOR(v, vectors) {
+        vec weight = load(k->kernel + taps[t].weight + r * k->channels + c + v * LANES);
+        UNROLLED FOR(p, PIXELS) sums[p][v] += weight * load(taps[t].x[p] + c + v * LANES);
+    }
 }
 
 INLINE void filter(const depthwise_args *k, const tap *taps, int64_t count, float *y, int64_t pixels, int64_t c,
                    const int vectors) {
     vec sums[PIXELS][2];
     UNROLLED FOR(p, PIXELS) UNROLLED FOR(v, vectors) sums[p][v] = load_or_zeros(k->bias, c + v * LANES);
-    FOR(t, count) UNROLLED FOR(v, vectors) {
-        vec weight = load(k->kernel + taps[t].weight + c + v * LANES);
-        UNROLLED FOR(p, PIXELS) sums[p][v] += weight * load(taps[t].x[p] + c + v * LANES);
+    /* The sums are kept swapped by the row at hand. */
+    for (int64_t r = k->group - 1; r; r--) {
+        UNROLLED FOR(p, PIXELS) UNROLLED FOR(v, vectors) sums[p][v] = swapped(sums[p][v], r ^ ((r + 1) & (k->group - 1)));
+        add_taps(k, sums, taps, count, c, r, vectors);
     }
+    if (k->group > 1) UNROLLED FOR(p, PIXELS) UNROLLED FOR(v, vectors) sums[p][v] = swapped(sums[p][v], 1);
+    add_taps(k, sums, taps, count, c, 0, vectors);
     UNROLLED FOR(p, PIXELS) if (p < pixels) UNROLLED FOR(v, vectors)
         store(y + p * k->period * k->channels + c + v * LANES, rectified(sums[p][v], (float)k->ceiling));
 }
@@ -50,19 +75,22 @@ INLINE void correlate(const depthwise_args *k, const tap *taps, int64_t count, c
         slopes[p][v] = load_or_zeros(p < pixels ? g : NULL, p * k->period * k->channels + c + v * LANES);
         if (vectors == 1) slopes[p][v] = keep(is_new, slopes[p][v]);
     }
-    FOR(t, count) {
-        tap one = taps[t];
-        UNROLLED FOR(v, vectors) {
-            vec total = slopes[0][v] * load(one.x[0] + c + v * LANES);
-            UNROLLED FOR(p, PIXELS - 1) total += slopes[p + 1][v] * load(one.x[p + 1] + c + v * LANES);
-            store(sums + one.weight + c + v * LANES, total + load(sums + one.weight + c + v * LANES));
+    for (int64_t r = 0; r < k->group; r++, sums += k->channels) {
+        if (r) UNROLLED FOR(p, PIXELS) UNROLLED FOR(v, vectors) slopes[p][v] = swapped(slopes[p][v], r ^ (r - 1));
+        FOR(t, count) {
+            tap one = taps[t];
+            UNROLLED FOR(v, vectors) {
+                vec total = slopes[0][v] * load(one.x[0] + c + v * LANES);
+                UNROLLED FOR(p, PIXELS - 1) total += slopes[p + 1][v] * load(one.x[p + 1] + c + v * LANES);
+                store(sums + one.weight + c + v * LANES, total + load(sums + one.weight + c + v * LANES));
+            }
         }
     }
 }
 
 KERNEL(depthwise) {
     tap *taps = (tap *)(k.scratch + thread * k.scratch_size);
-    int64_t weights = k.size[0] * k.size[1] * k.channels;
+    int64_t weights = k.size[0] * k.size[1] * k.group * k.channels;
     FOR_SHARE(slab, k.slabs) {
         float *sums = k.g ? k.y + slab * weights : NULL;
         if (k.g) memset(sums, 0, 4 * weights);

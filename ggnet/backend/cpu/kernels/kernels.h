@@ -67,12 +67,13 @@ typedef struct {
 } winograd_sums_args;
 typedef struct { const float *sums; float *kernel; int64_t tile, channels, filters, slabs; } winograd_kernel_args;
 
-/* With g, y is the kernel's gradient for each slab of the rows. Columns `period` apart use the same taps. */
+/* With g, y is the kernel's gradient for each slab of the rows. Columns `period` apart use the same taps.
+ * Each tap has `group` rows of weights: in row r, channel c adds to the result c ^ r. */
 typedef struct {
     const float *x, *kernel, *bias, *g, *zeros;
     const int64_t *rows, *columns;
     float *y, *scratch;
-    int64_t batch, channels, image[2], result[2], size[2], period, slabs, scratch_size;
+    int64_t batch, channels, image[2], result[2], size[2], period, group, slabs, scratch_size;
     double ceiling;
 } depthwise_args;
 
