@@ -58,6 +58,8 @@ class PyTorch:
 
         from benchmarks import torch_networks
 
+        # As ggnet and JAX do. Otherwise a model that has learnt its data is up to ten times slower.
+        torch.set_flush_denormal(True)
         torch.set_num_threads(threads)
         torch.manual_seed(0)
         self.torch, self.batch = torch, workload.batch

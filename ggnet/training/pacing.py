@@ -1,6 +1,7 @@
 """Taking the steps of a small model in bursts, whose length follows their time. The results do not depend on it."""
 
 import itertools
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -11,11 +12,12 @@ from ggnet.backend.cpu.bursts import Burst
 from ggnet.backend.program import Program
 from ggnet.base.watching import is_built_in
 from ggnet.data.dataset import Dataset
+from ggnet.errors import GgnetError
 from ggnet.graph.noise import Position
 from ggnet.graph.tensor import Array
 from ggnet.networks.network import Network
 from ggnet.networks.runtime import runtime_of
-from ggnet.optimizers.optimizer import optimizer_state
+from ggnet.optimizers.optimizer import Optimizer, optimizer_state
 from ggnet.optimizers.rates import LARGEST_DECAY, LARGEST_NORM, LARGEST_STEP, rate_at
 from ggnet.optimizers.updates import rule_of
 from ggnet.training.measurement import Measurement
@@ -38,6 +40,14 @@ def one_by_one(tally: Tally, step: Stepper) -> Stepper:
     return each if asked > 1 else step
 
 
+def _rate_or_nan(optimizer: Optimizer, steps: int) -> float:
+    """A schedule that fails says so when that step comes."""
+    try:
+        return rate_at(optimizer, steps)
+    except (GgnetError, ArithmeticError):
+        return math.nan
+
+
 def in_bursts(
     model: Network, measurement: Measurement, data: Dataset, tally: Tally, updates: list[Program], step: Stepper
 ) -> Stepper:
@@ -45,7 +55,8 @@ def in_bursts(
     optimizer, program = model.optimizer, measurement.program
     # A schedule of the user's own must be called at its step, and no sooner.
     schedule = vars(optimizer)["learning_rate"]
-    if not (Burst.suits(program) and (type(schedule) is float or is_built_in(type(schedule)))):
+    is_foreseeable = type(schedule) is float or is_built_in(type(schedule))
+    if not (is_foreseeable and Burst.suits(program) and all(x.length for x in updates)):
         return one_by_one(tally, step)
     period, state = optimizer.gradient_accumulation_steps or 1, optimizer_state(optimizer)
     (step_size, gain), burst = rule_of(optimizer), Burst(program, measurement.violations)
@@ -58,7 +69,7 @@ def in_bursts(
             for number, slot in enumerate(burst.slots(array)[:count], random.steps):
                 write(slot, Position(random.seed, number))
         rate = vars(optimizer)["learning_rate"]
-        listed = [rate] * count if type(rate) is float else [rate_at(optimizer, done) for done in steps]
+        listed = [rate] * count if type(rate) is float else [_rate_or_nan(optimizer, done) for done in steps]
         with np.errstate(all="ignore"):
             both[:, 0] = rates = np.array(listed)
             both[:, 1] = list(map(step_size, listed, [done // period + 1 for done in steps]))

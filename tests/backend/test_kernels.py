@@ -316,6 +316,24 @@ def test_quantized_product_in_parts(rows, units, kind, count):
     compare(lambda x: f.stop_gradient(model(x)), [(rows, 256)], count)
 
 
+def test_a_quantized_kernel_that_is_too_deep_for_ggml():
+    model = gg.quantize(gg.Sequential([gg.Input((65_568,)), gg.layers.Dense(3)]), "q8_0")
+    compare(lambda x: f.stop_gradient(model(x)), [(2, 65_568)], 2)
+
+
+def test_squares_that_overflow_give_no_nan():
+    compare(lambda x: f.stop_gradient(nn.normalize_groups(x * 1e21, None, None, 1e-3, 1) + x), [(1, 64, 3)], 1)
+
+
+def test_a_hidden_query_may_hold_anything():
+    q, shown = normal(1, 1, 30, 4), np.arange(30)[:, None] != 7
+    q[..., 7, :] = np.nan
+    y = value_and_gradients(
+        lambda q, k: nn.attend(q, k, k, 1, [f.convert_to_tensor(shown)], None, None), [q, q[..., :5, :]]
+    )
+    assert np.isfinite(y[0]).all()
+
+
 def in_bf16(x):
     """Rounded to the nearest, and at a tie to the even one."""
     fraction, exponent = np.frexp(x.astype(float))

@@ -205,7 +205,10 @@ def test_without_bf16_ggnet_says_so_once_and_stays_exact(monkeypatch):
 @pytest.mark.slow
 def test_far_more_threads_than_cores_copy_no_weights_and_give_the_same():
     code = """
+        import threading
         from ggnet.networks.runtime import runtime_of
+        # The least that Python allows.
+        threading.stack_size(32768)
         x, y, found = normal(64, 20, 32), normal(64, 3), []
         model = gg.Sequential([gg.Input((20, 32)), L.LSTM(512), L.Dense(3)])
         model.compile("sgd", "mse")

@@ -78,6 +78,20 @@ def test_a_burst_ends_at_the_step_that_is_refused(fault, bursts):
     assert_same(outcomes[0][1], outcomes[1][1])
 
 
+def test_a_model_with_nothing_to_update_is_still_fitted():
+    model = mlp()
+    model.trainable = False
+    with pytest.warns(UserWarning, match="frozen"):
+        assert model.fit(X, Y, 4, verbose=0).history["loss"] == [pytest.approx(model.evaluate(X, Y, verbose=0))]
+
+
+def test_the_steps_before_a_schedule_fails_are_taken(bursts):
+    model = mlp(optimizer=O.SGD(O.schedules.ExponentialDecay(0.0, 1, 1e10)))
+    with pytest.raises((gg.errors.GgnetError, ArithmeticError)):
+        fitted(model, X, Y)
+    assert model.optimizer.iterations == 31 and bursts
+
+
 def test_ctrl_c_at_every_call_of_a_burst():
     model, x, y = mlp(L.Dropout(0.3)), X[:32], Y[:32]
     trainer, fresh = gg.Trainer(model), copy.deepcopy(model)

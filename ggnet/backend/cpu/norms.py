@@ -64,7 +64,9 @@ class _Moments(NamedTuple):
         shifted = x - (guess := _by_group(f.mean(sample, 1, True), groups))
         sums = f.sum(shifted, 1, True), f.sum(shifted * shifted, 1, True)
         miss, squares = (_by_group(total * (1 / places), groups) for total in sums)
-        inverse = f.rsqrt((variance := f.relu(squares - miss * miss)) + epsilon)
+        # Squares that overflow give an infinite variance, as in the definition, and not NaN.
+        variance = f.relu(squares - f.minimum(miss * miss, 3e38))
+        inverse = f.rsqrt(variance + epsilon)
         return cls(groups, guess, shifted, miss, variance, inverse, inverse if scale is None else inverse * scale)
 
     def normalized(self, offset: Tensor | None) -> Tensor:

@@ -42,7 +42,8 @@ def _role(node: Tensor, wide: dict[Tensor, str], logits: Tensor) -> str | None:
     if node.op is KERNEL:
         return "wide" if node.kind in _BY_ROW and not any(given[1:]) else None
     if node.op.name == "matmul" and node.ndim == 2:
-        return {(True, False): "joined", (False, True): "added"}.get(tuple(given))  # type: ignore[arg-type]
+        # An activation must wait for the whole sum.
+        return "joined" if given == [True, False] else "added" if given == [False, True] and not node.attrs else None
     if node.kind == "sum":
         return "added" if node.attrs["axes"] == tuple(range(node.inputs[0].ndim - 1)) else None
     if node.op is p.BINARY and not all(

@@ -48,7 +48,7 @@ class _Attention:
         )
 
     def masked(self, x: Tensor) -> Tensor:
-        return functools.reduce(f.multiply, self.by_query, x)
+        return functools.reduce(lambda y, mask: f.where(mask, y, 0.0), self.by_query, x)
 
 
 def _time_major(x: Tensor) -> Shape:

@@ -20,7 +20,7 @@ from ggnet.backend.instructions import Instruction, Operand
 from ggnet.backend.portable import PortableLowering
 from ggnet.backend.process import Process
 from ggnet.backend.views import Axis, Block, View, limit_rank, merge, offsets, size_of, walk
-from ggnet.graph.primitives import resized
+from ggnet.graph.primitives import MATMUL, resized
 from ggnet.graph.tensor import Tensor
 
 _MAP_RANK, _TILE_ROWS = CONSTANTS["MAP_RANK"], CONSTANTS["TILE_ROWS"]
@@ -227,7 +227,8 @@ class TunedLowering(PortableLowering):
                 fields[f"{name}_{part}"] = self._axis(axes)
         (*leading, rows, columns), depth = c.shape, a.shape[-1]
         deep, wide = -(-depth // parts.depth), rounded_up(columns, 2 * lanes() * parts.columns) // parts.columns
-        block = min(deep, CONSTANTS["BLOCK_DEPTH"]) * min(wide, CONSTANTS["BLOCK_VECTORS"] * lanes())
+        wide = min(wide, CONSTANTS["BLOCK_VECTORS"] * lanes()) + CONSTANTS["COPIED_TILES"] * _TILE_ROWS
+        block = min(deep, CONSTANTS["BLOCK_DEPTH"]) * wide
         self.kernel(
             "product", {"c": c}, parts.threads, a=a, b=b, batch=math.prod(leading), rows=rows, columns=columns,
             depth=depth, row_parts=parts.rows, column_parts=parts.columns, depth_parts=parts.depth, scratch_size=block,
@@ -246,6 +247,8 @@ class TunedLowering(PortableLowering):
         return c if parts.depth == 1 else self._reduce("sum", slabs, [0]).reshaped(*node.shape)
 
     def _dot_rows(self, a: View, b: View | Operand) -> View:
+        if isinstance(b, View):
+            return self._lower_matmul(Tensor(MATMUL, (), (a.shape[0], b.shape[0])), a, b.transpose((1, 0)))
         first, out = len(self.instructions), super()._dot_rows(a, b)
         threads = threads_for(a.size * b.shape[-2] // 2)
         self.instructions[first:] = [replace(one, parts=threads) for one in self.instructions[first:]]

@@ -6,7 +6,7 @@
 
 #include <stdint.h>
 
-enum { MOST_THREADS = 512, TILE_ROWS = 6, BLOCK_DEPTH = 256, BLOCK_VECTORS = 32, LINE = 16 };
+enum { MOST_THREADS = 512, TILE_ROWS = 6, BLOCK_DEPTH = 256, BLOCK_VECTORS = 32, COPIED_TILES = 8, LINE = 16 };
 enum { QUERY_VECTORS = 4, KEYS = 96 };
 
 /* A slot is a little longer than a tile, so that the slots fall into different sets of the cache. */

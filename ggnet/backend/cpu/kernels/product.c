@@ -3,8 +3,8 @@
 #include "product.h"
 
 #define WIDEST (TILE_VECTORS * LANES)
-/* FIRST_CACHE counts floats. */
-enum { COPIED_TILES = 8, FIRST_CACHE = 8192 };
+/* In floats. */
+enum { FIRST_CACHE = 8192 };
 typedef uint32_t word __attribute__((may_alias));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
 
@@ -233,17 +233,18 @@ static void copy_tiles(float *to, matrix a, const int64_t *steps, int64_t depth,
             to[(n * depth + i) * TILE_ROWS + j] = a.data[starts[n * TILE_ROWS + j] + steps[i]];
 }
 
+/* `copy` has room for COPIED_TILES tiles of a. */
 INLINE void multiply_rows(matrix c, matrix a, const float *packed, span rows, span columns, span depth, finish last,
-                          const int is_bf16) {
+                          float *copy, const int is_bf16) {
     int64_t steps[BLOCK_DEPTH], own_steps[BLOCK_DEPTH], count = depth.end - depth.begin, half = groups_of(count, 2);
-    float copy[COPIED_TILES * BLOCK_DEPTH * TILE_ROWS], paired[TILE_ROWS * (BLOCK_DEPTH / 2 + LANES)];
+    float paired[TILE_ROWS * (BLOCK_DEPTH / 2 + LANES)];
     if (a.columns.table) FOR(i, count) steps[i] = a.columns.table[depth.begin + i];
     else FOR(i, count) steps[i] = (depth.begin + i) * a.columns.stride;
     /* A transposed tile of a takes a cache line per step, and those lines evict one another. If several
      * tiles will read it, a copy is cheaper. */
     int copies = is_bf16 ? !is_contiguous(a.columns, depth.begin, count)
-                         : count > 16 && steps[1] - steps[0] >= 48 && count * (steps[1] - steps[0]) > FIRST_CACHE &&
-                               columns.end - columns.begin > WIDEST;
+                         : copy && count > 16 && steps[1] - steps[0] >= 48 &&
+                               count * (steps[1] - steps[0]) > FIRST_CACHE && columns.end - columns.begin > WIDEST;
     if (copies || is_bf16) FOR(i, count) own_steps[i] = copies ? i * TILE_ROWS : i;
     tile t = {.steps = copies || is_bf16 ? own_steps : steps, .depth = is_bf16 ? half : count, .c_columns = c.columns,
               .last = last, .is_far = (rows.end - rows.begin) * (columns.end - columns.begin) > FIRST_CACHE};
@@ -253,7 +254,7 @@ INLINE void multiply_rows(matrix c, matrix a, const float *packed, span rows, sp
         /* Two tiles of 4 keep the multipliers busier than one of 6 and one of 2. */
         int64_t left = rows.end - row;
         t.height = !copies && (left == 7 || left == 8) ? 4 : least(TILE_ROWS, left);
-        float *own = copy + number % COPIED_TILES * count * TILE_ROWS;
+        float *own = copies ? copy + number % COPIED_TILES * count * TILE_ROWS : NULL;
         if (copies && own == copy) copy_tiles(copy, a, steps, count, row, rows.end);
         if (copies && is_bf16) pair_up(paired, own, half * TILE_ROWS, (count - half) * TILE_ROWS), own = paired;
         UNROLLED FOR(i, TILE_ROWS) {
@@ -271,16 +272,18 @@ INLINE void multiply_rows(matrix c, matrix a, const float *packed, span rows, sp
     }
 }
 
-void multiply_block(matrix c, matrix a, const float *packed, span rows, span columns, span depth, finish last) {
-    multiply_rows(c, a, packed, rows, columns, depth, last, 0);
+void multiply_block(matrix c, matrix a, const float *packed, span rows, span columns, span depth, finish last,
+                    float *copy) {
+    multiply_rows(c, a, packed, rows, columns, depth, last, copy, 0);
 }
 
 /* As that, with both operands rounded to bf16. The packed block shrinks to half in place. */
-static void multiply_rounded(matrix c, matrix a, float *packed, span rows, span columns, span depth, finish last) {
+static void multiply_rounded(matrix c, matrix a, float *packed, span rows, span columns, span depth, finish last,
+                             float *copy) {
     int64_t whole = (depth.end - depth.begin) * PANEL, half = groups_of(depth.end - depth.begin, 2) * PANEL;
     FOR(panel, groups_of(columns.end - columns.begin, PANEL))
         pair_up(packed + panel * half, packed + panel * whole, half, whole - half);
-    multiply_rows(c, a, packed, rows, columns, depth, last, 1);
+    multiply_rows(c, a, packed, rows, columns, depth, last, copy, 1);
 }
 
 /* One row times a row-major b. Packing would cost more than the product. */
@@ -309,7 +312,9 @@ INLINE int64_t block_size(span whole, int64_t limit, int64_t group) {
 }
 
 KERNEL(product) {
-    float *packed = k.scratch + (int64_t)thread * k.scratch_size;
+    /* Nothing large lies on the stack, which a user may have made small. */
+    float *copy = k.scratch + (int64_t)thread * k.scratch_size;
+    float *packed = copy + least(groups_of(k.depth, k.depth_parts), BLOCK_DEPTH) * COPIED_TILES * TILE_ROWS;
     int64_t parts = k.row_parts * k.column_parts * k.depth_parts;
     int by_rows = k.rows <= 2 && k.depth_parts == 1 && !k.accumulate && !k.b_columns.table &&
                   k.b_columns.stride == 1 && !k.c_columns.table && k.c_columns.stride == 1;
@@ -334,8 +339,8 @@ KERNEL(product) {
                 finish last = down.end == depth.end ? whole : (finish){0};
                 last.accumulate = k.accumulate || top > depth.begin;
                 pack(packed, b, down, across);
-                if (k.is_bf16) multiply_rounded(c, a, packed, rows, across, down, last);
-                else multiply_block(c, a, packed, rows, across, down, last);
+                if (k.is_bf16) multiply_rounded(c, a, packed, rows, across, down, last, copy);
+                else multiply_block(c, a, packed, rows, across, down, last, copy);
             }
     }
 }

@@ -33,8 +33,10 @@ INLINE matrix strided(const float *data, int64_t row_stride, int64_t column_stri
 /* Copies a block of b into panels of PANEL columns, each contiguous and padded with zeros. */
 void pack(float *packed, matrix b, span depth, span columns);
 
-/* c[rows, columns] from a[rows, depth] and the packed block. The depth is at most BLOCK_DEPTH. */
-void multiply_block(matrix c, matrix a, const float *packed, span rows, span columns, span depth, finish last);
+/* c[rows, columns] from a[rows, depth] and the packed block. The depth is at most BLOCK_DEPTH.
+ * `copy` is room for parts of an a that is transposed, or NULL. */
+void multiply_block(matrix c, matrix a, const float *packed, span rows, span columns, span depth, finish last,
+                    float *copy);
 
 /* c = a b, or c += a b. The rows of b and c are contiguous, and have room for whole vectors. */
 typedef struct {

@@ -17,7 +17,7 @@ static void multiply_whole(matrix c, matrix a, const float *packed, span rows, i
                            finish first) {
     for (int64_t top = 0; top < depth; top += BLOCK_DEPTH, first = (finish){.accumulate = 1})
         multiply_block(c, a, packed + top * padded(columns), rows, (span){0, columns},
-                       (span){top, least(top + BLOCK_DEPTH, depth)}, first);
+                       (span){top, least(top + BLOCK_DEPTH, depth)}, first, NULL);
 }
 
 #define EACH_UNIT(i, rows) SIMD for (int64_t i = rows.begin * u; i < rows.end * u; i++)
