@@ -313,7 +313,8 @@ def test_recurrence(kind, steps, batch, units, masked, drops, used, count):
 @given(small, medium, st.sampled_from(["f16", "q8_0", "q4_0", "q4_k"]), threads)
 def test_quantized_product_in_parts(rows, units, kind, count):
     model = gg.quantize(gg.Sequential([gg.Input((256,)), gg.layers.Dense(16 + units)]), kind)
-    compare(lambda x: f.stop_gradient(model(x)), [(rows, 256)], count)
+    # Exact in float16, to which ggml rounds the inputs for some shapes of a part and not for others.
+    compare(lambda x: f.stop_gradient(model(f.clip(f.floor(16 * x) / 16, -1, 1))), [(rows, 256)], count)
 
 
 def test_a_quantized_kernel_that_is_too_deep_for_ggml():

@@ -69,10 +69,11 @@ static void wake(int64_t number) {
     if (seats[number].asleep && atomic_exchange(&seats[number].asleep, 0)) python.release(seats[number].bell);
 }
 
-/* The condition is read after the flag is up, so no call of `wake` is missed. */
+/* The condition is read after the flag is up, so no call of `wake` is missed. A plain store would do on Arm itself,
+ * but qemu lets the read overtake it. */
 #define SLEEP_UNLESS(number, condition) \
     do { \
-        seats[number].asleep = 1; \
+        atomic_exchange(&seats[number].asleep, 1); \
         if (!((condition) && atomic_exchange(&seats[number].asleep, 0))) python.acquire(seats[number].bell, 1); \
     } while (0)
 
