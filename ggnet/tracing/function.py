@@ -206,6 +206,8 @@ class Cache(Opaque):
 
     #: Batches of text may have this many lengths.
     MOST_FUNCTIONS = 256
+    #: More than so many are kept only while their batches are small together, as those of token ids are.
+    MOST_LARGE, SMALL_BYTES = 24, 1 << 23
     MOST_BYTES = 1 << 27
     #: Training and validation have two batch sizes each, and there may be two updates.
     ALWAYS_KEPT = 6
@@ -228,13 +230,19 @@ class Cache(Opaque):
         self._entries = OrderedDict((name, x) for name, x in self._entries.items() if x.program.is_current())
         entry = build()
         self._entries[key_after() if key_after else key] = entry
-        while len(self._entries) > self.MOST_FUNCTIONS or (
-            len(self._entries) > self.ALWAYS_KEPT
-            and sum(x.program.nbytes + _INSTRUCTION_BYTES * x.program.length for x in self._entries.values())
-            > self.MOST_BYTES
-        ):
+        while self._is_overfull():
             self._entries.popitem(last=False)
         return entry
+
+    def _is_overfull(self) -> bool:
+        programs = [x.program for x in self._entries.values()]
+        count, buffers = len(programs), sum(x.nbytes for x in programs)
+        whole = buffers + _INSTRUCTION_BYTES * sum(x.length for x in programs)
+        return (
+            count > self.MOST_FUNCTIONS
+            or (count > self.MOST_LARGE and buffers > self.SMALL_BYTES)
+            or (count > self.ALWAYS_KEPT and whole > self.MOST_BYTES)
+        )
 
     def clear(self) -> None:
         self._entries.clear()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ggnet.backend.cpu.bursts import Burst
+from ggnet.backend.process import LOCK
 from ggnet.backend.program import Program
 from ggnet.base.watching import is_built_in
 from ggnet.data.dataset import Dataset
@@ -27,6 +28,8 @@ from ggnet.training.tally import Tally
 Stepper = Callable[[Any], None]
 #: About as long as Ctrl-C, the progress bar and other threads may have to wait.
 _SECONDS = 0.01
+#: For so long after another thread has used a model, it waits for one step at most.
+_QUIET_SECONDS = 1.0
 
 
 def one_by_one(tally: Tally, step: Stepper) -> Stepper:
@@ -94,6 +97,7 @@ def in_bursts(
         start, is_burst = time.perf_counter(), type(rows) is np.ndarray and rows.ndim == 2
         (run if is_burst else step)(rows)
         seconds = max(time.perf_counter() - start, 1e-6) / (len(rows) if is_burst else 1)
-        tally.pace = max(min(int(_SECONDS / seconds), burst.depth), 1)
+        is_alone = time.monotonic() - LOCK.changed_hands > _QUIET_SECONDS
+        tally.pace = max(min(int(_SECONDS / seconds), burst.depth), 1) if is_alone else 1
 
     return timed

@@ -34,7 +34,17 @@ def compare(function, shapes, threads=None, tolerance=2e-5):
     assert_close([values, gradients], [expected, expected_gradients], tolerance)
 
 
-@pytest.mark.parametrize("name", [name for name, test in vars(test_kernels).items() if hasattr(test, "hypothesis")])
+#: These are about how the CPU itself cuts or rounds its work.
+CPU_ONLY = (
+    "test_quantized_product_in_parts",
+    "test_product_in_bf16",
+    "test_crossentropy_in_pieces",
+    "test_rows_are_copied_in_parts",
+)
+PROPERTIES = [name for name, test in vars(test_kernels).items() if hasattr(test, "hypothesis") and name not in CPU_ONLY]
+
+
+@pytest.mark.parametrize("name", PROPERTIES)
 def test_what_holds_for_the_cpu_kernels(name, monkeypatch):
     # A third of the shapes: a software driver is slow, and compiles a shader for each window.
     monkeypatch.setattr(

@@ -419,7 +419,7 @@ def test_rows_are_copied_in_parts(rows, width, dtype, count):
 def test_a_burst():
     models = [model := mlp(gg.layers.Dropout(0.5)), copy.deepcopy(model)]
     x, y = normal(60, 6), normal(60, 3)
-    with mock.patch.object(pacing, "_SECONDS", 1e9):
+    with mock.patch.multiple(pacing, _SECONDS=1e9, _QUIET_SECONDS=-1):
         models[0].fit(x, y, 3, shuffle=False, verbose=0)
     for first in range(0, 60, 3):
         models[1].train_on_batch(x[first : first + 3], y[first : first + 3])

@@ -143,6 +143,7 @@ def test_a_step_is_one_upload_and_one_small_download(vulkan_device, monkeypatch)
 
 
 def test_an_unsupported_node_is_refused_before_anything_runs(vulkan_device, monkeypatch):
+    monkeypatch.setitem(ggml._SIGNATURES, "custom_4d", "ppillllpipip")
     monkeypatch.setattr(
         ggml, "tanh", lambda context, x: ggml.custom_4d(context, 0, 8, 20, 1, 1, None, 0, None, 1, None), False
     )

@@ -91,6 +91,7 @@ def test_a_fault_in_the_loss_is_no_layers(vulkan_device, monkeypatch):
 
 
 def test_a_layer_that_the_device_cannot_run_is_an_error_and_the_rest_go_on(vulkan_device, monkeypatch):
+    monkeypatch.setitem(ggml._SIGNATURES, "custom_4d", "ppillllpipip")
     unknown = lambda context, x: ggml.custom_4d(context, 0, 8, 20, 1, 1, None, 0, None, 1, None)  # noqa: E731
     monkeypatch.setattr(ggml, "tanh", unknown, False)
     with pytest.warns(UserWarning, match="cannot run tanh"):

@@ -23,6 +23,7 @@ def bursts(monkeypatch):
     """Their lengths, which here do not depend on the clock."""
     lengths, load = [], Burst.load
     monkeypatch.setattr(pacing, "_SECONDS", 1e9)
+    monkeypatch.setattr(pacing, "_QUIET_SECONDS", -1)
     monkeypatch.setattr(Burst, "load", lambda self, *given: (lengths.append(len(given[0])), load(self, *given))[1])
     return lengths
 
