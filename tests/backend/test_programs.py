@@ -154,7 +154,11 @@ def test_a_forked_child_works_or_raises(backend):
         gg.configure(threads=2, cpu_kernels={gg.configure()["cpu_kernels"]})
         model, x = mlp(L.Dense(600), L.Dense(600), backend={backend!r}), normal(32, 6)
         expected = model.predict(x)
-        if not os.fork():
+        for _ in range(20):
+            if not (child := os.fork()):
+                break
+            assert not os.wait()[1]
+        if not child:
             # As on a system with no OpenMP, the kernels start threads again.
             Process.lost_threads &= not gg.configure()["cpu_kernels"]
             try:
@@ -163,7 +167,6 @@ def test_a_forked_child_works_or_raises(backend):
             except gg.errors.BackendError as error:
                 print(error, flush=True)
             os._exit(0)
-        os.wait()
         assert_same(model.predict(x), expected)
     """
     assert ("works" if backend == "cpu" else "spawn") in python(code, timeout=120).stdout

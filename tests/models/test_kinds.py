@@ -133,7 +133,9 @@ def test_functions_share_the_scratch_memory_of_the_largest(backend):
     assert_close(results[4], model(x[:, :60]))
 
 
-def test_a_small_model_does_not_keep_a_large_one_s_scratch_alive():
+def test_a_small_model_does_not_keep_a_large_one_s_scratch_alive(monkeypatch):
+    # Apart from the models that other tests have left.
+    monkeypatch.setattr("ggnet.backend.scratch._live", weakref.WeakSet())
     large, small = wide(), mlp()
     large.predict(normal(8, 3000, 8))
     memory = weakref.ref(prediction.predictor(large, ((3000, 8),), 8).program._scratch)
