@@ -114,8 +114,12 @@ static void work(void *own) {
 
 /* Fills the seats from `first` on. A forked child starts again from 0. A thread that fails to start is not missed. */
 EXPORT void ggnet_start_threads(const python_threads *functions, int first, int end) {
-    /* With the parent's last ticket, a new worker would run a job that is over. */
-    if (!first) python = *functions, pool.ticket = 0, memset(seats, 0, sizeof seats);
+    if (!first) {
+        python = *functions;
+        memset(seats, 0, sizeof seats);
+        /* With the parent's last ticket, a new worker would run a job that is over. */
+        pool.ticket = 0;
+    }
     for (int number = first; number < end && (seats[number].bell = python.new_lock()); number++) {
         python.acquire(seats[number].bell, 1);
         if (number) python.start(work, &seats[number]);
