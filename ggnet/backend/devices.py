@@ -8,9 +8,8 @@ from collections import defaultdict
 from typing import Any
 
 from ggnet.backend import ggml
-from ggnet.backend.cpu import kernels
 from ggnet.backend.gpu import verdicts, vulkan
-from ggnet.backend.process import LOCK, Process, thread_count
+from ggnet.backend.process import LOCK, Process, kernels_in_use, thread_count
 from ggnet.base import machine
 from ggnet.base.warning import warn
 from ggnet.errors import ArgumentError, BackendError, OutOfMemoryError
@@ -178,7 +177,7 @@ def _vulkan_row(index: int, adapter: vulkan.Adapter, retry: bool) -> tuple[Any, 
 
 def describe(retry: bool = False) -> list[dict[str, Any]]:
     """One row per device, and one that says why Vulkan is missing when it is. `retry` drops earlier verdicts."""
-    library = kernels.library() if Process.cpu_kernels else None
+    library = kernels_in_use()
     detail = f"threads: {thread_count()}, kernels: {library.name if library else 'portable'}"
     rows: list[tuple[Any, ...]] = [("cpu", True, machine.processor(), "cpu", machine.total_memory(), detail, "")]
     with LOCK:

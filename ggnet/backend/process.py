@@ -4,6 +4,7 @@ import ctypes
 import os
 from typing import Any
 
+from ggnet.backend.cpu import kernels
 from ggnet.backend.lock import FairLock
 from ggnet.base import checks
 from ggnet.base.machine import from_environment, is_fork, usable_cores
@@ -11,7 +12,6 @@ from ggnet.errors import StateError
 
 #: Held from filling a program's inputs to reading its outputs. ggml's backends are not thread-safe.
 LOCK = FairLock()
-_MOST_THREADS = 512
 
 
 def _has_openmp() -> bool:
@@ -42,7 +42,11 @@ class Process:
 
 
 def thread_count() -> int:
-    return 1 if Process.lost_threads else min(Process.threads or usable_cores(), _MOST_THREADS)
+    return 1 if Process.lost_threads else min(Process.threads or usable_cores(), kernels.CONSTANTS["MOST_THREADS"])
+
+
+def kernels_in_use() -> kernels.Library | None:
+    return kernels.library() if Process.cpu_kernels else None
 
 
 def share_host(local_rank: int, neighbours: int, rivals: int) -> None:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 import numpy as np
 
 from ggnet.backend import integers, planner
-from ggnet.backend.cpu import kernels
 from ggnet.backend.cpu.jobs import Jobs
 from ggnet.backend.cpu.tuned import TunedLowering
 from ggnet.backend.devices import Device
@@ -18,7 +17,7 @@ from ggnet.backend.instructions import ON_HOST, Instruction
 from ggnet.backend.memory import Buffer, Resident, Span, allocate, place, wait
 from ggnet.backend.planner import Arenas, aligned
 from ggnet.backend.portable import PortableLowering
-from ggnet.backend.process import Process
+from ggnet.backend.process import Process, kernels_in_use
 from ggnet.backend.scratch import Scratch
 from ggnet.backend.views import Block
 from ggnet.base.warning import warn
@@ -35,7 +34,7 @@ _THREADED_WORK = 12_000
 
 
 def _path(device: Device) -> type[PortableLowering]:
-    library = kernels.library() if device.is_cpu and Process.cpu_kernels else None
+    library = kernels_in_use() if device.is_cpu else None
     if Process.matmul_precision == "bf16" and not (library and library.has_bf16):
         _say_no_bf16()
     if not device.is_cpu:

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ggnet.backend.cpu import kernels
 from ggnet.backend.cpu.jobs import Jobs
 from ggnet.backend.cpu.kernel_calls import threads_for
 from ggnet.backend.instructions import Instruction
-from ggnet.backend.process import LOCK, Process
+from ggnet.backend.process import LOCK, kernels_in_use
 from ggnet.graph.tensor import Array
 
 _LEAST_FLOATS = 1 << 15
@@ -17,7 +16,7 @@ _LEAST_FLOATS = 1 << 15
 
 def row_copier(source: Array, target: Array) -> Callable[[slice | Array], None] | None:
     """For contiguous arrays of one type, with rows alike. None where NumPy alone is as fast."""
-    if target.size < _LEAST_FLOATS or not (Process.cpu_kernels and target.flags.carray and kernels.library()):
+    if target.size < _LEAST_FLOATS or not (target.flags.carray and kernels_in_use()):
         return None
     if source.shape[1:] != target.shape[1:] or (threads := threads_for(2 * target.size)) == 1:
         return None
