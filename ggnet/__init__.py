@@ -26,6 +26,7 @@ from ggnet.backend.devices import describe as _describe_devices
 from ggnet.backend.process import configure
 from ggnet.base import absent as _absent
 from ggnet.base import checks as _checks
+from ggnet.base import later as _later
 from ggnet.base import moved
 from ggnet.base.policies import DTypePolicy
 from ggnet.errors import GgnetError
@@ -48,11 +49,13 @@ from ggnet.version import __version__
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ggnet import backend, config, mixed_precision, preprocessing, saving, tree
+    from ggnet import backend, config, mixed_precision, preprocessing, pretrained, saving, tree
     from ggnet.diagnostics import diagnose, parity
     from ggnet.export import export_c
     from ggnet.fits.fit import Fit, dnn
     from ggnet.fits.validating import cv
+    from ggnet.layers.remat import remat
+    from ggnet.pretrained.lora import load_lora, lora, merge_lora, save_lora
     from ggnet.quant.importance import Importance, importance
     from ggnet.quant.mixing import mix, sensitivity
     from ggnet.quant.quantizing import quantization_report, quantize
@@ -66,16 +69,19 @@ _LATER = {
     **dict.fromkeys(("Importance", "importance"), "quant.importance"),
     **dict.fromkeys(("mix", "sensitivity"), "quant.mixing"),
     **dict.fromkeys(("quantization_report", "quantize"), "quant.quantizing"),
+    **dict.fromkeys(("load_lora", "lora", "merge_lora", "save_lora"), "pretrained.lora"),
+    "remat": "layers.remat",
 }
+_later.register("ggnet.pretrained.importing")
 
 __all__ = [
     "DTypePolicy", "Fit", "GgnetError", "GradientTape", "History", "Importance", "Initializer", "Input", "InputSpec",
     "KerasTensor", "Layer", "Loss", "Metric", "Model", "Optimizer", "Regularizer", "Sequential", "Trainer", "Variable",
     "__version__", "activations", "backend", "callbacks", "config", "configure", "constraints", "cv", "datasets",
     "devices", "diagnose", "dnn", "errors", "export_c", "function", "grad", "importance", "initializers", "jvp",
-    "layers", "load_model", "losses", "metrics", "mix", "mixed_precision", "models", "ops", "optimizers", "parity",
-    "preprocessing", "quantization_report", "quantize", "random", "regularizers", "saving", "sensitivity", "tree",
-    "utils", "value_and_grad", "vjp", "vmap",
+    "layers", "load_lora", "load_model", "lora", "losses", "merge_lora", "metrics", "mix", "mixed_precision", "models",
+    "ops", "optimizers", "parity", "preprocessing", "pretrained", "quantization_report", "quantize", "random",
+    "regularizers", "remat", "save_lora", "saving", "sensitivity", "tree", "utils", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
 
 

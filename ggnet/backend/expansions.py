@@ -47,28 +47,46 @@ def expm1(x: Tensor) -> Tensor:
     return f.multiply(f.tanh(x * 0.5), f.exp(x) + 1)
 
 
-def _packed_rows(weight: Any, indices: Tensor) -> Tensor:
+def _unmoved(x: Tensor) -> Tensor:
+    while x.op.name == "reshape":
+        x = x.inputs[0]
+    return x
+
+
+def packed_matrix(kernel: Tensor) -> tuple[Any, bool] | None:
+    """The quantized weight whose matrix `kernel` is, and whether it is that transposed."""
+    x, shape, is_swapped = _unmoved(kernel), kernel.shape, False
+    while x.op is p.TRANSPOSE and x.shape == shape:
+        x, shape, is_swapped = _unmoved(x.inputs[0]), shape[::-1], not is_swapped
+    if not (isinstance(x, Variable) and x.packed):
+        return None
+    rows, columns, has_inputs_first = x.packed.matrix
+    fits = shape == ((columns, rows) if has_inputs_first else (rows, columns))
+    return (x, has_inputs_first != is_swapped) if fits else None
+
+
+def _packed_rows(weight: Any, indices: Tensor, phase: str = "") -> Tensor:
     """Some rows of a quantized weight's matrix, in float32."""
     shape = indices.size, weight.packed.stored_shape[1]
-    rows = Tensor(Op("packed_rows"), [weight.packed.words, indices], shape, weight=weight)
+    rows = Tensor(Op("packed_rows"), [weight.packed.words, indices], shape, weight=weight, phase=phase)
     return p.slice_(rows, (indices.size, weight.packed.matrix.columns), (0, 0), (1, 1))
 
 
 def gather(table: Tensor, indices: Tensor) -> Tensor | None:
-    is_by_rows = isinstance(table, Variable) and table.packed and table.packed.matrix == (*table.shape, False)
-    return _packed_rows(table, indices) if is_by_rows else None
+    found = packed_matrix(table)
+    return _packed_rows(found[0], indices) if found and not found[1] else None
 
 
-def unpacked(weight: Variable) -> Tensor:
-    """For any op that has no form here."""
+def unpacked(weight: Variable, phase: str) -> Tensor:
+    """For any op that has no form here. Each `phase` gets a copy of its own."""
     assert weight.packed
-    rows = _packed_rows(weight, f.arange(weight.packed.matrix.rows))
+    rows = _packed_rows(weight, f.arange(weight.packed.matrix.rows), phase)
     return p.reshape(p.swap_last(rows) if weight.packed.matrix.transposed else rows, weight.shape)
 
 
 def dense(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor | None:
-    weight = p.unreshaped(kernel)
-    if not isinstance(weight, Variable) or not weight.packed or weight.packed.matrix != (*kernel.shape[::-1], True):
+    weight, is_transposed = packed_matrix(kernel) or (None, False)
+    if not is_transposed:
         return None
     rows = f.reshape(x, (-1, x.shape[-1]))
     # ggml passes the inputs through float16, so each row is brought into its range.

@@ -34,15 +34,14 @@ class Lowering(abc.ABC):
     def lower(self, outputs: Sequence[Tensor]) -> list[View]:
         views = self._views
 
-        def unpack(weight: Any) -> View:
-            # Just before its first use, so that few weights are in float32 at any one time.
-            (views[weight],) = self.lower([unpacked(weight)])
-            return views[weight]  # type: ignore[no-any-return]
+        def unpack(weight: Any, scope: str = "") -> View:
+            # Just before it is used, and again for the gradient, so that few weights are in float32 at any one time.
+            return self.lower([unpacked(weight, scope)])[0]
 
         for node in ancestors(outputs, views):
             if isinstance(node, Variable) and node.packed:
                 continue
-            inputs = [views[x] if x in views else unpack(x) for x in node.inputs]
+            inputs = [views[x] if x in views else unpack(x, node.scope) for x in node.inputs]
             self._scope, self._label = node.scope, node.kind
             rule = getattr(self, f"_lower_{node.op.name}")
             if not inputs or node.op is OUTPUT:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ggnet.backend import expansions, ggml
+from ggnet.backend import expansions, ggml, pieces
 from ggnet.backend.instructions import Instruction, Operand
 from ggnet.backend.lowering import Lowering
 from ggnet.backend.process import thread_count
@@ -58,7 +58,7 @@ class PortableLowering(Lowering):
 
     def simplified(self, outputs: list[Tensor]) -> list[Tensor]:
         """The first rewrite, while the composites are still there."""
-        return outputs
+        return pieces.in_pieces(outputs)
 
     def fused(self, outputs: list[Tensor]) -> list[Tensor]:
         """The last rewrite, on a graph of floats with no composites."""

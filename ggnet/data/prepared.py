@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -102,3 +103,18 @@ class Prepared:
         if count == len(self):
             return self
         return type(self)(self._values.reshape((count, -1)))
+
+
+class Ragged(Prepared):
+    """Rows of different lengths, which are padded only when a batch is taken."""
+
+    def __init__(self, rows: Sequence[Array], fill: int, width: int, lengths: Array | None, dtype: type) -> None:
+        super().__init__(np.concatenate([*rows, [fill]]).astype(dtype), (len(rows), width), lengths)
+        self._ends = np.cumsum([0, *map(len, rows)])
+
+    def __getitem__(self, rows: Any) -> Array:
+        places = self._ends[:-1][rows].reshape(-1, 1) + np.arange(self.shape[1])
+        return np.asarray(self._values[np.where(places < self._ends[1:][rows].reshape(-1, 1), places, -1)])
+
+    def dense(self) -> Array:
+        return self[:]

@@ -12,7 +12,7 @@ import numpy as np
 from ggnet.base import checks
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import functions as f
-from ggnet.graph import nn
+from ggnet.graph import low_rank, nn
 from ggnet.graph.nn import Padding
 from ggnet.graph.primitives import Window, as_float, resized
 from ggnet.graph.shaping import require_room
@@ -79,7 +79,7 @@ def patches(x: Tensor, window: Window, padding: Padding) -> Tensor:
 def convolved(x: Tensor, kernel: Tensor, bias: Tensor | None, window: Window, padding: Padding) -> Tensor:
     kernel = f.reshape(kernel, window.size + kernel.shape[-2:])
     if x.ndim < 5:
-        return on_image(x, lambda x: nn.convolve(x, kernel, bias, window, padding))
+        return on_image(x, lambda x: low_rank.convolve(x, kernel, bias, window, padding))
     # The images that one output reads become its channels, within each group.
     (along, within), (batch, depth, *image, channels) = _split(window), x.shape
     taps = nn.patches_of(f.reshape(x, (batch, depth, -1, channels)), along, [padding[0], (0, 0)])

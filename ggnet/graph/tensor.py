@@ -5,7 +5,7 @@ import math
 import weakref
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -205,6 +205,8 @@ def as_tensor(value: Any) -> Tensor:
             return value
         if value.op is not VARIABLE and _needs_inputs(value):
             raise kept_error()
+        if value.op is VARIABLE and current.is_in_layer and (adapter := cast(Any, value).adapter):
+            return cast(Tensor, adapter.added_to(value))
         # A variable that was assigned earlier in this trace reads as its new value.
         return current.updates.get(value, value)
     if isinstance(value, list | tuple) and any(isinstance(x, Tensor) for x in tree.leaves(value)):

@@ -75,6 +75,8 @@ class Trace:
     repeats: int = 1
     #: True inside a loop, a branch or `vmap`.
     is_nested: bool = False
+    #: True inside a layer's call, where a weight reads with its adapter added.
+    is_in_layer: bool = False
     #: The open `GradientTape`s, which may be asked about any tensor.
     tapes: list[Any] = field(default_factory=list)
     #: Set where other processes have the rest of the batch.

@@ -20,6 +20,7 @@ from ggnet.graph.tensor import VARIABLE, Array, Shape, Tensor, as_tensor, consta
 
 if TYPE_CHECKING:
     from ggnet.backend.packed import Packed
+    from ggnet.graph.low_rank import Adapter
 
 
 #: Roles. A loose variable belongs to whichever layer has it as an attribute. State is no weight, and changes in
@@ -65,7 +66,10 @@ class Variable(Tensor):
     As an attribute of a layer, it is among that layer's weights. An int32 one holds up to 2**24 either way.
     """
 
-    __slots__ = ("__weakref__", "_trainable", "constraint", "learned", "name", "path", "regularizer", "role", "storage")
+    __slots__ = (
+        "__weakref__", "_trainable", "adapter", "constraint", "learned", "name", "path", "regularizer", "role",
+        "storage",
+    )  # fmt: skip
 
     storage: Storage
     #: Set by `initializers`, which lies above this package.
@@ -113,6 +117,7 @@ class Variable(Tensor):
         self.regularizer = regularizer
         #: A function of the weight, whose result the weight gets after each update.
         self.constraint: Any = None
+        self.adapter: Adapter | None = None
         #: False for running statistics, which no unfreezing makes trainable.
         self.learned = self._trainable = trainable
         self.storage = HostStorage(np.asarray(value, np.float32))
@@ -176,6 +181,8 @@ class Variable(Tensor):
         self._require_shape(value.shape, self.name)
         if self.packed:
             raise self.packed.refusal(repr(self.name))
+        if self.adapter and current.is_in_layer:
+            raise StateError(f"{trace.scope()} assigns to {self.name!r}, which therefore cannot have a LoRA adapter.")
         # A body's nodes are copied, and `versions` would not know the copies.
         value = stop_gradient(value) if current.is_nested else value
         current.updates[self] = new = copy(cast_to(value, self.dtype), is_assigned=True)
@@ -262,8 +269,7 @@ class Variable(Tensor):
             "path": self.path,
             "dtype": self.dtype,
         }
-        if self.constraint is not None:
-            state["constraint"] = self.constraint
+        state |= {name: x for name in ("constraint", "adapter") if (x := getattr(self, name)) is not None}
         if self.packed:
             state |= {"storage": self.packed, "shape": self.shape}
         # A pickle or a deep copy is one more copy.

@@ -185,7 +185,7 @@ if TYPE_CHECKING:
     from ggnet.layers.vectorization import *
     from ggnet.layers.volumes import *
 
-later.register("ggnet.layers.applied")
+later.register("ggnet.layers.applied", "ggnet.layers.remat")
 later.serve(
     globals(),
     "ggnet.layers.separable",

@@ -14,12 +14,13 @@ from ggnet.base.checks import Flag, OptionalCount, Rate, Seed
 from ggnet.base.configurable import fields_of
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import functions as f
-from ggnet.graph import nn
+from ggnet.graph import low_rank, nn
 from ggnet.graph.matrices import Matrix, note_inputs
 from ggnet.graph.noise import dropout_mask
 from ggnet.graph.shaping import axes_of
 from ggnet.graph.tensor import Array, Shape, Tensor, as_tensor
 from ggnet.graph.variable import Variable
+from ggnet.layers.adapters import Adaptable
 from ggnet.layers.core import Affine
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import feature_count, require_features, require_rank
@@ -30,7 +31,7 @@ from ggnet.layers.symbolic import OpenShape
 _sizes = checks.sequence(checks.count)
 
 
-class _Projection(Affine):
+class _Projection(Affine, Adaptable):
     """A Dense whose input or output features span several axes."""
 
     features_in: Annotated[Shape, _sizes]
@@ -47,6 +48,7 @@ class _Projection(Affine):
             shape, as_matrix, regularizer=self.kernel_regularizer, constraint=self.kernel_constraint, name="kernel"
         )
         self._add_bias(*self.features_out)
+        self._add_lora()
 
     def _matrix(self, weight: Variable) -> Matrix | None:
         return Matrix.inputs_first(weight.shape, len(self.features_in)) if weight.name == "kernel" else None
@@ -55,7 +57,7 @@ class _Projection(Affine):
         kernel = f.reshape(self.kernel, (math.prod(self.features_in), -1))
         note_inputs(self.kernel, lambda: (f.reshape(inputs, (*inputs.shape[:2], -1)), mask))
         bias = None if self.bias is None else f.reshape(self.bias, -1)
-        y = nn.dense(f.reshape(inputs, (-1, kernel.shape[0])), kernel, bias)
+        y = low_rank.dense(f.reshape(inputs, (-1, kernel.shape[0])), kernel, bias)
         return f.reshape(y, inputs.shape[:2] + self.features_out)
 
 
@@ -210,9 +212,9 @@ class Heads(Affine):
         if self.rope:
             q, k = self._rotate(q, stream), self._rotate(k, stream)
         if stream:
-            k, v = stream._with_cache("keys", k, 2), stream._with_cache("values", v, 2)
+            k, v = stream.with_cache("keys", k, 2), stream.with_cache("values", v, 2)
             if real_keys is not None:
-                real_keys = stream._with_cache("real_keys", f.broadcast_to(real_keys, key.shape[:2]), 1)
+                real_keys = stream.with_cache("real_keys", f.broadcast_to(real_keys, key.shape[:2]), 1)
         if (repeats := q.shape[1] // k.shape[1]) > 1:
             k, v = f.repeat(k, repeats, 1), f.repeat(v, repeats, 1)
 

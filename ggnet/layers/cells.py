@@ -13,7 +13,7 @@ from ggnet.base.configurable import overridden
 from ggnet.constraints import ConstraintLike
 from ggnet.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ggnet.graph import functions as f
-from ggnet.graph import nn, trace
+from ggnet.graph import low_rank, nn, trace
 from ggnet.graph.control import scan
 from ggnet.graph.matrices import note_inputs
 from ggnet.graph.noise import dropout_mask
@@ -92,7 +92,7 @@ class Gates(Affine):
     def _project(self, x: Tensor, bias: Tensor | None, training: bool) -> Tensor:
         """All steps' input terms in one product. A dropout mask holds for all steps."""
         if not (training and self.dropout):
-            return nn.dense(x, self.kernel, bias)
+            return low_rank.dense(x, self.kernel, bias)
         parts = self._gates if self.recurrent_dropout else 1
         kernels = f.split(self.kernel, parts, 1)
         y = f.concatenate(

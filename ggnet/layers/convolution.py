@@ -18,6 +18,7 @@ from ggnet.graph.tensor import Shape, Tensor, as_tensor, placeholder
 from ggnet.graph.variable import Variable
 from ggnet.initializers import InitializerLike
 from ggnet.layers.activation import ActivationLike, activation_function
+from ggnet.layers.adapters import Adaptable
 from ggnet.layers.core import Affine
 from ggnet.layers.shapes import feature_count, require_features
 from ggnet.layers.spatial import PaddingMode, Sizes1D, Sizes2D, Spatial, continued, spread_mask
@@ -92,7 +93,7 @@ class Sliding(Spatial):
         return activate(self._restored(y))
 
 
-class Convolution(Sliding, Affine):
+class Convolution(Sliding, Affine, Adaptable):
     filters: Count
     _: KW_ONLY
     groups: Count = 1
@@ -103,6 +104,7 @@ class Convolution(Sliding, Affine):
             raise ShapeError(f"groups={self.groups} must divide its {channels} channels and {self.filters} filters.")
         self._add_kernel(*self.kernel_size, channels // self.groups, self.filters)
         self._add_bias(self.filters)
+        self._add_lora()
 
     def _patch_rows(self, patches: Tensor) -> Tensor:
         by_group = f.moveaxis(f.reshape(patches, (*patches.shape[:5], self.groups, -1)), 5, 3)

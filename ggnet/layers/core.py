@@ -8,13 +8,14 @@ from ggnet.base.checks import Count, Flag, Number, OptionalCount, Rate, Seed
 from ggnet.constraints import ConstraintLike
 from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
-from ggnet.graph import nn
+from ggnet.graph import low_rank
 from ggnet.graph.matrices import Matrix, note_inputs
 from ggnet.graph.noise import dropout_mask
 from ggnet.graph.tensor import Tensor
 from ggnet.graph.variable import Variable
 from ggnet.initializers import InitializerLike
 from ggnet.layers.activation import ActivationLike, activation_function
+from ggnet.layers.adapters import Adaptable
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import feature_count, open_shape, require_features
 from ggnet.layers.symbolic import OpenShape
@@ -51,7 +52,7 @@ class Affine(Layer):
         return Matrix.inputs_first(weight.shape) if weight.name in ("kernel", "recurrent_kernel") else None
 
 
-class Dense(Affine):
+class Dense(Affine, Adaptable):
     """`activation(x @ kernel + bias)` on the last axis, at any rank."""
 
     units: Count
@@ -70,11 +71,12 @@ class Dense(Affine):
     def build(self, input_shape: OpenShape) -> None:
         self._add_kernel(feature_count(input_shape), self.units)
         self._add_bias(self.units)
+        self._add_lora()
 
     def call(self, inputs: Tensor) -> Tensor:
         require_features(inputs, self.kernel.shape[0])
         note_inputs(self.kernel, lambda: (inputs, inputs.mask))
-        return activation_function(self.activation)(nn.dense(inputs, self.kernel, self.bias))
+        return activation_function(self.activation)(low_rank.dense(inputs, self.kernel, self.bias))
 
 
 class Dropout(Layer):

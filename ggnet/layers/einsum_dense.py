@@ -14,7 +14,7 @@ from ggnet.graph.library.products import einsum
 from ggnet.graph.tensor import Shape, Tensor
 from ggnet.initializers import InitializerLike
 from ggnet.layers.activation import ActivationLike, activation_function
-from ggnet.layers.layer import Layer
+from ggnet.layers.adapters import Adaptable
 from ggnet.layers.structure import title_of
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
@@ -31,7 +31,7 @@ def _equation(value: Any) -> str:
     return str(value)
 
 
-class EinsumDense(Layer):
+class EinsumDense(Adaptable):
     """`activation(einsum(equation, x, kernel) + bias)`. The bias spans the output's `bias_axes`, if there are any.
 
     `output_shape` leaves out the batch and the ellipsis, and may have None for a size that the input gives.
@@ -106,6 +106,7 @@ class EinsumDense(Layer):
         )
         options = {"regularizer": self.bias_regularizer, "constraint": self.bias_constraint, "name": "bias"}
         self.bias = None if bias is None else self.add_weight(bias, self.bias_initializer, **options)
+        self._add_lora()
 
     def call(self, inputs: Tensor) -> Tensor:
         if self._shapes(inputs.shape) != (self.kernel.shape, None if self.bias is None else self.bias.shape):

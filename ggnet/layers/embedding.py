@@ -10,12 +10,12 @@ from ggnet.base.checks import Count, Flag, OptionalCount
 from ggnet.constraints import ConstraintLike
 from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
-from ggnet.graph import primitives as p
-from ggnet.graph import trace
+from ggnet.graph import low_rank, trace
 from ggnet.graph.matrices import Matrix
 from ggnet.graph.tensor import Array, Tensor, as_tensor, exact
 from ggnet.graph.variable import Variable
 from ggnet.initializers import InitializerLike
+from ggnet.layers.adapters import Adaptable
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import feature_count, require_features
 from ggnet.layers.stream_state import StreamState
@@ -34,11 +34,11 @@ class _Table(Layer):
         return Matrix.inputs_last(weight.shape) if weight.name == "embeddings" else None
 
     def _rows(self, indices: Tensor) -> Tensor:
-        rows = p.gather(as_tensor(self.embeddings), f.reshape(indices, -1))
+        rows = low_rank.gather(self.embeddings, f.reshape(indices, -1))
         return f.reshape(rows, (*indices.shape, -1))
 
 
-class Vocabulary(_Table):
+class Vocabulary(_Table, Adaptable):
     """The base of layers with a vector for each id."""
 
     input_dim: Count
@@ -48,6 +48,7 @@ class Vocabulary(_Table):
     embeddings_regularizer: RegularizerLike = None
     embeddings_constraint: ConstraintLike = None
     mask_zero: Flag = False
+    _adapted = "embeddings"
 
     def _as_fields(self, arguments: dict[str, Any]) -> dict[str, Any]:
         checks.checked(type(self).__name__, "input_length", arguments.pop("input_length", None), _length)
@@ -59,9 +60,8 @@ class Vocabulary(_Table):
         if (given := vars(self).pop("_given")) is not None:
             self.build(None)
             self.built = True
-            self.set_weights(
-                given if isinstance(given, list | tuple) and len(given) == 1 and np.ndim(given[0]) == 2 else [given]
-            )
+            is_listed = isinstance(given, list | tuple) and len(given) == 1 and np.ndim(given[0]) == 2
+            self.set_weights([given[0] if is_listed else given, *(x.numpy() for x in self.weights[1:])])
 
     def build(self, input_shape: OpenShape | None = None) -> None:
         self.embeddings = self.add_weight(
@@ -71,6 +71,7 @@ class Vocabulary(_Table):
             constraint=self.embeddings_constraint,
             name="embeddings",
         )
+        self._add_lora()
 
     def call(self, inputs: Tensor) -> Tensor:
         ids = exact(inputs)

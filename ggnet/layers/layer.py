@@ -291,7 +291,7 @@ class Layer(Configurable):
 
     def _call_on_tensors(self, *args: Any, **kwargs: Any) -> Any:
         current, parameters = trace.current(), parameters_of(type(self).call)
-        outer_training, current.met[id(self)] = current.training, self
+        outer, current.met[id(self)] = (current.training, current.is_in_layer), self
         if self._takes_list:
             args = self._as_tensors(args)  # arrays may stand beside symbols
         if current.penalties and not trace.scope():
@@ -312,6 +312,7 @@ class Layer(Configurable):
             with trace.scoped(f"{trace.scope()}/{self.name}".lstrip("/")), self._naming_errors(args):
                 self._ensure_built(args, kwargs)
                 self._require_arguments(args, kwargs)
+                current.is_in_layer = True
                 if self._takes_list is not None and kwargs.get("mask") is not None:
                     kwargs["mask"] = self._checked_mask(args[0], kwargs["mask"])
                 outputs = current.call_layer(self, args, kwargs) if current.call_layer else self.call(*args, **kwargs)
@@ -320,7 +321,7 @@ class Layer(Configurable):
                         self.add_loss(regularizer(as_float(output)) / output.shape[0])
                 return self._with_masks(outputs, args[0], kwargs.get("mask", implied["mask"]))
         finally:
-            current.training = outer_training
+            current.training, current.is_in_layer = outer
 
     def _checked_mask(self, inputs: Any, mask: Any) -> Any:
         if not self._takes_list:
@@ -498,9 +499,10 @@ class Layer(Configurable):
         settings.check_argument(self, name, value)
         if name != "trainable":
             return super()._changed(name, value)
-        if value and any(weight.packed for weight in self.weights):
+        if value and any(x.packed for x in self.weights) and not any(x.adapter for x in self.weights):
             raise StateError(
-                f"{title_of(self)} has quantized weights, which cannot train. Call model.dequantize() first."
+                f"{title_of(self)} has quantized weights, which cannot train. "
+                "Call model.dequantize() first, or train adapters with gg.lora."
             )
         for layer in walk(self):
             layer.__dict__["trainable"] = value

@@ -6,7 +6,7 @@ from typing import Any
 from ggnet.base import checks
 from ggnet.base.checks import Flag, Float32, OptionalPositive
 from ggnet.graph import functions as f
-from ggnet.graph import nn
+from ggnet.graph import low_rank
 from ggnet.graph.primitives import with_mask
 from ggnet.graph.tensor import Tensor
 from ggnet.layers.embedding import Vocabulary
@@ -35,7 +35,8 @@ class ReversibleEmbedding(Vocabulary):
         if not checks.checked(title_of(self), "reverse", reverse, checks.flag):
             return with_mask(super().call(inputs), super().compute_mask(inputs, None))
         require_features(inputs, self.output_dim)
-        logits = nn.dense(inputs, f.transpose(self.embeddings) if self.tie_weights else self.reverse_embeddings, None)
+        kernel = f.transpose(self.embeddings) if self.tie_weights else self.reverse_embeddings
+        logits = low_rank.dense(inputs, kernel, None)
         return logits if (cap := self.logit_soft_cap) is None else f.multiply(f.tanh(logits / cap), cap)
 
     def compute_mask(self, inputs: Tensor, mask: Any = None) -> None:

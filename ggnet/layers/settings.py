@@ -21,7 +21,7 @@ _READ_BY_CALL = (
 #: Keras's attributes that ggnet lacks, with the values at which they change nothing.
 _NEUTRAL: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("compute_dtype", "variable_dtype"), (None, "float32")),
-    **dict.fromkeys(("lora_rank", "lora_enabled", "quantization_mode"), (None, False)),
+    "quantization_mode": (None, False),
 }
 _SET_BY_COMPILE = "loss", "loss_weights", "metrics", "weighted_metrics", "learning_rate", "lr"
 
@@ -50,6 +50,8 @@ def check_attribute(layer: "Layer", name: str, value: Any) -> None:
     """For any other public attribute."""
     if name == "dtype_policy":
         policy_of(title_of(layer), value)
+    elif name in ("lora_enabled", "lora_rank") and value and not runs_users_code(layer):
+        raise ArgumentError(f"{title_of(layer)} cannot honour {name}={value!r:.100}. Use `enable_lora` or gg.lora.")
     elif name in _NEUTRAL and not runs_users_code(layer):
         if getattr(value, "name", value) not in _NEUTRAL[name]:
             raise ArgumentError(

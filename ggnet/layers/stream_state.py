@@ -50,7 +50,10 @@ class StreamState(Opaque):
     The layer's first argument is then one chunk, of shape (batch, time, ...).
     """
 
-    def __init__(self, carried: Carried, seen: int, length: int, is_dry: bool, clock: Clock = int) -> None:
+    def __init__(
+        self, carried: Carried, seen: int, length: int, is_dry: bool, clock: Clock = int, feeds: Any = None
+    ) -> None:
+        self._feeds = {} if feeds is None else feeds
         self._carried, self._seen, self._length, self._clock = carried, seen, length, clock
         #: A dry run is never computed. It only notes in `carried` what the layer asks for.
         self._is_dry = is_dry
@@ -66,7 +69,7 @@ class StreamState(Opaque):
 
     def positions(self) -> Tensor:
         """The place in the whole sequence of each of the chunk's steps, counting from 0."""
-        return self._feed((self._length,), lambda seen: np.arange(seen, seen + self._length))
+        return self.shared("positions", (self._length,), lambda seen: np.arange(seen, seen + self._length))
 
     def refuse(self, why: str) -> NoReturn:
         """Say that the layer cannot stream with the arguments that it has."""
@@ -76,6 +79,12 @@ class StreamState(Opaque):
         """A tensor that `fill` makes for each chunk, from the number of steps so far."""
         clock = self._clock
         return noise.feed(shape, lambda out, position: np.copyto(out, fill(clock(position.step))))
+
+    def shared(self, key: str, shape: Shape, fill: Callable[[int], Array]) -> Tensor:
+        """As `_feed`, but made once for all layers that are in step and give the same `key`."""
+        if (whole := (key, shape, self._clock)) not in self._feeds:
+            self._feeds[whole] = self._feed(shape, fill)
+        return self._feeds[whole]
 
     def _phase(self, function: Callable[[int, int], Any]) -> Any:
         if self._is_dry:
@@ -108,7 +117,7 @@ class StreamState(Opaque):
         # No tensor is empty. Zeros stand in, and the stream computes nothing that follows from them.
         return x[:, start:] if x.shape[1] - start >= extent else f.zeros(p.resized(x.shape, 1, extent))
 
-    def _with_cache(self, name: str, x: Tensor, axis: int) -> Tensor:
+    def with_cache(self, name: str, x: Tensor, axis: int) -> Tensor:
         """All steps so far along `axis`, and then zeros up to a length that seldom changes."""
         by_step = f.moveaxis(x, axis, 0)
         rows = f.reshape(by_step, (self._length, -1))

@@ -1,6 +1,8 @@
 """Changing the type that a model's weights are held in."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+
+import numpy as np
 
 from ggnet.backend.packed import Packed
 from ggnet.backend.process import LOCK, Process
@@ -32,6 +34,20 @@ def hold(weight: Variable, held: Held) -> None:
         Process.revision += 1
 
 
+def _is_held(weight: Variable, held: Held) -> bool:
+    ours = weight.packed
+    is_alike = ours and isinstance(held, Packed) and (ours.type, ours.matrix) == (held.type, held.matrix)
+    return bool(ours and is_alike and np.array_equal(ours.data(), held.data()))  # type: ignore[union-attr]
+
+
+def assign(named: Mapping[str, Variable], values: Iterable[Held]) -> None:
+    """As `set_weights`, but a quantized weight that has these values already is never unpacked."""
+    pairs = ((name, weight, held) for (name, weight), held in zip(named.items(), values, strict=True))
+    new = [(x, x.convert(values_of(held), name)) for name, x, held in pairs if not _is_held(x, held)]
+    for weight, array in new:
+        weight.write(array)
+
+
 def _quantized_layers(model: Layer) -> list[Layer]:
     """A block counts as one layer, and a nested model does not."""
     layers = (layer for layer in walk(model) if not hasattr(layer, "_runtime"))
@@ -39,19 +55,22 @@ def _quantized_layers(model: Layer) -> list[Layer]:
 
 
 def freeze_quantized(model: Layer) -> None:
-    """A block that is frozen already keeps the parts that the user has unfrozen, such as its norms."""
+    """Adapters train on. A block that is frozen already keeps the parts that the user has unfrozen."""
     for layer in _quantized_layers(model):
         if layer.trainable:
+            trained = [x for weight in layer.weights if weight.adapter for x in weight.adapter[:2] if x.trainable]
             layer.trainable = False
+            for factor in trained:
+                factor.trainable = True
 
 
 def replace(model: Layer, values: Iterable[tuple[Variable, Held]]) -> None:
-    """Layers that become quantized are frozen, and those that stop being so are unfrozen."""
+    """Layers that become quantized are frozen. Those that stop being so are unfrozen, unless adapters train instead."""
     before = _quantized_layers(model)
     for weight, held in values:
         hold(weight, held)
     still = {part for layer in _quantized_layers(model) for part in walk(layer)}
-    for layer in before:
+    for layer in () if any(weight.adapter for weight in model.weights) else before:
         if layer not in still:
             layer.trainable = True
     freeze_quantized(model)

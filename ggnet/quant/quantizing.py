@@ -3,8 +3,8 @@
 import copy
 import math
 import os
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ggnet.backend.process import LOCK
 from ggnet.base import checks, tree
 from ggnet.errors import ArgumentError, DataError
 from ggnet.graph.matrices import Matrix
-from ggnet.graph.tensor import Array
+from ggnet.graph.tensor import Array, Shape
 from ggnet.layers.structure import quantizable, title_of, weights_by_name
 from ggnet.models.model import Model, PathLike
 from ggnet.networks import packing
@@ -31,19 +31,20 @@ if TYPE_CHECKING:
 
 _a_type = checks.one_of(*PACKED_TYPES, "f32")
 #: For each type with blocks of 256, one with blocks of 32 that is about as precise, or more.
-_SMALLER_BLOCK = {"q2_k": "q4_0", "q3_k": "q4_0", "q4_k": "q4_1", "q5_k": "q5_1", "q6_k": "q8_0"}
+SMALLER_BLOCK = {"q2_k": "q4_0", "q3_k": "q4_0", "q4_k": "q4_1", "q5_k": "q5_1", "q6_k": "q8_0"}
 _IGNORE_IMPORTANCE = "f16", "bf16", "q8_0"
 #: Of the mean. An input that calibration never saw would otherwise have its weights zeroed.
 _LEAST_IMPORTANCE = 1e-4
 #: Blocks have float16 scales, which may lose their digits in a matrix with no value above this.
 _SMALL_PEAK = 0.01
+_PIECE = 1 << 20
 
 
-def _type_for(wanted: TensorType, columns: int) -> tuple[TensorType, str]:
+def type_for(wanted: TensorType, columns: int) -> tuple[TensorType, str]:
     """A more precise type takes over where padding makes it no larger."""
     if wanted.block == 1:
         return wanted, ""
-    candidates = types()["f16"], types()[_SMALLER_BLOCK.get(wanted.name, wanted.name)], wanted
+    candidates = types()["f16"], types()[SMALLER_BLOCK.get(wanted.name, wanted.name)], wanted
     best = min(candidates, key=lambda kind: kind.nbytes(columns))
     why = f"rows of {columns} padded to {wanted.padded(columns)} would be no smaller in {wanted.name}"
     return best, "" if best is wanted else why
@@ -57,19 +58,48 @@ def _conditioned(importance: Array | None) -> Array | None:
 
 
 def pack(values: Array, matrix: Matrix, kind: TensorType, importance: Array | None, reason: str = "") -> Packed:
-    data = quantize_rows(matrix.arrange(values), kind, _conditioned(importance))
-    packed, peak = Packed.of(kind, matrix, values.shape, data), max(values.max(), -values.min())
-    packed.error, packed.reason = distance([(values, packed.read())]).error, reason
+    return pack_rows(matrix.arrange(values).__getitem__, matrix, values.shape, kind, importance, reason)
+
+
+def pack_rows(
+    rows: Callable[[slice], Array], matrix: Matrix, shape: Shape, kind: TensorType, importance: Any, reason: str = ""
+) -> Packed:
+    """`rows` gives some of the matrix's rows, so that it need never be whole in float32."""
+    step, size, peaks = max(_PIECE // matrix.columns, 1), kind.nbytes(matrix.columns), [0.0]
+    packed = Packed.of(kind, matrix, shape, np.broadcast_to(np.uint8(0), matrix.rows * size))
+
+    def pairs() -> Iterator[tuple[Array, Array]]:
+        for first in range(0, matrix.rows, step):
+            values = rows(slice(first, min(first + step, matrix.rows)))
+            packed.data()[first * size :][: len(values) * size] = data = quantize_rows(values, kind, guide)
+            peaks.append(float(np.abs(values).max()))
+            yield values, kind.values(data).reshape(len(values), -1)[:, : matrix.columns]
+
+    guide, bf16 = _conditioned(importance), types()["bf16"]
+    packed.error, packed.reason = distance(pairs()).error, reason
     if not math.isfinite(packed.error):
-        if kind.name == "bf16":
-            raise DataError(f"A weight of shape {values.shape} holds NaN, infinity or a value close to it.")
-        return pack(values, matrix, types()["bf16"], None, f"its values overflow {kind.name}")
-    if 0 < peak < _SMALL_PEAK:
-        enlarged = pack(np.ldexp(values, -math.frexp(peak)[1]), matrix, kind, importance)
-        if packed.error > 2 * enlarged.error and kind.name != "bf16":
-            wide = pack(values, matrix, types()["bf16"], None, f"its values underflow {kind.name}")
+        if kind is bf16:
+            raise DataError(f"A weight of shape {shape} holds NaN, infinity or a value close to it.")
+        return pack_rows(rows, matrix, shape, bf16, None, f"its values overflow {kind.name}")
+    if 0 < (peak := max(peaks)) < _SMALL_PEAK:
+        enlarged = pack_rows(lambda part: np.ldexp(rows(part), -math.frexp(peak)[1]), matrix, shape, kind, importance)
+        if packed.error > 2 * enlarged.error and kind is not bf16:
+            wide = pack_rows(rows, matrix, shape, bf16, None, f"its values underflow {kind.name}")
             return min(packed, wide, key=lambda one: one.error)
     return packed
+
+
+def chosen_types(owner: str, model: Model, default: Any, overrides: Any) -> dict[str, str]:
+    """For each matrix, by its name."""
+    default = checks.checked(owner, "type" if owner == "quantize" else "quantize", default, _a_type)
+    rules = checks.checked(owner, "overrides", overrides, checks.optional(checks.instance_of(Mapping, "a dict")))
+    matrices, chosen = quantizable(model), dict[str, str]()
+    if not (found := [name for name, weight in weights_by_name(model).items() if weight in matrices]):
+        raise ArgumentError(f"{title_of(model)} has no weight matrix to quantize.")
+    for pattern, name in (rules or {}).items():
+        kind = checks.checked(owner, f"overrides[{pattern!r}]", name, _a_type)
+        chosen = dict.fromkeys(matches(owner, pattern, found, "weight matrix"), kind) | chosen
+    return dict.fromkeys(found, default) | chosen
 
 
 def detached_copy(model: Model) -> Model:
@@ -103,29 +133,19 @@ def quantize(
     weights' names to other types, "f32" included; the first that matches counts. See `quantization_report`.
     """
     require_ready(checks.checked("quantize", "model", model, a_model))
-    default = checks.checked("quantize", "type", type, _a_type)
+    chosen = chosen_types("quantize", model, type, overrides)
     if isinstance(importance, str | os.PathLike):
         importance = Importance.load(importance)
     if importance is not None:
         wanted = checks.instance_of(Importance, "the result of gg.importance, or a path")
         checks.checked("quantize", "importance", importance, wanted)._require_from(model)
-    rules = checks.checked("quantize", "overrides", overrides, checks.optional(checks.instance_of(Mapping, "a dict")))
 
-    result = detached_copy(model)
+    result = detached_copy(model).dequantize()
     matrices = quantizable(result)
-    weights = {name: weight for name, weight in weights_by_name(result).items() if weight in matrices}
-    if not weights:
-        raise ArgumentError(f"{title_of(model)} has no weight matrix to quantize.")
-    chosen: dict[str, str] = {}
-    for pattern, name in (rules or {}).items():
-        kind = checks.checked("quantize", f"overrides[{pattern!r}]", name, _a_type)
-        chosen = dict.fromkeys(matches("quantize", pattern, weights, "weight matrix"), kind) | chosen
-
-    result.dequantize()
-    for name, weight in weights.items():
-        if (asked := chosen.get(name, default)) == "f32":
+    for name, weight in weights_by_name(result).items():
+        if (asked := chosen.get(name, "f32")) == "f32":
             continue
-        kind, reason = _type_for(types()[asked], matrices[weight].columns)
+        kind, reason = type_for(types()[asked], matrices[weight].columns)
         guide = None if importance is None else importance.get(name)
         if importance is not None and guide is None and not reason and kind.name not in _IGNORE_IMPORTANCE:
             reason = "the importance matrix has no entry for it"

@@ -44,14 +44,14 @@ class StreamSnapshot(Opaque):
 
 def _chunk(model: Network, plan: Plan, progress: Progress, wanted: list[bool], *inputs: Tensor) -> list[Tensor]:
     """The graph for chunks of one length that find the layers in one phase."""
-    numbers, current = itertools.count(), trace.current()
+    numbers, current, feeds = itertools.count(), trace.current(), dict[Any, Tensor]()
 
     def call(layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if (number := next(numbers)) not in plan.calls:
             return layer.call(*args, **kwargs)
         (_, clock, carried), (seen, count) = plan.calls[number], progress[number]
         state = (
-            StreamState(carried, seen, count, False, clock)
+            StreamState(carried, seen, count, False, clock, feeds)
             if count
             else StreamState(Carried(), 0, args[0].shape[1], True)
         )
@@ -192,7 +192,7 @@ class Stream(Opaque):
         specs = [(x.shape, dtype) for x, dtype in zip(arrays, plan.dtypes, strict=True)]
         body = functools.partial(_chunk, model, plan, progress, wanted)
         function = runtime_of(model).on_device(
-            model, lambda device: self._functions.get((device, length, *phases), lambda: Function(device, specs, body))
+            model, lambda device: self._functions.get((device, length, *wanted, *phases), lambda: Function(device, specs, body))
         )
         for target, array in zip(function.inputs, arrays, strict=True):
             target[...] = array

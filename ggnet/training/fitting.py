@@ -98,6 +98,7 @@ def _validation_feed(model: Network, plan: Schedule, validation_data: Any, train
         given = Given(validation_data, na_action=na_action)
         return examples.source_feed(model, "fit", given, plan.validation_limit, what="validation_data")
     is_lone = is_frame(validation_data) or (has_own_steps(model) and hasattr(validation_data, "ndim"))
+    is_lone |= getattr(model, "makes_targets", False) and not isinstance(validation_data, tuple)
     parts = [validation_data] if is_lone else validation_data
     if not isinstance(parts, list | tuple) or len(parts) not in (1, 2, 3):
         raise ArgumentTypeError(

@@ -168,7 +168,8 @@ class Trainer(Opaque):
         _require_same_where_quantized(pairs)
         with LOCK:
             for weight, saved in pairs:
-                weight.storage.write(saved.numpy())
+                if not weight.packed:
+                    weight.storage.write(saved.numpy())
             if traced_schedule(ours) is None:
                 # With a schedule's plain attributes.
                 vars(ours)["learning_rate"] = copy.deepcopy(vars(theirs)["learning_rate"])

@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 
 import ggnet as gg
 from ggnet.backend import planner, program
-from ggnet.backend.cpu import chains, intake, kernel_calls, kernels, pieces
+from ggnet.backend import pieces
+from ggnet.backend.cpu import chains, intake, kernel_calls, kernels
 from ggnet.graph import functions as f
 from ggnet.graph import nn, noise
 from ggnet.graph.primitives import Window, gather

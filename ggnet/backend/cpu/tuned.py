@@ -1,5 +1,6 @@
 """Arithmetic on the CPU kernels. What they lack falls through to the portable path."""
 
+import ctypes
 import itertools
 import math
 from collections import Counter
@@ -9,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ggnet.backend import expansions
-from ggnet.backend.cpu import chains, filters, forms, fusion, kernels, norms, pieces, tiled_attention, whole_loops  # noqa: F401
+from ggnet.backend import expansions, ggml
+from ggnet.backend.cpu import chains, filters, forms, fusion, kernels, norms, tiled_attention, unpacking, whole_loops  # noqa: F401
 from ggnet.backend.cpu.chains import STEP, Chain, Step, Sum
 from ggnet.backend.cpu.kernel_calls import FORMS, Call, Table, lanes, loaded, program_threads, rounded_up, threads_for
 from ggnet.backend.cpu.kernels import CONSTANTS
@@ -21,7 +22,7 @@ from ggnet.backend.portable import PortableLowering
 from ggnet.backend.process import Process
 from ggnet.backend.views import Axis, Block, View, limit_rank, merge, offsets, size_of, walk
 from ggnet.graph.primitives import MATMUL, resized
-from ggnet.graph.tensor import Tensor
+from ggnet.graph.tensor import Tensor, ancestors
 
 _MAP_RANK, _TILE_ROWS = CONSTANTS["MAP_RANK"], CONSTANTS["TILE_ROWS"]
 #: Sums run in chunks, which threads can share and which keep rounding errors small.
@@ -47,10 +48,13 @@ class TunedLowering(PortableLowering):
         self.forms = {"gather": expansions.gather, "dense": expansions.dense, **FORMS}
 
     def simplified(self, outputs: list[Tensor]) -> list[Tensor]:
-        return fusion.simplified(outputs)
+        if any(x.kind == "dense_gradient" and expansions.packed_matrix(x.inputs[2]) for x in ancestors(outputs)):
+            # A gradient needs the values that it is the slope of. With many rows, this is also quicker.
+            self.forms["dense"] = unpacking.exact_dense
+        return super().simplified(fusion.simplified(outputs))
 
     def fused(self, outputs: list[Tensor]) -> list[Tensor]:
-        return pieces.in_pieces(fusion.fused(outputs))
+        return fusion.fused(outputs)
 
     def kernel(self, name: str, writes: dict[str, View], threads: int, overwrites: Any = (), **fields: Any) -> None:
         if "scratch_size" in fields:
@@ -228,7 +232,7 @@ class TunedLowering(PortableLowering):
         (*leading, rows, columns), depth = c.shape, a.shape[-1]
         deep, wide = -(-depth // parts.depth), rounded_up(columns, 2 * lanes() * parts.columns) // parts.columns
         wide = min(wide, CONSTANTS["BLOCK_VECTORS"] * lanes()) + CONSTANTS["COPIED_TILES"] * _TILE_ROWS
-        block = min(deep, CONSTANTS["BLOCK_DEPTH"]) * wide
+        block = min(deep, CONSTANTS["BLOCK_DEPTH"]) * wide + CONSTANTS["UNPACKED"] * ("unpack" in fields)
         self.kernel(
             "product", {"c": c}, parts.threads, a=a, b=b, batch=math.prod(leading), rows=rows, columns=columns,
             depth=depth, row_parts=parts.rows, column_parts=parts.columns, depth_parts=parts.depth, scratch_size=block,
@@ -245,6 +249,18 @@ class TunedLowering(PortableLowering):
             c, a, b, parts, bias=bias and self.contiguous(bias), row_group=_TILE_ROWS, c_part=node.size, **node.attrs
         )
         return c if parts.depth == 1 else self._reduce("sum", slabs, [0]).reshaped(*node.shape)
+
+    def _lower_unpacking_product(self, node: Tensor, a: View, words: View) -> View:
+        weight, out = node.attrs["weight"], self.new(*node.shape)
+        self.packed_weights.add(weight)
+        kind, parts = weight.packed.type, partition(1, *node.shape, a.shape[1], _TILE_ROWS, "columns")
+        self._multiply(
+            out, a, words.strided((1, 1), (1, 1)), parts, row_group=_TILE_ROWS, block=kind.block,
+            unpack=ctypes.cast(ggml.get_type_traits(kind.number).contents.to_float, ctypes.c_void_p).value,
+            block_bytes=kind.block_bytes, row_bytes=kind.nbytes(weight.packed.matrix.columns),
+            is_transposed=node.attrs["is_transposed"],
+        )  # fmt: skip
+        return out
 
     def _dot_rows(self, a: View, b: View | Operand) -> View:
         if isinstance(b, View):

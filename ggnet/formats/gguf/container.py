@@ -29,7 +29,8 @@ MOST_NESTING = 8
 #: A piece of a tensor has this many values: a multiple of every type's block.
 PIECE = 1 << 18
 _SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
-_UINT32, _STRING, _ARRAY = 4, 8, 9
+_CODES = {code: number for number, code in _SCALARS.items()}
+_STRING, _ARRAY = 8, 9
 _ALIGNMENT = 32
 _QUANTIZATION_VERSION = "general.quantization_version"
 _FOREIGN = {b"PK\x03\x04": "a zip archive, such as a Keras or PyTorch file", b"\x89HDF": "an HDF5 file"}
@@ -46,7 +47,7 @@ def is_keras_file(path: str) -> bool:
         return False
 
 
-class _Stored(NamedTuple):
+class Stored(NamedTuple):
     shape: Shape
     type: TensorType
     pieces: Iterable[Array]
@@ -56,16 +57,19 @@ def _text(value: str) -> bytes:
     return struct.pack("<Q", len(value.encode())) + value.encode()
 
 
-def _entry(key: str, value: str | int | list[str]) -> bytes:
+def _entry(key: str, value: Any) -> bytes:
+    if isinstance(value, np.ndarray):
+        return _text(key) + struct.pack("<IIQ", _ARRAY, _CODES[value.dtype.char], len(value)) + value.tobytes()
     if isinstance(value, list):
         return _text(key) + struct.pack("<IIQ", _ARRAY, _STRING, len(value)) + b"".join(map(_text, value))
     if isinstance(value, str):
         return _text(key) + struct.pack("<I", _STRING) + _text(value)
-    return _text(key) + struct.pack("<II", _UINT32, value)
+    code = "?" if isinstance(value, bool) else "f" if isinstance(value, float) else "I"
+    return _text(key) + struct.pack(f"<I{code}", _CODES[code], value)
 
 
 def _pieces(
-    entries: Mapping[str, bytes], tensors: Mapping[str, _Stored], alignment: int
+    entries: Mapping[str, bytes], tensors: Mapping[str, Stored], alignment: int
 ) -> Iterator[bytes | memoryview]:
     header, offset = [b"GGUF", struct.pack("<IQQ", 3, len(tensors), len(entries)), *entries.values()], 0
     sizes = [tensor.type.nbytes(math.prod(tensor.shape)) for tensor in tensors.values()]
@@ -79,23 +83,25 @@ def _pieces(
         yield bytes(-size % alignment)
 
 
-def write(path: str, architecture: str, metadata: Mapping[str, Any], tensors: Mapping[str, Array | Packed]) -> None:
-    """Metadata is text, lists of text, and numbers, which become uint32. Arrays are contiguous float32 or int64."""
+def write(path: str, architecture: str, metadata: Mapping[str, Any], tensors: Mapping[str, Any]) -> None:
+    """Integers in the metadata become uint32. A tensor is `Stored`, `Packed`, or contiguous float32 or int64."""
 
-    def stored(tensor: Array | Packed) -> _Stored:
+    def stored(tensor: Array | Packed | Stored) -> Stored:
+        if isinstance(tensor, Stored):
+            return tensor
         if isinstance(tensor, Packed):
-            return _Stored(tensor.stored_shape, tensor.type, [tensor.data()])
-        return _Stored(tensor.shape, types()[f"{tensor.dtype.kind}{8 * tensor.itemsize}"], [tensor])
+            return Stored(tensor.stored_shape, tensor.type, [tensor.data()])
+        return Stored(tensor.shape, types()[f"{tensor.dtype.kind}{8 * tensor.itemsize}"], [tensor])
 
     if len(tensors) > MOST_ENTRIES:
         raise FileFormatError(f"{path} would have {len(tensors):,} tensors, and the limit is {MOST_ENTRIES:,}.")
-    values = {"general.architecture": architecture, **metadata}
-    if any(isinstance(tensor, Packed) and tensor.type.block > 1 for tensor in tensors.values()):
+    values, tensors = {"general.architecture": architecture, **metadata}, {name: stored(x) for name, x in tensors.items()}
+    if any(tensor.type.block > 1 for tensor in tensors.values()):
         import gguf
 
         values[_QUANTIZATION_VERSION] = gguf.GGML_QUANT_VERSION
     entries = {key: _entry(key, value) for key, value in values.items()}
-    files.write({path: _pieces(entries, {name: stored(tensor) for name, tensor in tensors.items()}, _ALIGNMENT)})
+    files.write({path: _pieces(entries, tensors, _ALIGNMENT)})
 
 
 def stored_name(name: str, number: int, taken: Mapping[str, Any], room: int = MOST_NAME_BYTES) -> str:
@@ -234,7 +240,7 @@ class Reader(Source):
         for reader, key in tensors.values():
             if reader.info(key).type.block > 1 and _QUANTIZATION_VERSION in reader._spans.keys() - entries.keys():
                 entries[_QUANTIZATION_VERSION] = reader._raw_entry(_QUANTIZATION_VERSION)
-        stored = {name: _Stored(*reader.info(key)[:2], reader.pieces(key)) for name, (reader, key) in tensors.items()}
+        stored = {name: Stored(*reader.info(key)[:2], reader.pieces(key)) for name, (reader, key) in tensors.items()}
         files.write({path: _pieces(entries, stored, self.alignment)})
 
     def require_whole(self) -> None:

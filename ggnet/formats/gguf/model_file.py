@@ -24,6 +24,7 @@ from ggnet.formats.gguf.training_state import (
     restore_training,
     saved_parts,
 )
+from ggnet.layers.adapters import adapters_of, set_adapters
 from ggnet.layers.structure import quantizable, walk, weights_by_name
 from ggnet.networks import packing, parts
 from ggnet.networks.history import History
@@ -45,7 +46,7 @@ def _refuse_keras_file(path: str) -> None:
         )
 
 
-def _target(filepath: Any, overwrite: bool) -> str:
+def checked_target(filepath: Any, overwrite: bool) -> str:
     path: str = checks.checked("save", "filepath", filepath, checks.file_path)
     _refuse_keras_file(path)
     if path.endswith((".keras", ".h5")):
@@ -79,10 +80,12 @@ def _history_in(file: archive.Archive) -> History | None:
 def _encoding_in(file: archive.Archive) -> Any:
     if file.document["encoding"] is None:
         return None
+    if hasattr(plain := Decoder()(file.document["encoding"]), "claim"):
+        return plain
     from ggnet.tabular.design import Design
     from ggnet.tabular.encoding import Encoding
 
-    if "outcome" in (plain := Decoder()(file.document["encoding"])):
+    if "outcome" in plain:
         return Design.from_plain(plain)
     return Encoding.from_plain(schemas.checked("encoding", plain, schemas.ENCODING))
 
@@ -106,7 +109,7 @@ def _write(path: str, collect: Callable[[], tuple[dict[str, Any], _Tensors]]) ->
 
 
 def save_weights(model: Network, filepath: Any, overwrite: bool = True, scores: Mapping[str, float] = {}) -> None:
-    path = _target(filepath, overwrite)
+    path = checked_target(filepath, overwrite)
     require_ready(model)
     _write(path, lambda: (_common(model, scores), {"weight": _held(model)}))
 
@@ -120,6 +123,7 @@ def _description(model: Network) -> dict[str, Any]:
         "layers": [{"name": layer.name, "trainable": layer.trainable} for layer in walk(model)],
         "frozen": [name for name, weight in weights.items() if weight.learned and not weight.trainable],
     }
+    document |= {"adapters": adapters} if (adapters := adapters_of(model)) else {}
     optimizer, objective = model.optimizer, runtime_of(model).objective
     if isinstance(objective, Objective) and objective.arguments:
         document["compile"] = {"arguments": encode(objective.arguments)}
@@ -165,7 +169,7 @@ def save_model(
             document["around"], tensors["array"] = shelf.shelved(dict(around))
         return document | ({"parts": Encoder()(plain)} if plain else {}), tensors
 
-    path = _target(filepath, overwrite)
+    path = checked_target(filepath, overwrite)
     require_ready(model)
     _write(path, collect)
 
@@ -236,7 +240,7 @@ def load_weights(model: Network, filepath: Any) -> None:
         if not model.built and len(model.weights) < len(stored):
             signature_of(model)  # which says that some layers are not built
         _require_same_structure(model, stored, file.path)
-        model.set_weights(map(packing.values_of, stored.values()))
+        packing.assign(weights_by_name(model), stored.values())
     set_preprocessor(model, encoding)
     Edits.total += 1
     runtime_of(model).was_loaded = True
@@ -266,6 +270,7 @@ def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str, 
             decode.restore_attributes(layer, saved)
         for inner in layers:
             require_distinct_names(inner.layers if isinstance(inner, Network) and is_drawn(inner) else [])
+        set_adapters(model, document.get("adapters", {}))
         _require_same_structure(model, stored, file.path)
         frozen, matrices = set(document["frozen"]), quantizable(model)
         for weight, (name, held) in zip(model.weights, stored.items(), strict=True):

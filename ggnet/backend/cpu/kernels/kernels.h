@@ -8,6 +8,8 @@
 
 enum { MOST_THREADS = 512, TILE_ROWS = 6, BLOCK_DEPTH = 256, BLOCK_VECTORS = 32, COPIED_TILES = 8, LINE = 16 };
 enum { QUERY_VECTORS = 4, KEYS = 96 };
+/* Floats at the end of a product's scratch, for four rows of a quantized matrix. */
+enum { UNPACKED = 3072 };
 
 /* A slot is a little longer than a tile, so that the slots fall into different sets of the cache. */
 enum { MAP_RANK = 6, TILE = 512, SLOT = 528, MOST_SLOTS = 80 };
@@ -28,6 +30,7 @@ enum { CELL_SIMPLE, CELL_LSTM, CELL_GRU };
 typedef struct { const int64_t *table; int64_t stride; } axis;
 
 /* c = activation(a b + bias), or c += a b. Part p of the depth goes to c + p * c_part.
+ * With ggml's function `unpack`, b or its transpose is quantized: rows of `row_bytes`, in blocks of `block` values.
  * Here and below, a `ceiling` other than 0 means a relu that stops there, and each thread has `scratch_size` floats. */
 typedef struct {
     const float *a, *b, *bias;
@@ -36,6 +39,8 @@ typedef struct {
     int64_t batch, rows, columns, depth, is_tanh, accumulate, is_bf16;
     int64_t row_parts, row_group, column_parts, depth_parts, c_part, scratch_size;
     double ceiling;
+    const void *unpack;
+    int64_t row_bytes, block, block_bytes, is_transposed;
 } product_args;
 
 /* Several matrices, `apart` floats from one another, in the form that `multiply_block` reads. */

@@ -89,6 +89,34 @@ void pack(float *packed, matrix b, span depth, span columns) {
     }
 }
 
+/* The values `part` of a quantized row, somewhere in `room`. That has two blocks to spare. */
+INLINE const float *unpacked(const product_args *k, float *room, int64_t row, span part) {
+    int64_t first = part.begin / k->block, count = groups_of(part.end, k->block) - first;
+    ((void (*)(const void *, float *, int64_t))k->unpack)(
+        (const char *)k->b + row * k->row_bytes + first * k->block_bytes, room, count * k->block);
+    return room + part.begin - first * k->block;
+}
+
+/* As `pack`, from a quantized b. `room` holds four rows of a block. */
+static void pack_quantized(const product_args *k, float *packed, span depth, span columns, float *room) {
+    int64_t count = depth.end - depth.begin, width = columns.end - columns.begin;
+    if (width % PANEL) memset(packed + width / PANEL * PANEL * count, 0, 4 * PANEL * count);
+    for (int64_t j = 0; k->is_transposed && j < width; j += 4) {
+        const float *rows[4];
+        FOR(n, 4)
+            rows[n] = unpacked(k, room + n * (count + 2 * k->block), columns.begin + least(j + n, width - 1), depth);
+        transpose_rows(packed + j / PANEL * PANEL * count + j % PANEL, PANEL, rows[0], rows[1], rows[2], rows[3],
+                       count);
+    }
+    FOR(i, k->is_transposed ? 0 : count) {
+        const float *row = unpacked(k, room, depth.begin + i, columns);
+        float *to = packed + i * PANEL;
+        FOR(panel, width / PANEL) FOR(j, 2)
+            store(to + panel * PANEL * count + j * LANES, load(row + panel * PANEL + j * LANES));
+        FOR(j, width % PANEL) to[width / PANEL * PANEL * count + j] = row[width / PANEL * PANEL + j];
+    }
+}
+
 INLINE void activate(float *values, int64_t count, finish last) {
     if (last.ceiling) EACH(j, count) values[j] = values[j] > last.ceiling ? last.ceiling : relu(values[j]);
     if (last.is_tanh) EACH(j, count) values[j] = fast_tanh(values[j]);
@@ -316,7 +344,7 @@ KERNEL(product) {
     float *copy = k.scratch + (int64_t)thread * k.scratch_size;
     float *packed = copy + least(groups_of(k.depth, k.depth_parts), BLOCK_DEPTH) * COPIED_TILES * TILE_ROWS;
     int64_t parts = k.row_parts * k.column_parts * k.depth_parts;
-    int by_rows = k.rows <= 2 && k.depth_parts == 1 && !k.accumulate && !k.b_columns.table &&
+    int by_rows = k.rows <= 2 && k.depth_parts == 1 && !k.accumulate && !k.unpack && !k.b_columns.table &&
                   k.b_columns.stride == 1 && !k.c_columns.table && k.c_columns.stride == 1;
     finish whole = {k.bias, 0, k.is_tanh, (float)k.ceiling};
     FOR_SHARE(task, k.batch * parts) {
@@ -333,12 +361,14 @@ KERNEL(product) {
             continue;
         }
         int64_t wide = block_size(columns, BLOCK_VECTORS * LANES, WIDEST), deep = block_size(depth, BLOCK_DEPTH, 1);
+        if (k.is_transposed) deep = block_size(depth, BLOCK_DEPTH, k.block);
         for (int64_t left = columns.begin; left < columns.end; left += wide)
             for (int64_t top = depth.begin; top < depth.end; top += deep) {
                 span across = {left, least(left + wide, columns.end)}, down = {top, least(top + deep, depth.end)};
                 finish last = down.end == depth.end ? whole : (finish){0};
                 last.accumulate = k.accumulate || top > depth.begin;
-                pack(packed, b, down, across);
+                if (k.unpack) pack_quantized(&k, packed, down, across, copy + k.scratch_size - UNPACKED);
+                else pack(packed, b, down, across);
                 if (k.is_bf16) multiply_rounded(c, a, packed, rows, across, down, last, copy);
                 else multiply_block(c, a, packed, rows, across, down, last, copy);
             }

@@ -1,0 +1,16 @@
+"""The packages of the `pretrained` extra, which load on first use."""
+
+import importlib
+from typing import Any
+
+from ggnet.errors import MissingExtraError
+
+
+def package(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise MissingExtraError(
+            f"This needs {name.partition('.')[0]}. Install all that pretrained models need: "
+            "pip install huggingface_hub jinja2 ml_dtypes safetensors tokenizers"
+        ) from None
