@@ -7,7 +7,7 @@ SOURCES := pyproject.toml setup.py $(wildcard $(KERNELS)/*.c $(KERNELS)/*.h scri
 listed = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']$1, sep='\n')"
 requirements = $(call listed,['optional-dependencies']['$1'])
 
-.PHONY: demo test test-quick lint vulkan tensorflow sanitize fuzz wheels check-wheels dist bench clean
+.PHONY: demo test test-quick test-hub lint vulkan tensorflow llama-cpp sanitize fuzz wheels check-wheels dist bench clean
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/digits.py
@@ -18,7 +18,11 @@ test: $(VENV)/.test
 
 # A few minutes: no Vulkan, no other framework and no new process.
 test-quick:
-	$(MAKE) test ARGS='-m "not slow" $(ARGS)'
+	$(MAKE) test ARGS='-m "not slow and not hub" $(ARGS)'
+
+# Real pretrained models, about 1.2 GB from the Hugging Face hub.
+test-hub: $(VENV)/.test
+	$(BIN)/pytest -q -m hub tests/pretrained $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -31,6 +35,11 @@ vulkan: $(VENV)/.installed
 	scripts/install-vulkan-ggml $(BIN)/python
 
 tensorflow: $(VENV)/.tensorflow
+
+llama-cpp: $(VENV)/llama/bin/llama-perplexity
+
+$(VENV)/llama/bin/llama-perplexity: | $(BIN)/python
+	micromamba create --quiet --yes --prefix $(abspath $(VENV))/llama --channel conda-forge 'llama.cpp=9222=cpu*'
 
 # Vectors of 4, 8 and 16 floats are those of NEON, AVX2 and AVX-512; any CPU can run all three this way.
 sanitize: $(VENV)/.test $(foreach lanes,4 8 16,build/sanitized-$(lanes).so)
@@ -74,6 +83,7 @@ $(VENV)/.installed: $(SOURCES) | $(BIN)/python
 
 $(VENV)/.examples $(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(VENV)/.installed
 	$(call requirements,$*) > $@.txt
+	$(if $(filter test bench,$*),$(call requirements,pretrained) >> $@.txt)
 	$(BIN)/python -m pip install --quiet --requirement $@.txt
 	touch $@
 

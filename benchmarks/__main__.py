@@ -12,6 +12,7 @@ from benchmarks.dnn import dnn_accuracy, dnn_cost
 from benchmarks.frameworks import CONTENDERS, Ggnet
 from benchmarks.inference import quantized, streams
 from benchmarks.own_steps import own_steps, wgan
+from benchmarks.pretrained import generate, lora
 from benchmarks.report import race, row, table, verdict
 from benchmarks.scale import large_data, ranks
 from benchmarks.strains import strains
@@ -178,7 +179,7 @@ def diagnose(options):
 
 
 TRAINING = product, train, tiny, bf16, graphs, predict, start, memory, strains, scaling, estimator, diagnose
-OTHERS = own_steps, wgan, quantized, streams, large_data, ranks, dnn_accuracy, dnn_cost
+OTHERS = own_steps, wgan, quantized, streams, lora, generate, large_data, ranks, dnn_accuracy, dnn_cost
 PARTS = {part.__name__: part for part in (*TRAINING, *OTHERS)}
 
 
@@ -194,6 +195,7 @@ def main():
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--avx2", action="store_true", help="hold ggnet's kernels and PyTorch to AVX2")
+    parser.add_argument("--llama-cpp", default=f"{sys.prefix}/llama/bin", help="the folder of its programs")
     options = parser.parse_args()
     if options.avx2:
         (build,) = Path(devices.__file__).parent.glob("cpu/kernels/_avx2.*")

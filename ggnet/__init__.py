@@ -72,7 +72,7 @@ _LATER = {
     **dict.fromkeys(("load_lora", "lora", "merge_lora", "save_lora"), "pretrained.lora"),
     "remat": "layers.remat",
 }
-_later.register("ggnet.pretrained.importing")
+_later.register("ggnet.pretrained")
 
 __all__ = [
     "DTypePolicy", "Fit", "GgnetError", "GradientTape", "History", "Importance", "Initializer", "Input", "InputSpec",

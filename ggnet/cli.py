@@ -207,15 +207,38 @@ def _parser() -> argparse.ArgumentParser:
 
     tune = command("finetune", _finetune, "train LoRA adapters on a pretrained model; run it again to resume")
     tune.add_argument("model", help="a name on the Hugging Face hub, a folder, or a GGUF file of llama.cpp's")
-    tune.add_argument("data", help='JSON Lines, each with "messages", "prompt" and "completion", or "text" and any "label"')
+    tune.add_argument(
+        "data", help='JSON Lines, each with "messages", "prompt" and "completion", or "text" and any "label"'
+    )
     tune.add_argument("output", help="a GGUF file: llama.cpp's for the Llama family, and otherwise ggnet's")
-    tune.add_argument("--quantize", type=str.lower, choices=PACKED_TYPES, metavar="TYPE", help="hold the base in this type, such as q4_0")
-    tune.add_argument("--type", type=str.lower, choices=[*PACKED_TYPES, "f32"], default="f16", metavar="TYPE", help="of llama.cpp's file (f16)")
+    tune.add_argument(
+        "--quantize",
+        type=str.lower,
+        choices=PACKED_TYPES,
+        metavar="TYPE",
+        help="hold the base in this type, such as q4_0",
+    )
+    tune.add_argument(
+        "--type",
+        type=str.lower,
+        choices=[*PACKED_TYPES, "f32"],
+        default="f16",
+        metavar="TYPE",
+        help="of llama.cpp's file (f16)",
+    )
     tune.add_argument("--adapter", action="store_true", help="write the adapters alone")
     tune.add_argument("--targets", metavar="REGEX", help="adapt only the layers whose paths match")
     tune.add_argument("--truncate", action="store_true", help="cut an example that is past the context length")
     tune.add_argument("--backend", default="auto", help="auto, cpu, vulkan or vulkan:N")
-    numbers = {"rank": 8, "alpha": 16.0, "epochs": 3, "batch-size": 4, "learning-rate": 5e-4, "seed": 0, "backup-steps": 20}
+    numbers = {
+        "rank": 8,
+        "alpha": 16.0,
+        "epochs": 3,
+        "batch-size": 4,
+        "learning-rate": 5e-4,
+        "seed": 0,
+        "backup-steps": 20,
+    }
     for name, default in numbers.items():
         tune.add_argument(f"--{name}", type=type(default), default=default, metavar="N", help=f"({default:g})")
 

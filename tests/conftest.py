@@ -72,6 +72,23 @@ def tensorflow():
     return run
 
 
+@pytest.fixture(scope="session")
+def llama_cpp():
+    """Runs one of llama.cpp's programs, and gives what it printed and what it logged."""
+    if not (folder := Path(sys.prefix, "llama/bin")).exists():
+        (pytest.fail if os.environ.get("GGNET_REQUIRE_LLAMA_CPP") else pytest.skip)("Run `make llama-cpp`.")
+
+    def run(name, *arguments):
+        # It is built with Vulkan, which is not what is being tested.
+        environment = {key: x for key, x in os.environ.items() if not key.startswith(("VK_", "GGML_VK_"))}
+        command = [folder / f"llama-{name}", *map(str, arguments)]
+        done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=600)
+        assert done.returncode == 0, done.stderr[-4000:]
+        return done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
+
+    return run
+
+
 @pytest.fixture(params=["tuned", "portable", "vulkan"])
 def backend(request):
     """Each of the three execution paths, as a backend name."""

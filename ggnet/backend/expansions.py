@@ -85,9 +85,9 @@ def unpacked(weight: Variable, phase: str) -> Tensor:
 
 
 def dense(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor | None:
-    weight, is_transposed = packed_matrix(kernel) or (None, False)
-    if not is_transposed:
+    if (found := packed_matrix(kernel)) is None or not found[1]:
         return None
+    weight = found[0]
     rows = f.reshape(x, (-1, x.shape[-1]))
     # ggml passes the inputs through float16, so each row is brought into its range.
     peak = f.max(f.abs(rows), -1, True) + 1e-30

@@ -39,7 +39,12 @@ class TypeTraits(ctypes.Structure):
     )
 
 
+class CpuTraits(ctypes.Structure):
+    _fields_ = (("from_float", ctypes.c_void_p), ("dot", ctypes.c_void_p), ("other_type", ctypes.c_int))
+
+
 _TYPES: dict[str, Any] = {
+    "c": ctypes.POINTER(CpuTraits),
     "t": ctypes.POINTER(TypeTraits),
     "p": ctypes.c_void_p,
     "i": ctypes.c_int,
@@ -100,6 +105,7 @@ _SIGNATURES = {
     "free": "vp",
     "get_rows_back": "ppppp",
     "get_type_traits": "ti",
+    "get_type_traits_cpu": "ci",
     "graph_overhead_custom": "zzb",
     "im2col": "ppppiiiiiibi",
     "mul_mat_set_prec": "vpi",
@@ -136,7 +142,9 @@ def __getattr__(name: str) -> Any:
     """`ggml.add` is `ggml_add`, bound on first use."""
     if name != "init" and name not in _SIGNATURES:
         raise AttributeError(name)
-    in_cpu = name == "threadpool_new" or (name.startswith("backend_cpu_") and "buffer" not in name)
+    in_cpu = name in ("threadpool_new", "get_type_traits_cpu") or (
+        name.startswith("backend_cpu_") and "buffer" not in name
+    )
     part = "vulkan" if name == "backend_vk_reg" else "cpu" if in_cpu else "base"
     globals()[name] = function = _bind(library(part), name)
     return function

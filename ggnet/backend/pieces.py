@@ -64,7 +64,7 @@ def _piece(inputs: list[Any], made: dict[Tensor, Tensor], rows: slice, logits: T
     count, width, kind = rows.stop - rows.start, logits.shape[-1], node.kind
 
     def own(x: Tensor) -> Tensor:
-        return f.reshape(x, (logits.size // width, -1))[rows]
+        return f.get_item(f.reshape(x, (logits.size // width, -1)), rows)
 
     def like(given: list[Tensor], shape: Shape) -> Tensor:
         shapes = {"shapes": tuple(x.shape for x in given[1:])} if "shapes" in node.attrs else {}
@@ -92,7 +92,7 @@ def _piece(inputs: list[Any], made: dict[Tensor, Tensor], rows: slice, logits: T
 def _count(logits: Tensor, has_sums: bool) -> int:
     rows = logits.size // logits.shape[-1]
     if not has_sums:
-        return -(-rows // min(max(_LEAST_LOGITS // 2 // logits.shape[-1], _LEAST_ROWS), _ROWS))
+        return -(-rows // min(max(_LEAST_LOGITS * 3 // 4 // logits.shape[-1], _LEAST_ROWS), _ROWS))
     # The kernel's gradient for one piece takes as much memory as so many rows as the kernel has.
     return rows // _ROWS if rows >= 2 * _ROWS + logits.inputs[0].shape[-1] else 1
 

@@ -243,10 +243,11 @@ class PortableLowering(Lowering):
 
     def _indices(self, indices: View, limit: int) -> Operand:
         """Integers inside [0, limit): ggml aborts on any other."""
-        clamped = Operand.of(self.dense(self._clamped(indices, 0, limit - 1)), indices.size)
-        integers = Operand.of(self.new(indices.size), indices.size, type=ggml.I32)
-        self.call_in_place("cpy", integers, clamped, integers)
-        return integers
+        if (key := ("indices", indices, limit)) not in self._known:
+            clamped = Operand.of(self.dense(self._clamped(indices, 0, limit - 1)), indices.size)
+            self._known[key] = integers = Operand.of(self.new(indices.size), indices.size, type=ggml.I32)
+            self.call_in_place("cpy", integers, clamped, integers)
+        return self._known[key]  # type: ignore[no-any-return]
 
     def _lower_gather(self, node: Tensor, table: View, indices: View) -> View:
         return self._get_rows(Operand.of(self.dense(table), *table.shape), indices)

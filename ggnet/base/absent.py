@@ -4,10 +4,7 @@ from collections.abc import Iterable
 
 from ggnet.base import names
 
-_PRETRAINED = (
-    "Pretrained models are the job of `gg.pretrained`, which is not released yet. "
-    "Save the model from Keras, and open the file with `gg.load_model`."
-)
+_PRETRAINED = "Use `gg.pretrained.load`. Or save the model from Keras, and open the file with `gg.load_model`."
 _STATELESS = "`gg.function` and `gg.grad` read and assign weights by themselves."
 _QUANTIZE = "Use `gg.quantize`."
 _HOOKS = "`save` stores a layer's weights, arguments and changed attributes by itself."
@@ -21,7 +18,8 @@ _OF_LAYERS = {
     "metrics_variables": "Use `model.metrics`.",
     "path": "Weights have a `path`, and `named_weights` gives all of them.",
     "quantization_mode quantize quantized_build quantized_call": _QUANTIZE,
-    "rematerialized_call stateless_call": _STATELESS,
+    "rematerialized_call": "Use `gg.remat`.",
+    "stateless_call": _STATELESS,
 }
 
 #: By module or class: the names of Keras 3.15.1, and what to do without them.
@@ -31,7 +29,7 @@ ABSENT: dict[str, dict[str, str]] = {
         "FloatDTypePolicy dtype_policies": "Use `gg.mixed_precision`.",
         "Function Operation": "Use `gg.Model` and `gg.Layer`.",
         "Quantizer quantizers": _QUANTIZE,
-        "RematScope remat": "Activations are always kept for the backward pass. Use smaller batches.",
+        "RematScope": "Wrap the layers in `gg.remat`.",
         "StatelessScope SymbolicScope": _STATELESS,
         "device": "Use `model.to`.",
         "distillation": "Write a `train_step`, as in examples/distiller.py.",

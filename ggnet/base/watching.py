@@ -185,6 +185,11 @@ def edits_of(owner: Watched) -> int:
     return owner._edits
 
 
+def count_edit(owner: Watched) -> None:
+    """For a change that no assignment to an attribute shows."""
+    owner._count_edit()
+
+
 def settings_mark(owner: Watched) -> tuple[int, bool]:
     """It differs after any change that a graph may depend on."""
     return owner._edits, bool(vars(owner).get("trainable"))

@@ -9,7 +9,7 @@ import numpy as np
 from ggnet.base import checks, seeds
 from ggnet.base.checks import OptionalCount, OptionalPositive
 from ggnet.base.configurable import Computed
-from ggnet.base.watching import Edits
+from ggnet.base.watching import Edits, count_edit
 from ggnet.errors import ArgumentError, StateError
 from ggnet.graph import trace
 from ggnet.graph.low_rank import Adapter
@@ -28,14 +28,26 @@ class Adaptable(Layer):
     _adapted: ClassVar[str] = "kernel"
 
     def enable_lora(
-        self, rank: int, lora_alpha: float | None = None, a_initializer: Any = "he_uniform", b_initializer: Any = "zeros"
+        self,
+        rank: int,
+        lora_alpha: float | None = None,
+        a_initializer: Any = "he_uniform",
+        b_initializer: Any = "zeros",
     ) -> None:
         """Freeze the kernel, and train `a` and `b` in `kernel + lora_alpha / rank * a @ b` instead."""
         rank = checks.checked("enable_lora", "rank", rank, checks.count)
         alpha = checks.checked("enable_lora", "lora_alpha", lora_alpha, checks.optional(checks.positive))
         if self._adapted not in vars(self):
             raise StateError(f"{title_of(self)} is not built yet. Build it first, or make it with `lora_rank`.")
-        attach(self, weight := vars(self)[self._adapted], rank, alpha or rank, weight.ndim - 1, a_initializer, b_initializer)
+        attach(
+            self,
+            weight := vars(self)[self._adapted],
+            rank,
+            alpha or rank,
+            weight.ndim - 1,
+            a_initializer,
+            b_initializer,
+        )
 
     @Computed
     def lora_enabled(self) -> bool:
@@ -66,7 +78,7 @@ def _note(layer: Layer, weight: Variable) -> None:
         for factor, name in enumerate((f"lora_{weight.name}_a", f"lora_{weight.name}_b")):
             state.update({name: adapter[factor]}) if adapter else state.pop(name)
     if Edits.traced() is None:
-        layer._count_edit()
+        count_edit(layer)
 
 
 def attach(layer: Layer, weight: Variable, rank: int, alpha: float, split: int, a_start: Any, b_start: Any) -> None:

@@ -12,7 +12,7 @@ from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import low_rank, trace
 from ggnet.graph.matrices import Matrix
-from ggnet.graph.tensor import Array, Tensor, as_tensor, exact
+from ggnet.graph.tensor import Array, Tensor, exact
 from ggnet.graph.variable import Variable
 from ggnet.initializers import InitializerLike
 from ggnet.layers.adapters import Adaptable

@@ -1,6 +1,6 @@
 """What a layer is given while a stream runs it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -53,7 +53,7 @@ class StreamState(Opaque):
     def __init__(
         self, carried: Carried, seen: int, length: int, is_dry: bool, clock: Clock = int, feeds: Any = None
     ) -> None:
-        self._feeds = {} if feeds is None else feeds
+        self._feeds: dict[Hashable, Tensor] = {} if feeds is None else feeds
         self._carried, self._seen, self._length, self._clock = carried, seen, length, clock
         #: A dry run is never computed. It only notes in `carried` what the layer asks for.
         self._is_dry = is_dry
@@ -80,7 +80,7 @@ class StreamState(Opaque):
         clock = self._clock
         return noise.feed(shape, lambda out, position: np.copyto(out, fill(clock(position.step))))
 
-    def shared(self, key: str, shape: Shape, fill: Callable[[int], Array]) -> Tensor:
+    def shared(self, key: Hashable, shape: Shape, fill: Callable[[int], Array]) -> Tensor:
         """As `_feed`, but made once for all layers that are in step and give the same `key`."""
         if (whole := (key, shape, self._clock)) not in self._feeds:
             self._feeds[whole] = self._feed(shape, fill)

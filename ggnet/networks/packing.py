@@ -35,9 +35,9 @@ def hold(weight: Variable, held: Held) -> None:
 
 
 def _is_held(weight: Variable, held: Held) -> bool:
-    ours = weight.packed
-    is_alike = ours and isinstance(held, Packed) and (ours.type, ours.matrix) == (held.type, held.matrix)
-    return bool(ours and is_alike and np.array_equal(ours.data(), held.data()))  # type: ignore[union-attr]
+    if not ((ours := weight.packed) and isinstance(held, Packed)):
+        return False
+    return (ours.type, ours.matrix) == (held.type, held.matrix) and np.array_equal(ours.data(), held.data())
 
 
 def assign(named: Mapping[str, Variable], values: Iterable[Held]) -> None:

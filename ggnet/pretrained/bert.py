@@ -20,7 +20,7 @@ _EMBEDDINGS = {
     "segments/table": "embeddings.token_type_embeddings",
     "embedding_norm": "embeddings.LayerNorm",
 }
-_PARTS = "attention/q_proj attention/k_proj attention/v_proj attention/o_proj attention_norm mlp/up_proj mlp/down_proj mlp_norm"
+_PARTS = *(f"attention/{x}_proj" for x in "qkvo"), "attention_norm", "mlp/up_proj", "mlp/down_proj", "mlp_norm"
 _HEAD = "pooler", "transform", "transform_norm", "word_bias"
 #: The path to a block, the names of its `_PARTS`, and those of the layers of `_HEAD`.
 _BERT = (
@@ -32,7 +32,8 @@ _BERT = (
 _ROBERTA = *_BERT[:2], "classifier.dense lm_head.dense lm_head.layer_norm lm_head"
 _DISTILBERT = (
     "transformer.layer",
-    "attention.q_lin attention.k_lin attention.v_lin attention.out_lin sa_layer_norm ffn.lin1 ffn.lin2 output_layer_norm",
+    "attention.q_lin attention.k_lin attention.v_lin attention.out_lin sa_layer_norm "
+    "ffn.lin1 ffn.lin2 output_layer_norm",
     "pre_classifier vocab_transform vocab_layer_norm vocab_projector",
 )
 _DISTILBERT_KEYS = {
@@ -59,7 +60,7 @@ class CountedPositions(L.Layer):
         if inputs.shape[1] > self.count - self.first:
             raise ShapeError(f"It has only {self.count - self.first} positions.")
         real = f.ones(inputs.shape[:2]) if mask is None else f.cast(mask, "float32")
-        return inputs + self.table(_running_sum(real) * real + (self.first - 1))
+        return inputs + self.table(f.cumsum(real, 1) * real + (self.first - 1))
 
 
 class Segments(L.Layer):
@@ -79,7 +80,7 @@ class Segments(L.Layer):
         if self.separator is None or self.count == 1:
             return x + self.table(f.zeros((1, 1)))
         ends = f.cast(f.equal(ids, self.separator), "float32")
-        return x + self.table(f.greater(_running_sum(ends) - ends, 0) * (1.0 if x.mask is None else x.mask))
+        return x + self.table(f.greater(f.cumsum(ends, 1) - ends, 0) * (1.0 if x.mask is None else x.mask))
 
 
 class Activated(L.Layer):
@@ -100,12 +101,6 @@ class Bias(L.Layer):
         return f.add(inputs, self.bias)
 
 
-def _running_sum(x: Tensor) -> Tensor:
-    from ggnet.graph.library.summaries import cumsum
-
-    return cumsum(x, 1)
-
-
 def draw(request: Request) -> Blueprint:
     config, kind = request.config, request.config.values["model_type"].removeprefix("xlm-")
     if is_distilled := kind == "distilbert":
@@ -113,7 +108,7 @@ def draw(request: Request) -> Blueprint:
     config.require(position_embedding_type="absolute", is_decoder=False, add_cross_attention=False)
     path, parts, heads = {"bert": _BERT, "roberta": _ROBERTA, "distilbert": _DISTILBERT}[kind]
     names: dict[str, Any] = _EMBEDDINGS | dict(zip(_HEAD, heads.split(), strict=True))
-    names |= {f"block_{{}}/{a}": f"{path}.{{}}.{b}" for a, b in zip(_PARTS.split(), parts.split(), strict=True)}
+    names |= {f"block_{{}}/{a}": f"{path}.{{}}.{b}" for a, b in zip(_PARTS, parts.split(), strict=True)}
     width, context = config("hidden_size"), config("max_position_embeddings", 512)
     rate, function = config.rate("hidden_dropout_prob", 0.1), config("hidden_act", "gelu", activation)
 
@@ -126,16 +121,23 @@ def draw(request: Request) -> Blueprint:
     embedding = L.ReversibleEmbedding(config("vocab_size"), width, name="embedding")
     x = masked(embedding(ids := token_ids()))
     first = config("pad_token_id", 1, checks.integer(0, context - 2)) + 1 if kind == "roberta" else 0
-    x = (CountedPositions(context, first, name="positions") if first else L.PositionalEmbedding(context, name="positions"))(x)
+    x = (
+        CountedPositions(context, first, name="positions")
+        if first
+        else L.PositionalEmbedding(context, name="positions")
+    )(x)
     if not is_distilled:
-        x = Segments(config("type_vocab_size", 2), request.separator if kind == "bert" else None, name="segments")([x, ids])
+        x = Segments(config("type_vocab_size", 2), request.separator if kind == "bert" else None, name="segments")(
+            [x, ids]
+        )
     x = L.Dropout(rate, name="dropout")(norm("embedding_norm")(x))
     for number in range(config("num_hidden_layers", check=layer_count)):
         sizes = config("num_attention_heads"), config.head_width("hidden_size", "num_attention_heads")
         attention = SelfAttention(*sizes, dropout=config.rate("attention_probs_dropout_prob", 0.1), name="attention")
+        mlp = FeedForward(config("intermediate_size"), function, name="mlp")
         x = Block(
-            norm("attention_norm"), attention, norm("mlp_norm"), FeedForward(config("intermediate_size"), function, name="mlp"),
-            norm_first=False, dropouts=(rate * (not is_distilled), rate), remat=request.remat, name=f"block_{number}",
+            norm("attention_norm"), attention, norm("mlp_norm"), mlp, norm_first=False,
+            dropouts=(rate * (not is_distilled), rate), remat=request.remat, name=f"block_{number}",
         )(x)  # fmt: skip
     spare = ["embeddings.position_ids", "embeddings.token_type_ids", "pooler.dense.*", "cls.seq_relationship.*"]
     plan = Blueprint(ids, x, names, f"{kind}.", spare, context=context - first)
@@ -150,7 +152,9 @@ def draw(request: Request) -> Blueprint:
         x = L.Dropout(rate, name="pool_dropout")(x) if kind == "roberta" else x
         plan.outputs = L.Dense(width, "relu" if is_distilled else "tanh", name="pooler")(x)
         stored = "classifier.out_proj" if kind == "roberta" else "classifier"
-        return plan.with_head(request.label_count(), stored, config.rate("seq_classif_dropout", 0.2) if is_distilled else rate)
+        return plan.with_head(
+            request.label_count(), stored, config.rate("seq_classif_dropout", 0.2) if is_distilled else rate
+        )
     if task == "QuestionAnswering":
         plan.with_head(2, "qa_outputs").task = None
     elif task == "TokenClassification":

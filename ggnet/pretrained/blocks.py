@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
@@ -15,13 +14,13 @@ from ggnet.graph import nn
 from ggnet.graph.noise import dropout_mask
 from ggnet.graph.primitives import with_mask
 from ggnet.graph.recomputing import recomputed
-from ggnet.graph.tensor import Array, Tensor
+from ggnet.graph.tensor import Tensor
 from ggnet.layers import Dense, Layer, RMSNormalization
 from ggnet.layers.activation import activation_function
 from ggnet.layers.shapes import feature_count
 from ggnet.layers.stream_state import StreamState
 from ggnet.layers.symbolic import OpenShape
-from ggnet.pretrained.rope import frequencies
+from ggnet.pretrained.rope import Rope, a_rope
 
 Part = Annotated[Layer, checks.instance_of(Layer, "a layer")]
 
@@ -49,8 +48,7 @@ class SelfAttention(Layer):
     causal: Flag = False
     use_bias: Flag = True
     output_bias: Flag = True
-    #: As `rope_of` gives it.
-    rope: Annotated[dict[str, Any] | None, checks.optional(checks.instance_of(Mapping, "a dict"))] = None
+    rope: Annotated[Rope | None, checks.optional(a_rope)] = None
     #: With it, each head's queries and keys pass an RMS norm.
     norm_epsilon: OptionalPositive = None
     window: OptionalCount = None
@@ -67,17 +65,20 @@ class SelfAttention(Layer):
         self.o_proj = built(Dense(width, use_bias=self.output_bias, name="o_proj"), self.q_proj.units)
         if self.norm_epsilon:
             self.q_norm, self.k_norm = (
-                built(RMSNormalization(epsilon=self.norm_epsilon, name=f"{name}_norm"), self.head_width) for name in "qk"
+                built(RMSNormalization(epsilon=self.norm_epsilon, name=f"{name}_norm"), self.head_width)
+                for name in "qk"
             )
 
     def call(self, inputs: Tensor, mask: Any = None, training: bool = False, stream: StreamState | None = None) -> Any:
         (batch, length), width = inputs.shape[:2], self.head_width
-        q, k, v = (f.reshape(one(inputs), (batch, length, -1, width)) for one in (self.q_proj, self.k_proj, self.v_proj))
+        q, k, v = (
+            f.reshape(one(inputs), (batch, length, -1, width)) for one in (self.q_proj, self.k_proj, self.v_proj)
+        )
         if self.norm_epsilon:
             q, k = self.q_norm(q), self.k_norm(k)
         if self.rope:
-            turns = functools.partial(_rotations, frequencies(self.rope, width), self.rope.get("gain", 1), length)
-            table = stream.shared(repr((self.rope, width)), (2, length, 1, width // 2), turns) if stream else turns(0)
+            turns = functools.partial(self.rope.rotations, width, length)
+            table = stream.shared(self.rope, (2, length, 1, width // 2), turns) if stream else turns(0)
             q, k = nn.rotate_positions(q, table), nn.rotate_positions(k, table)
         if stream:
             if not self.causal or mask is not None:
@@ -95,11 +96,6 @@ class SelfAttention(Layer):
         y = nn.attend(q, f.swapaxes(k, 1, 2), f.swapaxes(v, 1, 2), *scoring, noise)
         y = f.swapaxes(f.reshape(y, (batch, shared, length, -1)), 1, 2)
         return self.o_proj(with_mask(f.reshape(y, (batch, length, -1)), mask))
-
-
-def _rotations(speeds: Array, gain: float, length: int, first: int) -> Array:
-    angles = np.outer(np.arange(first, first + length), speeds)[:, None]
-    return gain * np.array([np.cos(angles), np.sin(angles)])
 
 
 class FeedForward(Layer):

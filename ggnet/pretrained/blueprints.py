@@ -44,15 +44,16 @@ class Request(NamedTuple):
         return found
 
     def label_count(self) -> int:
-        return len(self.config("id2label", (), checks.instance_of(dict | tuple, "a dict"))) or self.config("num_labels", 2)  # type: ignore[arg-type]
+        names = self.config("id2label", {}, checks.instance_of(dict, "a dict"))
+        return int(len(names) or self.config("num_labels", 2))
 
 
 @dataclass
 class Blueprint:
     inputs: Any
     outputs: Any
-    #: By the path of a layer or a weight, with {} for each number in it.
-    names: dict[str, str | Stored]
+    #: By the path of a layer or a weight, with {} for each number in it: a name, or `Stored`.
+    names: dict[str, Any]
     #: What the checkpoint's names may start with.
     prefix: str
     #: Patterns for the tensors that it has no use for.
@@ -99,7 +100,9 @@ def pixels(checkpoint: Checkpoint) -> tuple[Any, Any]:
     if not settings.values:
         warn(f"{checkpoint.name} has no preprocessor_config.json, so the model only divides its images by 255.")
     mean, deviation = (
-        np.array(settings(key, default, checks.per_axis(channels, check)) if settings.flag("do_normalize", True) else default)
+        np.array(
+            settings(key, default, checks.per_axis(channels, check)) if settings.flag("do_normalize", True) else default
+        )
         for key, default, check in (("image_mean", 0, checks.number()), ("image_std", 1, checks.positive))
     )
     factor = settings.number("rescale_factor", 1 / 255) if settings.flag("do_rescale", True) else 1

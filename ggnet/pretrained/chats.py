@@ -3,7 +3,6 @@
 import datetime
 import functools
 import json
-import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
@@ -49,7 +48,9 @@ def _compiled(template: str) -> Any:
     sandbox.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
     sandbox.globals |= {"raise_exception": _refuse, "strftime_now": lambda form: datetime.datetime.now().strftime(form)}
     # transformers' own tag marks the replies, and renders what it holds.
-    plain = re.sub(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})", lambda x: x[1] + ("endif" if x[2] else "if true"), template)
+    plain = re.sub(
+        r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})", lambda x: x[1] + ("endif" if x[2] else "if true"), template
+    )
     return sandbox.from_string(plain)
 
 
@@ -67,7 +68,8 @@ def replies(template: str, special: Mapping[str, str], chat: Chat, text: str) ->
     spans = []
     for number in (number for number, message in enumerate(chat) if message["role"] == "assistant"):
         before, through = (rendered(template, special, chat[: number + done], not done) for done in (0, 1))
-        start, content = len(os.path.commonprefix([before, text])), chat[number]["content"].strip()
+        start = next((n for n, (a, b) in enumerate(zip(before, text, strict=False)) if a != b), len(before))
+        content = chat[number]["content"].strip()
         if text.startswith(through):
             spans.append((start, len(through)))
             continue

@@ -1,4 +1,4 @@
-"""A model's files in the layout of transformers: in a folder, or on the hub. Only JSON, text and safetensors are read."""
+"""A model's files as transformers has them, in a folder or on the hub. Only text and safetensors are read."""
 
 import contextlib
 import functools
@@ -126,7 +126,7 @@ class Folder(Checkpoint):
     @functools.cached_property
     def _places(self) -> dict[str, tuple[Path, Shape, str]]:
         shards = Config(self.settings(_INDEX).values.get("weight_map", {}), f"`weight_map` of {self.name}").values
-        places = {}
+        places: dict[str, tuple[Path, Shape, str]] = {}
         for shard in dict.fromkeys(map(self._inside, shards.values())) or [_WEIGHTS]:
             if (path := self._fetch(shard)) is None:
                 why = (
@@ -145,7 +145,9 @@ class Folder(Checkpoint):
     def read(self, name: str, rows: slice = slice(None), axis: int = 0) -> Array:
         path, _, kind = self._places[name]
         if kind not in ("F64", "F32", "F16", "BF16"):
-            raise FileFormatError(f"{self.name} holds {name!r} as {kind}. Use the model's float weights, or a GGUF file.")
+            raise FileFormatError(
+                f"{self.name} holds {name!r} as {kind}. Use the model's float weights, or a GGUF file."
+            )
         with self._opened(path) as file:
             return np.asarray(file.get_slice(name)[(*[slice(None)] * axis, rows)], np.float32)
 

@@ -53,7 +53,9 @@ class Config:
             self(key, None, checks.one_of(value))
 
     def refusal(self, key: str, why: str) -> FileFormatError:
-        return FileFormatError(f"{self.where} has {key}={self.values.get(key)!r:.200}, which ggnet cannot honour. {why}")
+        return FileFormatError(
+            f"{self.where} has {key}={self.values.get(key)!r:.200}, which ggnet cannot honour. {why}"
+        )
 
     def head_width(self, width: str, heads: str) -> int:
         if self(width) % self(heads):

@@ -17,7 +17,7 @@ from ggnet.pretrained import llama_export
 from ggnet.pretrained.importing import load
 from ggnet.pretrained.kinds import LanguageModel
 from ggnet.pretrained.lora import lora, save_lora
-from ggnet.pretrained.tokens import rows_in
+from ggnet.pretrained.text_rows import is_one_row, rows_in
 from ggnet.quant.on_disk import require_new_output
 
 #: The options that a backup must have been made with.
@@ -38,7 +38,12 @@ def _records(path: str) -> dict[int, Any]:
                 records[number] = json.loads(line)
         except (ValueError, RecursionError) as error:
             why = getattr(error, "msg", error)
-            raise FileFormatError(f"Line {number} of {path} is not JSON: {why}. Each line must be one whole example.") from None
+            raise FileFormatError(
+                f"Line {number} of {path} is not JSON: {why}. Each line must be one whole example."
+            ) from None
+        # Together, such lines would read as one chat, or as one row of ids.
+        if number in records and is_one_row([records[number]]):
+            raise DataError(f'In line {number} of {path}: an example is an object such as {{"messages": [...]}}.')
     if not records:
         raise DataError(f"{path} has no examples.")
     return records
@@ -54,7 +59,9 @@ def _labels(records: dict[int, Any], path: str) -> list[str]:
         return []
     for number in records:
         if not isinstance(found.get(number), str | int) or found[number] == "":
-            raise DataError(f'Line {number} of {path} needs a "label" that is a name or a whole number, as others have.')
+            raise DataError(
+                f'Line {number} of {path} needs a "label" that is a name or a whole number, as others have.'
+            )
     return [str(label).strip() for label in found.values()]
 
 
@@ -74,7 +81,9 @@ def _trained(options: argparse.Namespace, rows: list[Any], labels: list[str], ba
     steps *= checks.checked("finetune", "--epochs", options.epochs, checks.count)
     rate = checks.checked("finetune", "--learning-rate", options.learning_rate, checks.positive)
     classes = sorted(set(labels), key=lambda label: (len(label) * label.isdecimal(), label)) or None
-    model = load(options.model, head=classes, quantize=options.quantize, truncate=options.truncate, backend=options.backend)
+    model = load(
+        options.model, head=classes, quantize=options.quantize, truncate=options.truncate, backend=options.backend
+    )
     if not (classes or isinstance(model, LanguageModel)):
         raise ArgumentError(f'{options.model} is no language model, so each example needs a "text" and a "label".')
     if llama_export.is_llama(model):
@@ -84,7 +93,9 @@ def _trained(options: argparse.Namespace, rows: list[Any], labels: list[str], ba
     schedule = optimizers.schedules.CosineDecay(
         rate * (not warmup), steps - warmup, alpha=0.1, warmup_target=rate if warmup else None, warmup_steps=warmup
     )
-    model.compile(optimizers.AdamW(schedule, weight_decay=0.0, global_clipnorm=1.0), metrics=["accuracy"] if classes else None)
+    model.compile(
+        optimizers.AdamW(schedule, weight_decay=0.0, global_clipnorm=1.0), metrics=["accuracy"] if classes else None
+    )
     model.fit(rows, labels or None, options.batch_size, options.epochs, int(not options.json), [backup])
     return model
 
@@ -96,8 +107,7 @@ def finetune(options: argparse.Namespace) -> dict[str, Any]:
     records = _records(options.data)
     rows, backup = list(records.values()), _backup(options, records)
     try:
-        # Each on its own, since a list of messages is one chat.
-        rows_in([[row] if isinstance(row, dict) and "role" in row else row for row in rows], "x")
+        rows_in(rows, "x")
         model = _trained(options, rows, _labels(records, options.data), backup)
     except DataError as error:
         where = lambda row: f"In line {list(records)[int(row[1])]} of {options.data}"  # noqa: E731

@@ -9,11 +9,14 @@ from ggnet.backend.process import LOCK
 from ggnet.base import checks, seeds
 from ggnet.errors import DataError, NonFiniteError
 from ggnet.graph.tensor import Array
-from ggnet.pretrained.tokens import Tokens, is_one_row, rows_in
+from ggnet.pretrained.text_rows import is_one_row, rows_in
+from ggnet.pretrained.tokens import Tokens
 from ggnet.streaming.stream import Stream
 
 #: A prompt is read in chunks of this length, since each other length would need a program of its own.
 _CHUNK = 32
+#: So many single steps cost less than a chunk.
+_FEW = 6
 
 
 def _stop(value: Any) -> str | int:
@@ -28,7 +31,9 @@ class Sampler:
         self._top_p = check("top_p", top_p, checks.fraction)
         seed = check("seed", seed, checks.optional(checks.natural))
         self._generator = np.random.default_rng(seeds.draw() if seed is None and self._temperature else seed)
-        self.stops = check("stop", stop if isinstance(stop, list | tuple) else [stop] * (stop is not None), checks.sequence(_stop))
+        self.stops = check(
+            "stop", stop if isinstance(stop, list | tuple) else [stop] * (stop is not None), checks.sequence(_stop)
+        )
 
     def __call__(self, logits: Array) -> int:
         if not np.isfinite(logits[best := int(logits.argmax())]):
@@ -56,7 +61,7 @@ class Reader(Stream):
         self._position = 0
         while (first := self._position) < len(ids):
             chunk = ids[first : first + _CHUNK]
-            size = _CHUNK if len(chunk) > 2 and first + _CHUNK <= context else 1
+            size = _CHUNK if len(chunk) > _FEW and first + _CHUNK <= context else 1
             with LOCK:
                 self._run([np.resize(chunk, (1, size))], size, [False])
             self._position = first + min(size, len(chunk))

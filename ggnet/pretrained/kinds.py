@@ -13,9 +13,7 @@ from ggnet.networks.preprocessor import preprocessor_of
 from ggnet.pretrained import generation
 from ggnet.pretrained.tokens import IGNORED, Tokens, tokens_of
 
-__all__ = ["LanguageModel", "Pretrained"]
-
-_LOSSES = {
+_LOSSES: dict[str, Any] = {
     **dict.fromkeys(
         ("language", "steps"), lambda: losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=IGNORED)
     ),

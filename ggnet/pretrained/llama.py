@@ -35,12 +35,14 @@ def draw(request: Request) -> Blueprint:
     heads, epsilon = config("num_attention_heads"), config.number("rms_norm_eps", 1e-6)
     if heads % (key_heads := config("num_key_value_heads", heads)):
         raise config.refusal("num_key_value_heads", f"It must divide the {heads} heads of queries.")
-    width = config("head_dim", 128 if kind == "qwen3" else None) or config.head_width("hidden_size", "num_attention_heads")
+    width = config("head_dim", 128 if kind == "qwen3" else None) or config.head_width(
+        "hidden_size", "num_attention_heads"
+    )
     if width % 2:
         raise config.refusal("head_dim", f"RoPE turns pairs of features, and a head has {width}.")
     context = config("max_position_embeddings", _CONTEXTS[kind])
     has_bias = kind in ("llama", "qwen3") and config.flag("attention_bias", False)
-    rope = config.values.get("ggnet_rope") or rope_of(config, context, width)
+    rope = rope_of(config, context, width)
 
     embedding = L.ReversibleEmbedding(config("vocab_size"), config("hidden_size"), name="embedding")
     x = embedding(ids := token_ids())

@@ -21,14 +21,12 @@ from ggnet.layers import adapters
 from ggnet.layers.structure import quantizable, title_of, weights_by_name
 from ggnet.pretrained import llama_vocabulary
 from ggnet.pretrained.blocks import Block
-from ggnet.pretrained.importing import stored_as
 from ggnet.pretrained.kinds import LanguageModel
 from ggnet.pretrained.llama_names import DIVISORS, KEYS, NAMES, row_order
-from ggnet.pretrained.rope import yarn
+from ggnet.pretrained.rope import Rope
+from ggnet.pretrained.tensors import stored_as
 from ggnet.pretrained.tokens import tokens_of
 from ggnet.quant.quantizing import SMALLER_BLOCK
-
-__all__ = ["export_gguf"]
 
 #: The values of `general.file_type`.
 _FILE_TYPES = {
@@ -48,15 +46,19 @@ def is_llama(model: Any) -> bool:
 def architecture_of(model: Any) -> str:
     """It raises for a model that llama.cpp would not run as it is."""
     if not is_llama(model):
-        raise ArgumentError("export_gguf takes a language model of the Llama family from gg.pretrained.load. Use model.save.")
+        raise ArgumentError(
+            "export_gguf takes a language model of the Llama family from gg.pretrained.load. Use model.save."
+        )
     block = _blocks(model)[0]
     attention, rope = block.attention, block.attention.rope
-    kind = "qwen3" if attention.norm_epsilon else "qwen2" if attention.use_bias and not attention.output_bias else "llama"
+    kind = (
+        "qwen3" if attention.norm_epsilon else "qwen2" if attention.use_bias and not attention.output_bias else "llama"
+    )
     lacks = {
         f"the activation {block.mlp.activation!r}": block.mlp.activation not in ("silu", "swish"),
         "biases in attention": kind == "qwen3" and attention.use_bias,
-        "Llama 3's scaling of RoPE": kind != "llama" and "divisors" in rope,
-        "these settings of YaRN": "gain" in rope and rope != rope | yarn(rope["factor"], rope["trained"]),
+        "Llama 3's scaling of RoPE": kind != "llama" and rope.divisors,
+        "these settings of YaRN": rope.trained and rope != Rope(*rope[:2]).as_yarn(rope.trained),
     }
     for what in filter(lacks.get, lacks):
         raise ArgumentError(f"export_gguf: {title_of(model)} has {what}, which llama.cpp's {kind} lacks.")
@@ -73,11 +75,11 @@ def _metadata(model: Any, kind: str) -> dict[str, Any]:
         context, embedding.output_dim, len(blocks), blocks[0].mlp.units, attention.heads, attention.key_heads,
         attention.head_width, blocks[0].mlp_norm.epsilon, embedding.input_dim,
     )  # fmt: skip
-    own = dict(zip(KEYS.values(), sizes, strict=True)) | {"rope.freq_base": float(rope["theta"])}
+    own = dict(zip(KEYS.values(), sizes, strict=True)) | {"rope.freq_base": float(rope.theta)}
     own |= dict.fromkeys(("attention.value_length", "rope.dimension_count"), attention.head_width)
-    if "factor" in rope:
-        own |= {"rope.scaling.type": rope["type"], "rope.scaling.factor": float(rope["factor"])}
-        own |= {"rope.scaling.original_context_length": rope["trained"]} if "trained" in rope else {}
+    if rope.factor != 1:
+        own |= {"rope.scaling.type": "yarn" if rope.trained else "linear", "rope.scaling.factor": float(rope.factor)}
+        own |= {"rope.scaling.original_context_length": rope.trained} if rope.trained else {}
     return {f"{kind}.{key}": x for key, x in own.items()} | llama_vocabulary.metadata_of(tokens, embedding.input_dim)
 
 
@@ -120,7 +122,9 @@ def _factors(name: str, weight: Any, wanted: str, order: Array) -> dict[str, Sto
 def _adapter_metadata(model: Any, named: dict[str, Variable]) -> dict[str, Any]:
     found = [weight.adapter for weight in named.values() if weight.adapter]
     if len(alphas := {one.alpha for one in found}) != 1:
-        raise ArgumentError(f"export_gguf: {title_of(model)} has {'adapters with several alphas' if found else 'no adapters'}.")
+        raise ArgumentError(
+            f"export_gguf: {title_of(model)} has {'adapters with several alphas' if found else 'no adapters'}."
+        )
     if named["token_embd.weight"].adapter and "output.weight" not in named:
         raise ArgumentError("export_gguf: llama.cpp cannot adapt an embedding that is also the head. Export it merged.")
     if others := [name for name, weight in named.items() if weight.trainable]:
@@ -134,12 +138,19 @@ def export_gguf(model: Any, filepath: str | os.PathLike[str], type: str = "f16",
     With `adapter`, it holds the adapters alone, for llama.cpp's `--lora`.
     """
     check = functools.partial(checks.checked, "export_gguf")
-    path, wanted = check("filepath", filepath, checks.file_path), check("type", type, checks.one_of(*PACKED_TYPES, "f32"))
+    path, wanted = (
+        check("filepath", filepath, checks.file_path),
+        check("type", type, checks.one_of(*PACKED_TYPES, "f32")),
+    )
     kind, weights, matrices = architecture_of(model), weights_by_name(model), quantizable(model)
     named = {stored_as(NAMES, name).name: weights[name] for name in adapters.plain_names(model)}  # type: ignore[union-attr]
     attention, tensors = _blocks(model)[0].attention, dict[str, Stored]()
     is_alone = check("adapter", adapter, checks.flag)
-    metadata = _adapter_metadata(model, named) if is_alone else {"general.file_type": _FILE_TYPES[wanted], **_metadata(model, kind)}
+    metadata = (
+        _adapter_metadata(model, named)
+        if is_alone
+        else {"general.file_type": _FILE_TYPES[wanted], **_metadata(model, kind)}
+    )
     files.require_writable(path)
     with LOCK:
         for name, weight in named.items():
@@ -149,7 +160,7 @@ def export_gguf(model: Any, filepath: str | os.PathLike[str], type: str = "f16",
                 tensors[name] = _tensor(name, weight, matrix, wanted, order)
             elif weight.adapter:
                 tensors |= _factors(name, weight, wanted, order)
-        if "divisors" in attention.rope and not is_alone:
-            divisors = np.array(attention.rope["divisors"], np.float32)
+        if attention.rope.divisors and not is_alone:
+            divisors = np.array(attention.rope.divisors, np.float32)
             tensors[DIVISORS] = Stored(divisors.shape, types()["f32"], [divisors])
         container.write(path, kind, {"general.name": model.name} | metadata, tensors)

@@ -15,7 +15,7 @@ from ggnet.pretrained import llama, llama_vocabulary
 from ggnet.pretrained.checkpoints import Checkpoint
 from ggnet.pretrained.configs import Config
 from ggnet.pretrained.llama_names import ARCHITECTURES, DIVISORS, KEYS, NAMES, row_order
-from ggnet.pretrained.rope import yarn
+from ggnet.pretrained.rope import Rope, a_base
 
 _TO_HUB = {NAMES[path]: name for path, name in (llama.NAMES | {"head": "lm_head"}).items()}
 
@@ -52,24 +52,26 @@ class LlamaFile(Checkpoint):
             "tie_word_embeddings": "output.weight" not in tensors,
             "attention_bias": "blk.0.attn_output.bias" in tensors,
             "mlp_bias": "blk.0.ffn_up.bias" in tensors,
-            "ggnet_rope": self._rope(own),
+            "rope_parameters": self._rope(own),
         }
         self._files = llama_vocabulary.as_files(own)
         self.config = Config(values, self.name)
 
-    def _rope(self, own: Config) -> dict[str, Any]:
-        rope: dict[str, Any] = {"theta": own("rope.freq_base", 10000, checks.number("above 1", lambda x: x > 1))}
+    def _rope(self, own: Config) -> Rope:
         kind = own("rope.scaling.type", "linear", checks.one_of("none", "linear", "yarn"))
-        factor = own("rope.scaling.factor", own.values.get("rope.scale_linear", 1), checks.non_negative) or 1
+        factor = own("rope.scaling.factor", own.values.get("rope.scale_linear", 1), checks.non_negative)
+        rope = Rope(own("rope.freq_base", 10000, a_base), factor if factor and kind != "none" else 1)
         if DIVISORS in self._reader.tensors:
-            divisors = self._values(DIVISORS, self._reader.read(DIVISORS)) * (factor if kind == "linear" else 1)
-            if kind == "yarn" or divisors.shape != (self._width // 2,) or not (divisors > 0).all():
+            divisors = self._values(DIVISORS, self._reader.read(DIVISORS))
+            if divisors.shape != (self._width // 2,) or not (divisors > 0).all():
                 raise self._reader.damaged(f"{DIVISORS} does not fit its RoPE")
-            return rope | {"type": "divisors", "divisors": divisors.tolist()}
-        if kind == "yarn":
-            bounds = own.number("rope.scaling.yarn_beta_fast", 32), own.number("rope.scaling.yarn_beta_slow", 1)
-            return rope | yarn(factor, own("rope.scaling.original_context_length", own("context_length")), None, *bounds)
-        return rope | ({"type": kind, "factor": factor} if kind == "linear" and factor != 1 else {})
+            rope = rope._replace(divisors=tuple(divisors.tolist()))
+        if kind != "yarn":
+            return rope
+        own.require(
+            **{f"rope.scaling.yarn_{name}": x for name, x in (("beta_fast", 32), ("beta_slow", 1), ("attn_factor", 1))}
+        )
+        return rope.as_yarn(own("rope.scaling.original_context_length", own("context_length")))
 
     def json(self, name: str) -> Any:
         return json.loads(self._files.get(name, "null"))

@@ -107,7 +107,9 @@ def _sentence_piece(texts: list[str], scores: Any, unknown: str | None, has_pref
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(words, pairs, unk_token=unknown, byte_fallback=True))
     into, back = tokenizers.normalizers, tokenizers.decoders
     tokenizer.normalizer = into.Sequence([*[into.Prepend(_SPACE)] * has_prefix, into.Replace(" ", _SPACE)])
-    tokenizer.decoder = back.Sequence([back.Replace(_SPACE, " "), back.ByteFallback(), back.Fuse(), back.Strip(" ", int(has_prefix))])
+    tokenizer.decoder = back.Sequence(
+        [back.Replace(_SPACE, " "), back.ByteFallback(), back.Fuse(), back.Strip(" ", int(has_prefix))]
+    )
     return tokenizer
 
 
@@ -117,16 +119,22 @@ def as_files(metadata: Config) -> dict[str, str]:
     model, pre = own("model", "none", checks.text), own("pre", "default", checks.text)
     if model != "llama" and (model != "gpt2" or (pre := _SAME_AS.get(pre, pre)) not in _SPLITS):
         if model not in ("none", "no_vocab"):
-            warn(f"{own.where} has the tokenizer {model!r:.50} ({pre!r:.50}), which ggnet lacks. The model takes only ids.")
+            warn(f"{own.where} has the tokenizer {model!r:.50} ({pre!r:.50}), which ggnet lacks. Give it ids.")
         return {}
     tokenizers, texts = package("tokenizers"), own("tokens", check=checks.instance_of(list, "a list"))
     an_id = checks.integer(0, len(texts) - 1)
-    special = {f"{name}_token": texts[n] for name, key in _SPECIAL.items() if (n := own(f"{key}_token_id", None, an_id)) is not None}
+    special = {
+        f"{name}_token": texts[n]
+        for name, key in _SPECIAL.items()
+        if (n := own(f"{key}_token_id", None, an_id)) is not None
+    }
     starts = own.flag("add_bos_token", model == "llama" or pre == "llama-bpe") and "bos_token" in special
     try:
         if model == "llama":
             kinds = dict(zip(own.values["token_type"].tolist(), texts, strict=True))
-            tokenizer = _sentence_piece(texts, own.values["scores"], kinds.get(_UNKNOWN), own.flag("add_space_prefix", True))
+            tokenizer = _sentence_piece(
+                texts, own.values["scores"], kinds.get(_UNKNOWN), own.flag("add_space_prefix", True)
+            )
         else:
             tokenizer = _byte_level(texts, own.values["merges"], pre)
         tokenizer.add_tokens([
@@ -138,7 +146,9 @@ def as_files(metadata: Config) -> dict[str, str]:
             first = {"id": "bos", "ids": [own.values["bos_token_id"]], "tokens": [special["bos_token"]]}
             tokenizer.post_processor = tokenizers.processors.TemplateProcessing("bos $A", "bos $A $B:1", [first])
     except Exception as error:
-        raise FileFormatError(f"The tokenizer of {own.where} is damaged. {type(error).__name__}: {error!s:.300}") from None
+        raise FileFormatError(
+            f"The tokenizer of {own.where} is damaged. {type(error).__name__}: {error!s:.300}"
+        ) from None
     ends = [*(own(f"{name}_token_id", None, an_id) for name in ("eot", "eom")), *map(tokenizer.token_to_id, _ENDS)]
     return {
         "tokenizer.json": tokenizer.to_str(),

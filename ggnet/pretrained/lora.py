@@ -9,7 +9,7 @@ from ggnet.backend.process import LOCK
 from ggnet.base import checks, names
 from ggnet.base.machine import require_memory
 from ggnet.base.watching import runs_users_code
-from ggnet.errors import ArgumentError, FileFormatError, ShapeError, StateError
+from ggnet.errors import ArgumentError, ShapeError, StateError
 from ggnet.formats.gguf import archive
 from ggnet.formats.gguf.model_file import checked_target
 from ggnet.graph.variable import Variable
@@ -38,7 +38,19 @@ def _is_matrix(layer: Layer, weight: Variable) -> bool:
 def _split(weight: Variable, matrix: Any) -> int:
     """The number of axes that are its inputs."""
     sizes = [math.prod(weight.shape[:axis]) for axis in range(weight.ndim)]
-    return max(n for n, size in enumerate(sizes) if size == matrix.columns) if matrix and matrix.transposed else weight.ndim - 1
+    return (
+        max(n for n, size in enumerate(sizes) if size == matrix.columns)
+        if matrix and matrix.transposed
+        else weight.ndim - 1
+    )
+
+
+def _heads(model: Layer, of_language: bool) -> list[Layer]:
+    """Those of the pretrained models in it. One that is quantized cannot train as it is, and so counts as none."""
+    outers = [x for x in walk(model) if isinstance(x, Pretrained) and isinstance(x, LanguageModel) == of_language]
+    return [
+        x for outer in outers for x in outer.layers if x.name == "head" and (of_language or not x.weights[0].packed)
+    ]
 
 
 def lora(model: M, rank: int = 8, alpha: float = 16, targets: Any = None) -> M:
@@ -48,34 +60,41 @@ def lora(model: M, rank: int = 8, alpha: float = 16, targets: Any = None) -> M:
     Without it, embeddings and the head of a pretrained model get none. A classifier's head trains as it is.
     """
     _built("lora", model)
-    rank, alpha = checks.checked("lora", "rank", rank, checks.count), checks.checked("lora", "alpha", alpha, checks.positive)
+    rank, alpha = (
+        checks.checked("lora", "rank", rank, checks.count),
+        checks.checked("lora", "alpha", alpha, checks.positive),
+    )
     layers, paths, matrices = adapters.owners(model), walk(model), quantizable(model)
     if any(weight.adapter for weight in layers):
         raise StateError(f"{title_of(model)} has LoRA adapters already. Fold them in with gg.merge_lora first.")
     found = {x: paths[layers[x]].removesuffix("/") or model.name for x in model.weights if _is_matrix(layers[x], x)}
-    heads = {x: outer for outer in paths if isinstance(outer, Pretrained) for x in outer.layers if x.name == "head"}
-    whole = [x for x, outer in heads.items() if not (isinstance(outer, LanguageModel) or x.weights[0].packed)]
     if targets is None:
-        spared = [x for x, outer in heads.items() if x in whole or isinstance(outer, LanguageModel)]
+        spared = [*_heads(model, False), *_heads(model, True)]
         chosen = [x for x in found if not (x.name.endswith("embeddings") or layers[x] in spared)]
     else:
         patterns = targets if isinstance(targets, list | tuple) else [targets]
         wanted = {path for one in patterns for path in matches("lora", one, found.values(), "layer with a matrix")}
         chosen = [x for x in found if found[x] in wanted]
     if not chosen:
-        raise ArgumentError(f"lora: {title_of(model)} has no matrix to adapt{' among `targets`' * (targets is not None)}.")
+        raise ArgumentError(
+            f"lora: {title_of(model)} has no matrix to adapt{' among `targets`' * (targets is not None)}."
+        )
     for weight in chosen:
         adapters.require_adaptable(layers[weight], weight)
     splits = {x: _split(x, matrices.get(x)) for x in chosen}
-    require_memory(4 * rank * sum(math.prod(x.shape[:n]) + math.prod(x.shape[n:]) for x, n in splits.items()), "The adapters")
+    require_memory(
+        4 * rank * sum(math.prod(x.shape[:n]) + math.prod(x.shape[n:]) for x, n in splits.items()), "The adapters"
+    )
     with LOCK:
         model.trainable = False
-        for head in whole:
+        for head in _heads(model, False):
             head.trainable = True
         for weight, split in splits.items():
             # As in peft, so that its learning rates carry over.
             limit = math.prod(weight.shape[:split]) ** -0.5 if not weight.name.endswith("embeddings") else 1
-            adapters.attach(layers[weight], weight, rank, alpha, split, initializers.RandomUniform(-limit, limit), "zeros")
+            adapters.attach(
+                layers[weight], weight, rank, alpha, split, initializers.RandomUniform(-limit, limit), "zeros"
+            )
             for factor in weight.adapter[:2]:  # type: ignore[index]
                 factor.trainable = True
     return model
@@ -101,30 +120,35 @@ def merge_lora(model: M) -> M:
 
 
 def save_lora(model: Layer, filepath: PathLike, overwrite: bool = True) -> None:
-    """Write the adapters alone, with any other weights that train, such as a new head."""
-    factors = {x for weight in _adapted("save_lora", model) for x in weight.adapter[:2]}  # type: ignore[index]
-    path, named = checked_target(filepath, overwrite), weights_by_name(model)
+    """Write the adapters alone, with a classifier's head and whatever else trains."""
+    _adapted("save_lora", model)
+    path, named, layers = checked_target(filepath, overwrite), weights_by_name(model), adapters.owners(model)
+    plain, heads = set(adapters.plain_names(model)), _heads(model, False)
+
+    def changes(x: Variable) -> bool:
+        return x.trainable or layers[x] in heads or (layers[x].trainable and not x.learned)
+
     with LOCK:
-        values = {name: x.numpy() for name, x in named.items() if x in factors or x.trainable}
-    document = {"adapters": adapters.adapters_of(model), "shapes": {name: x.shape for name, x in named.items()}}
-    archive.write(path, document, {"adapter": values})
+        values = {name: x.numpy() for name, x in named.items() if name not in plain or changes(x)}
+    records = adapters.adapters_of(model)
+    shapes = {name: named[name].shape for name in plain if name in records or name in values}
+    archive.write(path, {"adapters": records, "shapes": dict(sorted(shapes.items()))}, {"adapter": values})
 
 
 def load_lora(model: M, filepath: PathLike) -> M:
-    """Give a model the adapters that `save_lora` wrote, in place of any that it has. Only what the file holds trains."""
+    """Give a model the adapters from `save_lora`, in place of any that it has. Only what the file holds then trains."""
     _built("load_lora", model)
-    with archive.opened(filepath) as file:
-        if "shapes" not in file.document:
-            raise FileFormatError(f"{file.path} is no file from gg.save_lora.")
+    with archive.opened(filepath, of_adapters=True) as file:
         records, values = file.document["adapters"], file.tensors("adapter")
-        own = weights_by_name(model)
         shapes = {name: tuple(shape) for name, shape in file.document["shapes"].items()}
-    factors = {f"{name.rpartition('/')[0]}/lora_{name.rpartition('/')[2]}_{x}".lstrip("/") for name in records for x in "ab"}
-    for name in [*records, *(name for name in values if name not in factors)]:
+    own, layers = weights_by_name(model), adapters.owners(model)
+    for name, shape in shapes.items():
         if name not in own:
             raise ShapeError(f"{file.path} is for a model with the weight {name!r}. {names.suggest(name, own)}")
-        if own[name].shape != shapes[name]:
-            raise ShapeError(f"{file.path} is for a {name!r} of the shape {shapes[name]}, but the model's has {own[name].shape}.")
+        if own[name].shape != shape:
+            raise ShapeError(
+                f"{file.path} is for a {name!r} of the shape {shape}, but the model's has {own[name].shape}."
+            )
         if name in values:
             own[name].convert(values[name], name)
     with LOCK, archive.making_sense_of(file.path, "adapter"):
@@ -134,4 +158,6 @@ def load_lora(model: M, filepath: PathLike) -> M:
         model.trainable = False
         for name in values:
             own[name].trainable = True
+            if name in shapes:
+                vars(layers[own[name]])["trainable"] = True
     return model

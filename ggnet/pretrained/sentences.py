@@ -11,7 +11,9 @@ _OLDER_KEYS = "cls_token", "max_tokens", "mean_tokens", "mean_sqrt_len_tokens", 
 
 
 def _modes(pooling: Config) -> list[str]:
-    older = [mode for mode, key in zip(Pool.MODES, _OLDER_KEYS, strict=True) if pooling.flag(f"pooling_mode_{key}", False)]
+    older = [
+        mode for mode, key in zip(Pool.MODES, _OLDER_KEYS, strict=True) if pooling.flag(f"pooling_mode_{key}", False)
+    ]
     modes = pooling("pooling_mode", older or "mean", checks.one_or_many(checks.one_of(*Pool.MODES)))
     return [modes] if isinstance(modes, str) else list(modes)
 

@@ -25,14 +25,19 @@ def _from_vocabulary(checkpoint: Checkpoint, settings: Config, special: dict[str
     if kind.endswith("bert") and (text := checkpoint.text("vocab.txt")):
         words = {word: number for number, word in enumerate(text.removesuffix("\n").split("\n"))}
         return tokenizers.BertWordPieceTokenizer(
-            words, lowercase=settings.flag("do_lower_case", True), strip_accents=settings("strip_accents", None, checks.flag),
-            handle_chinese_chars=settings.flag("tokenize_chinese_chars", True), **{name: special[name] for name in _BERT},
-        )  # fmt: skip
+            words,
+            lowercase=settings.flag("do_lower_case", True),
+            strip_accents=settings("strip_accents", None, checks.flag),
+            handle_chinese_chars=settings.flag("tokenize_chinese_chars", True),
+            **{name: special[name] for name in _BERT},
+        )
     if kind not in ("gpt2", "roberta") or not (text := checkpoint.text("merges.txt")):
         return None
     merges = [tuple(line.split(" ")) for line in text.split("\n") if line and not line.startswith("#version")]
     words = checkpoint.json("vocab.json")
-    tokenizer = tokenizers.ByteLevelBPETokenizer(words, merges, add_prefix_space=settings.flag("add_prefix_space", False))
+    tokenizer = tokenizers.ByteLevelBPETokenizer(
+        words, merges, add_prefix_space=settings.flag("add_prefix_space", False)
+    )
     tokenizer.add_special_tokens([text for text in special.values() if text in words])
     if kind == "roberta":
         tokenizer.add_special_tokens([tokenizers.AddedToken("<mask>", lstrip=True)] * ("<mask>" in words))
@@ -50,8 +55,10 @@ def _definition(checkpoint: Checkpoint, settings: Config, special: dict[str, str
     try:
         if (tokenizer := _from_vocabulary(checkpoint, settings, special)) is None:
             return None
-        added = checkpoint.json("added_tokens.json") or {}
-        tokenizer.add_tokens([text for text in sorted(added, key=added.get) if tokenizer.token_to_id(text) is None])
+        added = checkpoint.settings("added_tokens.json").values
+        tokenizer.add_tokens(
+            [text for text in sorted(added, key=added.__getitem__) if tokenizer.token_to_id(text) is None]
+        )
         return str(tokenizer.to_str())
     except Exception as error:
         raise FileFormatError(f"The vocabulary of {checkpoint.name} is damaged: {error!s:.300}.") from None
@@ -60,7 +67,9 @@ def _definition(checkpoint: Checkpoint, settings: Config, special: dict[str, str
 def _template(checkpoint: Checkpoint, settings: Config) -> str | None:
     given = checkpoint.text("chat_template.jinja") or settings.values.get("chat_template")
     if isinstance(given, list):
-        given = next((one.get("template") for one in given if isinstance(one, dict) and one.get("name") == "default"), None)
+        given = next(
+            (one.get("template") for one in given if isinstance(one, dict) and one.get("name") == "default"), None
+        )
     return given if isinstance(given, str) and given else None
 
 
@@ -69,7 +78,9 @@ def token_settings(checkpoint: Checkpoint) -> dict[str, Any]:
     config, settings = checkpoint.config, checkpoint.settings("tokenizer_config.json")
     kind = config.values["model_type"].removeprefix("xlm-")
     given = {**_USUAL.get(kind, {}), **checkpoint.settings("special_tokens_map.json").values, **settings.values}
-    texts = {name: x.get("content") if isinstance(x, dict) else x for name, x in given.items() if name.endswith("_token")}
+    texts = {
+        name: x.get("content") if isinstance(x, dict) else x for name, x in given.items() if name.endswith("_token")
+    }
     special = {name: text for name, text in texts.items() if isinstance(text, str)}
     definition = _definition(checkpoint, settings, special)
     tokenizer = definition and parsed_tokenizer(definition, f"The tokenizer of {checkpoint.name}")

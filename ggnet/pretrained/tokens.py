@@ -1,21 +1,19 @@
-"""The preprocessors of pretrained models: names of classes to numbers, and texts and chats to padded ids."""
+"""The preprocessor of a pretrained model of text: from texts and chats to padded ids and targets."""
 
 import copy
 import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from ggnet.base import checks, names
+from ggnet.base import checks
 from ggnet.base.checks import Count, Flag, OptionalText
-from ggnet.base.configurable import Configurable
-from ggnet.data.arrays import is_frame, to_numpy
 from ggnet.data.prepared import Ragged
 from ggnet.data.strings import is_text
-from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, FileFormatError, ShapeError, StateError
+from ggnet.errors import ArgumentError, DataError, FileFormatError, ShapeError, StateError
 from ggnet.graph.tensor import Array
 from ggnet.layers.structure import title_of
 from ggnet.networks.network import Network
@@ -24,119 +22,15 @@ from ggnet.networks.preprocessor import preprocessor_of
 from ggnet.networks.runtime import signature_of
 from ggnet.pretrained import chats
 from ggnet.pretrained.extras import package
+from ggnet.pretrained.labels import Labels
+from ggnet.pretrained.text_rows import by_row, is_table_of_ids, rows_in
 
 #: The target of a step that has no loss.
 IGNORED = -1
 _SHORTEST = 16
-_TEXTS = Annotated[tuple[str, ...], checks.sequence(checks.text)]
 _OptionalId = Annotated[int | None, checks.optional(checks.natural)]
 #: A row's ids, and which of them are to be learnt if not all.
 Row = tuple[Array, Array | None]
-
-
-class Labels(Configurable):
-    """It passes inputs on as they are."""
-
-    labels: _TEXTS = ()
-    _family = "preprocessor"
-    response_scaling = formula = None
-    changes_values = describes_output = False
-    takes_arrays = True
-
-    def claim(self, model: Network, x: Any, only_warns: bool) -> Any:
-        return None
-
-    def answers(self, x: Any) -> bool:
-        return False
-
-    def examples(self, model: Network, given: Any) -> tuple[Any, ...]:
-        if given.data is not None or isinstance(given.x, str):
-            raise ArgumentTypeError(f"{title_of(model)} takes a list of rows, and no formula, path or single text.")
-        return given.x, self._numbered(given.y) if is_text(given.y) else given.y, given.sample_weight
-
-    def _numbered(self, y: Any) -> Array:
-        numbers, values = {name: number for number, name in enumerate(self.labels)}, to_numpy(y, "y")
-        if not numbers:
-            raise DataError('`y` holds text, but the classes have no names. Give them some: load(..., head=["no", "yes"]).')
-        for row, label in enumerate(items := values.ravel().tolist()):
-            if label not in numbers:
-                raise DataError(f"Row {row} of `y` has the unknown class {label!r:.100}. {names.suggest(str(label), numbers)}")
-        return np.reshape([numbers[label] for label in items], values.shape)
-
-    def for_inputs_only(self) -> Self:
-        vars(other := copy.copy(self))["labels"] = ()
-        return other
-
-    def lent(self, has_same_output: bool) -> Self:
-        return self if has_same_output else self.for_inputs_only()
-
-    def require_fit(self, width: Any) -> None:
-        if self.labels and width[-1:] != (len(self.labels),):
-            raise FileFormatError(f"The model has {len(self.labels)} names of classes for outputs of the shape {width}.")
-
-    def to_plain(self) -> Self:
-        return self
-
-    def __str__(self) -> str:
-        return f"Classes: {', '.join(self.labels[:6])}{', ...' * (len(self.labels) > 6)}" * bool(self.labels)
-
-
-def is_one_row(x: Any) -> bool:
-    """A text, a chat, or the ids of one sequence."""
-    first = x[0] if isinstance(x, list | tuple | np.ndarray) and len(x) else None
-    return isinstance(x, str | Mapping) or isinstance(first, int | np.integer) or _is_message(first)
-
-
-def _is_message(value: Any) -> bool:
-    return isinstance(value, Mapping) and "role" in (str(key).lower() for key in value)
-
-
-def _row(value: Any) -> Any:
-    """A text, a pair of texts as a tuple, a chat as a list, a dict of a prompt and its completion, or ids."""
-    value = value.tolist() if isinstance(value, np.ndarray) and value.dtype.kind in "OSTU" else value
-    if isinstance(value, Mapping):
-        fields = {str(key).strip().lower(): x for key, x in value.items() if x is not None}
-        if "messages" in fields:
-            return chats.checked_chat(fields["messages"])
-        if fields.keys() >= {"prompt", "completion"}:
-            prompt, completion = fields["prompt"], fields["completion"]
-            if isinstance(prompt, str) and isinstance(completion, str):
-                return {"prompt": prompt, "completion": completion}
-            return chats.checked_chat(prompt) + chats.checked_chat(completion)
-        if not isinstance(value := fields.get("text"), str):
-            raise DataError(f'It needs a "text", "messages", or a "prompt" and a "completion". It has {[*fields]!r:.200}.')
-    if isinstance(value, str):
-        return value
-    if isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
-        return chats.checked_chat(value)
-    if isinstance(value, list | tuple) and len(value) in (1, 2) and all(isinstance(x, str) for x in value):
-        return tuple(value) if value[1:] else value[0]
-    if (ids := to_numpy(value, "x")).ndim != 1 or ids.dtype.kind not in "iuf" or not ((ids >= 0) & (ids < 2**31) & (ids % 1 == 0)).all():
-        raise DataError(f"It must be a text, a pair of texts, chat messages or token ids, got {value!r:.100}.")
-    return ids.astype(np.int32)
-
-
-def _by_row(function: Any, rows: Any, what: str) -> list[Any]:
-    results: list[Any] = []
-    try:
-        results += map(function, rows)
-    except (DataError, UnicodeError) as error:
-        raise DataError(f"In row {len(results)} of `{what}`: {error}") from None
-    return results
-
-
-def rows_in(x: Any, what: str) -> list[Any]:
-    x = to_numpy(x, what) if hasattr(x, "__array__") or is_frame(x) else x
-    if not (isinstance(x, str | Mapping) or (isinstance(x, list | tuple | np.ndarray) and getattr(x, "ndim", 1) and len(x))):
-        raise ArgumentTypeError(f"`{what}` must be a list of texts, chats or rows of ids, got {x!r:.100}.")
-    return _by_row(_row, [x] if is_one_row(x) else x, what)
-
-
-def _is_table_of_ids(x: Any) -> bool:
-    if isinstance(x, list | tuple):
-        is_listed = all(isinstance(row, list | tuple | np.ndarray) and len(row) == len(x[0]) > 0 for row in x)
-        return bool(x) and is_listed and not isinstance(x[0][0], str | Mapping)
-    return hasattr(x, "__array__") and to_numpy(x, "x").dtype.kind in "biuf"
 
 
 def padded_length(length: int) -> int:
@@ -161,13 +55,12 @@ class Tokens(Labels):
     definition: OptionalText = None
     template: OptionalText = None
     #: The texts of `bos_token` and the like, for the template.
-    special: Annotated[Mapping[str, str], checks.instance_of(dict, "a dict")] = {}  # noqa: RUF012
+    special: Annotated[Mapping[str, str], checks.instance_of(dict, "a dict")] = {}
     pad: _OptionalId = None
     start: _OptionalId = None
     #: The first one ends a plain text.
     stops: Annotated[tuple[int, ...], checks.sequence(checks.natural)] = ()
     lowers: Flag = False
-    takes_arrays = False
 
     def tokenizer(self) -> Any:
         if self.definition is None:
@@ -190,7 +83,9 @@ class Tokens(Labels):
         return f"<{self}>"
 
     def __str__(self) -> str:
-        takes = "chats, texts or token ids" if self.template else "texts or token ids" if self.definition else "token ids"
+        takes = (
+            "chats, texts or token ids" if self.template else "texts or token ids" if self.definition else "token ids"
+        )
         return "\n".join(filter(None, [f"Takes {takes}, of up to {self.context:,} tokens", super().__str__()]))
 
     # From rows to ids
@@ -200,7 +95,9 @@ class Tokens(Labels):
             if not self.template:
                 raise DataError("It is a chat, but the model has no chat template. Give it plain texts.")
             row = chats.rendered(self.template, self.special, row, awaits_reply and row[-1]["role"] != "assistant")
-        texts = (row["prompt"] + row["completion"],) if isinstance(row, dict) else row if isinstance(row, tuple) else (row,)
+        texts = (
+            (row["prompt"] + row["completion"],) if isinstance(row, dict) else row if isinstance(row, tuple) else (row,)
+        )
         return tuple((text.lower() if self.lowers else text).encode().decode() for text in texts)
 
     def _encoded(self, row: Any, purpose: str) -> Row:
@@ -241,12 +138,14 @@ class Tokens(Labels):
             kept = slice(-most, None) if purpose == "prompt" else slice(most)
             ids, learnt = ids[kept], None if learnt is None else learnt[kept]
         if purpose == "targets" and (len(ids) < 2 or not (learnt is None or learnt[1:].any())):
-            raise DataError("It has nothing to learn. A text needs a token, and a chat an assistant's reply within the context.")
+            raise DataError(
+                "It has nothing to learn. A text needs a token, and a chat an assistant's reply within the context."
+            )
         return ids, learnt
 
     def encoded(self, rows: Sequence[Any], purpose: str) -> list[Row]:
         """`purpose` is "x", "prompt", or "targets" for rows that a language model learns."""
-        return _by_row(lambda row: self._encoded(row, purpose), rows, "prompt" if purpose == "prompt" else "x")
+        return by_row(lambda row: self._encoded(row, purpose), rows, "prompt" if purpose == "prompt" else "x")
 
     def _batched(self, rows: Sequence[Array], fill: int, may_vary: bool, dtype: type = np.int32) -> Ragged:
         sizes = [max(len(row), 1) for row in rows]
@@ -260,13 +159,13 @@ class Tokens(Labels):
 
     def _table(self, model: Network, x: Any, purpose: str) -> Array:
         (ids,) = checked_inputs(model, x, lazy=True).values()
-        _by_row(lambda row: self._within_context(row, None, purpose), ids[:1], "x")
+        by_row(lambda row: self._within_context(row, None, purpose), ids[:1], "x")
         return np.asarray(ids)[:, : self.context + (purpose == "targets")]
 
     def encode(self, raw: _Raw, skips_gaps: bool = False) -> Any:
         model, x = raw.model, raw.x
         x = x[name] if isinstance(x, Mapping) and (name := signature_of(model).input_names[0]) in x else x
-        if _is_table_of_ids(x):
+        if is_table_of_ids(x):
             return self._table(model, x, "x")
         rows = [ids for ids, _ in self.encoded(rows_in(x, "x"), "x")]
         is_pooled = all(None not in spec.shape[1:] for spec in signature_of(model).output_specs)
@@ -281,9 +180,11 @@ class Tokens(Labels):
             return x, y, weights
         if y is not None or not getattr(model, "makes_targets", False):
             if is_text(given.y) and getattr(model, "makes_targets", False):
-                raise ArgumentError('A language model takes no texts as `y`. Give it {"prompt": ..., "completion": ...} rows.')
+                raise ArgumentError(
+                    'A language model takes no texts as `y`. Give it {"prompt": ..., "completion": ...} rows.'
+                )
             return self.encode(_Raw(model, x, False)), y, weights
-        if _is_table_of_ids(x):
+        if is_table_of_ids(x):
             ids = self._table(model, x, "targets")
             return ids[:, :-1], ids[:, 1:], weights
         rows = self.encoded(rows_in(x, "x"), "targets")

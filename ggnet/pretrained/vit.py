@@ -32,7 +32,10 @@ _DINO = {
     "attention_scale": "layer_scale1.lambda1", "mlp_scale": "layer_scale2.lambda1",
 }  # fmt: skip
 _GATED = {
-    **{f"block_{{}}/mlp/{x}_proj": Stored("encoder.layer.{}.mlp.weights_in", n, 2) for n, x in enumerate(("gate", "up"))},
+    **{
+        f"block_{{}}/mlp/{x}_proj": Stored("encoder.layer.{}.mlp.weights_in", n, 2)
+        for n, x in enumerate(("gate", "up"))
+    },
     "block_{}/mlp/down_proj": "encoder.layer.{}.mlp.weights_out",
 }
 
@@ -72,7 +75,9 @@ def draw(request: Request) -> Blueprint:
     names: dict[str, Any] = _ENDS | {f"block_{{}}/{ours}": f"encoder.layer.{{}}.{x}" for ours, x in parts.items()}
     patch, image = config("patch_size", 14 if is_dino else 16, _pair), config("image_size", 224, _pair)
     units = int(width * config.number("mlp_ratio", 4)) if is_dino else config("intermediate_size")
-    units, function = (-(-(units * 2 // 3) // 8) * 8, "silu") if is_gated else (units, config("hidden_act", "gelu", activation))
+    units, function = (
+        (-(-(units * 2 // 3) // 8) * 8, "silu") if is_gated else (units, config("hidden_act", "gelu", activation))
+    )
 
     def norm(name: str) -> L.Layer:
         return L.LayerNormalization(epsilon=config.number("layer_norm_eps", 1e-6 if is_dino else 1e-12), name=name)
@@ -85,8 +90,9 @@ def draw(request: Request) -> Blueprint:
             config("num_attention_heads"), config.head_width("hidden_size", "num_attention_heads"), name="attention",
             use_bias=config.flag("qkv_bias", True), dropout=config.rate("attention_probs_dropout_prob", 0),
         )  # fmt: skip
+        mlp = FeedForward(units, function, gated=is_gated, name="mlp")
         x = Block(
-            norm("attention_norm"), attention, norm("mlp_norm"), FeedForward(units, function, gated=is_gated, name="mlp"),
+            norm("attention_norm"), attention, norm("mlp_norm"), mlp,
             dropouts=(rate, rate * (not is_dino)), drop_path=config.rate("drop_path_rate", 0) * is_dino,
             layer_scale=is_dino, remat=request.remat, name=f"block_{number}",
         )(x)  # fmt: skip

@@ -192,7 +192,10 @@ class Stream(Opaque):
         specs = [(x.shape, dtype) for x, dtype in zip(arrays, plan.dtypes, strict=True)]
         body = functools.partial(_chunk, model, plan, progress, wanted)
         function = runtime_of(model).on_device(
-            model, lambda device: self._functions.get((device, length, *wanted, *phases), lambda: Function(device, specs, body))
+            model,
+            lambda device: self._functions.get(
+                (device, length, *wanted, *phases), lambda: Function(device, specs, body)
+            ),
         )
         for target, array in zip(function.inputs, arrays, strict=True):
             target[...] = array

@@ -147,8 +147,8 @@ def _from_arrays(model: Network, x: Any, y: Any, sample_weight: Any = None, clas
     for head, spec, target, weight in zip(heads, signature_of(model).output_specs, ys, weights, strict=True):
         if head.needs_targets:
             label = label_of("y", head, heads)
-            is_ready = hasattr(target, "row_shape")
-            arrays[label] = target if is_ready else as_array(unwrap(target, len(spec.shape)), label, lazy=True)
+            given: Any = unwrap(target, len(spec.shape))
+            arrays[label] = given if hasattr(given, "row_shape") else as_array(given, label, lazy=True)
             if class_weight is not None:
                 weight = _weights_by_class(class_weight, arrays[label], spec.shape)
             if weight is not None:

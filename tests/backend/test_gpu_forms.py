@@ -37,6 +37,7 @@ def compare(function, shapes, threads=None, tolerance=2e-5):
 #: These are about how the CPU itself cuts or rounds its work.
 CPU_ONLY = (
     "test_quantized_product_in_parts",
+    "test_float_products_with_a_quantized_matrix",
     "test_product_in_bf16",
     "test_crossentropy_in_pieces",
     "test_rows_are_copied_in_parts",

@@ -14,13 +14,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ggnet as gg
-from ggnet.backend import planner, program
-from ggnet.backend import pieces
+from ggnet.backend import pieces, planner, program
 from ggnet.backend.cpu import chains, intake, kernel_calls, kernels
+from ggnet.backend.packed import types
 from ggnet.graph import functions as f
 from ggnet.graph import nn, noise
+from ggnet.graph.matrices import Matrix
 from ggnet.graph.primitives import Window, gather
 from ggnet.graph.recurrence import Cell, recur
+from ggnet.networks import packing
+from ggnet.quant import quantizing
 from ggnet.training import pacing
 from tests.helpers import ROOT, assert_close, assert_same, integers, mlp, normal, relative, value_and_gradients
 
@@ -80,6 +83,36 @@ def test_product(rows, depth, columns, flip_a, flip_b, has_bias, activation, cou
         return getattr(f, activation)(y) if activation else y
 
     compare(function, [(rows, depth)[:: 1 - 2 * flip_a], (depth, columns)[:: 1 - 2 * flip_b], (columns,)], count)
+
+
+@given(medium, large, medium, st.integers(1, 9), threads)
+def test_sums_of_products(rows, depth, columns, rank, count):
+    def function(x, w, a, b):
+        thin = x @ a @ b
+        # `thin` is computed once, so the sum must not write over it.
+        return x @ w + x @ a @ b + (x * x) @ w, thin * 2
+
+    compare(function, [(rows, depth), (depth, columns), (depth, rank), (rank, columns)], count)
+
+
+@given(medium, large, large, st.sampled_from(["f16", "q4_0", "q8_0", "q6_k"]), st.booleans(), threads)
+def test_float_products_with_a_quantized_matrix(rows, depth, columns, kind, is_table, count):
+    gg.configure(threads=count)
+    matrix = Matrix.inputs_last((depth, columns)) if is_table else Matrix.inputs_first((depth, columns))
+    weight = gg.Variable(normal(depth, columns))
+    packing.hold(weight, quantizing.pack(weight.numpy(), matrix, types()[kind], None))
+    (y,), (g,), (slope,) = value_and_gradients(lambda x: nn.dense(x, weight, None), [x := normal(rows, depth, seed=1)])
+    assert_close([y, slope], [x @ weight.numpy(), g @ weight.numpy().T], 2e-5)
+
+
+@given(pairs, st.integers(1, 4), st.integers(64, 90), st.tuples(medium, medium), st.booleans(), threads)
+def test_attention_to_a_cache(leading, queries, keys, widths, is_masked, count):
+    places = f.convert_to_tensor(integers(keys + 2, queries) * 1.0)
+    masks = [
+        f.convert_to_tensor(integers(2, leading[0], 1, queries, keys) * (np.arange(queries)[:, None] > 0.0))
+    ] * is_masked
+    shapes = [(*leading, queries, widths[0]), (*leading, keys, widths[0]), (*leading, keys, widths[1])]
+    compare(lambda q, k, v: nn.attend(q, k, v, 0.2, masks, places, None), shapes, count)
 
 
 @given(small, small, medium, medium, medium, st.permutations(range(4)), threads)
@@ -385,6 +418,7 @@ def test_convolution_in_bf16(bf16):
 def test_crossentropy_in_pieces(monkeypatch, steps, words, kind, count):
     monkeypatch.setattr(pieces, "_LEAST_LOGITS", 0)
     monkeypatch.setattr(pieces, "_ROWS", 7)
+    monkeypatch.setattr(pieces, "_LEAST_ROWS", 7)
     sizes, pack = [], kernels.pack
     labels, kept = (f.convert_to_tensor(integers(limit, 3, steps) * 1.0) for limit in (words + 1, 2))
 
@@ -433,6 +467,8 @@ def test_these_tests_reach_every_kernel(monkeypatch):
     test_winograd.hypothesis.inner_test(2, (12, 12), 16, 16, (1, 1), (1, 1), True, 1)
     test_depthwise.hypothesis.inner_test(1, (2, 2), (1, 1), (1, 1), 3, 1, (0, 0), (0, 0), 1)
     test_attention.hypothesis.inner_test((1, 1), 24, 3, (2, 2), (), None, 1)
+    test_attention_to_a_cache.hypothesis.inner_test((1, 1), 1, 64, (2, 2), False, 1)
+    test_quantized_product_in_parts.hypothesis.inner_test(2, 20, "q8_0", 2)
     test_a_burst()
     test_rows_are_copied_in_parts.hypothesis.inner_test(3, 3, np.float32, 2)
     test_gather.hypothesis.inner_test(3, 3, 3, 1)

@@ -343,7 +343,7 @@ def dense():
         (mlp, "dtype_policy", "int8_from_float32", "float32"),
         (Private, "dtype_policy", types.SimpleNamespace(name="bfloat16"), "float32"),
         (dense, "kernel_constraint", "unit_norm", "is built"),
-        (dense, "lora_rank", 4, "cannot honour"),
+        (dense, "lora_enabled", True, "cannot honour"),
         (dense, "kernel", np.zeros((8, 3)), "`assign`"),
         (lambda: L.Dense(2), "input_dim", 3, "cannot change"),
         (lambda: gg.Input((2,)).call.layer, "shape", (3,), "cannot change"),

@@ -12,6 +12,8 @@ from ggnet.graph.tensor import CONSTANT, OUTPUT, Op, Tensor, ancestors, outputs_
 
 #: With a bias as its third input, and a `ceiling` or `is_tanh` as in kernels.h.
 _PRODUCT = Op("matmul")
+#: Of matrices, with any third input added. The second may be quantized, as `quantized_forms.py` says.
+PRODUCT_ONTO = Op("product_onto")
 _FOLD_PRODUCT = Op("fold_product")
 _LINEAR = "dense", "convolve", "convolve_depthwise"
 
@@ -65,14 +67,19 @@ def fused(outputs: list[Tensor]) -> list[Tensor]:
     nodes = ancestors(outputs)
     uses, shared = _uses(nodes, outputs), set[Tensor]()
 
+    def unshared(x: Tensor) -> Tensor:
+        while x.op is p.RESHAPE and x not in shared:
+            x = x.inputs[0]
+        return x
+
     def rule(y: Tensor) -> Tensor | None:
         if (kind := y.kind) in ("relu_gradient", "tanh_gradient", "sigmoid_gradient"):
             return _before_unpooling(y)
         if kind not in ("add", "relu", "minimum", "tanh", "fold"):
             return None
-        x = y.inputs[0]
-        while x.op is p.RESHAPE and x not in shared:
-            x = x.inputs[0]
+        x, *others = map(unshared, y.inputs)
+        if kind == "add" and (result := _sum_of_products(y, [x, *others], shared)) is not None:
+            return p.reshape(result, y.shape)
         if x in shared:
             return None
         result = _after_product(y, x) if x.op.name == "matmul" else _after_kernel(y, x)
@@ -84,6 +91,21 @@ def fused(outputs: list[Tensor]) -> list[Tensor]:
         if uses[node] > 1:
             shared |= {rewriter.new[node], p.unreshaped(rewriter.new[node])}
     return rewriter(outputs)
+
+
+def _depth(x: Tensor) -> int:
+    """Of a product of matrices that could take an addend; otherwise 0."""
+    is_plain = (x.op is p.MATMUL or x.op is PRODUCT_ONTO) and len(x.inputs) == x.ndim == 2
+    return x.inputs[0].shape[1] if is_plain else 0
+
+
+def _sum_of_products(y: Tensor, terms: list[Tensor], shared: set[Tensor]) -> Tensor | None:
+    """The deeper product adds the other as it stores its results, which costs it next to nothing."""
+    other, x = sorted(terms, key=_depth)
+    if not _depth(x) or x in shared or other.op.name not in ("matmul", "product_onto"):
+        return None
+    fits = other.shape == x.shape and y.inputs[0].shape == y.inputs[1].shape
+    return Tensor(PRODUCT_ONTO, [*x.inputs, other], x.shape, **x.attrs) if fits else None
 
 
 def _after_kernel(y: Tensor, x: Tensor) -> Tensor | None:

@@ -12,6 +12,8 @@ from ggnet.graph.tensor import Shape, Tensor
 
 #: Fewer queries would leave most of a tile empty, and their scores are few.
 _LEAST_QUERIES = 24
+#: With so many keys for each of a few queries, they are a cache.
+_LEAST_CACHE = 16
 #: Each slab of a head's queries has its own gradients of the keys and values.
 _MOST_SLABS = 4
 
@@ -59,10 +61,29 @@ def _suits(q: Tensor, k: Tensor, v: Tensor) -> bool:
     return q.shape[2] >= _LEAST_QUERIES and q.shape[:2] == k.shape[:2] == v.shape[:2]
 
 
-@form
-def attend(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Tensor | None:
-    if not _suits(q, k, v):
+def _to_cache(q: Tensor, k: Tensor, v: Tensor, scale: float, masks: list[Tensor], places: Any, dropout: Any) -> Any:
+    """For a stream's few new steps. Most of its cache may still be empty."""
+    (batch, heads, queries, width), (keys, value_width) = q.shape, v.shape[2:]
+    if (
+        places is None
+        or dropout is not None
+        or keys < _LEAST_CACHE * queries
+        or {k.shape[:2], v.shape[:2]} != {q.shape[:2]}
+    ):
         return None
+    allowed = f.broadcast_to(functools.reduce(f.multiply, masks), (*q.shape[:3], keys)) if masks else None
+    inputs = {"q": q, "k": k, "v": v, "allowed": allowed, "places": places}
+    return kernel(
+        "cached_attention", inputs, {"y": (*q.shape[:3], value_width)}, effort=1, batch=batch, heads=heads,
+        queries=queries, keys=keys, width=width, value_width=value_width, scale=scale,
+        scratch_size=rounded_up(keys, CONSTANTS["LINE"]),
+    )[0]  # fmt: skip
+
+
+@form
+def attend(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Any:
+    if not _suits(q, k, v):
+        return _to_cache(q, k, v, *rest)
     call = _Attention(q, k, v, *rest)
     return call.masked(f.swapaxes(call.y, 1, 2))
 

@@ -11,12 +11,23 @@ from typing import Any
 import numpy as np
 
 from ggnet.backend import expansions, ggml
-from ggnet.backend.cpu import chains, filters, forms, fusion, kernels, norms, tiled_attention, unpacking, whole_loops  # noqa: F401
+from ggnet.backend.cpu import (  # noqa: F401 (each enters its forms)
+    chains,
+    filters,
+    forms,
+    fusion,
+    kernels,
+    norms,
+    quantized_forms,
+    tiled_attention,
+    whole_loops,
+)
 from ggnet.backend.cpu.chains import STEP, Chain, Step, Sum
 from ggnet.backend.cpu.kernel_calls import FORMS, Call, Table, lanes, loaded, program_threads, rounded_up, threads_for
 from ggnet.backend.cpu.kernels import CONSTANTS
 from ggnet.backend.cpu.partition import Parts, partition
 from ggnet.backend.cpu.passes import Pass, code_of
+from ggnet.backend.devices import CPU
 from ggnet.backend.instructions import Instruction, Operand
 from ggnet.backend.portable import PortableLowering
 from ggnet.backend.process import Process
@@ -45,12 +56,12 @@ class TunedLowering(PortableLowering):
         program_threads.cache_clear()
         self._serials = itertools.count()
         self._rounds = Process.matmul_precision == "bf16" and loaded().has_bf16
-        self.forms = {"gather": expansions.gather, "dense": expansions.dense, **FORMS}
+        self.forms = {"gather": expansions.gather, **FORMS}
 
     def simplified(self, outputs: list[Tensor]) -> list[Tensor]:
         if any(x.kind == "dense_gradient" and expansions.packed_matrix(x.inputs[2]) for x in ancestors(outputs)):
             # A gradient needs the values that it is the slope of. With many rows, this is also quicker.
-            self.forms["dense"] = unpacking.exact_dense
+            self.forms["dense"] = quantized_forms.exact_dense
         return super().simplified(fusion.simplified(outputs))
 
     def fused(self, outputs: list[Tensor]) -> list[Tensor]:
@@ -241,6 +252,10 @@ class TunedLowering(PortableLowering):
 
     def _lower_matmul(self, node: Tensor, a: View, b: View, bias: View | None = None) -> View:
         *leading, rows, columns = node.shape
+        if columns < lanes() < rows and not (leading or bias or node.attrs) and a.axes[0][-1][1] == 1 < a.shape[1]:
+            # A thin weight's gradient. Its transpose fills the vectors, and reads `a` along its memory.
+            swapped = Tensor(MATMUL, (), (columns, rows))
+            return self._lower_matmul(swapped, b.transpose((1, 0)), a.transpose((1, 0))).transpose((1, 0))
         cut = "rows columns" if bias or node.attrs else "rows columns depth"
         parts = partition(math.prod(leading), rows, columns, a.shape[-1], _TILE_ROWS, cut)
         slabs = self.new(parts.depth, *node.shape)
@@ -250,15 +265,37 @@ class TunedLowering(PortableLowering):
         )
         return c if parts.depth == 1 else self._reduce("sum", slabs, [0]).reshaped(*node.shape)
 
-    def _lower_unpacking_product(self, node: Tensor, a: View, words: View) -> View:
-        weight, out = node.attrs["weight"], self.new(*node.shape)
-        self.packed_weights.add(weight)
-        kind, parts = weight.packed.type, partition(1, *node.shape, a.shape[1], _TILE_ROWS, "columns")
-        self._multiply(
-            out, a, words.strided((1, 1), (1, 1)), parts, row_group=_TILE_ROWS, block=kind.block,
-            unpack=ctypes.cast(ggml.get_type_traits(kind.number).contents.to_float, ctypes.c_void_p).value,
-            block_bytes=kind.block_bytes, row_bytes=kind.nbytes(weight.packed.matrix.columns),
-            is_transposed=node.attrs["is_transposed"],
+    def _lower_product_onto(self, node: Tensor, a: View, b: View, addend: View | None = None) -> View:
+        """With a `weight`, `b` is that one's quantized bytes."""
+        out, fields = self.new(*node.shape), dict[str, Any]()
+        if addend is not None:
+            fields["addend"] = addend = self.contiguous(addend)
+            is_apart = addend.block is not a.block and addend.block is not b.block
+            fields["overwrites"] = self.overwritable(out, [addend] * is_apart)
+        if (weight := node.attrs.get("weight")) is not None:
+            self.packed_weights.add(weight)
+            kind, b = weight.packed.type, b.strided((1, 1), (1, 1))
+            unpack = ctypes.cast(ggml.get_type_traits(kind.number).contents.to_float, ctypes.c_void_p).value
+            fields |= {"unpack": unpack, "block": kind.block, "block_bytes": kind.block_bytes}
+            fields |= {
+                "row_bytes": kind.nbytes(weight.packed.matrix.columns),
+                "is_transposed": node.attrs["is_transposed"],
+            }
+        cut = "rows columns" if weight is None else "columns"
+        parts = partition(1, a.shape[0], node.shape[1], a.shape[1], _TILE_ROWS, cut)
+        self._multiply(out, a, b, parts, row_group=_TILE_ROWS, **fields)
+        return out
+
+    def _lower_quantized_row(self, node: Tensor, x: View, words: View) -> View:
+        self.packed_weights.add(weight := node.attrs["weight"])
+        CPU.backend(1)  # which fills ggml's tables
+        out, kind, (rows, width) = self.new(*node.shape), weight.packed.type, weight.packed.stored_shape
+        own = ggml.get_type_traits_cpu(kind.number).contents
+        self.kernel(
+            "quantized_row", {"y": out}, threads_for(rows * width // 2), x=self.contiguous(x), blocks=words,
+            dot=own.dot, round=ggml.get_type_traits_cpu(own.other_type).contents.from_float, rows=rows,
+            row_bytes=kind.nbytes(width), width=x.size, padded_width=width,
+            scratch_size=rounded_up(2 * width, CONSTANTS["LINE"]),
         )  # fmt: skip
         return out
 
@@ -280,7 +317,7 @@ class TunedLowering(PortableLowering):
         c = self.patches(out, patches, window).reshaped(rows, columns)
         group = _TILE_ROWS if is_tiled else rows // node.shape[0]
         parts = partition(1, rows, columns, a.shape[-1], group, "rows")
-        self._multiply(c, a, b, parts, accumulate=not is_tiled, row_group=group)
+        self._multiply(c, a, b, parts, addend=None if is_tiled else c, row_group=group)
         return out
 
     def _lower_kernel(self, node: Tensor, *inputs: View) -> list[View]:
@@ -291,7 +328,9 @@ class TunedLowering(PortableLowering):
             if not kernels.has_field(call.name, f"{name}_strides"):
                 reads[name] = self.contiguous(x)
                 continue
-            is_scattered = x.strides[-1] != 1 or (name in "kv" and x.shape[2] >= _MANY_KEYS)
+            is_scattered = x.strides[-1] != 1 or (
+                call.name == "attention" and name in "kv" and x.shape[2] >= _MANY_KEYS
+            )
             reads[name] = self.contiguous(x) if is_scattered and name != "allowed" else self.plain(x)
             fields[f"{name}_strides"] = reads[name].strides
         writes = {name: self.new(*shape) for name, shape in zip(call.outputs, node.attrs["shapes"], strict=True)}

@@ -66,7 +66,9 @@ class Archive:
         metadata = reader.metadata
         if not is_archive(reader):
             kind = metadata.get("general.architecture", metadata.get("general.type"))
-            raise FileFormatError(f"{self.path} is a GGUF file of {kind!r:.100}, not a ggnet model.")
+            raise FileFormatError(
+                f"{self.path} is a GGUF file of {kind!r:.100}, not a ggnet model. Try gg.pretrained.load."
+            )
         if (version := metadata["ggnet.format_version"]) != FORMAT_VERSION:
             raise FileFormatError(
                 f"{self.path} has format version {version}, from ggnet {metadata.get('ggnet.written_by')}. "
@@ -123,7 +125,10 @@ def making_sense_of(path: str, what: str = "model") -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def opened(filepath: Any) -> Iterator[Archive]:
+def opened(filepath: Any, of_adapters: bool = False) -> Iterator[Archive]:
     path = checks.checked("load", "filepath", filepath, checks.file_path)
     with container.opened(path) as reader, making_sense_of(path):
-        yield Archive(reader)
+        if bool((file := Archive(reader)).entries("adapter")) != of_adapters:
+            why = "is no file from gg.save_lora" if of_adapters else "holds only adapters. Use gg.load_lora"
+            raise FileFormatError(f"{path} {why}.")
+        yield file

@@ -95,7 +95,10 @@ def write(path: str, architecture: str, metadata: Mapping[str, Any], tensors: Ma
 
     if len(tensors) > MOST_ENTRIES:
         raise FileFormatError(f"{path} would have {len(tensors):,} tensors, and the limit is {MOST_ENTRIES:,}.")
-    values, tensors = {"general.architecture": architecture, **metadata}, {name: stored(x) for name, x in tensors.items()}
+    values, tensors = (
+        {"general.architecture": architecture, **metadata},
+        {name: stored(x) for name, x in tensors.items()},
+    )
     if any(tensor.type.block > 1 for tensor in tensors.values()):
         import gguf
 

@@ -5,11 +5,11 @@ from typing import Any
 _ANY_VALUE = {
     # They choose a code path.
     "autocast", "flash_attention", "synchronized", "use_cudnn",
-    # They are read only if `renorm` or `lora_rank` is set, which is refused.
-    "renorm_clipping", "renorm_momentum", "lora_alpha",
+    # They are read only if `renorm` is set, which is refused.
+    "renorm_clipping", "renorm_momentum",
 }  # fmt: skip
 _OFF = {
-    "from_sorted_ids", "initial", "input_axes", "label_weights", "lora_rank", "multi_label",
+    "from_sorted_ids", "initial", "input_axes", "label_weights", "multi_label",
     "num_labels", "optional", "output_axes", "quantization_config", "ragged", "renorm", "rms_scaling",
     "sliding_window", "sparse", "use_gate",
 }  # fmt: skip

@@ -154,6 +154,9 @@ class Objects:
         result, problems = {}, []
         for name, data in config.items():
             try:
+                # Keras adds an adapter into the kernel that it saves.
+                if name in ("lora_rank", "lora_alpha") and name not in own:
+                    continue
                 if name in fields:
                     result[name] = self._field(cls, name, data, fields[name].default, fields[name].check)
                 elif name in own or (name == "vocabulary_size" and issubclass(cls, WithVocabulary)):

@@ -87,6 +87,10 @@ def _hdf5(model: Network, describer: Describer, state: list[Array]) -> memoryvie
 
 
 def _members(model: Network, warnings: list[str]) -> dict[str, Any]:
+    if any(weight.adapter for weight in model.weights):
+        raise ArgumentError(
+            f"{title_of(model)} has LoRA adapters, which Keras's files do not hold. Call gg.merge_lora."
+        )
     describer = Describer()
     with seeds.restoring(rehearsal=True):
         config = describer(model)

@@ -19,14 +19,17 @@ INLINE const float *row_of(const float *x, const int64_t *strides, const block *
     return x + b->item * strides[0] + b->head * strides[1] + time * strides[2];
 }
 
+INLINE int64_t keys_up_to(float place, int64_t keys) {
+    return place >= (float)keys ? keys : place >= 0 ? (int64_t)place + 1 : 0;
+}
+
 static block block_of(const attention_args *k, int64_t number, int64_t first) {
     block b = {number / k->heads, number % k->heads, number, first, least(QUERIES, k->queries - first), k->keys,
                k->keys, {0}, NULL, NULL};
     b.k = row_of(k->k, k->k_strides, &b, 0), b.v = row_of(k->v, k->v_strides, &b, 0);
     if (k->places) b.end = 0;
     FOR(j, k->places ? b.count : 0) {
-        float place = b.places[j] = k->places[first + j];
-        int64_t visible = place >= (float)k->keys ? k->keys : place >= 0 ? (int64_t)place + 1 : 0;
+        int64_t visible = keys_up_to(b.places[j] = k->places[first + j], k->keys);
         b.seen = least(b.seen, visible), b.end = most(b.end, visible);
     }
     return b;
@@ -177,5 +180,27 @@ KERNEL(attention) {
         int64_t start = (slab * k.batch + number / k.heads) * k.keys * k.heads + number % k.heads;
         copy_rows(k.dk + start * k.width, k.heads * k.width, dk, key_row, k.keys, k.width, 1);
         copy_rows(k.dv + start * k.value_width, k.heads * k.value_width, dv, value_row, k.keys, k.value_width, 1);
+    }
+}
+
+KERNEL(cached_attention) {
+    float *scores = k.scratch + thread * k.scratch_size;
+    FOR_SHARE(task, k.batch * k.heads * k.queries) {
+        int64_t query = task % k.queries, count = keys_up_to(k.places[query], k.keys);
+        block b = {.item = task / k.queries / k.heads, .head = task / k.queries % k.heads};
+        const float *q = row_of(k.q, k.q_strides, &b, query);
+        float *y = k.y + task * k.value_width, peak = -FLT_MAX;
+        FOR(i, count) {
+            int is_hidden = k.allowed && !row_of(k.allowed, k.allowed_strides, &b, query)[i * k.allowed_strides[3]];
+            scores[i] = is_hidden ? -INFINITY : row_dot(q, row_of(k.k, k.k_strides, &b, i), k.width) * (float)k.scale;
+            peak = scores[i] > peak ? scores[i] : peak;
+        }
+        EACH(i, count) scores[i] = exp_to_one(scores[i] - peak);
+        float total = row_sum(scores, count), inverse = total == 0 ? 0 : 1 / total;
+        memset(y, 0, 4 * k.value_width);
+        FOR(i, count) {
+            const float *v = row_of(k.v, k.v_strides, &b, i), share = scores[i] * inverse;
+            EACH(j, k.value_width) y[j] += share * v[j];
+        }
     }
 }

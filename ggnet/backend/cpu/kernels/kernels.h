@@ -29,19 +29,29 @@ enum { CELL_SIMPLE, CELL_LSTM, CELL_GRU };
  * such as the overlapping patches of an image. */
 typedef struct { const int64_t *table; int64_t stride; } axis;
 
-/* c = activation(a b + bias), or c += a b. Part p of the depth goes to c + p * c_part.
+/* c = activation(a b + bias + addend), where the addend lies as c does, and may be c. Part p of the depth goes to
+ * c + p * c_part.
  * With ggml's function `unpack`, b or its transpose is quantized: rows of `row_bytes`, in blocks of `block` values.
  * Here and below, a `ceiling` other than 0 means a relu that stops there, and each thread has `scratch_size` floats. */
 typedef struct {
-    const float *a, *b, *bias;
+    const float *a, *b, *bias, *addend;
     float *c, *scratch;
     axis a_batch, a_rows, a_columns, b_batch, b_rows, b_columns, c_batch, c_rows, c_columns;
-    int64_t batch, rows, columns, depth, is_tanh, accumulate, is_bf16;
+    int64_t batch, rows, columns, depth, is_tanh, is_bf16;
     int64_t row_parts, row_group, column_parts, depth_parts, c_part, scratch_size;
     double ceiling;
     const void *unpack;
     int64_t row_bytes, block, block_bytes, is_transposed;
 } product_args;
+
+/* `round` and `dot` are ggml's functions for the type of the blocks. */
+typedef struct {
+    const float *x;
+    const char *blocks;
+    const void *round, *dot;
+    float *y, *scratch;
+    int64_t rows, row_bytes, width, padded_width, scratch_size;
+} quantized_row_args;
 
 /* Several matrices, `apart` floats from one another, in the form that `multiply_block` reads. */
 typedef struct {
@@ -95,6 +105,15 @@ typedef struct {
     int64_t threshold;
     double noise_scale;
 } attention_args;
+
+/* Causal attention of a few queries to a cache. It reads no key past their places. */
+typedef struct {
+    const float *q, *k, *v, *allowed, *places;
+    float *y, *scratch;
+    int64_t q_strides[4], k_strides[4], v_strides[4], allowed_strides[4];
+    int64_t batch, heads, queries, keys, width, value_width, scratch_size;
+    double scale;
+} cached_attention_args;
 
 /* The operands are the inputs, the outputs and the sums, in this order. Sums are as in `reduce`. */
 typedef struct {

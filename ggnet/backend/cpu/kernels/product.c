@@ -122,6 +122,8 @@ INLINE void activate(float *values, int64_t count, finish last) {
     if (last.is_tanh) EACH(j, count) values[j] = fast_tanh(values[j]);
 }
 
+INLINE const float *addend_of(const float *c, finish last) { return (const float *)((intptr_t)c + last.apart); }
+
 /* One tile's rows of a and c, and what is common to its panels. */
 typedef struct {
     const float *a[TILE_ROWS];
@@ -143,7 +145,7 @@ INLINE void finish_piece(const tile *t, const float *sums, int64_t column, const
     FOR(i, t->height) {
         float *c = t->c[i] + offset, row[LANES];
         EACH(j, count) row[j] = sums[i * WIDEST + j] + bias[j];
-        if (last.accumulate) EACH(j, count) row[j] += c[j];
+        if (last.accumulate) EACH(j, count) row[j] += addend_of(c, last)[j];
         activate(row, count, last);
         EACH(j, count) c[j] = row[j];
     }
@@ -198,7 +200,9 @@ INLINE void finish_vector(const tile *t, vec sums[TILE_ROWS][TILE_VECTORS], int 
     /* A tile of 2, 4 or 6 rows may lack its last. */
     UNROLLED FOR(i, height) if (i < height - 1 || t->height == height) {
         float *c = t->c[i] + offset;
-        vec value = rectified(last.accumulate ? sums[i][j] + bias + GET(c) : sums[i][j] + bias, last.ceiling);
+        vec value = sums[i][j] + bias;
+        if (last.accumulate) value += GET(addend_of(c, last));
+        value = rectified(value, last.ceiling);
         if (count == LANES) store(c, value);
         else store_first(c, value, count);
     }
@@ -344,9 +348,9 @@ KERNEL(product) {
     float *copy = k.scratch + (int64_t)thread * k.scratch_size;
     float *packed = copy + least(groups_of(k.depth, k.depth_parts), BLOCK_DEPTH) * COPIED_TILES * TILE_ROWS;
     int64_t parts = k.row_parts * k.column_parts * k.depth_parts;
-    int by_rows = k.rows <= 2 && k.depth_parts == 1 && !k.accumulate && !k.unpack && !k.b_columns.table &&
+    int by_rows = k.rows <= 2 && k.depth_parts == 1 && !k.addend && !k.unpack && !k.b_columns.table &&
                   k.b_columns.stride == 1 && !k.c_columns.table && k.c_columns.stride == 1;
-    finish whole = {k.bias, 0, k.is_tanh, (float)k.ceiling};
+    finish whole = {k.bias, 0, k.is_tanh, (float)k.ceiling, 0};
     FOR_SHARE(task, k.batch * parts) {
         int64_t item = task / parts, part = task % parts, slab = part / (k.row_parts * k.column_parts);
         span rows = share(k.rows, k.row_group, part % k.row_parts, k.row_parts);
@@ -366,7 +370,8 @@ KERNEL(product) {
             for (int64_t top = depth.begin; top < depth.end; top += deep) {
                 span across = {left, least(left + wide, columns.end)}, down = {top, least(top + deep, depth.end)};
                 finish last = down.end == depth.end ? whole : (finish){0};
-                last.accumulate = k.accumulate || top > depth.begin;
+                last.accumulate = k.addend || top > depth.begin;
+                if (k.addend && top == depth.begin) last.apart = (intptr_t)k.addend - (intptr_t)k.c;
                 if (k.unpack) pack_quantized(&k, packed, down, across, copy + k.scratch_size - UNPACKED);
                 else pack(packed, b, down, across);
                 if (k.is_bf16) multiply_rounded(c, a, packed, rows, across, down, last, copy);

@@ -19,7 +19,8 @@
                                                   : function(__VA_ARGS__, 1))
 
 typedef struct { float *data; axis rows, columns; } matrix;
-typedef struct { const float *bias; int64_t accumulate, is_tanh; float ceiling; } finish;
+/* To `accumulate` adds what lies `apart` bytes from each result. */
+typedef struct { const float *bias; int64_t accumulate, is_tanh; float ceiling; intptr_t apart; } finish;
 
 INLINE int64_t padded(int64_t columns) { return groups_of(columns, PANEL) * PANEL; }
 INLINE int64_t whole_vectors(int64_t columns) { return groups_of(columns, LANES) * LANES; }
