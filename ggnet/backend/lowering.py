@@ -32,14 +32,19 @@ class Lowering(abc.ABC):
         self._scope = self._label = ""
 
     def lower(self, outputs: Sequence[Tensor]) -> list[View]:
-        views = self._views
+        # The quantized weights and their reshapes wait for a use.
+        views, waiting = self._views, dict[Tensor, Variable]()
 
-        def unpack(weight: Any, scope: str = "") -> View:
+        def unpack(x: Tensor, scope: str = "") -> View:
             # Just before it is used, and again for the gradient, so that few weights are in float32 at any one time.
-            return self.lower([unpacked(weight, scope)])[0]
+            return self.reshape(self.lower([unpacked(waiting[x], scope)])[0], *x.shape)
 
         for node in ancestors(outputs, views):
             if isinstance(node, Variable) and node.packed:
+                waiting[node] = node
+                continue
+            if waiting and node.op.name == "reshape" and node.inputs[0] in waiting:
+                waiting[node] = waiting[node.inputs[0]]
                 continue
             inputs = [views[x] if x in views else unpack(x, node.scope) for x in node.inputs]
             self._scope, self._label = node.scope, node.kind

@@ -4,7 +4,7 @@ import datetime
 import functools
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 from ggnet.errors import DataError, GgnetError
@@ -13,6 +13,7 @@ from ggnet.pretrained.extras import package
 Chat = list[dict[str, Any]]
 _ROLES = "system", "developer", "user", "assistant", "tool"
 _LONGEST = 1 << 24
+_MARK = "\ue000"
 
 
 def checked_chat(messages: Any) -> Chat:
@@ -63,18 +64,23 @@ def rendered(template: str, special: Mapping[str, str], chat: Chat, awaits_reply
         raise DataError(f"The model's chat template fails. {type(error).__name__}: {error!s:.300}") from None
 
 
-def replies(template: str, special: Mapping[str, str], chat: Chat, text: str) -> Sequence[tuple[int, int]]:
-    """Where each of the assistant's turns starts in the rendered `text`, and the latest place where it may end."""
-    spans = []
+def _common(a: str, b: str) -> int:
+    return next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+
+
+def replies(template: str, special: Mapping[str, str], chat: Chat, text: str) -> Iterator[tuple[int, int]]:
+    """Where each of the assistant's turns starts and ends in the rendered `text`.
+
+    A template may write a turn differently once another follows it. So a mark in place of the reply finds it.
+    """
+    render = functools.partial(rendered, template, special)
     for number in (number for number, message in enumerate(chat) if message["role"] == "assistant"):
-        before, through = (rendered(template, special, chat[: number + done], not done) for done in (0, 1))
-        start = next((n for n, (a, b) in enumerate(zip(before, text, strict=False)) if a != b), len(before))
-        content = chat[number]["content"].strip()
-        if text.startswith(through):
-            spans.append((start, len(through)))
-            continue
-        # Some templates write a turn differently once another follows it.
-        start = found if (found := text.find(content.rpartition("</think>")[2].strip(), start)) >= 0 else start
-        later = (text.find(message["content"].strip(), start + 1) for message in chat[number + 1 : number + 2])
-        spans.append((start, max(next(later, len(text)), start + len(content) + 1)))
-    return spans
+        marked = [*chat[:number], chat[number] | {"content": _MARK}, *chat[number + 1 :]]
+        head, found, tail = render(marked, False).rpartition(_MARK)
+        prompt, closing = render(chat[:number], True), render(marked[: number + 1], False).rpartition(_MARK)[2]
+        start, end = (
+            len(prompt) if text.startswith(prompt) else _common(head, text),
+            len(text) - _common(tail[::-1], text[::-1]),
+        )
+        if found:
+            yield start, end + _common(closing, text[end:])

@@ -88,7 +88,8 @@ def _task(plan: Blueprint, problem: Any) -> str | None:
 def _drawn(checkpoint: Checkpoint, head: Any, remat: bool, truncate: bool) -> tuple[Pretrained, Blueprint]:
     """The model, whose weights take no memory yet."""
     config, name = checkpoint.config, checkpoint.name
-    if (kind := config("model_type", check=checks.text)) not in _ARCHITECTURES:
+    # timm's checkpoints have the other key.
+    if (kind := config("model_type", config.values.get("architecture", "none"), checks.text)) not in _ARCHITECTURES:
         raise FileFormatError(f"{name} has the architecture {kind!r:.100}. ggnet has {', '.join(_ARCHITECTURES)}.")
     if config.values.get("quantization_config"):
         raise config.refusal("quantization_config", "Use the model's float weights, or a GGUF file.")

@@ -55,14 +55,15 @@ def test_llama_cpp_runs_the_model_and_the_adapter(case, tmp_path, llama_cpp):
     model, export = loaded(tmp_path, case), gg.pretrained.export_gguf
     export(model, base := tmp_path / "base.gguf")
     plain = tiny.perplexities(model, llama_cpp, TEXT, tmp_path, 48, "-m", base)
-    adapted(model, "proj|embedding|head" if case == "qwen3" else None)
+    gg.lora(model, 4, 6, "proj|embedding|head" if case == "qwen3" else None).compile(gg.optimizers.Adam(0.01))
+    model.fit(CORPUS, epochs=15, verbose=0)
     export(model, merged := tmp_path / "merged.gguf", "bf16" if case == "biases" else "f32")
     export(model, adapter := tmp_path / "adapter.gguf", adapter=True)
     for arguments in (["-m", merged], ["-m", base, "--lora", adapter]):
         ours, theirs = tiny.perplexities(model, llama_cpp, TEXT, tmp_path, 48, *arguments)
         assert_close(ours, theirs, 3e-3)
     assert_close(*plain, 3e-3)
-    assert abs(plain[0] / ours - 1) > 0.02
+    assert ours < 0.8 * plain[0]
 
 
 @pytest.mark.parametrize("kind", ["Q4_0", "Q4_K_M", "IQ4_XS"])

@@ -129,14 +129,16 @@ def test_adapters_train_save_load_and_merge(kind, quantized, tmp_path):
     assert_same(gg.load_model(tmp_path / "m.gguf", {"Own": Own, "Tied": Tied}).predict(x), model.predict(x))
 
 
-@pytest.mark.parametrize("layer", [lambda: L.Dense(256), lambda: L.Conv1D(256, 1)], ids=["dense", "convolution"])
+@pytest.mark.parametrize(
+    "layer", [lambda: L.Dense(256), lambda: L.Conv1D(256, 2, padding="same")], ids=["dense", "convolution"]
+)
 def test_no_float_copy_of_a_quantized_model_exists(layer, backend, monkeypatch):
-    model = gg.quantize(gg.Sequential([gg.Input((2, 256)), *(layer() for _ in range(16))]), "q4_0")
+    model = gg.quantize(gg.Sequential([gg.Input((2, 256)), *(layer() for _ in range(24))]), "q4_0")
     needs, link = [], Program.link
     monkeypatch.setattr(Program, "link", lambda self: (needs.append(sum(self._needs)), link(self))[1])
     gg.lora(model, 2).compile("sgd", "mse", backend=backend)
     model.train_on_batch(normal(2, 2, 256), normal(2, 2, 256))
-    assert max(needs) < 4 * 256 * 256
+    assert max(needs) < sum(x.size for x in model.non_trainable_weights) / 4
 
 
 @pytest.mark.parametrize("kind", ["frozen", "quantized", "trained", "by hand"])

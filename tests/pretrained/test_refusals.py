@@ -43,7 +43,8 @@ def change_tensors(folder, change):
     ("changes", "message"),
     [
         ({"model_type": "mamba"}, "architecture 'mamba'. ggnet has llama, "),
-        ({"model_type": None}, "lacks `model_type`"),
+        ({"model_type": None, "architecture": "resnet18"}, "architecture 'resnet18'"),
+        ({"vocab_size": None}, "lacks `vocab_size`"),
         ({"architectures": ["LlamaForQuestionAnswering"]}, "Pass `head`"),
         ({"hidden_act": "xielu"}, "hidden_act='xielu', which ggnet cannot honour"),
         ({"rope_parameters": {"rope_type": "longrope"}}, "rope_type='longrope'"),

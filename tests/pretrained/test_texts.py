@@ -84,6 +84,13 @@ def test_the_loss_is_on_each_token_of_a_text_and_on_the_replies_of_a_chat(model,
             "{{ 'assistant: ' if add_generation_prompt }}",
             "hot\ncold\n",
         ),
+        # As Mistral's, which moves the system's message to the last question.
+        (
+            tiny.TEMPLATE.replace(
+                "{{ m.content }}", "{{ 'Be brief.' if loop.revindex < 3 and m.role == 'user' }}{{ m.content }}"
+            ),
+            "hot<|im_end|>cold<|im_end|>",
+        ),
         # As Qwen3's, which thinks only in the last turn.
         (
             tiny.TEMPLATE.replace(

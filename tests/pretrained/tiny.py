@@ -128,7 +128,11 @@ def chat(*texts):
 def perplexities(model, llama_cpp, text, folder, context, *arguments):
     """ggnet's and llama.cpp's. That cuts the text into chunks, and scores the second half of each."""
     (folder / "text.txt").write_text(text := text.strip(), "utf-8")
-    logged = llama_cpp("perplexity", *arguments, "-f", folder / "text.txt", "-c", context, "-b", context, "-t", 2)[1]
+    command = "perplexity", *arguments, "-f", folder / "text.txt", "-c", context, "-b", context, "-t", 2
+    # It sometimes exits before its logging thread has written the last lines.
+    found = next(
+        filter(None, (re.search(r"Final estimate: PPL = ([0-9.]+) ", llama_cpp(*command)[1]) for _ in range(9)))
+    )
     ids = model.tokenizer.encode(text).ids
     chunks = np.reshape(ids[: len(ids) // context * context], (-1, context))
     if ids != model.tokenizer.encode(text, add_special_tokens=False).ids:
@@ -136,7 +140,7 @@ def perplexities(model, llama_cpp, text, folder, context, *arguments):
     model.compile("sgd")
     targets = np.where(np.arange(1, context) > context // 2, chunks[:, 1:], -1)
     loss = model.evaluate(chunks[:, :-1], targets, batch_size=4, verbose=0)
-    return np.exp(loss), float(re.search(r"Final estimate: PPL = ([0-9.]+)", logged)[1])
+    return np.exp(loss), float(found[1])
 
 
 def follow_peft(model, theirs, ids, rank=8, steps=5, rate=0.05):
