@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import ggnet as gg
 from ggnet.backend import pieces, planner, program
-from ggnet.backend.cpu import chains, intake, kernel_calls, kernels
+from ggnet.backend.cpu import chains, intake, kernel_calls, kernels, tuned
 from ggnet.backend.packed import types
 from ggnet.graph import functions as f
 from ggnet.graph import nn, noise
@@ -39,6 +39,7 @@ def guarded(monkeypatch):
     """Threads and recomputing for even the smallest program; and, under AddressSanitizer, poison after every block."""
     monkeypatch.setattr(kernel_calls, "_LEAST_WORK", 0)
     monkeypatch.setattr(chains, "_LARGE", 64)
+    monkeypatch.setattr(tuned, "_LEAST_TURNED", 1000)
     sanitizer = ctypes.CDLL(None)
     if not hasattr(sanitizer, "__asan_poison_memory_region"):
         return

@@ -45,6 +45,8 @@ _EFFORTS |= dict.fromkeys(["log", "sin", "cos", "softplus", "power"], 40)
 _MANY_KEYS = 192
 #: With a shorter side, rounding the operands of a product costs more than it saves.
 _LEAST_ROUNDED = 32
+#: A smaller matrix is in the cache, whichever way it is read.
+_LEAST_TURNED = 1 << 16
 
 
 class TunedLowering(PortableLowering):
@@ -252,7 +254,8 @@ class TunedLowering(PortableLowering):
 
     def _lower_matmul(self, node: Tensor, a: View, b: View, bias: View | None = None) -> View:
         *leading, rows, columns = node.shape
-        if columns < lanes() < rows and not (leading or bias or node.attrs) and a.axes[0][-1][1] == 1 < a.shape[1]:
+        is_thin = columns < lanes() < rows and a.size >= _LEAST_TURNED and not (leading or bias or node.attrs)
+        if is_thin and a.axes[0][-1][1] == 1 < a.shape[1]:
             # A thin weight's gradient. Its transpose fills the vectors, and reads `a` along its memory.
             swapped = Tensor(MATMUL, (), (columns, rows))
             return self._lower_matmul(swapped, b.transpose((1, 0)), a.transpose((1, 0))).transpose((1, 0))
