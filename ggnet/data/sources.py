@@ -87,9 +87,17 @@ def _copied(value: Any) -> Any:
     return to_numpy(value, type(value).__name__).copy() if is_array else value
 
 
+def _is_row(value: Any) -> bool:
+    """A text or a chat, which cannot be a whole x."""
+    first = value[0] if isinstance(value, list) and value else None
+    keys = value if isinstance(value, Mapping) else {}
+    is_record = any(isinstance(x, str) for x in keys.values()) or "messages" in keys
+    return isinstance(value, str | bytes) or is_record or (isinstance(first, Mapping) and "role" in first)
+
+
 def unpack(batch: Any) -> list[Any]:
     """x, and y and sample_weight if it has them. They are copies: a source may refill its arrays for the next batch."""
-    parts = list(batch) if isinstance(batch, list | tuple) else [batch]
+    parts = list(batch) if isinstance(batch, list | tuple) and not (batch and all(map(_is_row, batch))) else [batch]
     if not 1 <= len(parts) <= 3:
         raise ArgumentTypeError(f"A batch must be x, (x, y) or (x, y, sample_weight), got {len(parts)} items.")
     return list(tree.transform(_copied, parts))

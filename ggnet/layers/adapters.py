@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ggnet.base import checks, seeds
+from ggnet.base import checks
 from ggnet.base.checks import OptionalCount, OptionalPositive
 from ggnet.base.configurable import Computed
 from ggnet.base.watching import Edits, count_edit
@@ -131,15 +131,29 @@ def adapters_of(model: Layer) -> dict[str, list[Any]]:
     return {name: [adapter.rank, adapter.alpha, adapter.a.ndim - 1] for name, adapter in found if adapter}
 
 
+def require_same_scales(model: Layer, records: Mapping[str, Any], source: str) -> None:
+    """Before it takes the factors of other adapters, in their order."""
+    for (name, ours), theirs in zip(adapters_of(model).items(), records.values(), strict=False):
+        if ours[1] != theirs[1]:
+            raise ArgumentError(
+                f"The adapter of {name!r} has alpha={ours[1]:g}, but that in {source} has {theirs[1]:g}."
+            )
+
+
 def set_adapters(model: Layer, records: Mapping[str, Any]) -> None:
-    """The inverse of `adapters_of`. New adapters are zeros."""
+    """The inverse of `adapters_of`. New adapters start as in `enable_lora`."""
     weights, layers, present = weights_by_name(model), owners(model), adapters_of(model)
     for name in present:
         if present[name] != records.get(name):
             detach(layers[weights[name]], weights[name])
-    with seeds.restoring():
-        for name, (rank, alpha, split) in records.items():
-            if not (weight := weights[name]).adapter:
-                split = checks.checked("load", "split", split, checks.integer(1, weight.ndim - 1))
-                alpha = checks.checked("load", "alpha", alpha, checks.positive)
-                attach(layers[weight], weight, rank, alpha, split, "zeros", "zeros")
+    for name, (rank, alpha, split) in records.items():
+        if not (weight := weights[name]).adapter:
+            split = checks.checked("load", "split", split, checks.integer(1, weight.ndim - 1))
+            alpha = checks.checked("load", "alpha", alpha, checks.positive)
+            attach(layers[weight], weight, rank, alpha, split, "he_uniform", "zeros")
+
+
+def copy_adapters(model: Layer, twin: Layer) -> None:
+    """Give a model of the same structure, whose layers may have other names, new adapters in the same places."""
+    theirs = dict(zip(plain_names(model), plain_names(twin), strict=False))
+    set_adapters(twin, {theirs[name]: record for name, record in adapters_of(model).items()})

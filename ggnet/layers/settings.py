@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ggnet.base import names
+from ggnet.base import names, tree
 from ggnet.base.policies import policy_of
 from ggnet.base.warning import warn
 from ggnet.base.watching import runs_users_code
@@ -64,6 +64,8 @@ def check_attribute(layer: "Layer", name: str, value: Any) -> None:
     elif hasattr(type(layer), "layers"):
         if name in _SET_BY_COMPILE:
             warn(f"Setting `{name}` on {title_of(layer)} does not change its training. Use `compile` or `optimizer`.")
-    elif not (hasattr(layer, name) or isinstance(value, Variable) or hasattr(value, "_sublayers")):
+    elif not (
+        hasattr(layer, name) or any(isinstance(x, Variable) or hasattr(x, "_sublayers") for x in tree.leaves(value))
+    ):
         hint = names.suggest(name, layer.get_config())
         warn(f"{title_of(layer)} has no setting `{name}`, so setting it changes nothing. {hint}")

@@ -9,12 +9,14 @@ from ggnet.base import checks, tree
 from ggnet.base.codec import Decoder, Encoder
 from ggnet.base.custom_objects import known_objects
 from ggnet.errors import ArgumentError, FileFormatError
+from ggnet.layers.adapters import copy_adapters
 from ggnet.layers.layer import Layer
 from ggnet.layers.operation import Operation
 from ggnet.layers.structure import title_of
 from ggnet.models.model import Model
 from ggnet.models.sequential import Sequential
 from ggnet.networks.network import a_model
+from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
 from ggnet.networks.runtime import is_drawn, wiring_of
 from ggnet.networks.topology import run_steps
 
@@ -24,6 +26,18 @@ __all__ = ["clone_model", "model_from_json"]
 def _anew(value: Any) -> Any:
     description = (encode := Encoder())(value)
     return Decoder(encode.custom_objects)(description)
+
+
+def _whole_clone(model: Model) -> Model:
+    clone: Model = _anew(model)
+    if any(weight.adapter for weight in model.weights):
+        copy_adapters(model, clone)
+        for ours, theirs in zip(clone.weights, model.weights, strict=True):
+            ours.trainable = theirs.trainable
+    # A tokenizer belongs to the architecture, where a frame's encoding is learnt.
+    if hasattr(preprocessor := preprocessor_of(model), "labels"):
+        set_preprocessor(clone, preprocessor)
+    return clone
 
 
 def clone_model(
@@ -40,7 +54,7 @@ def clone_model(
     """
     checks.checked("clone_model", "model", model, a_model)
     if input_tensors is clone_function is call_function is None:
-        return _anew(model)  # type: ignore[no-any-return]
+        return _whole_clone(model)
     if not is_drawn(model):
         raise ArgumentError(f"{title_of(model)} is no graph of layers, so clone_model takes no other arguments for it.")
 

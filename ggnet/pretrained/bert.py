@@ -41,7 +41,7 @@ _DISTILBERT_KEYS = {
     "hidden_dim": "intermediate_size", "activation": "hidden_act", "dropout": "hidden_dropout_prob",
     "attention_dropout": "attention_probs_dropout_prob",
 }  # fmt: skip
-_TIED = ["*.decoder.weight", "*.decoder.bias", "vocab_projector.weight"]
+_TIED = ["*.decoder.weight", "vocab_projector.weight"]
 _ANY_HEAD = ["cls.*", "lm_head.*", "vocab_*", "classifier.*", "pre_classifier.*", "qa_outputs.*"]
 
 
@@ -163,5 +163,5 @@ def draw(request: Request) -> Blueprint:
         config.require(tie_word_embeddings=True)
         x = Activated("gelu" if kind == "roberta" else function, name="activation")(L.Dense(width, name="transform")(x))
         plan.outputs = masked(Bias(name="word_bias")(embedding(norm("transform_norm")(x), reverse=True)))
-        plan.spare, plan.task = plan.spare + _TIED, "steps"
+        plan.spare, plan.tied, plan.task = [*plan.spare, "*.decoder.bias"], _TIED, "steps"
     return plan

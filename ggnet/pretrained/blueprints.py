@@ -8,6 +8,7 @@ import numpy as np
 from ggnet import layers as L
 from ggnet.base import checks
 from ggnet.base.warning import warn
+from ggnet.errors import FileFormatError
 from ggnet.pretrained.blocks import Padding, Pool
 from ggnet.pretrained.checkpoints import Checkpoint
 from ggnet.pretrained.configs import Config
@@ -58,6 +59,8 @@ class Blueprint:
     prefix: str
     #: Patterns for the tensors that it has no use for.
     spare: list[str] = field(default_factory=list)
+    #: Patterns for those that must be copies of the embedding.
+    tied: list[str] = field(default_factory=list)
     #: "language", "classes", "steps", or None for a model with no loss of its own.
     task: str | None = None
     #: The most tokens.
@@ -78,13 +81,17 @@ def token_ids() -> Any:
 
 def with_decoder_head(plan: Blueprint, request: Request, embedding: Any, is_tied: bool) -> Blueprint:
     task = request.task("CausalLM", "LMHeadModel", "SequenceClassification")
+    if request.head is None and "Pooling" in (request.checkpoint.text("modules.json") or ""):
+        raise FileFormatError(
+            f"{request.checkpoint.name} pools a decoder for sentence-transformers, which ggnet cannot honour."
+        )
     if request.head is None and task != "SequenceClassification":
         if not task and not is_tied:
             return plan
         head = None if is_tied else L.Dense(embedding.input_dim, use_bias=False, name="head")
         plan.outputs = head(plan.outputs) if head else embedding(plan.outputs, reverse=True)
         plan.names, plan.task = plan.names | {"head": "lm_head"}, "language"
-        plan.spare += ["lm_head.weight"] * is_tied
+        plan.tied = ["lm_head.weight"] * is_tied
         return plan
     x = plan.outputs if request.pad is None else Padding(request.pad, name="padding")([plan.outputs, plan.inputs])
     plan.outputs = Pool(["lasttoken"], name="pool")(x)

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
+import numpy as np
+
 from ggnet.errors import DataError, GgnetError
 from ggnet.pretrained.extras import package
 
@@ -17,7 +19,7 @@ _MARK = "\ue000"
 
 
 def checked_chat(messages: Any) -> Chat:
-    if not isinstance(messages, list | tuple) or not messages:
+    if not isinstance(messages, list | tuple | np.ndarray) or not len(messages):
         raise DataError(f"A chat is a list of messages, got {messages!r:.100}.")
     chat = []
     for number, given in enumerate(messages, 1):
@@ -77,7 +79,10 @@ def replies(template: str, special: Mapping[str, str], chat: Chat, text: str) ->
     for number in (number for number, message in enumerate(chat) if message["role"] == "assistant"):
         marked = [*chat[:number], chat[number] | {"content": _MARK}, *chat[number + 1 :]]
         head, found, tail = render(marked, False).rpartition(_MARK)
-        prompt, closing = render(chat[:number], True), render(marked[: number + 1], False).rpartition(_MARK)[2]
+        prompt, closing = (
+            render(chat[:number], True) if number else head,
+            render(marked[: number + 1], False).rpartition(_MARK)[2],
+        )
         start, end = (
             len(prompt) if text.startswith(prompt) else _common(head, text),
             len(text) - _common(tail[::-1], text[::-1]),

@@ -53,7 +53,7 @@ def _labels(records: dict[int, Any], path: str) -> list[str]:
     found = {
         number: next((x for key, x in record.items() if key.strip().lower() == "label"), None)
         for number, record in records.items()
-        if isinstance(record, dict)
+        if isinstance(record, dict) and "text" in (key.strip().lower() for key in record)
     }
     if all(label is None for label in found.values()):
         return []
@@ -86,9 +86,9 @@ def _trained(options: argparse.Namespace, rows: list[Any], labels: list[str], ba
     )
     if not (classes or isinstance(model, LanguageModel)):
         raise ArgumentError(f'{options.model} is no language model, so each example needs a "text" and a "label".')
-    if llama_export.is_llama(model):
-        llama_export.require_exportable(model)
     lora(model, options.rank, options.alpha, options.targets)
+    if llama_export.is_llama(model):
+        llama_export.metadata_for(model, options.adapter)
     warmup = steps // 20
     schedule = optimizers.schedules.CosineDecay(
         rate * (not warmup), steps - warmup, alpha=0.1, warmup_target=rate if warmup else None, warmup_steps=warmup

@@ -93,6 +93,8 @@ def _continued(reader: Reader, tokens: Tokens, row: Any, prompt: Array, sampler:
         before, whole = (str(tokens.tokenizer().decode(ids)) for ids in (lead, lead + new))
         return whole[len(before) :] if whole.startswith(before) else str(tokens.tokenizer().decode(new))
 
+    if tokens.truncate:
+        prompt = prompt[-max(tokens.context + 1 - sampler.max_tokens, tokens.context // 2, 1) :]
     reader.start(prompt[:-1], tokens.context)
     token = int(prompt[-1])
     for _ in range(min(sampler.max_tokens, tokens.context - len(prompt) + 1)):

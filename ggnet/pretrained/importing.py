@@ -8,8 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ggnet.backend import devices
 from ggnet.backend.packed import PACKED_TYPES
 from ggnet.base import checks, seeds
@@ -63,7 +61,7 @@ def _opened(source: str, revision: str | None) -> Iterator[Checkpoint]:
 
 
 def _head(value: Any) -> Any:
-    if isinstance(value, list | tuple | np.ndarray):
+    if isinstance(value := value.tolist() if hasattr(value, "tolist") else value, list | tuple):
         labels = checks.sequence(checks.text)(value)
         if len(set(labels)) < max(len(labels), 2):
             raise checks.Expected("a number, or two or more different names of classes")

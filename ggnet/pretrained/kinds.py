@@ -35,7 +35,11 @@ class Pretrained(Functional):
 
     def compile(self, optimizer: Any = "rmsprop", loss: Any = None, *args: Any, **kwargs: Any) -> None:
         """As for any model. The loss defaults to that of its head."""
-        super().compile(optimizer, _LOSSES[self._task]() if loss is None and self._task else loss, *args, **kwargs)
+        loss = _LOSSES[self._task]() if loss is None and self._task else loss
+        is_padded = self._task in ("language", "steps") and type(loss) is losses.SparseCategoricalCrossentropy
+        if is_padded and loss.ignore_class is None:
+            loss = type(loss).from_config(loss.get_config() | {"ignore_class": IGNORED})
+        super().compile(optimizer, loss, *args, **kwargs)
 
     @property
     def labels(self) -> list[str]:

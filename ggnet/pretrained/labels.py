@@ -8,7 +8,7 @@ import numpy as np
 from ggnet.base import checks, names
 from ggnet.base.configurable import Configurable
 from ggnet.data.arrays import to_numpy
-from ggnet.data.strings import is_text
+from ggnet.data.strings import is_text, to_str
 from ggnet.errors import ArgumentTypeError, DataError, FileFormatError
 from ggnet.graph.tensor import Array
 from ggnet.layers.structure import title_of
@@ -41,16 +41,20 @@ class Labels(Configurable):
             raise DataError(
                 '`y` holds text, but the classes have no names. Give them some: load(..., head=["no", "yes"]).'
             )
-        for row, label in enumerate(items := values.ravel().tolist()):
+        items = [to_str(label) if isinstance(label, bytes) else label for label in values.ravel().tolist()]
+        for row, label in enumerate(items):
             if label not in numbers:
                 raise DataError(
                     f"Row {row} of `y` has the unknown class {label!r:.100}. {names.suggest(str(label), numbers)}"
                 )
         return np.reshape([numbers[label] for label in items], values.shape)
 
-    def for_inputs_only(self) -> Self:
-        vars(other := copy.copy(self))["labels"] = ()
+    def with_labels(self, labels: tuple[str, ...]) -> Self:
+        vars(other := copy.copy(self))["labels"] = labels
         return other
+
+    def for_inputs_only(self) -> Self:
+        return self.with_labels(())
 
     def lent(self, has_same_output: bool) -> Self:
         return self if has_same_output else self.for_inputs_only()

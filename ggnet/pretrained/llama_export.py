@@ -83,8 +83,15 @@ def _metadata(model: Any, kind: str) -> dict[str, Any]:
     return {f"{kind}.{key}": x for key, x in own.items()} | llama_vocabulary.metadata_of(tokens, embedding.input_dim)
 
 
-def require_exportable(model: Any) -> None:
-    _metadata(model, architecture_of(model))
+def _named(model: Any) -> dict[str, Variable]:
+    weights = weights_by_name(model)
+    return {stored_as(NAMES, name).name: weights[name] for name in adapters.plain_names(model)}  # type: ignore[union-attr]
+
+
+def metadata_for(model: Any, adapter: bool) -> dict[str, Any]:
+    """It raises for what cannot be exported."""
+    kind = architecture_of(model)
+    return _adapter_metadata(model, _named(model)) if adapter else _metadata(model, kind)
 
 
 def _fitting(wanted: str, columns: int) -> TensorType:
@@ -142,18 +149,12 @@ def export_gguf(model: Any, filepath: str | os.PathLike[str], type: str = "f16",
         check("filepath", filepath, checks.file_path),
         check("type", type, checks.one_of(*PACKED_TYPES, "f32")),
     )
-    kind, weights, matrices = architecture_of(model), weights_by_name(model), quantizable(model)
-    named = {stored_as(NAMES, name).name: weights[name] for name in adapters.plain_names(model)}  # type: ignore[union-attr]
-    attention, tensors = _blocks(model)[0].attention, dict[str, Stored]()
-    is_alone = check("adapter", adapter, checks.flag)
-    metadata = (
-        _adapter_metadata(model, named)
-        if is_alone
-        else {"general.file_type": _FILE_TYPES[wanted], **_metadata(model, kind)}
-    )
+    metadata = metadata_for(model, is_alone := check("adapter", adapter, checks.flag))
+    metadata |= {} if is_alone else {"general.file_type": _FILE_TYPES[wanted]}
+    kind, matrices, attention, tensors = architecture_of(model), quantizable(model), _blocks(model)[0].attention, {}
     files.require_writable(path)
     with LOCK:
-        for name, weight in named.items():
+        for name, weight in _named(model).items():
             matrix = matrices.get(weight)
             order = row_order(kind, name, matrix.rows if matrix else weight.size, attention.head_width)
             if not is_alone:

@@ -4,9 +4,11 @@ import math
 import os
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ggnet import initializers
 from ggnet.backend.process import LOCK
-from ggnet.base import checks, names
+from ggnet.base import checks, names, seeds
 from ggnet.base.machine import require_memory
 from ggnet.base.watching import runs_users_code
 from ggnet.errors import ArgumentError, ShapeError, StateError
@@ -17,7 +19,9 @@ from ggnet.layers import adapters
 from ggnet.layers.layer import Layer
 from ggnet.layers.structure import quantizable, title_of, walk, weights_by_name
 from ggnet.networks import packing
+from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
 from ggnet.pretrained.kinds import LanguageModel, Pretrained
+from ggnet.pretrained.labels import Labels
 from ggnet.quant.comparing import matches
 
 M = TypeVar("M", bound=Layer)
@@ -45,12 +49,15 @@ def _split(weight: Variable, matrix: Any) -> int:
     )
 
 
-def _heads(model: Layer, of_language: bool) -> list[Layer]:
-    """Those of the pretrained models in it. One that is quantized cannot train as it is, and so counts as none."""
-    outers = [x for x in walk(model) if isinstance(x, Pretrained) and isinstance(x, LanguageModel) == of_language]
-    return [
-        x for outer in outers for x in outer.layers if x.name == "head" and (of_language or not x.weights[0].packed)
-    ]
+def _heads(model: Layer) -> dict[Layer, Pretrained]:
+    """Those of the pretrained models in it."""
+    return {
+        x: outer for outer in walk(model) if isinstance(outer, Pretrained) for x in outer.layers if x.name == "head"
+    }
+
+
+def _classifiers(model: Layer) -> dict[Layer, Pretrained]:
+    return {head: outer for head, outer in _heads(model).items() if not isinstance(outer, LanguageModel)}
 
 
 def lora(model: M, rank: int = 8, alpha: float = 16, targets: Any = None) -> M:
@@ -68,8 +75,9 @@ def lora(model: M, rank: int = 8, alpha: float = 16, targets: Any = None) -> M:
     if any(weight.adapter for weight in layers):
         raise StateError(f"{title_of(model)} has LoRA adapters already. Fold them in with gg.merge_lora first.")
     found = {x: paths[layers[x]].removesuffix("/") or model.name for x in model.weights if _is_matrix(layers[x], x)}
+    whole = [head for head in _classifiers(model) if not head.weights[0].packed]
     if targets is None:
-        spared = [*_heads(model, False), *_heads(model, True)]
+        spared = [*whole, *(_heads(model).keys() - _classifiers(model).keys())]
         chosen = [x for x in found if not (x.name.endswith("embeddings") or layers[x] in spared)]
     else:
         patterns = targets if isinstance(targets, list | tuple) else [targets]
@@ -87,7 +95,7 @@ def lora(model: M, rank: int = 8, alpha: float = 16, targets: Any = None) -> M:
     )
     with LOCK:
         model.trainable = False
-        for head in _heads(model, False):
+        for head in whole:
             head.trainable = True
         for weight, split in splits.items():
             # As in peft, so that its learning rates carry over.
@@ -123,7 +131,7 @@ def save_lora(model: Layer, filepath: PathLike, overwrite: bool = True) -> None:
     """Write the adapters alone, with a classifier's head and whatever else trains."""
     _adapted("save_lora", model)
     path, named, layers = checked_target(filepath, overwrite), weights_by_name(model), adapters.owners(model)
-    plain, heads = set(adapters.plain_names(model)), _heads(model, False)
+    plain, heads = set(adapters.plain_names(model)), _classifiers(model)
 
     def changes(x: Variable) -> bool:
         return x.trainable or layers[x] in heads or (layers[x].trainable and not x.learned)
@@ -132,7 +140,9 @@ def save_lora(model: Layer, filepath: PathLike, overwrite: bool = True) -> None:
         values = {name: x.numpy() for name, x in named.items() if name not in plain or changes(x)}
     records = adapters.adapters_of(model)
     shapes = {name: named[name].shape for name in plain if name in records or name in values}
-    archive.write(path, {"adapters": records, "shapes": dict(sorted(shapes.items()))}, {"adapter": values})
+    labels = [outer.labels for outer in heads.values()]
+    document = {"adapters": records, "shapes": dict(sorted(shapes.items())), "labels": labels}
+    archive.write(path, document, {"adapter": values})
 
 
 def load_lora(model: M, filepath: PathLike) -> M:
@@ -141,6 +151,7 @@ def load_lora(model: M, filepath: PathLike) -> M:
     with archive.opened(filepath, of_adapters=True) as file:
         records, values = file.document["adapters"], file.tensors("adapter")
         shapes = {name: tuple(shape) for name, shape in file.document["shapes"].items()}
+        labels = [Labels(one).labels for one in file.document["labels"]]
     own, layers = weights_by_name(model), adapters.owners(model)
     for name, shape in shapes.items():
         if name not in own:
@@ -149,15 +160,20 @@ def load_lora(model: M, filepath: PathLike) -> M:
             raise ShapeError(
                 f"{file.path} is for a {name!r} of the shape {shape}, but the model's has {own[name].shape}."
             )
-        if name in values:
-            own[name].convert(values[name], name)
     with LOCK, archive.making_sense_of(file.path, "adapter"):
-        adapters.set_adapters(model, records)
+        with seeds.restoring():
+            adapters.set_adapters(model, records)
         own = weights_by_name(model)
+        for name, array in values.items():
+            if own[name].packed and not np.array_equal(array, own[name].numpy()):
+                packing.hold(own[name], own[name].numpy())
         packing.assign({name: own[name] for name in values}, values.values())
         model.trainable = False
         for name in values:
-            own[name].trainable = True
-            if name in shapes:
+            own[name].trainable = not own[name].adapter
+            if name in shapes and not own[name].packed:
                 vars(layers[own[name]])["trainable"] = True
+        for outer, classes in zip(_classifiers(model).values(), labels, strict=False):
+            if classes and hasattr(known := preprocessor_of(outer), "labels"):
+                set_preprocessor(outer, known.with_labels(classes))
     return model

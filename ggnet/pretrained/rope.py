@@ -52,14 +52,17 @@ def a_rope(value: Any) -> Rope:
 
 
 def rope_of(config: Config, context: int, width: int) -> Rope:
-    if isinstance(given := config.values.get("rope_parameters") or config.values.get("rope_scaling") or {}, Rope):
+    if isinstance(given := config.values.get("rope_scaling") or config.values.get("rope_parameters") or {}, Rope):
         return given
     own = Config(given, f"The RoPE settings in {config.where}")
     for place in (config, own):
         place.require(partial_rotary_factor=1, rope_interleaved=False)
     kinds = checks.one_of("default", "dynamic", "linear", "llama3", "yarn")
     kind = own("rope_type" if "rope_type" in given else "type", "default", kinds)
-    rope = Rope(own("rope_theta", config("rope_theta", 10000, a_base), a_base))
+    theta, newer = 10000, Config(config.values.get("rope_parameters") or {}, own.where)
+    for place in (config, newer, own):
+        theta = place("rope_theta", theta, a_base)
+    rope = Rope(theta)
     # Dynamic scaling starts only past the context length.
     if kind in ("default", "dynamic"):
         return rope

@@ -32,6 +32,8 @@ _LEAVES = {
 }
 #: Weights move into the device's memory in groups of so many bytes, so that they never exist twice.
 _GROUP = 1 << 25
+#: So many rows tell a head of its own from a copy of the embedding.
+_COMPARED = 256
 
 
 def stored_as(table: Mapping[str, Any], path: str) -> Stored | None:
@@ -111,6 +113,11 @@ def sources_in(model: Pretrained, plan: Blueprint, checkpoint: Checkpoint) -> di
                 f"{checkpoint.name} has {stored.name!r} in the shape {theirs}, but its config needs {ours}."
             )
     used = {source.stored.name for source in sources.values()}
+    for name in (known[short] for pattern in plan.tied for short in fnmatch.filter(known, pattern)):
+        first = slice(0, min(shapes[name][0], _COMPARED))
+        if not np.array_equal(checkpoint.read(name, first), sources["embedding/embeddings"].rows(first)):
+            raise checkpoint.config.refusal("tie_word_embeddings", f"Its {name!r} is no copy of the embedding.")
+        used.add(name)
     needed = (name for short, name in known.items() if not any(fnmatch.fnmatch(short, x) for x in plan.spare))
     if unused := [name for name in needed if name not in used]:
         raise FileFormatError(

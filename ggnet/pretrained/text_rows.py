@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ggnet.data.arrays import is_frame, to_numpy
+from ggnet.base import tree
+from ggnet.data.arrays import as_pandas, column_names, is_frame, to_numpy
 from ggnet.errors import ArgumentTypeError, DataError
 from ggnet.pretrained import chats
+
+_KEYS = {"text", "messages", "prompt", "completion"}
 
 
 def is_one_row(x: Any) -> bool:
@@ -23,6 +26,7 @@ def _is_message(value: Any) -> bool:
 def _row(value: Any) -> Any:
     """A text, a pair of texts as a tuple, a chat as a list, a dict of a prompt and its completion, or ids."""
     value = value.tolist() if isinstance(value, np.ndarray) and value.dtype.kind in "OSTU" else value
+    value = tree.transform(lambda x: x.decode() if isinstance(x, bytes) else x, value)
     if isinstance(value, Mapping):
         fields = {str(key).strip().lower(): x for key, x in value.items() if x is not None}
         if "messages" in fields:
@@ -32,21 +36,17 @@ def _row(value: Any) -> Any:
             if isinstance(prompt, str) and isinstance(completion, str):
                 return {"prompt": prompt, "completion": completion}
             return chats.checked_chat(prompt) + chats.checked_chat(completion)
-        if not isinstance(value := fields.get("text"), str):
-            raise DataError(
-                f'It needs a "text", "messages", or a "prompt" and a "completion". It has {[*fields]!r:.200}.'
-            )
+        given, value = value, fields.get("text")
+        if not isinstance(value, str):
+            raise DataError(f'It needs a "text", "messages", or a "prompt" and a "completion", got {given!r:.100}.')
     if isinstance(value, str):
         return value
     if isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
         return chats.checked_chat(value)
     if isinstance(value, list | tuple) and len(value) in (1, 2) and all(isinstance(x, str) for x in value):
         return tuple(value) if value[1:] else value[0]
-    if (
-        (ids := to_numpy(value, "x")).ndim != 1
-        or ids.dtype.kind not in "iuf"
-        or not ((ids >= 0) & (ids < 2**31) & (ids % 1 == 0)).all()
-    ):
+    ids = to_numpy(value, "x")
+    if ids.ndim != 1 or ids.dtype.kind not in "iuf" or not (np.clip(np.floor(ids), 0, 2**31 - 1) == ids).all():
         raise DataError(f"It must be a text, a pair of texts, chat messages or token ids, got {value!r:.100}.")
     return ids.astype(np.int32)
 
@@ -61,11 +61,11 @@ def by_row(function: Any, rows: Any, what: str) -> list[Any]:
 
 
 def rows_in(x: Any, what: str) -> list[Any]:
-    x = to_numpy(x, what) if hasattr(x, "__array__") or is_frame(x) else x
-    if not (
-        isinstance(x, str | Mapping)
-        or (isinstance(x, list | tuple | np.ndarray) and np.ndim(x if isinstance(x, np.ndarray) else []) and len(x))
-    ):
+    if is_frame(x) and _KEYS & {name.strip().lower() for name in column_names(x)}:
+        x = as_pandas(x).to_dict("records")
+    elif is_frame(x) or (hasattr(x, "__array__") and np.ndim(x)):
+        x = list(to_numpy(x, what))
+    if not (isinstance(x, str | Mapping) or (isinstance(x, list | tuple) and x)):
         raise ArgumentTypeError(f"`{what}` must be a list of texts, chats or rows of ids, got {x!r:.100}.")
     return by_row(_row, [x] if is_one_row(x) else x, what)
 
@@ -73,5 +73,5 @@ def rows_in(x: Any, what: str) -> list[Any]:
 def is_table_of_ids(x: Any) -> bool:
     if isinstance(x, list | tuple):
         is_listed = all(isinstance(row, list | tuple | np.ndarray) and len(row) == len(x[0]) > 0 for row in x)
-        return bool(x) and is_listed and not isinstance(x[0][0], str | Mapping)
+        return bool(x) and is_listed and not isinstance(x[0][0], str | bytes | Mapping)
     return hasattr(x, "__array__") and to_numpy(x, "x").dtype.kind in "biuf"

@@ -11,6 +11,7 @@ import numpy as np
 
 from ggnet.base import checks
 from ggnet.base.checks import Count, Flag, OptionalText
+from ggnet.data.arrays import as_array
 from ggnet.data.prepared import Ragged
 from ggnet.data.strings import is_text
 from ggnet.errors import ArgumentError, DataError, FileFormatError, ShapeError, StateError
@@ -103,10 +104,14 @@ class Tokens(Labels):
     def _encoded(self, row: Any, purpose: str) -> Row:
         if isinstance(row, np.ndarray):
             return self._within_context(row, None, purpose)
+        if isinstance(row, tuple) and purpose != "x":
+            raise DataError(
+                'It is a pair of texts. Write it as {"prompt": ..., "completion": ...}, or as chat messages.'
+            )
         texts, is_chat = self._text_of(row, purpose == "prompt"), isinstance(row, list)
         encoding = self.tokenizer().encode(*texts, add_special_tokens=not is_chat)
         ids, learnt = np.array(encoding.ids, np.int32), None
-        if purpose == "targets" and not isinstance(row, str | tuple):
+        if purpose == "targets" and not isinstance(row, str):
             ends = np.array(encoding.offsets).reshape(-1, 2)[:, 1]
             learnt = self._replies(row, texts[0], ids, ends) if is_chat else ends > len(row["prompt"])
         if purpose == "targets" and not is_chat and self.stops and ids[-1:].tolist() != [self.stops[0]]:
@@ -183,14 +188,29 @@ class Tokens(Labels):
                 raise ArgumentError(
                     'A language model takes no texts as `y`. Give it {"prompt": ..., "completion": ...} rows.'
                 )
-            return self.encode(_Raw(model, x, False)), y, weights
+            is_ragged = isinstance(y, list | tuple) and len({np.shape(row) for row in y}) > 1
+            return (*self._by_token(x, y), weights) if is_ragged else (self.encode(_Raw(model, x, False)), y, weights)
         if is_table_of_ids(x):
             ids = self._table(model, x, "targets")
             return ids[:, :-1], ids[:, 1:], weights
         rows = self.encoded(rows_in(x, "x"), "targets")
         targets = [(ids if learnt is None else np.where(learnt, ids, IGNORED))[1:] for ids, learnt in rows]
-        inputs = self._batched([ids[:-1] for ids, _ in rows], self.pad or 0, True)
-        return Encoded({"x": inputs}), self._batched(targets, IGNORED, True, np.float32), weights
+        return *self._paired([ids[:-1] for ids, _ in rows], targets), weights
+
+    def _by_token(self, x: Any, y: Sequence[Any]) -> tuple[Encoded, Ragged]:
+        rows = [ids for ids, _ in self.encoded(rows_in(x, "x"), "x")]
+        targets = [as_array(row, f"y[{number}]") for number, row in enumerate(y)]
+        for number, (ids, row) in enumerate(zip(rows, targets, strict=False)):
+            if row.shape != ids.shape:
+                raise ShapeError(
+                    f"Row {number} of `x` has {len(ids)} tokens, but its targets have the shape {row.shape}."
+                )
+        return self._paired(rows, targets)
+
+    def _paired(self, rows: Sequence[Array], targets: Sequence[Array]) -> tuple[Encoded, Ragged]:
+        return Encoded({"x": self._batched(rows, self.pad or 0, True)}), self._batched(
+            targets, IGNORED, True, np.float32
+        )
 
 
 def parsed_tokenizer(definition: str, what: str) -> Any:

@@ -12,6 +12,7 @@ from ggnet.base.progress import Progress, verbosity
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph.tensor import Array, Shape
 from ggnet.graph.variable import Variable
+from ggnet.layers.adapters import adapters_of, plain_names, require_same_scales
 from ggnet.layers.structure import quantizable, weights_by_name
 from ggnet.models.model import Model
 from ggnet.networks import packing, prediction
@@ -60,6 +61,8 @@ def _pairs(owner: str, a: Any, b: Any, pattern: Any) -> tuple[Model, dict[str, t
     for name, (own, other) in pairs.items():
         if other.packed and other.packed.matrix != matrices.get(own):
             raise ShapeError(f"{owner}: {name!r} belongs to different kinds of layer in the two models.")
+    if pairs.keys() - plain_names(mixed):
+        require_same_scales(mixed, adapters_of(b), "the second model")
     return mixed, pairs
 
 

@@ -69,6 +69,8 @@ def gather_split(
 ) -> tuple[Dataset, Dataset | None]:
     """The training rows, and the `fraction` that is held out. Class weights apply to training only."""
     objective_of(model)
+    if isinstance(class_weight, Mapping) and (labels := getattr(preprocessor_of(model), "labels", ())):
+        class_weight = {labels.index(key) if key in labels else key: x for key, x in class_weight.items()}
     if not isinstance(table := routed(model, given, may_learn), Given):
         rows, held = table.split(fraction) if fraction else (table.rows, None)
         if not knows_encoding(model):

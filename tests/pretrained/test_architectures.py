@@ -9,7 +9,7 @@ import ggnet as gg
 from tests.helpers import assert_close, assert_same, integers
 from tests.pretrained import tiny
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error:.*has no setting")]
 
 
 def rope(kind, **numbers):
@@ -109,11 +109,12 @@ def test_images(case, made, backend):
 
 
 @pytest.mark.parametrize("case", ["llama3", "yarn", "qwen2", "llama linear"])
-def test_the_keys_of_older_configs(case, made, tmp_path):
+@pytest.mark.parametrize("newer", [None, {"rope_type": "default"}])
+def test_the_keys_of_older_configs(case, newer, made, tmp_path):
     name, options = OF_TEXT[case]
     theirs = tiny.checkpoint(tmp_path, name, **options)
     scaling = {key.removeprefix("rope_"): x for key, x in theirs.config.rope_parameters.items()}
-    tiny.edit(tmp_path, rope_parameters=None, layer_types=None, rope_theta=scaling.pop("theta"), rope_scaling=scaling)
+    tiny.edit(tmp_path, rope_parameters=newer, layer_types=None, rope_theta=scaling.pop("theta"), rope_scaling=scaling)
     assert_same(*(gg.pretrained.load(folder).predict(tiny.token_ids()) for folder in (tmp_path, made(case)[0])))
 
 

@@ -200,6 +200,7 @@ def test_finetune_fits_a_classifier(tmp_path, capsys):
         (chat("a", "b"), [], "In line 1 of"),
         ([7, 8], [], "In line 1 of"),
         ([{"text": "a"}], ["--batch-size", 0], "--batch-size"),
+        ([{"text": "a"}], ["--adapter", "--targets", "embedding", "--backup-steps", 1], "also the head"),
     ],
 )
 def test_finetune_refuses(tmp_path, capsys, lines, options, message):

@@ -197,7 +197,11 @@ def test_refusals(tmp_path):
     assert len(model.trainable_weights) == 6
     model.save(tmp_path / "m.gguf")
     gg.save_lora(gg.lora(model, targets="head"), tmp_path / "a.gguf")
+    model.save_weights(tmp_path / "w.gguf")
+    other = gg.lora(mlp(L.Dense(8, name="kept")), alpha=2, targets="head")
     for call, message in [
+        (lambda: other.load_weights(tmp_path / "w.gguf"), "has alpha=2, but that in .* has 16"),
+        (lambda: gg.mix(other, model, "head"), "has alpha=2"),
         (lambda: gg.lora(model), "already"),
         (lambda: model.get_layer("head").enable_lora(2), "already"),
         (lambda: gg.load_lora(mlp(outputs=4), tmp_path / "a.gguf"), r"'head/kernel' of the shape \(8, 3\)"),

@@ -75,6 +75,20 @@ def test_a_model_that_is_too_large_is_refused_before_its_weights_are_looked_for(
         gg.pretrained.load(folder)
 
 
+def test_a_tied_head_must_be_a_copy_of_the_embedding(folder):
+    tiny.edit(folder, tie_word_embeddings=True)
+    with pytest.raises(errors.FileFormatError, match="is no copy of the embedding"):
+        gg.pretrained.load(folder)
+    change_tensors(folder, lambda x: x.update({"lm_head.weight": x["model.embed_tokens.weight"].copy()}))
+    assert "head/kernel" not in gg.pretrained.load(folder).named_weights()
+
+
+def test_a_decoder_that_gives_embeddings(folder, unread):
+    tiny.write(folder, "modules.json", [{"type": f"models.{x}"} for x in ("Transformer", "Pooling")])
+    with pytest.raises(errors.FileFormatError, match="pools a decoder"):
+        gg.pretrained.load(folder)
+
+
 def test_no_pickle_is_opened_and_no_code_runs(folder):
     (folder / "own.py").write_text("raise SystemExit")
     tiny.edit(folder, auto_map={"AutoModelForCausalLM": "own.Model"})
@@ -151,6 +165,7 @@ def test_arguments(original, unread, source, options, message):
         ("cat " * 100, "In row 1 of `x`: It has 10. tokens, past the model's context length of 64"),
         (chat("Hi"), "In row 1 of `x`: It has nothing to learn"),
         ("", "nothing to learn"),
+        (("sun?", "hot"), "a pair of texts. Write it as"),
         (None, "must be a text"),
         (float("nan"), "must be a text"),
         ("\ud800", "In row 1 .* surrogates"),
@@ -176,7 +191,8 @@ def test_past_the_context(original):
             call(ids)
     cutting = gg.pretrained.load(original, truncate=True)
     assert_same(cutting.predict(ids), model.predict(ids[:, :64]))
-    assert_same(cutting.generate(ids[0], temperature=0), model.generate(ids[0, 6:], temperature=0))
+    assert_same(cutting.generate(ids[0], 20, 0), model.generate(ids[0, -45:], 20, 0))
+    assert len(cutting.generate(ids[0], 20, 0)) == 20
 
 
 def test_text_needs_a_tokenizer_and_a_chat_a_template(folder):

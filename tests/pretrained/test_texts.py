@@ -7,6 +7,7 @@ import threading
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import ggnet as gg
@@ -225,6 +226,16 @@ def test_all_kinds_of_rows_give_the_same(model, made):
     assert_close(model.predict(lambda: iter([(texts,)])), expected)
 
 
+def test_a_frames_columns_go_by_name(model):
+    for rows in (
+        [{"completion": " sat", "prompt": "The cat"}],
+        [{"id": "a", "Text": "hot"}],
+        [{"messages": chat("a", "b")}],
+    ):
+        for frame in (pd.DataFrame(rows), pl.DataFrame(rows)):
+            assert model.evaluate(frame, verbose=0) == model.evaluate(rows, verbose=0)
+
+
 def test_quantizing_while_loading_equals_quantizing_after(model, made):
     options = {"overrides": {"embedding": "q8_0", "down": "f32"}}
     direct, after = gg.pretrained.load(made[0], quantize="q4_0", **options), gg.quantize(model, "q4_0", **options)
@@ -293,6 +304,52 @@ def test_a_new_head_learns_names_of_classes_beside_the_adapters(encoder, quantiz
     assert_same(other.predict(texts), model.predict(texts))
     with pytest.raises(errors.DataError, match="Row 1 of `y` has the unknown class 'Cat'"):
         model.fit(texts[:2], ["dog", "Cat"])
+
+
+@pytest.mark.parametrize("saved", [None, "q8_0"])
+@pytest.mark.parametrize("loaded", [None, "q8_0"])
+def test_an_adapters_file_brings_the_head_and_its_classes(encoder, saved, loaded, tmp_path):
+    def made(classes, kind):
+        model = gg.pretrained.load(encoder, head=pd.Series(classes).unique())
+        return gg.quantize(model, "f32", overrides={"head": kind}) if kind else model
+
+    (model := gg.lora(made(["a", "b"], saved))).compile(gg.optimizers.Adam(0.02))
+    model.fit(["cat", "dog"], ["a", "b"], class_weight={"a": 2}, verbose=0)
+    gg.save_lora(model.freeze(), tmp_path / "a.gguf")
+    other = gg.load_lora(made(["b", "a"], loaded), tmp_path / "a.gguf")
+    assert other.labels == ["a", "b"]
+    assert_same(other.get_weights(), model.get_weights())
+
+
+def test_sources_of_texts(model):
+    for rows in (CORPUS[:2], [chat("a", "b"), chat("c", "d")], [{"text": "a"}, {"text": "the cat"}]):
+        assert_close(model.evaluate(iter([rows]), verbose=0), model.evaluate(rows, verbose=0))
+    assert_close(
+        model.evaluate(gg.utils.Dataset.from_tensor_slices(CORPUS).batch(2), verbose=0),
+        model.evaluate(CORPUS, verbose=0),
+    )
+
+
+def test_targets_for_each_token_may_differ_in_length(model):
+    rows = [tiny.token_ids(1, length)[0] for length in (5, 20)]
+    expected = model.evaluate(rows, verbose=0)
+    model.compile("sgd", gg.losses.SparseCategoricalCrossentropy(from_logits=True))
+    assert model.evaluate([x[:-1] for x in rows], [x[1:] for x in rows], verbose=0) == expected
+    with pytest.raises(errors.ShapeError, match="Row 0 of `x` has 5 tokens"):
+        model.evaluate(rows, [x[1:] for x in rows])
+
+
+def test_a_chat_may_open_with_the_assistant(model):
+    (tokens := preprocessor_of(model)).template = "{{ messages[0].role }}" + tiny.TEMPLATE
+    ((ids, marks),) = tokens.encoded([chat("", "hot", "snow", "cold")[1:]], "targets")
+    assert model.tokenizer.decode(ids[marks].tolist(), False) == "hot<|im_end|>cold<|im_end|>"
+
+
+def test_a_clone_has_the_adapters_and_the_tokenizer(model):
+    clone = gg.models.clone_model(gg.lora(model))
+    assert [x.trainable for x in clone.weights] == [x.trainable for x in model.weights]
+    clone.set_weights(model.get_weights())
+    assert_same(clone.predict(CORPUS), model.predict(CORPUS))
 
 
 def test_padding_changes_no_row(encoder, made):

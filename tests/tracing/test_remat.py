@@ -84,3 +84,22 @@ def test_on_arrays_and_symbols():
         gg.remat(ops.tanh)(gg.Input((2,)))
     with pytest.raises(gg.GgnetError, match="must be a function"):
         gg.remat(3)
+
+
+@pytest.mark.parametrize(
+    ("activation", "loss", "y", "expected"),
+    [("softmax", "sparse_categorical_crossentropy", [1], 200), ("sigmoid", "binary_crossentropy", [[0, 1]], 100)],
+)
+def test_a_loss_still_finds_the_logits(activation, loss, y, expected):
+    model = gg.Sequential([gg.Input((2,)), gg.remat(L.Dense(2, activation))])
+    model.set_weights([100 * np.eye(2), np.zeros(2)])
+    model.compile(gg.optimizers.SGD(1.0), loss)
+    assert_close(model.train_on_batch([[1, -1]], y), expected)
+    assert_close(model.get_weights()[1], np.array([-1, 1]) * expected / 200)
+
+
+def test_the_c_export_sees_through_it(tmp_path):
+    inner = gg.Sequential([L.Dense(3, "relu", name="a"), L.Dense(2, name="b")], name="inner")
+    for name, layer in {"plain": inner, "wrapped": gg.remat(inner)}.items():
+        gg.export_c(gg.Sequential([gg.Input((2,), name="x"), layer], name="m"), tmp_path / name)
+    assert (tmp_path / "wrapped/m.c").read_text() == (tmp_path / "plain/m.c").read_text()

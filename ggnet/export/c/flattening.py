@@ -25,6 +25,7 @@ from ggnet.graph.rewrites import Rewriter
 from ggnet.graph.tensor import Tensor, ancestors, as_tensor, placeholder
 from ggnet.layers.activation import activation_function
 from ggnet.layers.recurrent import Looping, Recurrent
+from ggnet.layers.remat import Remat
 from ggnet.layers.structure import sublayers_of, title_of, walk
 from ggnet.layers.symbolic import OpenShape, Spec, infer, symbol_of
 from ggnet.models import Model
@@ -139,6 +140,8 @@ class Flat:
             return slots[leaf.number]
 
         for layer, args, kwargs, count in wiring.steps:
+            while isinstance(layer, Remat):
+                layer = layer.layer
             args, kwargs = tree.transform(renamed, (args, kwargs))
             step = Step(layer, prefix + layer.name, args, kwargs, [self.new_slot() for _ in range(count)])
             in_training = training if step.argument("training") is None else step.argument("training")

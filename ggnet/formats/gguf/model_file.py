@@ -24,7 +24,7 @@ from ggnet.formats.gguf.training_state import (
     restore_training,
     saved_parts,
 )
-from ggnet.layers.adapters import adapters_of, set_adapters
+from ggnet.layers.adapters import adapters_of, require_same_scales, set_adapters
 from ggnet.layers.structure import quantizable, walk, weights_by_name
 from ggnet.networks import packing, parts
 from ggnet.networks.history import History
@@ -62,7 +62,7 @@ def _common(model: Network, scores: Mapping[str, float]) -> dict[str, Any]:
     return {
         "scores": encode(dict(scores)),
         "encoding": preprocessor_of(model) and encode(preprocessor_of(model).to_plain()),
-    }
+    } | ({"adapters": adapters} if (adapters := adapters_of(model)) else {})
 
 
 def _history_in(file: archive.Archive) -> History | None:
@@ -123,7 +123,6 @@ def _description(model: Network) -> dict[str, Any]:
         "layers": [{"name": layer.name, "trainable": layer.trainable} for layer in walk(model)],
         "frozen": [name for name, weight in weights.items() if weight.learned and not weight.trainable],
     }
-    document |= {"adapters": adapters} if (adapters := adapters_of(model)) else {}
     optimizer, objective = model.optimizer, runtime_of(model).objective
     if isinstance(objective, Objective) and objective.arguments:
         document["compile"] = {"arguments": encode(objective.arguments)}
@@ -233,6 +232,7 @@ def _require_same_structure(model: Network, stored: Mapping[str, Held], path: st
 def load_weights(model: Network, filepath: Any) -> None:
     with archive.opened(filepath) as file:
         stored, encoding = file.tensors("weight"), _encoding_in(file)
+        scales = {name: [rank, float(alpha)] for name, (rank, alpha, _) in file.document.get("adapters", {}).items()}
     with undoing_build(model):
         if encoding and not model.built:
             build_for(model, (None, encoding.width))
@@ -240,6 +240,7 @@ def load_weights(model: Network, filepath: Any) -> None:
         if not model.built and len(model.weights) < len(stored):
             signature_of(model)  # which says that some layers are not built
         _require_same_structure(model, stored, file.path)
+        require_same_scales(model, scales, file.path)
         packing.assign(weights_by_name(model), stored.values())
     set_preprocessor(model, encoding)
     Edits.total += 1
@@ -270,7 +271,8 @@ def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str, 
             decode.restore_attributes(layer, saved)
         for inner in layers:
             require_distinct_names(inner.layers if isinstance(inner, Network) and is_drawn(inner) else [])
-        set_adapters(model, document.get("adapters", {}))
+        with seeds.restoring():
+            set_adapters(model, document.get("adapters", {}))
         _require_same_structure(model, stored, file.path)
         frozen, matrices = set(document["frozen"]), quantizable(model)
         for weight, (name, held) in zip(model.weights, stored.items(), strict=True):

@@ -23,7 +23,7 @@ from ggnet.base.warning import warn
 from ggnet.base.watching import MOST_HOPS, attributes_of, is_read, runs_users_code, state_of
 from ggnet.errors import ArgumentTypeError, StateError
 from ggnet.graph.variable import Variable
-from ggnet.layers.adapters import plain_names, set_adapters
+from ggnet.layers.adapters import copy_adapters
 from ggnet.layers.layer import Layer
 from ggnet.layers.structure import host_types_of, own_weights, sublayers_of, title_of, walk, weights_by_name
 from ggnet.networks.network import Network
@@ -167,9 +167,7 @@ def changes_in(model: Network, document: Mapping[str, Any], encode: Encoder) -> 
             if "arguments" in settings:
                 args, kwargs = rebuilt(settings["arguments"])
                 twin.compile(*args, **kwargs)
-            # Its inner layers may have other names.
-            theirs = dict(zip(plain_names(model), plain_names(twin), strict=False))
-            set_adapters(twin, {theirs[name]: record for name, record in document.get("adapters", {}).items()})
+            copy_adapters(model, twin)
             layers = _layer_changes(model, twin)
         except MemoryError:
             raise
