@@ -41,12 +41,9 @@ def _is_matrix(layer: Layer, weight: Variable) -> bool:
 
 def _split(weight: Variable, matrix: Any) -> int:
     """The number of axes that are its inputs."""
-    sizes = [math.prod(weight.shape[:axis]) for axis in range(weight.ndim)]
-    return (
-        max(n for n, size in enumerate(sizes) if size == matrix.columns)
-        if matrix and matrix.transposed
-        else weight.ndim - 1
-    )
+    if not (matrix and matrix.transposed):
+        return weight.ndim - 1
+    return max(count for count in range(weight.ndim) if math.prod(weight.shape[:count]) == matrix.columns)
 
 
 def _heads(model: Layer) -> dict[Layer, Pretrained]:
@@ -67,10 +64,8 @@ def lora(model: M, rank: int = 8, alpha: float = 16, targets: Any = None) -> M:
     Without it, embeddings and the head of a pretrained model get none. A classifier's head trains as it is.
     """
     _built("lora", model)
-    rank, alpha = (
-        checks.checked("lora", "rank", rank, checks.count),
-        checks.checked("lora", "alpha", alpha, checks.positive),
-    )
+    rank = checks.checked("lora", "rank", rank, checks.count)
+    alpha = checks.checked("lora", "alpha", alpha, checks.positive)
     layers, paths, matrices = adapters.owners(model), walk(model), quantizable(model)
     if any(weight.adapter for weight in layers):
         raise StateError(f"{title_of(model)} has LoRA adapters already. Fold them in with gg.merge_lora first.")

@@ -96,9 +96,10 @@ class Tokens(Labels):
             if not self.template:
                 raise DataError("It is a chat, but the model has no chat template. Give it plain texts.")
             row = chats.rendered(self.template, self.special, row, awaits_reply and row[-1]["role"] != "assistant")
-        texts = (
-            (row["prompt"] + row["completion"],) if isinstance(row, dict) else row if isinstance(row, tuple) else (row,)
-        )
+        if isinstance(row, dict):
+            row = row["prompt"] + row["completion"]
+        texts = row if isinstance(row, tuple) else (row,)
+        # A lone surrogate raises here, and not as a TypeError in the tokenizer.
         return tuple((text.lower() if self.lowers else text).encode().decode() for text in texts)
 
     def _encoded(self, row: Any, purpose: str) -> Row:
@@ -208,9 +209,8 @@ class Tokens(Labels):
         return self._paired(rows, targets)
 
     def _paired(self, rows: Sequence[Array], targets: Sequence[Array]) -> tuple[Encoded, Ragged]:
-        return Encoded({"x": self._batched(rows, self.pad or 0, True)}), self._batched(
-            targets, IGNORED, True, np.float32
-        )
+        inputs = Encoded({"x": self._batched(rows, self.pad or 0, True)})
+        return inputs, self._batched(targets, IGNORED, True, np.float32)
 
 
 def parsed_tokenizer(definition: str, what: str) -> Any:

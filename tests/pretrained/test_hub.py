@@ -1,5 +1,7 @@
 """Real models, against transformers, peft and llama.cpp. `make test-hub` runs these."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -30,7 +32,7 @@ def original(name, kind):
         ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "ForSequenceClassification"),
     ],
 )
-def test_texts(name, kind, record_property):
+def test_texts(name, kind):
     from transformers import AutoTokenizer
 
     theirs, tokenizer, found = (
@@ -103,8 +105,6 @@ def test_the_image_classifier():
 
 
 def test_the_code_in_the_docs(tmp_path, monkeypatch):
-    import re
-
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```py\n(.*?)```", (ROOT / "docs/pretrained.md").read_text(), re.DOTALL)), {})
     assert (tmp_path / "tuned.gguf").exists()

@@ -35,8 +35,8 @@ def loaded(folder, case="llama", **options):
     return gg.pretrained.load(folder)
 
 
-def adapted(model, targets=None):
-    for number, weight in enumerate(gg.lora(model, 4, 6, targets).trainable_weights):
+def adapted(model):
+    for number, weight in enumerate(gg.lora(model, 4, 6).trainable_weights):
         weight.assign(0.25 * normal(*weight.shape, seed=number))
     return model
 
