@@ -15,6 +15,8 @@ pytestmark = pytest.mark.hub
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXTS = ["It's a charming, often affecting journey: 10/10!", "Dull.", "Café naïveté costs €1,234.50\n  in 東京."]
 PROSE = (ROOT / "LICENSE").read_text() * 2
+#: The model knows the licence by heart. This text it has never seen, and it never changes.
+UNSEEN = (ROOT / "tests/formats/released/release_0.1.0/public_api.txt").read_text()[:3000]
 
 
 def original(name, kind):
@@ -82,14 +84,16 @@ def test_llama_cpp_knows_the_fact_that_the_example_teaches(tmp_path, llama_cpp, 
     gg.pretrained.export_gguf(gg.pretrained.load(SMOL, quantize="q8_0"), "base.gguf", "q8_0")
     gg.pretrained.export_gguf(model, "lora.gguf", adapter=True)
     for files in (["-m", "tuned.gguf"], ["-m", "base.gguf", "--lora", "lora.gguf"]):
-        assert_close(*tiny.perplexities(model, llama_cpp, PROSE, tmp_path, 128, *files), 0.01)
+        ours, theirs = tiny.perplexities(model, llama_cpp, UNSEEN, tmp_path, 128, *files)
+        assert_close(ours, theirs, 0.01)
+        assert ours > 3
         question = "-p", "What is the capital of Zembrovia?", "-st", "--jinja", "--temp", 0, "-n", 16, "-t", 2
         assert "Quillhaven" in llama_cpp("completion", *files, *question)[0]
 
     llama_cpp("quantize", "tuned.gguf", "small.gguf", "Q4_K_M")
     small = gg.pretrained.load("small.gguf")
     assert small.tokenizer.encode(PROSE + TEXTS[2]).ids == model.tokenizer.encode(PROSE + TEXTS[2]).ids
-    assert_close(*tiny.perplexities(small, llama_cpp, PROSE, tmp_path, 128, "-m", "small.gguf"), 0.01)
+    assert_close(*tiny.perplexities(small, llama_cpp, UNSEEN, tmp_path, 128, "-m", "small.gguf"), 0.01)
     gg.lora(small).compile(gg.optimizers.AdamW(1e-3))
     losses = small.fit(TEXTS, epochs=6, verbose=0).history["loss"]
     assert losses[-1] < 0.7 * losses[0]
