@@ -61,7 +61,7 @@ def test_all_that_cannot_be_honoured_is_in_one_error(name, tmp_path):
             L.Lambda(lambda x: x + 1, name="code")(x),
             L.Dense(2, lambda x: x, name="inline")(x),
             K.Sequential([Own(2, name="deep"), L.Dense(2, odd, name="odd")])(x),
-            L.CategoryEncoding(2, "count", sparse=True, name="sparse")(K.ops.sum(x, (1, 2))),
+            L.BatchNormalization(renorm=True, name="renorm")(x),
             L.Bidirectional(L.GRU(2, bias_regularizer=odd, name="kept"))(sequence),
             K.ops.cast(x, "uint8"),
         ]
@@ -76,7 +76,7 @@ def test_all_that_cannot_be_honoured_is_in_one_error(name, tmp_path):
         ("Dense 'inline'", "lambda"),
         ("Own 'deep'", "custom_objects"),
         ("Dense 'odd'", "'odd'"),
-        ("CategoryEncoding 'sparse'", "sparse"),
+        ("BatchNormalization 'renorm'", "renorm=True"),
         ("GRU 'forward_kept', GRU 'backward_kept'", "bias_regularizer"),
         ("Cast", "uint8"),
     ]

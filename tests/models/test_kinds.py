@@ -121,14 +121,15 @@ def wide():
     return gg.Sequential([gg.Input((None, 8)), L.Dense(700, "gelu"), L.Dense(700, "gelu"), L.GlobalMaxPooling1D()])
 
 
-def test_functions_share_the_scratch_memory_of_the_largest(backend):
-    gc.collect()
-    before, model, x = set(scratch._live), wide().to(backend), normal(2, 90, 8)
+def test_functions_share_the_scratch_memory_of_the_largest(backend, monkeypatch):
+    # Apart from the models that other tests have left.
+    monkeypatch.setattr(scratch, "_live", weakref.WeakSet())
+    model, x = wide().to(backend), normal(2, 90, 8)
     lengths = 20, 30, 45, 90, 60, 20, 45
     results = [model.predict(x[:, :length]) for length in lengths]
     programs = [prediction.predictor(model, ((length, 8),), 2).program for length in lengths]
     (shared,) = {program._scratch for program in programs}
-    assert shared in before or shared._sizes == programs[3]._needs
+    assert shared._sizes == programs[3]._needs
     assert_same(results[5:], [results[0], results[2]])
     assert_close(results[4], model(x[:, :60]))
 
