@@ -74,8 +74,6 @@ class Reader(Stream):
 def generate(reader: Reader, tokens: Tokens, prompt: Any, sampler: Sampler) -> Any:
     rows = rows_in(prompt, "prompt")
     encoded = tokens.encoded(rows, "prompt")
-    if any(isinstance(stop, str) for stop in sampler.stops):
-        tokens.tokenizer()
     results = [_continued(reader, tokens, row, ids, sampler) for row, (ids, _) in zip(rows, encoded, strict=True)]
     return results[0] if is_one_row(prompt) else results
 

@@ -14,10 +14,7 @@ from ggnet.pretrained import generation
 from ggnet.pretrained.tokens import IGNORED, Tokens, tokens_of
 
 _LOSSES: dict[str, Any] = {
-    **dict.fromkeys(
-        ("language", "steps"), lambda: losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=IGNORED)
-    ),
-    "classes": lambda: losses.SparseCategoricalCrossentropy(from_logits=True),
+    **dict.fromkeys(("language", "steps", "classes"), lambda: losses.SparseCategoricalCrossentropy(from_logits=True)),
     "tags": lambda: losses.BinaryCrossentropy(from_logits=True),
     "numbers": losses.MeanSquaredError,
 }

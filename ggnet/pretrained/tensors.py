@@ -10,7 +10,7 @@ import numpy as np
 from ggnet import initializers
 from ggnet.backend import devices
 from ggnet.backend.memory import place
-from ggnet.backend.packed import PACKED_TYPES, Packed, types
+from ggnet.backend.packed import PACKED_TYPES, Packed, TensorType, types
 from ggnet.base import names
 from ggnet.base.machine import format_bytes, free_memory, has_room_for
 from ggnet.errors import FileFormatError, OutOfMemoryError
@@ -47,6 +47,12 @@ def stored_as(table: Mapping[str, Any], path: str) -> Stored | None:
     return stored._replace(name=name if pattern in table else f"{name}.{_LEAVES[leaf]}")
 
 
+def _wanted(asked: str | None, own: TensorType | None) -> TensorType:
+    """None keeps the type of a tensor that comes quantized, or takes q8_0 for one that ggnet cannot hold."""
+    kept = "f32" if own is None else own.name if own.name in PACKED_TYPES else "q8_0"
+    return types()[asked or kept]
+
+
 class _Source(NamedTuple):
     checkpoint: Checkpoint
     stored: Stored
@@ -78,14 +84,14 @@ class _Source(NamedTuple):
         return rows.T if self.matrix.transposed else rows
 
     def held(self, asked: str | None) -> packing.Held:
-        """None keeps the type of a tensor that comes quantized."""
         weight, matrix, name = self.weight, self.matrix, self.stored.name
         own = self.checkpoint.quantized_as(name) if matrix else None
-        if matrix and own and own.name in PACKED_TYPES and asked in (None, own.name):
-            return Packed.of(own, matrix, weight.shape, self.checkpoint.blocks(name))
-        if matrix is None or (asked or own or "f32") == "f32":
+        wanted = _wanted(asked, own)
+        if matrix is None or wanted.name == "f32":
             return weight.convert(self.values().reshape(weight.shape), name)
-        kind, reason = type_for(types()[asked or "q8_0"], matrix.columns)
+        if own and own.name == wanted.name:
+            return Packed.of(own, matrix, weight.shape, self.checkpoint.blocks(name))
+        kind, reason = type_for(wanted, matrix.columns)
         reason = reason if asked or not own else f"ggnet cannot hold {own.name}"
         return pack_rows(self.rows, matrix, weight.shape, kind, None, reason)
 
@@ -131,7 +137,7 @@ def require_room(model: Pretrained, plan: Blueprint, checkpoint: Checkpoint, kin
     for path, weight in weights_by_name(model).items():
         stored, matrix = stored_as(plan.names, path), matrices.get(weight)
         own = checkpoint.quantized_as(stored.name) if stored else None
-        kind = types()[kinds.get(path) or (own.name if own and own.name in PACKED_TYPES else "q8_0" if own else "f32")]
+        kind = _wanted(kinds.get(path), own)
         sizes.append(matrix.rows * kind.nbytes(matrix.columns) if matrix else 4 * weight.size)
     # While it is read, the largest is there three times.
     if not has_room_for(size := sum(sizes) + 2 * max(sizes)):

@@ -84,10 +84,11 @@ def token_settings(checkpoint: Checkpoint) -> dict[str, Any]:
     special = {name: text for name, text in texts.items() if isinstance(text, str)}
     definition = _definition(checkpoint, settings, special)
     tokenizer = definition and parsed_tokenizer(definition, f"The tokenizer of {checkpoint.name}")
+    generation = checkpoint.settings("generation_config.json")
 
     def ids(name: str) -> list[int]:
         found = [tokenizer.token_to_id(special[f"{name}_token"])] if tokenizer and f"{name}_token" in special else []
-        for place in (config, checkpoint.settings("generation_config.json")):
+        for place in (config, generation):
             listed = place(f"{name}_token_id", (), _ids)
             found += [listed] if isinstance(listed, int) else listed
         return list(dict.fromkeys(x for x in found if x is not None and 0 <= x < config("vocab_size")))
