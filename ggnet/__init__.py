@@ -51,7 +51,7 @@ if TYPE_CHECKING:
 
     from ggnet import backend, config, mixed_precision, preprocessing, pretrained, saving, tree
     from ggnet.diagnostics import diagnose, parity
-    from ggnet.export import export_c
+    from ggnet.export import export_c, export_onnx
     from ggnet.fits.fit import Fit, dnn
     from ggnet.fits.validating import cv
     from ggnet.layers.remat import remat
@@ -63,7 +63,7 @@ if TYPE_CHECKING:
 #: These load on first use.
 _LATER = {
     **dict.fromkeys(("diagnose", "parity"), "diagnostics"),
-    "export_c": "export",
+    **dict.fromkeys(("export_c", "export_onnx"), "export"),
     **dict.fromkeys(("Fit", "dnn"), "fits.fit"),
     "cv": "fits.validating",
     **dict.fromkeys(("Importance", "importance"), "quant.importance"),
@@ -78,7 +78,8 @@ __all__ = [
     "DTypePolicy", "Fit", "GgnetError", "GradientTape", "History", "Importance", "Initializer", "Input", "InputSpec",
     "KerasTensor", "Layer", "Loss", "Metric", "Model", "Optimizer", "Regularizer", "Sequential", "Trainer", "Variable",
     "__version__", "activations", "backend", "callbacks", "config", "configure", "constraints", "cv", "datasets",
-    "devices", "diagnose", "dnn", "errors", "export_c", "function", "grad", "importance", "initializers", "jvp",
+    "devices", "diagnose", "dnn", "errors", "export_c", "export_onnx", "function", "grad", "importance",
+    "initializers", "jvp",
     "layers", "load_lora", "load_model", "lora", "losses", "merge_lora", "metrics", "mix", "mixed_precision", "models",
     "ops", "optimizers", "parity", "preprocessing", "pretrained", "quantization_report", "quantize", "random",
     "regularizers", "remat", "save_lora", "saving", "sensitivity", "tree", "utils", "value_and_grad", "vjp", "vmap",

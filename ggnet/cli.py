@@ -17,7 +17,7 @@ from ggnet.base.machine import format_bytes
 from ggnet.diagnostics import benchmark, comparison, runner, samples
 from ggnet.diagnostics.workloads import STANDARD
 from ggnet.errors import GgnetError
-from ggnet.export import export_c
+from ggnet.export import export_c, export_onnx
 from ggnet.formats.loading import load_model
 from ggnet.quant import on_disk
 from ggnet.quant.quantizing import quantization_report, quantize
@@ -144,6 +144,11 @@ def _export_c(options: argparse.Namespace) -> int:
     return _report(options, report.to_dict("records"))
 
 
+def _export_onnx(options: argparse.Namespace) -> int:
+    export_onnx(_model_in(options.model, compile=False), options.output, opset_version=options.opset_version)
+    return _report(options, [{"file": options.output, "bytes": os.path.getsize(options.output)}])
+
+
 def _finetune(options: argparse.Namespace) -> int:
     from ggnet.pretrained.finetuning import finetune
 
@@ -248,6 +253,11 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("--name", help="a C identifier; the model's name by default")
     export.add_argument("--quantize", action="store_true", help="store the matrices as int8")
     export.add_argument("--sparse", action="store_true", help="leave out blocks of zeros")
+
+    export = command("export-onnx", _export_onnx, "write a model as an ONNX file")
+    export.add_argument("model", help="a ggnet or Keras model")
+    export.add_argument("output")
+    export.add_argument("--opset-version", type=int, metavar="N", help="18, or 23 for a model with an RMS norm")
     return parser
 
 

@@ -47,17 +47,11 @@ def expm1(x: Tensor) -> Tensor:
     return f.multiply(f.tanh(x * 0.5), f.exp(x) + 1)
 
 
-def _unmoved(x: Tensor) -> Tensor:
-    while x.op.name == "reshape":
-        x = x.inputs[0]
-    return x
-
-
 def packed_matrix(kernel: Tensor) -> tuple[Any, bool] | None:
     """The quantized weight whose matrix `kernel` is, and whether it is that transposed."""
-    x, shape, is_swapped = _unmoved(kernel), kernel.shape, False
+    x, shape, is_swapped = p.unmoved(kernel), kernel.shape, False
     while x.op is p.TRANSPOSE and x.shape == shape:
-        x, shape, is_swapped = _unmoved(x.inputs[0]), shape[::-1], not is_swapped
+        x, shape, is_swapped = p.unmoved(x.inputs[0]), shape[::-1], not is_swapped
     if not (isinstance(x, Variable) and x.packed):
         return None
     rows, columns, has_inputs_first = x.packed.matrix

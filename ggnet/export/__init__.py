@@ -1,14 +1,37 @@
-"""Models as plain C."""
+"""Models as ONNX files and as plain C."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from ggnet.errors import MissingExtraError
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ggnet.fits.fit import Fit
     from ggnet.models import Model
 
-__all__ = ["export_c"]
+__all__ = ["export_c", "export_onnx"]
+
+
+def export_onnx(
+    model: "Model | Fit",
+    filepath: str | os.PathLike[str],
+    *,
+    input_signature: Any = None,
+    opset_version: int | None = None,
+) -> None:
+    """Write an ONNX file that gives what `predict` does. The batch and any free length stay free.
+
+    A model that was fitted on a table takes one input per raw column. Weights past 2 GB go in `<filepath>.data`.
+    `input_signature` has an `InputSpec` for each input, with other sizes than the model's own. `opset_version` is 18
+    by default, or 23 for a model with an RMS norm. One error names all that has no ONNX form, before a file is written.
+    """
+    try:
+        from ggnet.export.onnx.onnx_file import export
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(f"export_onnx needs {error.name}. Install it: pip install onnx") from None
+    export(model, filepath, input_signature, opset_version)
 
 
 def export_c(

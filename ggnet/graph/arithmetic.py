@@ -11,6 +11,7 @@ from ggnet.base import checks
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import primitives as p
 from ggnet.graph.casts import cast
+from ggnet.graph.composites import node_of
 from ggnet.graph.dtypes import BOOL, FLOAT, INT, of_arithmetic
 from ggnet.graph.shaping import (
     Axes,
@@ -24,7 +25,7 @@ from ggnet.graph.shaping import (
     reshape,
     squeeze,
 )
-from ggnet.graph.tensor import CONSTANT, Tensor, as_tensor, copy, exact
+from ggnet.graph.tensor import CONSTANT, Op, Tensor, as_tensor, copy, exact
 
 __all__ = [
     "abs", "add", "all", "any", "argmax", "clip", "cos", "cumsum", "divide", "divide_no_nan", "equal", "erf", "exp",
@@ -341,11 +342,16 @@ def accumulated(x: Tensor, axis: int, function: str) -> Tensor:
     return x
 
 
+_CUMSUM = Op("cumsum", definition=lambda x, axis: accumulated(x, axis, "add"))
+
+
 def cumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
     """The running sums along an axis, or of all values in a row."""
     x = reshape(x, -1) if axis is None else as_tensor(x)
     x = cast(x, dtype or (INT if x.dtype == BOOL else x.dtype))
-    return accumulated(x, axis_of(axis or 0, x.ndim), "add")
+    along = axis_of(axis or 0, x.ndim)
+    sums: Tensor = node_of(_CUMSUM, [x, along], x.shape, of_arithmetic(x.dtype))
+    return sums if x.shape[along] > 1 else x
 
 
 def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:

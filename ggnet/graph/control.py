@@ -26,6 +26,11 @@ _MOST_OPS = 500_000
 def _unrolled(
     body: Body, steps: range, carries: list[Tensor], sequences: list[Tensor], captured: list[Tensor]
 ) -> list[Tensor]:
+    if len(steps) * (len(body.nodes) + len(body.outputs)) > _MOST_OPS:
+        raise ShapeError(
+            f"A loop of {len(steps):,} steps with {len(body.nodes):,} ops each is past the limit of {_MOST_OPS:,} ops. "
+            "Run it in shorter pieces, and carry the state from call to call."
+        )
     rows, results = [f.unstack(x) for x in sequences], {}
     for step in steps:
         outputs = body([*carries, *(row[step] for row in rows)], captured)
@@ -86,11 +91,6 @@ def _loop(step: Callable[[Any, Any], Any], init: Any, xs: Any, length: Any, reve
     olds, noise, kept = [as_tensor(x) for x in traced.assigned], traced.noise(count), len(firsts)
     results = [*traced.assigned.values(), *traced.outputs, *traced.notes]
     body = Body([*olds, *carries, *rows, *noise], results, traced.before)
-    if count * (len(body.nodes) + len(results)) > _MOST_OPS:
-        raise ShapeError(
-            f"A loop of {count:,} steps with {len(body.nodes):,} ops each is past the limit of {_MOST_OPS:,} ops. "
-            "Run it in shorter pieces, and carry the state from call to call."
-        )
     shapes = [y.shape if index < len(olds) + kept else (count, *y.shape) for index, y in enumerate(results)]
     arguments = [body, range(count)[:: -1 if reverse else 1], [*olds, *firsts], [*sequences, *noise.values()]]
     ends = iter(composites.node_of(SCAN, [*arguments, body.captured], shapes, [y.dtype for y in results]))

@@ -67,6 +67,20 @@ def delta_rule(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, state: 
     return [f.reshape(f.transpose(y, (1, 0, 3, 2, 4)), (batch, count * size, heads, -1))[:, :length], p.swap_last(last)]
 
 
+def step_by_step(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, state: Tensor) -> list[Tensor]:
+    """`delta_rule` as one loop over the steps, whose body does not depend on their number."""
+
+    def step(memory: Tensor, row: list[Tensor]) -> tuple[Tensor, Tensor]:
+        query, key, value, decay, rate = row
+        memory = memory * decay
+        memory = memory + rate * (value - memory @ key) * p.swap_last(key)
+        return memory, memory @ query
+
+    q, k = (f.repeat(x, v.shape[2] // x.shape[2], 2) for x in (q, k))
+    last, y = scan(step, state, [f.swapaxes(x, 0, 1)[..., None] for x in (q, k, v, g[..., None], beta[..., None])])
+    return [f.swapaxes(y[..., 0], 0, 1), last]
+
+
 def gated_delta(q: Any, k: Any, v: Any, g: Any, beta: Any, state: Any = None) -> tuple[Tensor, Tensor]:
     """For each step `S = g S`, then `S += beta (v - S k) k^T`, and `y = S q`. Gives all `y` and the last `S`.
 

@@ -1,8 +1,10 @@
 """The coarse ops of networks, each defined in simpler ones. Images are (batch, height, width, channels)."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from ggnet.graph import functions as f
 from ggnet.graph import primitives as p
 from ggnet.graph.composites import composite
 from ggnet.graph.primitives import Window
-from ggnet.graph.tensor import Array, Shape, Tensor
+from ggnet.graph.tensor import Array, Shape, Tensor, constant
 
 Padding = Sequence[tuple[int, int]]
 #: Stands for minus infinity, which would give NaN when multiplied by 0.
@@ -28,19 +30,33 @@ def dense(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
     return p.reshape(y, (*x.shape[:-1], kernel.shape[1]))
 
 
+class Same(NamedTuple):
+    """An axis's "same" padding that changes with its size, which a stream or an export may not know."""
+
+    before: int
+    after: int
+
+
 def window_padding(mode: str, image: Shape, window: Window) -> Padding:
     """The cells before and after each axis. With "same", an odd one goes after."""
     if mode != "same":
         return [(extent - 1 if mode == "causal" else 0, 0) for extent in window.extent]
-    totals = [
-        max((math.ceil(size / stride) - 1) * stride + extent - size, 0)
-        for size, stride, extent in zip(image, window.strides, window.extent, strict=True)
-    ]
-    return [(total // 2, total - total // 2) for total in totals]
+    return list(itertools.starmap(same_padding, zip(image, window.strides, window.extent, strict=True)))
+
+
+def same_padding(size: int, stride: int, extent: int) -> tuple[int, int]:
+    total = max(extent - (size % stride or stride), 0)
+    pair = total // 2, total - total // 2
+    return Same(*pair) if stride > 1 and extent > 1 else pair
 
 
 def patches_of(x: Tensor, window: Window, padding: Padding, fill: float = 0) -> Tensor:
     return p.windows(f.pad(x, [(0, 0), *padding, (0, 0)], constant_values=fill), window)
+
+
+@composite
+def patches(x: Tensor, window: Window, padding: Padding) -> Tensor:
+    return patches_of(x, window, padding)
 
 
 @composite
@@ -219,10 +235,15 @@ def attend(
     return f.matmul(scores if dropout is None else scores * dropout, v)
 
 
-def rotations(first: int, length: int, half: int, base: float = 10000.0) -> Array:
+def rotations(first: int, length: int, frequencies: Array) -> Array:
     """The cosines and sines for `length` positions from `first` on. Far positions need float64 angles."""
-    angles = np.outer(np.arange(first, first + length), base ** (-np.arange(half) / half))
+    angles = np.outer(np.arange(first, first + length), frequencies)
     return np.array([np.cos(angles), np.sin(angles)])
+
+
+def turns(length: int, frequencies: Array) -> Tensor:
+    """The `rotations` from position 0, as a constant that tells an export how to go on."""
+    return constant(rotations(0, length, frequencies)).on((), frequencies=frequencies)
 
 
 def rotate_positions(x: Tensor, rotations: Tensor | Array) -> Tensor:

@@ -8,6 +8,7 @@ import itertools
 import math
 import numbers
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,9 @@ from ggnet.graph import trace
 from ggnet.graph.composites import composite
 from ggnet.graph.dtypes import BOOL, EXACT, FLOAT, INT, common, of_arithmetic
 from ggnet.graph.tensor import Op, Shape, Tensor, constant, copy, exact, several
+
+#: While it is set, a cut or a padding of nothing is still a node. So traces at different sizes have the same nodes.
+KEEPS_ALL = ContextVar("keeps_all", default=False)
 
 
 def elementwise(y: Tensor, number: int, axis: int) -> int:
@@ -84,6 +88,13 @@ def unreshaped(x: Tensor) -> Tensor:
     return x
 
 
+def unmoved(x: Tensor) -> Tensor:
+    """As `unreshaped`, also through copies and changes of type."""
+    while x.op.name == "reshape":
+        x = x.inputs[0]
+    return x
+
+
 def with_mask(x: Tensor, mask: Tensor | None) -> Tensor:
     """`x` with another padding mask. `x` itself may be in use elsewhere, so it keeps its own."""
     if x.mask is not mask:
@@ -136,7 +147,9 @@ def _require_inside(part: Shape, whole: Shape, starts: Shape, steps: Shape) -> N
 
 def slice_(x: Tensor, shape: Shape, starts: Shape, steps: Shape) -> Tensor:
     _require_inside(shape, x.shape, starts, steps)
-    return x if shape == x.shape else Tensor(SLICE, [x], shape, x.dtype, starts=starts, steps=steps)
+    if shape == x.shape and not KEEPS_ALL.get():
+        return x
+    return Tensor(SLICE, [x], shape, x.dtype, starts=starts, steps=steps)
 
 
 def embed(x: Tensor, shape: Shape, starts: Shape, steps: Shape, fill: float = 0.0) -> Tensor:
@@ -144,7 +157,9 @@ def embed(x: Tensor, shape: Shape, starts: Shape, steps: Shape, fill: float = 0.
     _require_inside(x.shape, shape, starts, steps)
     is_whole = x.dtype == INT and -(2**31) <= fill < 2**31 and fill == int(fill)
     dtype = x.dtype if is_whole or not fill else FLOAT
-    return x if shape == x.shape else Tensor(EMBED, [x], shape, dtype, starts=starts, steps=steps, fill=fill)
+    if shape == x.shape and not KEEPS_ALL.get():
+        return x
+    return Tensor(EMBED, [x], shape, dtype, starts=starts, steps=steps, fill=fill)
 
 
 def resized(shape: Shape, axis: int, size: int) -> Shape:

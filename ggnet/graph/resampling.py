@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ggnet.graph import functions as f
+from ggnet.graph.composites import composite
+from ggnet.graph.shaping import require_room
 from ggnet.graph.tensor import Array, Shape, Tensor
 
 
@@ -51,6 +53,7 @@ KERNELS = {
 }
 #: All that `resize_array` takes.
 INTERPOLATIONS = "nearest", "area", *KERNELS
+TORCH_CUBIC = "torch_cubic"
 
 
 def centres_of(count: int, step: Any, start: Any = 0.0) -> Any:
@@ -70,6 +73,48 @@ def weights_of(kernel: Kernel, centres: Any, pixels: Array, size: int, width: An
     total = ops.sum(weights, -1, keepdims=True)
     counts = (ops.abs(total) > 1e-4) * (centres >= -0.5) * (centres <= size - 0.5)
     return weights / ops.where(counts, total, 1.0) * counts
+
+
+def resampled(x: Tensor, axis: int, count: int, step: Any, start: Any, method: str, antialias: bool) -> Tensor:
+    """`count` values along an axis, `step` apart. That and `start` are numbers, or else tensors."""
+    size = x.shape[axis]
+    require_room([8, count, size], f"Resizing an axis of {size} to {count}")
+    width = (f.maximum if isinstance(step, Tensor) else max)(step, 1.0) if antialias else 1.0
+    weights = weights_of(KERNELS[method], centres_of(count, step, start), np.arange(size), size, width)
+    return f.moveaxis(f.matmul(f.moveaxis(x, axis, -1), f.transpose(weights)), -1, axis)
+
+
+def _torch_cubic(old: int, new: int) -> Array:
+    """The matrix of PyTorch's interpolation: Keys's kernel with a = -0.75, where the edges repeat."""
+    centres = (np.arange(new) + 0.5) * old / new - 0.5
+    taps = np.floor(centres)[:, None] + np.arange(-1, 3)
+    gaps = np.abs(taps - centres[:, None])
+    weights = np.where(gaps <= 1, np.polyval([1.25, -2.25, 0, 1], gaps), np.polyval([-0.75, 3.75, -6, 3], gaps))
+    return np.asarray((weights[..., None] * (np.clip(taps, 0, old - 1)[..., None] == np.arange(old))).sum(1))
+
+
+@composite
+def resized(x: Tensor, axis: int, count: int, method: str, antialias: bool) -> Tensor:
+    if method == "nearest":
+        return f.take(x, nearest_pixels(x.shape[axis], count), axis)
+    if method == TORCH_CUBIC:
+        return f.moveaxis(f.matmul(f.moveaxis(x, axis, -1), _torch_cubic(x.shape[axis], count).T), -1, axis)
+    return resampled(x, axis, count, x.shape[axis] / count, 0.0, method, antialias)
+
+
+@composite
+def enlarged(x: Tensor, axis: int, factor: int, method: str) -> Tensor:
+    """`resized` by a whole factor, where each new pixel reads only its few old ones."""
+    size, later = x.shape[axis], [1] * (x.ndim - axis - 1)
+    places = (np.arange(size * factor) + 0.5) / factor - 0.5
+    if method == "bilinear":
+        places = places.clip(0, size - 1)
+        below, above = f.take(x, np.floor(places), axis), f.take(x, np.ceil(places), axis)
+        return f.add(below, (above - below) * (places % 1).reshape(-1, *later))
+    kernel = KERNELS[method]
+    pixels = np.floor(places)[:, None] + np.arange(1 - kernel.radius, kernel.radius + 1)
+    weights = weights_of(kernel, places[:, None], pixels, size)
+    return f.sum(f.take(x, pixels.clip(0, size - 1), axis) * weights.reshape(*pixels.shape, *later), axis + 1)
 
 
 def aspect_crop(image: Shape, target: Shape) -> tuple[slice, ...]:

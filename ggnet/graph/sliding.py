@@ -13,6 +13,7 @@ from ggnet.base import checks
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import low_rank, nn
+from ggnet.graph.composites import composite
 from ggnet.graph.nn import Padding
 from ggnet.graph.primitives import Window, as_float, resized
 from ggnet.graph.shaping import require_room
@@ -82,7 +83,7 @@ def convolved(x: Tensor, kernel: Tensor, bias: Tensor | None, window: Window, pa
         return on_image(x, lambda x: low_rank.convolve(x, kernel, bias, window, padding))
     # The images that one output reads become its channels, within each group.
     (along, within), (batch, depth, *image, channels) = _split(window), x.shape
-    taps = nn.patches_of(f.reshape(x, (batch, depth, -1, channels)), along, [padding[0], (0, 0)])
+    taps = nn.patches(f.reshape(x, (batch, depth, -1, channels)), along, [padding[0], (0, 0)])
     taps = f.swapaxes(f.reshape(taps, (*taps.shape[:4], -1, kernel.shape[3])), 3, 4)
     kernel = f.reshape(f.moveaxis(kernel, 0, 2), (*within.size, -1, kernel.shape[4]))
     y = nn.convolve(f.reshape(taps, (-1, *image, along.size[0] * channels)), kernel, bias, within, padding[1:])
@@ -140,18 +141,23 @@ def pooled_to(pool: Callable[..., Tensor], x: Tensor, sizes: Shape) -> Tensor:
     """Window i of n, on an axis of length m, runs from floor(i m / n) to ceil((i + 1) m / n)."""
     for axis, count in reversed(list(enumerate(sizes, 1))):
         require_room([count], f"Pooling to the size {count}")
-        length, shape = x.shape[axis], resized(x.shape, axis, count)
-        edges = np.arange(count + 1) * length
-        starts, ends = edges[:-1, None] // count, -(-edges[1:, None] // count)
-        places = starts + np.arange(width := int((ends - starts).max()))
-        x = f.reshape(x, (math.prod(x.shape[:axis]), 1, length, -1))
-        if length % count:
-            # A short window repeats its last cell, which a mean must leave out.
-            x = f.take(x, np.minimum(places, ends - 1).ravel(), 2)
-            if pool is nn.average_pool:
-                x = x * ((places < ends) * width / (ends - starts)).reshape(-1, 1)
-        x = f.reshape(pool(x, window_of((width,), (width,)), [(0, 0)] * 2), shape)
+        rows = f.reshape(x, (math.prod(x.shape[:axis]), 1, x.shape[axis], -1))
+        x = f.reshape(adaptive_pool(rows, count, pool is nn.average_pool), resized(x.shape, axis, count))
     return x
+
+
+@composite
+def adaptive_pool(x: Tensor, count: int, averages: bool) -> Tensor:
+    """Along axis 2 of an image of height 1."""
+    edges = np.arange(count + 1) * x.shape[2]
+    starts, ends = edges[:-1, None] // count, -(-edges[1:, None] // count)
+    places = starts + np.arange(width := int((ends - starts).max()))
+    if x.shape[2] % count:
+        # A short window repeats its last cell, which a mean must leave out.
+        x = f.take(x, np.minimum(places, ends - 1).ravel(), 2)
+        if averages:
+            x = x * ((places < ends) * width / (ends - starts)).reshape(-1, 1)
+    return (nn.average_pool if averages else nn.max_pool)(x, window_of((width,), (width,)), [(0, 0)] * 2)
 
 
 def require_steps_or_gaps(owner: str, strides: Shape, dilation: Shape) -> None:

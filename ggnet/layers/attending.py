@@ -237,11 +237,8 @@ class Heads(Affine):
 
     @staticmethod
     def _rotate(x: Tensor, stream: StreamState | None) -> Tensor:
-        sizes = x.shape[2], x.shape[3] // 2
-        table = (
-            stream._feed((2, *sizes), lambda seen: nn.rotations(seen, *sizes)) if stream else nn.rotations(0, *sizes)
-        )
-        return nn.rotate_positions(x, table)
+        frequencies = 10000.0 ** (-np.arange(half := x.shape[3] // 2) / half)
+        return nn.rotate_positions(x, stream.turns(frequencies) if stream else nn.turns(x.shape[2], frequencies))
 
     @staticmethod
     def _heads(projection: Any, x: Tensor, mask: Any) -> Tensor:

@@ -99,6 +99,10 @@ class HostLayer(Layer):
     def _for_graph(self, inputs: Sequence[Array]) -> Prepared:
         return self._prepare(*inputs)
 
+    def _exported(self, x: Tensor) -> Tensor | None:
+        """Its result in ops, if a table is all that it needs."""
+        return None
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.name and not (trace.is_active() or _has_tensors((args, kwargs))) and (args or "inputs" in kwargs):
             kwargs.pop("training", None)

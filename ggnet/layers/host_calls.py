@@ -17,13 +17,16 @@ from ggnet.graph import functions as f
 from ggnet.graph import trace
 from ggnet.graph.axes import Follower, Mixed, Place
 from ggnet.graph.dtypes import INT, STRING
-from ggnet.graph.tensor import CONSTANT, PLACEHOLDER, Array, Tensor, ancestors, constant, copy, exact, placeholder
+from ggnet.graph.tensor import CONSTANT, PLACEHOLDER, Array, Op, Tensor, ancestors, constant, copy, exact, placeholder
 from ggnet.layers.structure import title_of
 from ggnet.layers.symbolic import OpenShape, require_numbers
 from ggnet.tracing.function import evaluate
 
 if TYPE_CHECKING:
     from ggnet.layers.host import HostLayer
+
+#: As a trace's `host`, it makes each call a node: a lookup in a `table` with a `default`, or one that nothing can run.
+EXPORTED, LOOKUP, ON_HOST = object(), Op("lookup"), Op("host")
 
 
 def _slice(y: Tensor, x: Array) -> Array:
@@ -190,8 +193,12 @@ def result_of(layer: "HostLayer", arguments: Sequence[Tensor], dtype: str) -> Te
     current, shape = trace.current(), layer._shape_for(arguments[0].shape)
     require_numbers(arguments, may_move=True)
     if all(x.inputs or x.op is CONSTANT for x in ancestors(arguments)):
-        result = constant(layer._for_graph([_value_of(x, {}) for x in arguments]).dense())
-        return exact(result) if dtype == INT else result
+        values = constant(layer._for_graph([_value_of(x, {}) for x in arguments]).dense())
+        return exact(values) if dtype == INT else values
+    if current.host is EXPORTED:
+        if (result := layer._exported(arguments[0])) is not None:
+            return result
+        return Tensor(ON_HOST, arguments, (size or current.free_length for size in shape), dtype)
     if isinstance(current.host, Given):
         return current.host.result(layer, arguments, shape)
     if not current.is_dry:

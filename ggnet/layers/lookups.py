@@ -11,10 +11,12 @@ from ggnet.base.checks import Flag
 from ggnet.data.prepared import Prepared
 from ggnet.data.strings import as_integers, to_bytes, to_str
 from ggnet.errors import ArgumentError, DataError, StateError
-from ggnet.graph.dtypes import FLOAT, STRING
+from ggnet.graph import functions as f
+from ggnet.graph.dtypes import FLOAT, INT, STRING
 from ggnet.graph.tensor import Array, Tensor
 from ggnet.layers.hashing import Salt, hashes
 from ggnet.layers.host import DenseOnly
+from ggnet.layers.host_calls import LOOKUP
 from ggnet.layers.structure import title_of
 from ggnet.layers.vocabularies import Encoding, IdfWeights, MaxTokens, Mode, Tokens, WithVocabulary
 from ggnet.tracing.results import Result
@@ -61,6 +63,17 @@ class _Lookup(WithVocabulary):
                 )
             ids[unknown] = len(self._special) - self.num_oov_indices + self._buckets(tokens[unknown])
         return self._encoded(ids.reshape(values.shape), self._idf)
+
+    def _exported(self, x: Tensor) -> Tensor | None:
+        if self.num_oov_indices != 1:
+            return None
+        ids = Tensor(LOOKUP, [x], x.shape, INT, table=self._ids, default=len(self._special) - 1)
+        if (mode := self.output_mode) == "int":
+            return ids
+        marks = f.one_hot(ids, self._depth())
+        if mode != "one_hot":
+            marks = (f.max if mode == "multi_hot" else f.sum)(marks, int(x.ndim > 1))
+        return f.reshape(marks if self._idf is None else marks * self._idf, [n or -1 for n in self._shape_for(x.shape)])
 
     def _buckets(self, tokens: Array) -> Any:
         if self.num_oov_indices == 1:

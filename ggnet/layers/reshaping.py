@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-import numpy as np
-
 from ggnet.base import checks
 from ggnet.base.checks import Count
 from ggnet.errors import ShapeError
@@ -108,18 +106,6 @@ class UpSampling2D(Spatial):
     def call(self, inputs: Tensor) -> Tensor:
         x = self._last(inputs, 4)
         for axis, factor in enumerate(self.size, 1):
-            x = f.repeat(x, factor, axis) if self.interpolation == "nearest" else self._interpolate(x, factor, axis)
+            is_repeated = self.interpolation == "nearest"
+            x = f.repeat(x, factor, axis) if is_repeated else resampling.enlarged(x, axis, factor, self.interpolation)
         return self._restored(x)
-
-    def _interpolate(self, x: Tensor, factor: int, axis: int) -> Tensor:
-        """Between the centres of pixels."""
-        size, later = x.shape[axis], [1] * (x.ndim - axis - 1)
-        places = (np.arange(size * factor) + 0.5) / factor - 0.5
-        if self.interpolation == "bilinear":
-            places = places.clip(0, size - 1)
-            below, above = f.take(x, np.floor(places), axis), f.take(x, np.ceil(places), axis)
-            return f.add(below, (above - below) * (places % 1).reshape(-1, *later))
-        kernel = resampling.KERNELS[self.interpolation]
-        pixels = np.floor(places)[:, None] + np.arange(1 - kernel.radius, kernel.radius + 1)
-        weights = resampling.weights_of(kernel, places[:, None], pixels, size)
-        return f.sum(f.take(x, pixels.clip(0, size - 1), axis) * weights.reshape(*pixels.shape, *later), axis + 1)

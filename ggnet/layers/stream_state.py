@@ -10,7 +10,7 @@ from ggnet.base import checks
 from ggnet.base.machine import require_memory
 from ggnet.base.watching import Opaque
 from ggnet.graph import functions as f
-from ggnet.graph import noise, trace
+from ggnet.graph import nn, noise, trace
 from ggnet.graph import primitives as p
 from ggnet.graph.axes import Mixed
 from ggnet.graph.tensor import Array, Shape, Tensor
@@ -70,6 +70,11 @@ class StreamState(Opaque):
     def positions(self) -> Tensor:
         """The place in the whole sequence of each of the chunk's steps, counting from 0."""
         return self.shared("positions", (self._length,), lambda seen: np.arange(seen, seen + self._length))
+
+    def turns(self, frequencies: Array) -> Tensor:
+        """As `nn.turns`, for the chunk's steps."""
+        shape = 2, self._length, len(frequencies)
+        return self.shared(frequencies.tobytes(), shape, lambda seen: nn.rotations(seen, shape[1], frequencies))
 
     def refuse(self, why: str) -> NoReturn:
         """Say that the layer cannot stream with the arguments that it has."""

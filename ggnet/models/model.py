@@ -1,6 +1,7 @@
 """A layer that can train."""
 
 import functools
+import importlib
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -287,11 +288,25 @@ class Model(SelfBuilding):
         save_weights(self, filepath, overwrite)
 
     def export(self, filepath: PathLike, format: str | None = None, verbose: Any = None, **unknown: Any) -> None:
-        """With `format="keras"`, or a name that ends in .keras, write a file for Keras 3 to open and train on."""
+        """Write a file for Keras 3 to open and train on, or one for ONNX's run times, as `gg.export_onnx` does.
+
+        `format` is "keras" or "onnx", and by default the ending of the name.
+        """
         from ggnet.formats.keras.writing import export
 
+        path = checks.checked("export", "filepath", filepath, checks.file_path)
+        is_onnx = format == "onnx" or (format is None and path.lower().endswith(".onnx"))
+        options = {
+            name: unknown.pop(name) for name in ("input_signature", "opset_version") if is_onnx and name in unknown
+        }
         checks.reject_unknown(self.export, unknown)
-        export(self, filepath, format, verbose)
+        if is_onnx:
+            # By its name, since that package lies above this one.
+            importlib.import_module("ggnet.export").export_onnx(self, path, **options)
+        else:
+            export(self, path, format)
+        if verbose:
+            print(f"Saved {path}")
 
     def load_weights(
         self, filepath: PathLike, skip_mismatch: bool = False, *, by_name: bool = False, **unknown: Any

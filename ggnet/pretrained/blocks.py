@@ -1,6 +1,5 @@
 """The layers that the architectures share."""
 
-import functools
 import math
 from dataclasses import KW_ONLY
 from typing import Annotated, Any
@@ -12,7 +11,7 @@ from ggnet.base.checks import Count, Flag, OptionalCount, OptionalPositive, Rate
 from ggnet.graph import functions as f
 from ggnet.graph import nn
 from ggnet.graph.noise import dropout_mask
-from ggnet.graph.primitives import with_mask
+from ggnet.graph.primitives import KEEPS_ALL, with_mask
 from ggnet.graph.recomputing import recomputed
 from ggnet.graph.tensor import Tensor
 from ggnet.layers import Dense, Layer, RMSNormalization
@@ -77,8 +76,9 @@ class SelfAttention(Layer):
         if self.norm_epsilon:
             q, k = self.q_norm(q), self.k_norm(k)
         if self.rope:
-            turns = functools.partial(self.rope.rotations, width, length)
-            table = stream.shared(self.rope, (2, length, 1, width // 2), turns) if stream else turns(0)
+            frequencies = self.rope.frequencies(width)
+            turns = stream.turns(frequencies) if stream else nn.turns(length, frequencies)
+            table = f.expand_dims(turns * self.rope.gain, 2)
             q, k = nn.rotate_positions(q, table), nn.rotate_positions(k, table)
         if stream:
             if not self.causal or mask is not None:
@@ -87,9 +87,9 @@ class SelfAttention(Layer):
         # The queries of a group become more steps of one head, so that no key is repeated.
         shared, group = k.shape[2], self.heads // k.shape[2]
         q = f.reshape(f.swapaxes(f.reshape(q, (batch, length, shared, -1)), 1, 2), (batch, shared, -1, width))
-        places = f.repeat(stream.positions(), group) if stream else f.convert_to_tensor(np.arange(length).repeat(group))
+        places = f.repeat(stream.positions() if stream else f.arange(length), group)
         masks = [] if mask is None else [f.expand_dims(f.not_equal(mask, 0), (1, 2))]
-        if self.window and (stream or self.window < length):
+        if self.window and (stream or self.window < length or KEEPS_ALL.get()):
             masks.append(f.less(places[:, None] - f.arange(k.shape[1]), self.window))
         noise = dropout_mask((*q.shape[:3], k.shape[1]), self.dropout) if training and self.dropout else None
         scoring = self.scale or width**-0.5, masks, places if self.causal else None

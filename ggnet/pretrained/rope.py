@@ -40,11 +40,6 @@ class Rope(NamedTuple):
         share = np.clip((pairs - low) / (high - low or 1e-3), 0, 1)
         return np.asarray(plain * (1 - share + share / self.factor))
 
-    def rotations(self, width: int, length: int, first: int) -> Array:
-        """The cosines and sines, as (2, length, 1, pairs)."""
-        angles = np.outer(np.arange(first, first + length), self.frequencies(width))[:, None]
-        return np.asarray(self.gain * np.array([np.cos(angles), np.sin(angles)]))
-
 
 def a_rope(value: Any) -> Rope:
     """A file holds it as a plain tuple."""

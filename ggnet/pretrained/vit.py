@@ -2,12 +2,12 @@
 
 from typing import Annotated, Any
 
-import numpy as np
-
 from ggnet import layers as L
 from ggnet.base import checks
 from ggnet.graph import functions as f
-from ggnet.graph.tensor import Array, Tensor
+from ggnet.graph import resampling
+from ggnet.graph.primitives import KEEPS_ALL
+from ggnet.graph.tensor import Tensor
 from ggnet.pretrained.blocks import Block, FeedForward, Pool, SelfAttention
 from ggnet.pretrained.blueprints import Blueprint, Request, Stored, pixels
 from ggnet.pretrained.configs import activation, layer_count
@@ -40,15 +40,6 @@ _GATED = {
 }
 
 
-def _bicubic(old: int, new: int) -> Array:
-    """The matrix of PyTorch's interpolation: Keys's kernel with a = -0.75, where the edges repeat."""
-    centres = (np.arange(new) + 0.5) * old / new - 0.5
-    taps = np.floor(centres)[:, None] + np.arange(-1, 3)
-    gaps = np.abs(taps - centres[:, None])
-    weights = np.where(gaps <= 1, np.polyval([1.25, -2.25, 0, 1], gaps), np.polyval([-0.75, 3.75, -6, 3], gaps))
-    return np.asarray((weights[..., None] * (np.clip(taps, 0, old - 1)[..., None] == np.arange(old))).sum(1))
-
-
 class PatchTokens(L.Layer):
     """A class token and then the patches, each with its position. Those of another `grid` are interpolated."""
 
@@ -60,9 +51,10 @@ class PatchTokens(L.Layer):
 
     def call(self, inputs: Tensor) -> Tensor:
         (batch, rows, columns, width), places = inputs.shape, self.positions[1:]
-        if (rows, columns) != self.grid:
-            places = f.matmul(_bicubic(self.grid[0], rows), f.reshape(places, (self.grid[0], -1)))
-            places = f.matmul(_bicubic(self.grid[1], columns), f.reshape(places, (rows, -1, width)))
+        if (rows, columns) != self.grid or KEEPS_ALL.get():
+            places = f.reshape(places, (*self.grid, width))
+            for axis, count in enumerate((rows, columns)):
+                places = resampling.resized(places, axis, count, resampling.TORCH_CUBIC, False)
         patches = f.reshape(inputs, (batch, -1, width)) + f.reshape(places, (-1, width))
         return f.concatenate([f.broadcast_to(self.cls + self.positions[0], (batch, 1, width)), patches], 1)
 

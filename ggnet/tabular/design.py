@@ -32,7 +32,7 @@ Block = list[tuple[int, list[int] | None]]
 
 _CHUNK_CELLS = 1 << 18
 #: Its square is still a float32.
-_LARGEST_INPUT = 1e12
+LARGEST_INPUT = 1e12
 
 
 def slices(count: int, width: int) -> Iterator[slice]:
@@ -131,7 +131,7 @@ class Design:
         require_memory(4 * len(table) * self.width, "The encoded data")
         result = np.empty((len(table), self.width), np.float32)
         for rows in slices(*result.shape):
-            result[rows] = self.inputs(table[rows]).clip(-_LARGEST_INPUT, _LARGEST_INPUT)
+            result[rows] = self.inputs(table[rows]).clip(-LARGEST_INPUT, LARGEST_INPUT)
         return result
 
     def links(self, table: Array, run: Callable[[Array], Any]) -> Array:

@@ -154,13 +154,13 @@ OUTERMOST = "offset", "cbind", "Surv"
 _CALLABLE = [x for x in (*_ON_NUMBERS, *_OTHERS, *_SUMMARIES) if x.islower()] + ["I", "poly", "scale", *OUTERMOST]
 
 
-def _value(tree: Tree, clean: Clean) -> Any:
+def value_of(tree: Tree, clean: Clean) -> Any:
     name, *parts = tree
     if name in ("column", "value"):
         return clean[parts[0]] if name == "column" else parts[0]
     if name in OUTERMOST:
         raise ValueError(f"{name}() cannot stand there.")
-    arguments = [_value(part, clean) for part in parts]
+    arguments = [value_of(part, clean) for part in parts]
     if name in _COMPARISONS:
         return _compare(_COMPARISONS[name], *arguments)
     return _ON_NUMBERS[name](*map(numbers, arguments)) if name in _ON_NUMBERS else _OTHERS[name](*arguments)
@@ -170,11 +170,11 @@ def _frozen(tree: Tree, clean: Clean) -> Tree:
     if tree[0] in ("column", "value"):
         return tree
     name, parts = tree[0], [_frozen(part, clean) for part in tree[1:]]
-    if name == "relevel" and places_in(list(_factor(_value(parts[0], clean)).categories), [parts[1][1]])[0] < 0:
+    if name == "relevel" and places_in(list(_factor(value_of(parts[0], clean)).categories), [parts[1][1]])[0] < 0:
         raise ValueError(f"There is no level {parts[1][1]!r}.")
     if name not in (*_SUMMARIES, "scale", "poly", "cut"):
         return name, *parts
-    x, *options = (_value(part, clean) for part in parts)
+    x, *options = (value_of(part, clean) for part in parts)
     x = numbers(x)[np.isfinite(numbers(x))]
     if name in _SUMMARIES:
         return "value", float(_SUMMARIES[name](x))
@@ -212,7 +212,7 @@ def evaluate(expression: Expression, clean: Clean, only_numbers: bool = False) -
     """Clean values for a frozen expression; a matrix for poly(). What is not finite is a gap."""
 
     def work(tree: Tree, clean: Clean) -> Any:
-        if is_levels(values := _value(tree, clean)) and not only_numbers:
+        if is_levels(values := value_of(tree, clean)) and not only_numbers:
             return values
         values = numbers(values)
         values = values if values.ndim else np.full(len(next(iter(clean.values()))), values)

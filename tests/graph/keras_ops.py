@@ -346,3 +346,7 @@ HABITS = {
 }
 CASES = ELEMENTWISE | MAKING | MOVING | ORDERING | SUMMARIES | PRODUCTS | LINEAR_ALGEBRA | NETWORKS | FUNCTIONS
 CASES |= ACTIVATIONS | HABITS
+
+
+def inputs_of(name):
+    return [normal(*x, seed=seed) if isinstance(x, tuple) else x for seed, x in enumerate(CASES[name][1:])]

@@ -10,15 +10,11 @@ import pytest
 import ggnet as gg
 from ggnet.base import tree
 from ggnet.layers.operation import BASIC_FUNCTIONS, graph_functions
-from tests.graph.keras_ops import CASES
+from tests.graph.keras_ops import CASES, inputs_of
 from tests.helpers import assert_close, normal, value_and_gradients
 
 #: Keras cannot compile these.
 NEED_VALUES = "bartlett blackman hamming hanning kaiser rearrange".split()
-
-
-def inputs_of(name):
-    return [normal(*x, seed=seed) if isinstance(x, tuple) else x for seed, x in enumerate(CASES[name][1:])]
 
 
 @functools.cache

@@ -192,7 +192,9 @@ CASES = {
         lambda x: TRIANGLE * np.exp(0.3 * x) / np.maximum((TRIANGLE * np.exp(0.3 * x)).sum(-1, keepdims=True), 1e-30),
         B,
     ),
-    "rotate_positions": pair(lambda x: nn.rotate_positions(x, nn.rotations(0, 9, 5)), rotated, (2, 3, 9, 10)),
+    "rotate_positions": pair(
+        lambda x: nn.rotate_positions(x, nn.turns(9, 1e4 ** (-np.arange(5) / 5))), rotated, (2, 3, 9, 10)
+    ),
 }  # fmt: skip
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ggnet.backend.process import LOCK
-from ggnet.base import checks, files, seeds, tree
+from ggnet.base import files, seeds, tree
 from ggnet.base.machine import require_memory
 from ggnet.base.warning import warn
 from ggnet.errors import ArgumentError, MissingExtraError
@@ -114,12 +114,11 @@ def _members(model: Network, warnings: list[str]) -> dict[str, Any]:
     }
 
 
-def export(model: Network, filepath: Any, kind: Any, verbose: Any) -> None:
-    path = checks.checked("export", "filepath", filepath, checks.file_path)
+def export(model: Network, path: str, kind: Any) -> None:
     if kind != "keras" and not (kind is None and path.endswith(".keras")):
         raise ArgumentError(
-            f'export: `format` must be "keras", got {kind!r:.100}. For C source, use gg.export_c. Keras can export '
-            "the .keras file to SavedModel, ONNX and its other formats."
+            f'export: `format` must be "keras" or "onnx", got {kind!r:.100}. For C source, use gg.export_c. Keras '
+            "can export the .keras file to SavedModel and its other formats."
         )
     if not path.endswith(".keras"):
         raise ArgumentError(f"export: Keras opens only a `filepath` that ends in .keras, got {path!r:.200}.")
@@ -131,7 +130,5 @@ def export(model: Network, filepath: Any, kind: Any, verbose: Any) -> None:
         for name, data in members.items():
             archive.writestr(name, data)
     files.write({path: [buffer.getbuffer()]})
-    if verbose:
-        print(f"Saved {path}")
     if warnings:
         warn("\n- ".join([f"{path} is written, and Keras will differ from ggnet:", *warnings]))

@@ -11,7 +11,7 @@ from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import nn, resampling, sliding
 from ggnet.graph.image.pictures import Pictures
-from ggnet.graph.primitives import Window, as_float, resized
+from ggnet.graph.primitives import KEEPS_ALL, Window, as_float, resized
 from ggnet.graph.shaping import axes_of, require_room
 from ggnet.graph.sliding import Sizes
 from ggnet.graph.tensor import Shape, Tensor, as_tensor
@@ -30,16 +30,6 @@ def _height_and_width(value: Any) -> Shape:
     if len(sizes := checks.sequence(checks.count)(value)) != 2:
         raise checks.Expected("(height, width)")
     return tuple(sizes)
-
-
-def _resampled(x: Tensor, axis: int, count: int, step: Any, start: Any, method: str, antialias: bool) -> Tensor:
-    """`count` values along an axis, `step` apart. That and `start` are numbers, or else tensors."""
-    size = x.shape[axis]
-    require_room([8, count, size], f"Resizing an axis of {size} to {count}")
-    width = (f.maximum if isinstance(step, Tensor) else max)(step, 1.0) if antialias else 1.0
-    centres = resampling.centres_of(count, step, start)
-    weights = resampling.weights_of(resampling.KERNELS[method], centres, np.arange(size), size, width)
-    return f.moveaxis(f.matmul(f.moveaxis(x, axis, -1), f.transpose(weights)), -1, axis)
 
 
 def resize(
@@ -66,10 +56,8 @@ def resize(
         x = f.pad(x, [(0, 0), *resampling.aspect_padding(x.shape[1:3], size), (0, 0)], constant_values=fill_value)
     require_room(size, f"An image of size {size}")
     for axis, count in enumerate(size, 1):
-        if count != x.shape[axis] and method == "nearest":
-            x = f.take(x, resampling.nearest_pixels(x.shape[axis], count), axis)
-        elif count != x.shape[axis]:
-            x = _resampled(x, axis, count, x.shape[axis] / count, 0.0, method, antialias)
+        if count != x.shape[axis] or KEEPS_ALL.get():
+            x = resampling.resized(x, axis, count, method, bool(antialias))
     if (whole := call.given.attrs.get("whole")) is not None:
         x = f.clip(x, float(np.iinfo(whole.dtype).min), float(np.iinfo(whole.dtype).max))
     return call.restored_with_type(x)
@@ -95,7 +83,7 @@ def scale_and_translate(
             f"shape ({len(axes)},), got {shape}, {scale.shape} and {translation.shape}."
         )
     for axis, factor, shift in zip(axes, f.unstack(scale), f.unstack(translation), strict=True):
-        x = _resampled(x, axis, shape[axis], 1 / factor, shift / factor, kernel, antialias)
+        x = resampling.resampled(x, axis, shape[axis], 1 / factor, shift / factor, kernel, antialias)
     return x
 
 
@@ -158,7 +146,7 @@ def _patches(call: Pictures, size: Sizes, strides: Sizes | None, dilation: Sizes
     # One axis at a time, from the last. Its taps join the channels, in front.
     for axis in range(rank, 0, -1):
         rows = f.reshape(x, (math.prod(counts[:axis]), counts[axis], math.prod(counts[axis + 1 :]), -1))
-        x = nn.patches_of(rows, Window(*((sizes[axis - 1], 1) for sizes in window)), [margins[axis - 1], (0, 0)])
+        x = nn.patches(as_float(rows), Window(*((sizes[axis - 1], 1) for sizes in window)), [margins[axis - 1], (0, 0)])
         counts = resized(counts, axis, x.shape[1])
     return call.restored_with_type(f.reshape(x, (*counts, -1)))
 

@@ -1,0 +1,204 @@
+"""From a model to its ONNX file: the inputs and outputs, and the weights beside it if they are large."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from ggnet.backend.process import LOCK
+from ggnet.base import checks, files, names, tree
+from ggnet.base.warning import warn
+from ggnet.errors import ShapeError
+from ggnet.export.onnx import composite_forms, growing, loop_forms  # noqa: F401
+from ggnet.export.onnx.builder import Builder, text, type_of
+from ggnet.export.onnx.probing import Axis, Probes
+from ggnet.export.onnx.translating import Translator, held
+from ggnet.export.onnx.zipping import Free, Node
+from ggnet.export.subject import Subject
+from ggnet.graph import primitives as p
+from ggnet.graph import trace
+from ggnet.graph.dtypes import BOOL, FLOAT, INT, STRING, handed_out
+from ggnet.graph.tensor import Array, Shape, Tensor, placeholder
+from ggnet.layers.symbolic import OpenShape
+from ggnet.networks.runtime import is_drawn
+from ggnet.tabular.in_ops import Column, table_of
+from ggnet.version import __version__
+
+_OPSET, _NEWEST_OPSET = 18, composite_forms.RMS_OPSET
+#: Protobuf holds 2 GB, and the nodes need some of that.
+MOST_INSIDE = 2**31 - 2**26
+_LEAST_OUTSIDE, _PAGE = 1024, 4096
+
+
+class _Input(NamedTuple):
+    name: str
+    shape: OpenShape
+    #: The file's.
+    dtype: Any
+    #: Those of its placeholders, and the ops from the file's input to them.
+    parts: Sequence[str]
+    convert: Callable[[Builder, str], Sequence[str]] = lambda op, name: [name]
+
+
+class _Trace(NamedTuple):
+    inputs: list[list[Tensor]]
+    outputs: list[Tensor]
+    checked: list[Tensor]
+
+
+def _array_input(name: str, shape: OpenShape, dtype: str) -> _Input:
+    if dtype == BOOL:
+        return _Input(name, shape, bool, [FLOAT], lambda op, name: [op.cast(name, np.float32)])
+    return _Input(name, shape, held(dtype), [dtype if dtype in (INT, STRING) else FLOAT])
+
+
+def _column_input(column: Column) -> _Input:
+    def codes(op: Builder, name: str) -> list[str]:
+        table = {text(spelling): code for spelling, code in column.spellings().items()}
+        codes = {
+            "keys_strings": list(table),
+            "values_int64s": list(table.values()),
+            "default_int64": len(column.levels),
+        }
+        return [op.cast(op("LabelEncoder", name, domain="ai.onnx.ml", **codes), np.float32)]
+
+    def halves(op: Builder, name: str) -> list[str]:
+        near = op.cast(name, np.float32)
+        return [near, op.cast(op("Sub", name, op.cast(near, float)), np.float32)]
+
+    if column.kind == "text":
+        return _Input(column.name, (None,), object, [FLOAT], codes)
+    return _Input(column.name, (None,), float, [FLOAT, FLOAT], halves)
+
+
+def _shapes(subject: Subject, given: Any) -> list[OpenShape]:
+    own = [spec.shape for spec in subject.signature.input_specs]
+    if given is None:
+        return own
+    shapes = [tuple(getattr(spec, "shape", None) or ()) for spec in tree.leaves(tree.with_sorted_keys(given))]
+    if list(map(len, shapes)) != list(map(len, own)):
+        raise ShapeError(f"export_onnx: `input_signature` must have InputSpecs with shapes like {own}, got {shapes}.")
+    return shapes
+
+
+class _Export:
+    def __init__(self, subject: Subject, signature: Any, opset: int) -> None:
+        self.subject, self.opset = subject, opset
+        self.table = table_of(subject.preprocessor, subject.refusals)
+        ends = zip(
+            subject.signature.input_names, _shapes(subject, signature), subject.signature.input_specs, strict=True
+        )
+        self.inputs = [_array_input(name, shape, spec.dtype) for name, shape, spec in ends]
+        if self.table:
+            self.inputs = list(map(_column_input, self.table.columns))
+
+    def _trace(self, shapes: list[Shape]) -> _Trace:
+        inputs = [[placeholder(shape, x) for x in one.parts] for one, shape in zip(self.inputs, shapes, strict=True)]
+        with self.subject.tracing().active() as current:
+            predicted = self.subject.predicted
+            outputs = [self.table.answer(inputs, predicted)] if self.table else predicted([x for (x,) in inputs])
+        return _Trace(inputs, outputs, [p.unmoved(check.values) for check in current.checks])
+
+    def graph(self, tried: Sequence[Axis]) -> tuple[onnx.GraphProto, Translator]:
+        subject, probes = self.subject, Probes(self._trace, [one.shape for one in self.inputs], tried)
+        own = [self.table.name] if self.table else subject.output_names
+        labels = names.distinct(map(text, [*(one.name for one in self.inputs), *own]))
+        t = Translator(subject, op := Builder(labels), self.opset)
+        t.checked.update(probes.traces[0].checked)
+        sizes: dict[Free, str] = {}
+
+        def described(name: str, dtype: Any, node: Node) -> onnx.ValueInfoProto:
+            for axis, size in enumerate(node.shape):
+                if isinstance(size, Free):
+                    sizes.setdefault(size, f"{name}_{axis}" if sizes else "batch")
+            return helper.make_tensor_value_info(name, type_of(dtype), [sizes.get(size, size) for size in node.shape])
+
+        inputs, outputs = [], []
+        for number, (one, name) in enumerate(zip(self.inputs, labels, strict=False)):
+            parts = zip(*(x.inputs[number] for x in probes.traces), strict=True)
+            for tensors, part in zip(parts, one.convert(op, name), strict=True):
+                t.given(tensors, part)
+            inputs.append(described(name, one.dtype, Node(tensors)))
+        for name, y in zip(labels[len(inputs) :], t.all(x.outputs for x in probes.traces), strict=False):
+            op.ops("Identity", [t.typed(y, np.dtype(handed_out(y.dtype)))], [name])
+            outputs.append(described(name, handed_out(y.dtype), y))
+        nodes = _needed(op.nodes, set(labels))
+        return helper.make_graph(nodes, text(subject.model.name), inputs, outputs), t
+
+
+def _read_by(node: onnx.NodeProto) -> Iterator[str]:
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _read_by(inner)
+
+
+def _needed(nodes: Sequence[onnx.NodeProto], wanted: set[str]) -> list[onnx.NodeProto]:
+    kept = []
+    for node in reversed(nodes):
+        if not wanted.isdisjoint(node.output):
+            wanted.update(_read_by(node))
+            kept.append(node)
+    return kept[::-1]
+
+
+def _store(graph: onnx.GraphProto, arrays: dict[str, Array], side: str) -> list[Any]:
+    """Gives the pieces of the side file, if one is needed."""
+    used = {name for node in graph.node for name in _read_by(node)}
+    arrays = {name: values for name, values in arrays.items() if name in used}
+    is_large, pieces, offset = sum(values.nbytes for values in arrays.values()) > MOST_INSIDE, list[Any](), 0
+    for name, values in arrays.items():
+        if not is_large or values.nbytes < _LEAST_OUTSIDE:
+            graph.initializer.append(numpy_helper.from_array(values, name))
+            continue
+        tensor = graph.initializer.add(name=name, dims=values.shape, data_type=type_of(values.dtype))
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in {"location": side, "offset": offset, "length": values.nbytes}.items():
+            tensor.external_data.add(key=key, value=str(value))
+        # On a page of its own, so that a run time can map it.
+        pieces += [np.ascontiguousarray(values).data.cast("B"), bytes(-values.nbytes % _PAGE)]
+        offset += values.nbytes + len(pieces[-1])
+    return pieces
+
+
+def export(model: Any, filepath: Any, input_signature: Any, opset_version: Any) -> None:
+    subject = Subject("export_onnx", model)
+    path = checks.checked("export_onnx", "filepath", filepath, checks.file_path)
+    known = checks.optional(checks.integer(_OPSET, onnx.defs.onnx_opset_version()))
+    opset = checks.checked("export_onnx", "opset_version", opset_version, known)
+    files.require_writable(path)
+    # Under the lock, so that a training step in another thread cannot fall between two weights.
+    with LOCK, trace.setting(p.KEEPS_ALL, True):
+        work = _Export(subject, input_signature, opset or _NEWEST_OPSET)
+        subject.require_no_refusal("ONNX")
+        # A subclass has only the sizes of its first data. Those that it does not need are free, if ONNX can follow.
+        is_open = not (is_drawn(subject.model) or work.table or input_signature)
+        tried = [(n, axis) for n, x in enumerate(work.inputs) for axis, size in enumerate(x.shape) if axis and size]
+        graph, t = work.graph(tried if is_open else [])
+        if is_open and subject.refusals:
+            subject.refusals.clear()
+            graph, t = work.graph([])
+    subject.require_no_refusal("ONNX")
+    kinds = {(node.domain, node.op_type) for node in graph.node}
+    opsets = [helper.make_opsetid("", opset or (_NEWEST_OPSET if _has_rms(graph) else _OPSET))]
+    opsets += [helper.make_opsetid("ai.onnx.ml", 2)] * (("ai.onnx.ml", "LabelEncoder") in kinds)
+    about = {"producer_name": "ggnet", "producer_version": __version__, "opset_imports": opsets}
+    file = helper.make_model(graph, ir_version=helper.find_min_ir_version_for(opsets), **about)
+    if work.table:
+        helper.set_model_props(file, {"columns": json.dumps(work.table.outputs)})
+    pieces = _store(file.graph, t.op.arrays, f"{os.path.basename(path)}.data")
+    files.write(({f"{path}.data": pieces} if pieces else {}) | {path: [file.SerializeToString()]})
+    subject.warn_of_state()
+    for scope, shape in dict(t.limits).items():
+        warn(
+            f"{subject.title(scope)} makes a table that grows with a free size. The file holds it up to the shape "
+            f"{shape}, and a run on a larger input fails. To lift that, compute it from gg.ops.arange."
+        )
+
+
+def _has_rms(graph: onnx.GraphProto) -> bool:
+    return any(x.op_type == "RMSNormalization" or any(_has_rms(one.g) for one in x.attribute) for x in graph.node)

@@ -1,0 +1,76 @@
+"""Every layer and every diagnostic architecture in onnxruntime, against `predict`."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import ggnet as gg
+from ggnet.base import tree
+from ggnet.diagnostics.architectures import ARCHITECTURES, build
+from ggnet.errors import ShapeError
+from tests.export.programs import randomized
+from tests.export.runtime import Session
+from tests.export.test_layers import MORE
+from tests.helpers import assert_close
+from tests.layers.cases import ALL
+
+CASES = ALL | MORE
+
+
+def agree(session, model, x):
+    """A copy predicts, since a stateful layer would go on from its last batch."""
+    for rows in (len(x[0]), 1):
+        some = [one[:rows] for one in x]
+        wanted = tree.leaves(copy.deepcopy(model).predict(some if len(some) > 1 else some[0]))
+        for ours, theirs in zip(session(some), wanted, strict=True):
+            assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+            assert_close(ours, theirs)
+
+
+def opened(model, x):
+    """Specs with as many free axes as the model takes, and longer inputs; None if its weights fix every axis."""
+    least = 3 if max(one.ndim for one in x) > 2 else 2
+    for axes in ((1, 2, 3), (1, 2), (1,), (2, 3, 4), (2, 3), (2,)):
+        free = [[axis for axis in axes if least <= one.ndim > axis] for one in x]
+        pads = ([(0, 3 * (axis in own)) for axis in range(one.ndim)] for one, own in zip(x, free, strict=True))
+        longer = [np.pad(one, widths, "wrap") for one, widths in zip(x, pads, strict=True)]
+        try:
+            wanted = tree.leaves(gg.function(copy.deepcopy(model))(longer if len(x) > 1 else longer[0]))
+        except (ShapeError, ValueError):
+            continue
+        if any(free):
+            shapes = (
+                [None if n in own else size for n, size in enumerate(one.shape)]
+                for one, own in zip(x, free, strict=True)
+            )
+            return [gg.InputSpec(shape=shape) for shape in shapes], longer, wanted
+    return None
+
+
+def check(model, x, folder):
+    agree(Session(model, folder), model, x)
+    if found := opened(model, x):
+        specs, longer, wanted = found
+        agree(session := Session(model, folder, input_signature=specs), model, x)
+        for ours, theirs in zip(session(longer), wanted, strict=True):
+            assert_close(ours, theirs)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_every_layer(name, tmp_path):
+    check(randomized(CASES[name].build(gg)), CASES[name].inputs(), tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*is stateful")
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_every_architecture(name, tmp_path):
+    model, x, *_ = build(name)
+    check(randomized(gg.models.clone_model(model)), tree.leaves(x), tmp_path)
+
+
+def test_most_layers_are_tried_at_a_second_length():
+    sequences = [case for case in CASES.values() if len(case.shapes[0]) > 1][::8]
+    assert np.mean([bool(opened(case.build(gg), case.inputs())) for case in sequences]) > 0.85
