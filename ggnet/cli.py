@@ -138,9 +138,15 @@ def _mix(options: argparse.Namespace) -> int:
     )
 
 
+def _names(text: str) -> list[str]:
+    return text.split(",")
+
+
 def _export_c(options: argparse.Namespace) -> int:
     model = _model_in(options.model, compile=False)
-    report = export_c(model, options.folder, options.name, options.quantize, options.sparse)
+    quantize, sparse = options.quantize_layers or options.quantize, options.sparse_layers or options.sparse
+    others = {"style": options.style, "struct": options.struct, "window": options.window}
+    report = export_c(model, options.folder, options.name, quantize, sparse, **others)
     return _report(options, report.to_dict("records"))
 
 
@@ -253,6 +259,11 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("--name", help="a C identifier; the model's name by default")
     export.add_argument("--quantize", action="store_true", help="store the matrices as int8")
     export.add_argument("--sparse", action="store_true", help="leave out blocks of zeros")
+    for flag in ("quantize", "sparse"):
+        export.add_argument(f"--{flag}-layers", type=_names, metavar="NAME[,NAME]", help=f"--{flag}, for these alone")
+    export.add_argument("--style", default="standalone", help="opus writes the weights for Opus's and RNNoise's builds")
+    export.add_argument("--struct", help="with --style opus, the name of the model's type")
+    export.add_argument("--window", type=int, metavar="N", help="causal attention sees only the latest N frames")
 
     export = command("export-onnx", _export_onnx, "write a model as an ONNX file")
     export.add_argument("model", help="a ggnet or Keras model")

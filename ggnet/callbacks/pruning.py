@@ -1,8 +1,8 @@
-"""Block sparsity, and the matrices and blocks that the C export shares with it."""
+"""Block sparsity, and the blocks that the C export shares with it."""
 
 import math
 from dataclasses import KW_ONLY
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ggnet.callbacks.callback import Callback
 from ggnet.errors import ArgumentError
 from ggnet.graph.tensor import Array, Shape
 from ggnet.graph.variable import Variable
+from ggnet.layers.linears import Linear, linears_of
 from ggnet.layers.structure import title_of, walk
 from ggnet.networks import selection
 
@@ -24,34 +25,9 @@ BLOCK_INPUTS, BLOCK_OUTPUTS = 4, 8
 _ROUNDS = 50
 
 
-class Matrix(NamedTuple):
-    """A weight, seen as (inputs, outputs)."""
-
-    weight: Variable
-    is_recurrent: bool = False
-    #: Whether the weight's last axis is the inputs.
-    is_transposed: bool = False
-
-    @property
-    def shape(self) -> Shape:
-        rows, columns = math.prod(self.weight.shape[:-1]), self.weight.shape[-1]
-        return (columns, rows) if self.is_transposed else (rows, columns)
-
-    def read(self) -> Array:
-        rows = self.weight.numpy().reshape(-1, self.weight.shape[-1])
-        return rows.T if self.is_transposed else rows
-
-    def as_weight(self, matrix: Array) -> Array:
-        return (matrix.T if self.is_transposed else matrix).reshape(self.weight.shape)
-
-
-def matrices_of(layer: L.Layer) -> list[Matrix]:
-    """Those that the C export can store in blocks."""
-    if isinstance(layer, L.GRU | L.LSTM):
-        return [Matrix(layer.kernel), Matrix(layer.recurrent_kernel, is_recurrent=True)]
-    if isinstance(layer, L.Dense | L.Conv1DTranspose) or (isinstance(layer, L.Conv1D) and layer.groups == 1):
-        return [Matrix(layer.kernel, is_transposed=isinstance(layer, L.Conv1DTranspose))]
-    return []
+def _matrices_of(layer: L.Layer) -> list[Linear]:
+    is_pruned = isinstance(layer, L.Dense | L.Conv1D | L.Conv1DTranspose | L.GRU | L.LSTM)
+    return [one for one in linears_of(layer).matrices if is_pruned and not one.kind]
 
 
 def fits_blocks(shape: Shape) -> bool:
@@ -71,7 +47,7 @@ def diagonal_of(shape: Shape) -> Array:
 class _Pruned:
     """A matrix and the blocks that it still has."""
 
-    def __init__(self, matrix: Matrix) -> None:
+    def __init__(self, matrix: Linear) -> None:
         self.matrix = matrix
         self._spared = diagonal_of(matrix.shape) & matrix.is_recurrent
         # Each gate keeps its share, so that one with small weights is not wiped out.
@@ -135,9 +111,9 @@ class BlockPruning(Callback):
             )
         names = (self.layers,) if isinstance(self.layers, str) else self.layers
         chosen = [self.model] if names is None else [selection.by_name(self.model, name) for name in names]
-        found: dict[Variable, Matrix] = {}
+        found: dict[Variable, Linear] = {}
         for owner in chosen:
-            inside = [one for layer in walk(owner) if layer.built for one in matrices_of(layer)]
+            inside = [one for layer in walk(owner) for one in _matrices_of(layer)]
             if not (usable := [one for one in inside if one.weight.trainable and fits_blocks(one.shape)]):
                 raise ArgumentError(
                     f"BlockPruning finds nothing to prune in {title_of(owner)}. It needs a "

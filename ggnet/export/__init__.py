@@ -1,6 +1,7 @@
 """Models as ONNX files and as plain C."""
 
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ggnet.errors import MissingExtraError
@@ -35,19 +36,29 @@ def export_onnx(
 
 
 def export_c(
-    model: "Model",
+    model: "Model | Fit",
     folder: str | os.PathLike[str],
     name: str | None = None,
-    quantize: bool = False,
-    sparse: bool = False,
+    quantize: bool | Sequence[str] = False,
+    sparse: bool | Sequence[str] = False,
+    *,
+    style: str = "standalone",
+    struct: str | None = None,
+    window: int | None = None,
 ) -> "pd.DataFrame":
     """Write `<name>.h` and `<name>.c` into `folder`: C99 that runs the model with no allocation and only libm.
 
-    `name` is a C identifier, and defaults to the model's name. `quantize` stores matrices as int8, and `sparse`
-    leaves out their zero blocks (see `callbacks.BlockPruning`). The report has a row per matrix: its form, bytes
-    and density, and the reason where it stays float or dense. A layer that has no C form is refused by name
-    before a file is written.
+    `name` is a C identifier, and defaults to the model's name. `quantize` stores matrices as int8, and `sparse` leaves
+    out their zero blocks (see `callbacks.BlockPruning`), in all layers or in the named ones. With a `window`, causal
+    attention sees only so many of the latest frames.
+
+    `style="opus"` writes the weights alone, for the builds of Opus and RNNoise: `<name>_data.h`, `<name>_data.c` and
+    `<name>_blob.bin`. `struct` is their name for the model's type: by default `name`, or RNNoise for "rnnoise".
+
+    The report has a row per matrix: its form, bytes and density, and the reason where it stays float or dense. One
+    error names all that has no C form, before a file is written.
     """
     from ggnet.export.c.exporting import export
 
-    return export(model, folder, name, quantize, sparse)
+    report: pd.DataFrame = export(model, folder, name, quantize, sparse, style, struct, window)
+    return report

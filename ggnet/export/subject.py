@@ -52,7 +52,9 @@ class Subject:
         return f"{type(self.layers.get(scope, self.model)).__name__} {self.path(scope or self.model.name)!r}"
 
     def refuse(self, scope: str, why: object) -> None:
-        self.refusals.append(f"{self.title(scope)} {why}")
+        """A layer's first reason is enough."""
+        if not any(line.startswith(f"{self.title(scope)} ") for line in self.refusals):
+            self.refusals.append(f"{self.title(scope)} {why}")
 
     def require_no_refusal(self, kind: str) -> None:
         if self.refusals:

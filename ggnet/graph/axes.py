@@ -2,9 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
+from ggnet.graph.composites import expanded
 from ggnet.graph.primitives import BROADCAST, GATHER
 from ggnet.graph.rewrites import Rewriter
 from ggnet.graph.tensor import OUTPUT, Shape, Tensor, ancestors
@@ -50,11 +51,11 @@ def _maker(y: Tensor) -> Tensor:
 class Follower:
     """Of an axis with `size` places, at least 2. Enter the placeholders that have it in `places`."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, rule: Callable[[Tensor], Any] = expanded) -> None:
         self.size = size
         #: By tensors of the graph in primitives. None for one that does not have the axis.
         self.places: dict[Tensor, Place | None] = {}
-        self._in_primitives = Rewriter()
+        self._in_primitives = Rewriter(rule)
 
     def reach(self, tensor: Tensor) -> Tensor:
         """The tensor's equal in primitives, which is in `places` by then."""

@@ -41,6 +41,17 @@ def _unrolled(
 SCAN = Op("scan", definition=_unrolled)
 
 
+def in_brief(node: Tensor) -> Any:
+    """As `composites.expanded`, for a graph that is only followed: two steps of a loop show where its axes go."""
+    if node.op is not SCAN or len((given := composites.arguments(node))[1]) <= 2:
+        return composites.expanded(node)
+    body, steps, carries, sequences, captured = given
+    results = _unrolled(body, range(2), carries, [x[:2] for x in sequences], captured)
+    rests = (f.broadcast_to(y[1:], (len(steps) - 1, *y.shape[1:])) for y in results[len(carries) :])
+    stacked = [f.concatenate([y[:1], rest]) for y, rest in zip(results[len(carries) :], rests, strict=True)]
+    return [*results[: len(carries)], *stacked]
+
+
 def _in_order_of(model: Any, value: Any, what: str) -> Any:
     """`value`, with its dicts in the order of those in `model`."""
     if tree.outline(model) != tree.outline(value):

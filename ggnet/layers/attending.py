@@ -23,6 +23,7 @@ from ggnet.graph.variable import Variable
 from ggnet.layers.adapters import Adaptable
 from ggnet.layers.core import Affine
 from ggnet.layers.layer import Layer
+from ggnet.layers.linears import Linear, Linears
 from ggnet.layers.shapes import feature_count, require_features, require_rank
 from ggnet.layers.stream_state import StreamState
 from ggnet.layers.structure import title_of
@@ -52,6 +53,10 @@ class _Projection(Affine, Adaptable):
 
     def _matrix(self, weight: Variable) -> Matrix | None:
         return Matrix.inputs_first(weight.shape, len(self.features_in)) if weight.name == "kernel" else None
+
+    def _linears(self) -> Linears:
+        linear = Linear(self.kernel, self.bias, output_axes=len(self.features_out))
+        return Linears([linear], {"OUT_SIZE": linear.shape[1]})
 
     def call(self, inputs: Tensor, mask: Any = None) -> Tensor:
         kernel = f.reshape(self.kernel, (math.prod(self.features_in), -1))
@@ -211,10 +216,9 @@ class Heads(Affine):
         k, v = self._heads(to_key, key, real_keys), self._heads(to_value, value, real_keys)
         if self.rope:
             q, k = self._rotate(q, stream), self._rotate(k, stream)
+        places, window = f.arange(q.shape[2]), self.sliding_window
         if stream:
-            k, v = stream.with_cache("keys", k, 2), stream.with_cache("values", v, 2)
-            if real_keys is not None:
-                real_keys = stream.with_cache("real_keys", f.broadcast_to(real_keys, key.shape[:2]), 1)
+            k, v, real_keys, places, window = stream.recalled(k, v, real_keys, 2, window)
         if (repeats := q.shape[1] // k.shape[1]) > 1:
             k, v = f.repeat(k, repeats, 1), f.repeat(v, repeats, 1)
 
@@ -223,9 +227,8 @@ class Heads(Affine):
         masks += [f.expand_dims(mask, (1, 2)) for mask in [real_keys] if mask is not None] + explicit
         for mask in masks:
             f.broadcast_to(mask, shape)  # raises unless it fits the scores
-        places = stream.positions() if stream else f.arange(shape[2])
-        if self.sliding_window:
-            masks.append(f.less(f.abs(places[:, None] - f.arange(shape[3])), self.sliding_window))
+        if window:
+            masks.append(f.less(f.abs(places[:, None] - f.arange(shape[3])), window))
 
         scoring = q.shape[3] ** -0.5, masks, places if is_causal else None
         y = nn.attend(q, k, v, *scoring, dropout_mask(shape, rate, self.seed) if rate else None)

@@ -23,6 +23,7 @@ from ggnet.initializers import InitializerLike
 from ggnet.layers.activation import ActivationLike, activation_function
 from ggnet.layers.core import Affine
 from ggnet.layers.layer import Layer
+from ggnet.layers.linears import Linear, Linears
 from ggnet.layers.shapes import feature_count, require_features
 from ggnet.layers.structure import parameters_of, title_of
 from ggnet.layers.symbolic import OpenShape
@@ -69,6 +70,13 @@ class Gates(Affine):
     def _cell(self) -> tuple[Cell, Tensor | None]:
         """The recipe of a step, and the bias of the input's projection."""
         raise NotImplementedError
+
+    def _linears(self) -> Linears:
+        cell, second = self._cell()[0], self.bias if self.bias is not None and self.bias.ndim == 2 else None
+        matrices = Linear(self.kernel, self.bias, "_input"), Linear(self.recurrent_kernel, second, "_recurrent")
+        is_usual = cell.kind != "gru_reset_before" and (cell.activation, cell.gate) == (f.tanh, f.sigmoid)
+        sizes = {"OUT_SIZE": self.units, "STATE_SIZE": self.units * self._states}
+        return Linears(matrices, sizes, "" if is_usual else "reset_after=False or other activations")
 
     def _zero_states(self, batch: int) -> list[Tensor]:
         return [f.zeros((batch, self.units))] * self._states

@@ -11,18 +11,18 @@ from ggnet.constraints import ConstraintLike
 from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import nn, sliding
-from ggnet.graph.axes import MIXES, keeps_apart, stand_ins
 from ggnet.graph.matrices import Matrix, note_inputs
-from ggnet.graph.primitives import Window, resized
-from ggnet.graph.tensor import Shape, Tensor, as_tensor, placeholder
+from ggnet.graph.primitives import Window
+from ggnet.graph.tensor import Shape, Tensor, as_tensor
 from ggnet.graph.variable import Variable
 from ggnet.initializers import InitializerLike
 from ggnet.layers.activation import ActivationLike, activation_function
 from ggnet.layers.adapters import Adaptable
 from ggnet.layers.core import Affine
+from ggnet.layers.linears import Linear, Linears
 from ggnet.layers.shapes import feature_count, require_features
-from ggnet.layers.spatial import PaddingMode, Sizes1D, Sizes2D, Spatial, continued, spread_mask
-from ggnet.layers.stream_state import StreamState
+from ggnet.layers.spatial import PaddingMode, Sizes1D, Sizes2D, Spatial, spread_mask
+from ggnet.layers.stream_state import LeftToPlan, StreamState
 from ggnet.layers.structure import title_of
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
@@ -77,20 +77,11 @@ class Sliding(Spatial):
         require_features(inputs, self._channels, len(self.kernel_size) + 2, self._channel_axis)
         x = self._last(inputs, stream=stream)
         note_inputs(kernel, lambda: self._multiplied(x))
-        margins = self._margins(sliding.image_size(x), self._window)
-        if stream:
-            x, margins = continued(stream, x, self._window, self.padding, margins)
-        return convolve(x, kernel, bias, self._window, margins)
+        return convolve(x, kernel, bias, self._window, self._margins(sliding.image_size(x), self._window))
 
-    def _activated(self, y: Tensor, stream: StreamState | None = None) -> Tensor:
+    def _activated(self, y: Tensor) -> Tensor:
         """The output, from a result with its channels last."""
-        activate = activation_function(self.activation)
-        if stream and callable(self.activation):
-            # A user's function may work across time.
-            steps = placeholder(resized(y.shape, 1, next(stand_ins([y.shape], 1000))))
-            if not keeps_apart([steps], [activate(steps)], 1):
-                stream.refuse(MIXES)
-        return activate(self._restored(y))
+        return activation_function(self.activation)(self._restored(y))
 
 
 class Convolution(Sliding, Affine, Adaptable):
@@ -122,9 +113,9 @@ class Convolution(Sliding, Affine, Adaptable):
 
     def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
         if not overridden(type(self), "convolution_op"):
-            return self._activated(self._slide(sliding.convolved, inputs, self.kernel, self.bias, stream), stream)
+            return self._activated(self._slide(sliding.convolved, inputs, self.kernel, self.bias, stream))
         if stream:
-            stream.refuse("it has a `convolution_op` of its own")
+            raise LeftToPlan
         return self._activated(nn.biased(self._last(self.convolution_op(inputs, self.kernel)), self.bias))
 
 
@@ -137,6 +128,13 @@ class Conv1D(Convolution):
     _: KW_ONLY
     dilation_rate: Sizes1D = (1,)
 
+    def _linears(self) -> Linears:
+        (taps,), (gap,), inputs = self.kernel_size, self.dilation_rate, self._channels
+        sizes = {"IN_SIZE": inputs, "OUT_SIZE": self.filters, "STATE_SIZE": inputs * gap * (taps - 1)}
+        linear = Linear(self.kernel, self.bias, kind="a grouped Conv1D" * (self.groups > 1))
+        unusual = "groups or a dilation" * (max(self.groups, gap) > 1)
+        return Linears([linear], sizes | {"DELAY": (taps - 1) // 2}, unusual)
+
 
 class Conv2D(Convolution):
     """Convolution over (batch, height, width, channels)."""
@@ -144,6 +142,10 @@ class Conv2D(Convolution):
     kernel_size: Sizes2D
     strides: Sizes2D = (1, 1)
     padding: PaddingMode = "valid"
+
+    def _linears(self) -> Linears:
+        unusual = "groups or a dilation" * (max(self.groups, *self.dilation_rate) > 1)
+        return Linears([Linear(self.kernel, self.bias, kind="Conv2D")], {}, unusual)
 
 
 class Depthwise(Sliding):
@@ -174,7 +176,7 @@ class Depthwise(Sliding):
         return f.reshape(f.moveaxis(patches, 5, 3), (*patches.shape[:3], self._channels, -1))
 
     def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
-        return self._activated(self._slide(sliding.convolved_depthwise, inputs, self.kernel, self.bias, stream), stream)
+        return self._activated(self._slide(sliding.convolved_depthwise, inputs, self.kernel, self.bias, stream))
 
 
 class DepthwiseConv2D(Depthwise):
@@ -222,6 +224,11 @@ class Conv1DTranspose(Transposed):
     dilation_rate: Sizes1D = (1,)
     output_padding: Annotated[Shape | None, checks.optional(checks.per_axis(1, checks.natural))] = None
 
+    def _linears(self) -> Linears:
+        taps, outputs, inputs = self.kernel.shape
+        sizes = {"KERNEL_SIZE": taps, "STRIDE": self.strides[0], "IN_CHANNELS": inputs, "OUT_CHANNELS": outputs}
+        return Linears([Linear(self.kernel, self.bias, output_axes=-1)], sizes)
+
 
 class Conv2DTranspose(Transposed):
     """The transpose of Conv2D: `strides` enlarges the image."""
@@ -229,8 +236,3 @@ class Conv2DTranspose(Transposed):
     kernel_size: Sizes2D
     strides: Sizes2D = (1, 1)
     padding: PaddingMode = "valid"
-
-
-def margins_of(layer: Transposed, window: Window) -> nn.Padding:
-    """What it cuts from each end of its full result."""
-    return layer._margins((), window)

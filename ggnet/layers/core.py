@@ -17,6 +17,7 @@ from ggnet.initializers import InitializerLike
 from ggnet.layers.activation import ActivationLike, activation_function
 from ggnet.layers.adapters import Adaptable
 from ggnet.layers.layer import Layer
+from ggnet.layers.linears import Linear, Linears
 from ggnet.layers.shapes import feature_count, open_shape, require_features
 from ggnet.layers.symbolic import OpenShape
 from ggnet.regularizers import RegularizerLike
@@ -72,6 +73,9 @@ class Dense(Affine, Adaptable):
         self._add_kernel(feature_count(input_shape), self.units)
         self._add_bias(self.units)
         self._add_lora()
+
+    def _linears(self) -> Linears:
+        return Linears([Linear(self.kernel, self.bias)], {"OUT_SIZE": self.units})
 
     def call(self, inputs: Tensor) -> Tensor:
         require_features(inputs, self.kernel.shape[0])

@@ -12,11 +12,12 @@ from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import low_rank, trace
 from ggnet.graph.matrices import Matrix
-from ggnet.graph.tensor import Array, Tensor, exact
+from ggnet.graph.tensor import Tensor, exact
 from ggnet.graph.variable import Variable
 from ggnet.initializers import InitializerLike
 from ggnet.layers.adapters import Adaptable
 from ggnet.layers.layer import Layer
+from ggnet.layers.linears import Linear, Linears
 from ggnet.layers.shapes import feature_count, require_features
 from ggnet.layers.stream_state import StreamState
 from ggnet.layers.structure import title_of
@@ -93,6 +94,9 @@ class Embedding(Vocabulary):
     embeddings_constraint: ConstraintLike = None
     mask_zero: Flag = False
 
+    def _linears(self) -> Linears:
+        return Linears([Linear(self.embeddings, kind="Embedding")], {"OUT_SIZE": self.output_dim})
+
 
 class PositionalEmbedding(_Table):
     """Adds a learned vector to each position of (batch, time, features).
@@ -121,17 +125,8 @@ class PositionalEmbedding(_Table):
     def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
         length, width = self.embeddings.shape
         require_features(inputs, width, 3)
-
-        def positions(seen: int) -> Array:
-            if (end := seen + inputs.shape[1]) > length:
-                raise ShapeError(
-                    f"{title_of(self)} has only {length} positions, and this chunk would end at {end}. "
-                    "Reset the stream, or raise `max_length`."
-                )
-            return np.arange(seen, end)
-
         if stream:
-            return f.add(inputs, self._rows(stream._feed(inputs.shape[1:2], positions)))
+            return f.add(inputs, self._rows(stream._positions_below(length, title_of(self))))
         if inputs.shape[1] > length:
             raise ShapeError(f"Its table has the shape {(length, width)}: only {length} positions. Raise `max_length`.")
         return f.add(inputs, self.embeddings[: inputs.shape[1]])

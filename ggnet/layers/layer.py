@@ -29,6 +29,7 @@ from ggnet.graph.tensor import Array, Tensor, as_tensor
 from ggnet.graph.variable import LOOSE, Variable
 from ggnet.layers import settings
 from ggnet.layers.input_spec import require_fit
+from ggnet.layers.linears import Linears
 from ggnet.layers.shapes import open_shape
 from ggnet.layers.structure import may_read_text, own_weights, parameters_of, title_of, walk, weights_by_name
 from ggnet.layers.symbolic import Call, OpenShape, Spec, Symbol, infer, require_numbers, symbol_of, symbols_in
@@ -449,6 +450,9 @@ class Layer(Configurable):
     def _matrix(self, weight: Variable) -> Matrix | None:
         """The layout of a weight of its own that can be quantized. `call` gives `note_inputs` what it multiplies."""
         return None
+
+    def _linears(self) -> Linears:
+        return Linears()
 
     @property
     def weights(self) -> list[Variable]:

@@ -12,7 +12,7 @@ from ggnet.graph import nn, sliding
 from ggnet.graph.tensor import Shape, Tensor
 from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import require_rank
-from ggnet.layers.spatial import DataFormat, PaddingMode, Sizes1D, Sizes2D, Spatial, continued
+from ggnet.layers.spatial import DataFormat, PaddingMode, Sizes1D, Sizes2D, Spatial
 from ggnet.layers.stream_state import StreamState
 
 
@@ -26,8 +26,6 @@ class Pooling(Spatial):
         x = self._last(inputs, len(self.pool_size) + 2, stream)
         window = sliding.window_of(self.pool_size, self.strides or self.pool_size)
         margins = nn.window_padding(self.padding, sliding.image_size(x), window)
-        if stream:
-            x, margins = continued(stream, x, window, self.padding, margins)
         return self._restored(sliding.pooled(pool, x, window, margins))
 
 

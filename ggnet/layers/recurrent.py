@@ -62,8 +62,9 @@ class Looping(Layer, Stateful):
         if stream and self.go_backwards:
             stream.refuse("it reads the sequence from its end")
         carried = [stream.state(f"state_{n}", x.shape) for n, x in enumerate(states)] if stream else self._kept(states)
-        starts_anew = initial_state is not None or self._has_own_start
-        if carried and not (starts_anew and (stream._is_first() if stream else initial_state is not None)):
+        if stream and (initial_state is not None or self._has_own_start):
+            states = [f.where(stream.positions()[0], *pair) for pair in zip(carried, states, strict=True)]
+        elif carried and initial_state is None:
             states = list(map(as_tensor, carried))
         x = f.swapaxes(sequences, 0, 1)
         if mask is not None:
@@ -219,7 +220,3 @@ class RNN(Looping):
 
     def _recur(self, x: Tensor, states: list[Any], mask: Tensor | None, training: bool) -> cells.Run:
         return cells.run_cell(self.cell, x, states, mask, training)
-
-
-def state_count(layer: Recurrent) -> int:
-    return layer._states

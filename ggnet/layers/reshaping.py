@@ -60,10 +60,7 @@ before_and_after = checks.per_axis(2, checks.natural)
 class ZeroPadding(Spatial):
     def _pad(self, inputs: Tensor, padding: Sequence[tuple[int, int]], stream: StreamState | None) -> Tensor:
         x = self._last(inputs, len(padding) + 2, stream)
-        (before, after), *others = padding
-        if stream and after:
-            stream.refuse("it pads after the last step")
-        return self._restored(f.pad(x, [(0, 0), (stream._lead(before) if stream else before, after), *others, (0, 0)]))
+        return self._restored(f.pad(x, [(0, 0), *padding, (0, 0)]))
 
 
 class ZeroPadding1D(ZeroPadding):

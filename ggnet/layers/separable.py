@@ -49,7 +49,7 @@ class _Separable(Depthwise):
     def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
         x = self._slide(sliding.convolved_depthwise, inputs, self.depthwise_kernel, None, stream)
         note_inputs(self.pointwise_kernel, lambda: (x, None))
-        return self._activated(sliding.convolved_pointwise(x, self.pointwise_kernel, self.bias), stream)
+        return self._activated(sliding.convolved_pointwise(x, self.pointwise_kernel, self.bias))
 
 
 class SeparableConv1D(_Separable):

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from ggnet.base import checks
 from ggnet.base.machine import require_memory
 from ggnet.base.watching import Opaque
+from ggnet.errors import ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import nn, noise, trace
 from ggnet.graph import primitives as p
@@ -16,23 +17,28 @@ from ggnet.graph.axes import Mixed
 from ggnet.graph.tensor import Array, Shape, Tensor
 from ggnet.graph.variable import Variable
 
-#: From the number of steps that a stream was fed to the number that have reached some tensor.
-Clock = Callable[[int], int]
 #: Attention looks at this many places of its cache, or at the power of two that holds all steps.
 LEAST_REACH = 256
+
+
+class LeftToPlan(BaseException):
+    """The layer carries nothing itself. A stream follows its ops, as those of a layer with no `stream` parameter."""
 
 
 @dataclass
 class Carried:
     """What one call of a layer keeps between chunks."""
 
+    #: The most steps that attention may see, and whether it also drops those outside a window of its own.
+    window: int | None = None
+    forgets: bool = True
     variables: dict[str, Variable] = field(default_factory=dict)
     #: The variables that have a row per step, and grow.
     caches: set[str] = field(default_factory=set)
-    #: Functions of the steps so far and of the chunk's length. The graph is the same whenever their values are.
+    #: Functions of the steps before a chunk and after it. The graph is the same whenever their values are.
     phases: list[Callable[[int, int], Any]] = field(default_factory=list)
-    #: From the steps that came in to those that went out, where the two differ.
-    output_clock: Clock | None = None
+    #: The most steps that it can take.
+    limit: int | None = None
 
     def make_room(self, name: str, rows: int) -> None:
         cache = self.variables[name]
@@ -44,6 +50,18 @@ def reach(steps: int) -> int:
     return max(LEAST_REACH, 1 << (steps - 1).bit_length())
 
 
+class Recalled(NamedTuple):
+    """What a chunk's queries may attend to."""
+
+    keys: Tensor
+    values: Tensor
+    #: (batch, keys), or None if all up to the last query are.
+    real: Tensor | None
+    #: Each query's own place among the keys, and how many it sees up to there.
+    places: Tensor
+    window: int | None
+
+
 class StreamState(Opaque):
     """What a layer's `call` gets as `stream` while a stream runs it, if it has such a parameter; otherwise None.
 
@@ -51,12 +69,18 @@ class StreamState(Opaque):
     """
 
     def __init__(
-        self, carried: Carried, seen: int, length: int, is_dry: bool, clock: Clock = int, feeds: Any = None
+        self,
+        carried: Carried,
+        length: int,
+        seen: int | None = None,
+        clock: Callable[[int], int] = int,
+        feeds: Any = None,
     ) -> None:
+        """`clock` gives the steps that have been `seen` from those that the stream was fed."""
         self._feeds: dict[Hashable, Tensor] = {} if feeds is None else feeds
-        self._carried, self._seen, self._length, self._clock = carried, seen, length, clock
+        self._carried, self._seen, self._length, self._clock = carried, seen or 0, length, clock
         #: A dry run is never computed. It only notes in `carried` what the layer asks for.
-        self._is_dry = is_dry
+        self._is_dry = seen is None
 
     def state(self, name: str, shape: Sequence[int]) -> Variable:
         """A variable that starts as zeros. What the layer passes to its `assign` is its value in the next chunk."""
@@ -69,68 +93,74 @@ class StreamState(Opaque):
 
     def positions(self) -> Tensor:
         """The place in the whole sequence of each of the chunk's steps, counting from 0."""
-        return self.shared("positions", (self._length,), lambda seen: np.arange(seen, seen + self._length))
-
-    def turns(self, frequencies: Array) -> Tensor:
-        """As `nn.turns`, for the chunk's steps."""
-        shape = 2, self._length, len(frequencies)
-        return self.shared(frequencies.tobytes(), shape, lambda seen: nn.rotations(seen, shape[1], frequencies))
+        return self._feed("positions", (self._length,), lambda seen: np.arange(seen, seen + self._length))
 
     def refuse(self, why: str) -> NoReturn:
         """Say that the layer cannot stream with the arguments that it has."""
         raise Mixed(trace.scope(), why)
 
-    def _feed(self, shape: Shape, fill: Callable[[int], Array]) -> Tensor:
-        """A tensor that `fill` makes for each chunk, from the number of steps so far."""
-        clock = self._clock
-        return noise.feed(shape, lambda out, position: np.copyto(out, fill(clock(position.step))))
+    def turns(self, frequencies: Array) -> Tensor:
+        """As `nn.turns`, for the chunk's steps."""
+        shape = 2, self._length, len(frequencies)
+        table = self._feed(frequencies.tobytes(), shape, lambda seen: nn.rotations(seen, shape[1], frequencies))
+        table.attrs["frequencies"] = frequencies
+        return table
 
-    def shared(self, key: Hashable, shape: Shape, fill: Callable[[int], Array]) -> Tensor:
-        """As `_feed`, but made once for all layers that are in step and give the same `key`."""
-        if (whole := (key, shape, self._clock)) not in self._feeds:
-            self._feeds[whole] = self._feed(shape, fill)
+    def _positions_below(self, limit: int, owner: str) -> Tensor:
+        def positions(seen: int) -> Array:
+            if (end := seen + self._length) > limit:
+                raise ShapeError(
+                    f"{owner} has only {limit} positions, and this chunk would end at {end}. "
+                    "Reset the stream, or raise `max_length`."
+                )
+            return np.arange(seen, end)
+
+        self._carried.limit = limit
+        return self._feed(object(), (self._length,), positions)
+
+    def _feed(self, key: Hashable, shape: Shape, fill: Callable[[int], Array]) -> Tensor:
+        """A tensor that `fill` makes for each chunk, from the steps so far. Layers that are in step share it."""
+        if (whole := (key, shape, clock := self._clock)) not in self._feeds:
+            self._feeds[whole] = noise.feed(shape, lambda out, position: np.copyto(out, fill(clock(position.step))))
         return self._feeds[whole]
 
-    def _phase(self, function: Callable[[int, int], Any]) -> Any:
-        if self._is_dry:
-            self._carried.phases.append(function)
-        return function(self._seen, self._length)
+    def recalled(self, keys: Tensor, values: Tensor, real: Any, axis: int, own_window: int | None) -> Recalled:
+        """With those of earlier chunks before them, along `axis`."""
+        carried, length = self._carried, self._length
+        window = min(filter(None, (carried.window, own_window if carried.forgets else None)), default=None)
+        marks = (
+            None
+            if real is None and not window
+            else f.broadcast_to(1 if real is None else real, (keys.shape[0], length))
+        )
 
-    def _is_first(self) -> bool:
-        return bool(self._phase(lambda seen, _: not seen))
+        def recall(name: str, x: Tensor, axis: int) -> Tensor:
+            return self._with_recent(name, x, axis, window - 1) if window else self._with_cache(name, x, axis)
 
-    def _lead(self, lead: int) -> int:
-        """The steps to put before this chunk, for a layer that puts `lead` before the sequence."""
-        if not lead:
-            return 0
-        self._carried.output_clock = lambda steps: steps and steps + lead
-        return lead * self._is_first()
+        return Recalled(
+            recall("keys", keys, axis),
+            recall("values", values, axis),
+            None if marks is None else recall("real_keys", marks, 1),
+            f.arange(window - 1, window - 1 + length) if window else self.positions(),
+            window or own_window,
+        )
 
-    def _with_history(self, x: Tensor, extent: int, stride: int, lead: int) -> Tensor:
-        """The steps of the windows that this chunk completes, in a sequence that starts with `lead` zeros."""
+    def _with_recent(self, name: str, x: Tensor, axis: int, count: int) -> Tensor:
+        if count:
+            recent = self.state(name, p.resized(x.shape, axis, count))
+            x = f.concatenate([recent, x], axis)
+            recent.assign(x[(*[slice(None)] * axis, slice(-count, None))])
+        return x
 
-        def windows(steps: int) -> int:
-            return max(0, (lead + steps - extent) // stride + 1)
-
-        if (stride, lead) != (1, extent - 1):
-            self._carried.output_clock = windows
-        start = self._phase(lambda seen, _: extent - 1 + windows(seen) * stride - lead - seen)
-        if extent > 1:
-            history = self.state("history", p.resized(x.shape, 1, extent - 1))
-            x = f.concatenate([history, x], 1)
-            history.assign(x[:, 1 - extent :])
-        # No tensor is empty. Zeros stand in, and the stream computes nothing that follows from them.
-        return x[:, start:] if x.shape[1] - start >= extent else f.zeros(p.resized(x.shape, 1, extent))
-
-    def with_cache(self, name: str, x: Tensor, axis: int) -> Tensor:
+    def _with_cache(self, name: str, x: Tensor, axis: int) -> Tensor:
         """All steps so far along `axis`, and then zeros up to a length that seldom changes."""
         by_step = f.moveaxis(x, axis, 0)
         rows = f.reshape(by_step, (self._length, -1))
-        count = self._phase(lambda seen, length: reach(seen + length))
         if self._is_dry:
+            self._carried.phases.append(lambda _, end: reach(end))
             self._carried.caches.add(name)
             self.state(name, (1, rows.shape[1]))
             return x
-        cache = self._carried.variables[name]
+        cache, count = self._carried.variables[name], reach(self._seen + self._length)
         cache.assign(filled := p.put_rows(cache, self.positions(), rows))
         return f.moveaxis(f.reshape(filled[:count], (count, *by_step.shape[1:])), 0, axis)

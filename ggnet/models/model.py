@@ -261,11 +261,14 @@ class Model(SelfBuilding):
         """As `predict`, with all rows in one batch."""
         return self.predict(x, sys.maxsize, 0)
 
-    def stream(self, batch_size: int = 1) -> "Stream":
-        """Run a sequence model chunk by chunk, carrying its state from one chunk to the next."""
+    def stream(self, batch_size: int = 1, window: int | None = None) -> "Stream":
+        """Run a sequence model chunk by chunk, carrying its state from one chunk to the next.
+
+        With a `window`, causal attention sees only so many of the latest steps, and its memory does not grow.
+        """
         from ggnet.streaming.stream import Stream
 
-        return Stream(self, batch_size)
+        return Stream(self, batch_size, window)
 
     def profile(self, x: Any, y: Any = None, batch_size: int | None = None, repeats: int = 20) -> "pd.DataFrame":
         """Where one training step's time goes, per layer and op. Without `y`, one prediction's. Changes nothing."""

@@ -80,17 +80,18 @@ class SelfAttention(Layer):
             turns = stream.turns(frequencies) if stream else nn.turns(length, frequencies)
             table = f.expand_dims(turns * self.rope.gain, 2)
             q, k = nn.rotate_positions(q, table), nn.rotate_positions(k, table)
+        places, real, window = f.arange(length), mask, self.window
         if stream:
             if not self.causal or mask is not None:
                 stream.refuse("its attention is not causal, so a step needs later ones")
-            k, v = stream.with_cache("keys", k, 1), stream.with_cache("values", v, 1)
+            k, v, real, places, window = stream.recalled(k, v, None, 1, window)
         # The queries of a group become more steps of one head, so that no key is repeated.
         shared, group = k.shape[2], self.heads // k.shape[2]
         q = f.reshape(f.swapaxes(f.reshape(q, (batch, length, shared, -1)), 1, 2), (batch, shared, -1, width))
-        places = f.repeat(stream.positions() if stream else f.arange(length), group)
-        masks = [] if mask is None else [f.expand_dims(f.not_equal(mask, 0), (1, 2))]
-        if self.window and (stream or self.window < length or KEEPS_ALL.get()):
-            masks.append(f.less(places[:, None] - f.arange(k.shape[1]), self.window))
+        places = f.repeat(places, group)
+        masks = [] if real is None else [f.expand_dims(f.not_equal(real, 0), (1, 2))]
+        if window and (stream or window < length or KEEPS_ALL.get()):
+            masks.append(f.less(places[:, None] - f.arange(k.shape[1]), window))
         noise = dropout_mask((*q.shape[:3], k.shape[1]), self.dropout) if training and self.dropout else None
         scoring = self.scale or width**-0.5, masks, places if self.causal else None
         y = nn.attend(q, f.swapaxes(k, 1, 2), f.swapaxes(v, 1, 2), *scoring, noise)

@@ -54,6 +54,8 @@ class Sampler:
 class Reader(Stream):
     """All its state is caches, of which no step sees a later row. So to go back, it only sets its position."""
 
+    _forgets = False
+
     def is_current(self) -> bool:
         return self._edits() == self._structure
 
@@ -63,12 +65,14 @@ class Reader(Stream):
             chunk = ids[first : first + _CHUNK]
             size = _CHUNK if len(chunk) > _FEW and first + _CHUNK <= context else 1
             with LOCK:
-                self._run([np.resize(chunk, (1, size))], size, [False])
+                self._run([np.resize(chunk, (1, size))], self._progress(size), [False])
             self._position = first + min(size, len(chunk))
 
     def logits_after(self, token: int) -> Array:
         with LOCK:
-            return np.asarray(self._run([np.array([[token]])], 1, [True])[0][0, 0])
+            (logits,) = self._run([np.array([[token]])], self._progress(1), [True])
+        self._position += 1
+        return np.asarray(logits[0, 0])
 
 
 def generate(reader: Reader, tokens: Tokens, prompt: Any, sampler: Sampler) -> Any:

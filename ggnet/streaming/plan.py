@@ -1,163 +1,229 @@
-"""Dry runs of a model, which find what each layer carries between chunks, and prove the rest stepwise."""
+"""What a stream does with each step, in Python and in C: graphs for any number of steps, and what lies between them."""
 
 import contextlib
+import functools
 import itertools
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
-import numpy as np
-
-from ggnet.base import tree
 from ggnet.base.watching import runs_users_code
 from ggnet.errors import ArgumentError, ShapeError
+from ggnet.graph import primitives as p
 from ggnet.graph import trace
-from ggnet.graph.axes import Mixed, stand_ins
-from ggnet.graph.dtypes import handed_out
-from ggnet.graph.primitives import resized, unreshaped
-from ggnet.graph.tensor import Array, Shape, Tensor, placeholder
-from ggnet.layers.layer import Layer
-from ggnet.layers.stream_state import Carried, Clock, StreamState
+from ggnet.graph.axes import Mixed
+from ggnet.graph.tensor import Shape, Tensor, ancestors, placeholder
+from ggnet.graph.variable import Variable
 from ggnet.layers.structure import takes_stream, title_of
 from ggnet.networks.network import Network
 from ggnet.networks.prediction import forward, input_specs
 from ggnet.networks.runtime import signature_of
-from ggnet.streaming.timeline import Time, Timeline, require_in_step
+from ggnet.streaming.clocks import Time
+from ggnet.streaming.reads import Read
+from ggnet.streaming.staging import Call, Memory, Staging
+from ggnet.streaming.timeline import BY_LENGTH
 
-#: Of the two runs. The second is past the usual limits that a model might cut its input to.
-_LENGTHS = 1009, 4099
-
-
-class Carrier(NamedTuple):
-    """A call that is given a `StreamState`."""
-
-    layer: Layer
-    clock: Clock
-    carried: Carried
+Run = Callable[[Sequence[Tensor]], list[Tensor]]
+#: To trace at: one that the strides divide and the windows fit, and how much longer the second trace is at least.
+_LENGTHS = (960, 3840), (1024, 4096), (1680, 3360), (30720, 30720), (983040, 983040)
+#: Branches with "valid" windows may meet only at lengths with a certain remainder.
+_REMAINDERS = range(1, 32)
 
 
-def _positions(time: Time) -> Clock:
-    """The clock of a sequence's own positions, of which one step of `time` may make several."""
-    return time.clock if time.span == 1 else lambda steps: time.span * time.clock(steps)
+class Unstreamable(ArgumentError):
+    def __init__(self, message: str, title: str = "", why: str = "") -> None:
+        super().__init__(message)
+        self.title, self.why = title, why
 
 
-def _sequence_inputs(model: Network) -> list[bool]:
-    """Rows of numbers are sequences if their length is free or they are token ids. If not, they hold for all steps."""
+class _Trace(NamedTuple):
+    staging: Staging
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    checks: list[trace.RangeCheck]
+
+
+def _sequence_inputs(model: Network, run: Run, is_bounded: bool) -> Iterator[list[bool]]:
+    """The likeliest first. A row of numbers may be token ids or a mask, or else hold for all steps."""
     specs = signature_of(model).input_specs
-    shapes = [spec.shape for spec in specs]
-    is_sequence = [len(shape) > 2 or shape[1:] == (None,) for shape in shapes]
-    if not all(is_sequence) and all(None not in shape[2:] for shape in shapes):
-        length = next((shape[1] for shape in shapes if len(shape) > 2 and shape[1]), 1)
-        with trace.Trace(is_dry=True).active() as dry:
-            inputs = [placeholder([size or length for size in (1, *x.shape[1:])], x.dtype) for x in specs]
-            with contextlib.suppress(ShapeError):
-                forward(model, inputs)
-        ids = {unreshaped(check.values) for check in dry.checks}
-        is_sequence = [known or (x in ids and x.size > 1) for known, x in zip(is_sequence, inputs, strict=True)]
-    return is_sequence
+    certain = [len(spec.shape) > 2 or spec.shape[1:] == (None,) for spec in specs]
+    lengths = {spec.shape[1] for spec in itertools.compress(specs, certain)}
+    ids = set[int]()
+    if not all(certain) and all(None not in spec.shape[2:] for spec in specs):
+        with trace.Trace(is_dry=True, is_sealed=True).active() as dry, contextlib.suppress(ShapeError):
+            length = max(filter(None, lengths), default=1)
+            run(inputs := [placeholder([size or length for size in (1, *x.shape[1:])], x.dtype) for x in specs])
+        for check in dry.checks:
+            sources = set(ancestors([check.values]))
+            if not any(isinstance(x, Variable) for x in sources):
+                ids.update(number for number, x in enumerate(inputs) if x in sources and x.ndim > 1)
+    lengths = lengths or {max((specs[n].shape[1] for n in ids), default=0)}  # type: ignore[type-var]
+    as_long = {n for n, spec in enumerate(specs) if spec.shape[1:] and spec.shape[1] in lengths}
+    several = {n for n in ids if specs[n].shape[1] != 1}
+    for chosen in dict.fromkeys(map(frozenset, [*[several] * (not is_bounded), ids & as_long, as_long])):
+        yield [known or n in chosen for n, known in enumerate(certain)]
 
 
 class Plan:
-    def __init__(self, model: Network, batch_size: int) -> None:
-        self.is_sequence, specs = _sequence_inputs(model), signature_of(model).input_specs
-        #: Each input's shape, with None for time.
-        self.shapes = [
-            (batch_size, *([None, *spec.shape[2:]] if is_sequence else spec.shape[1:]))
-            for spec, is_sequence in zip(specs, self.is_sequence, strict=True)
-        ]
-        if not any(self.is_sequence) or any(None in shape[2:] for shape in self.shapes):
-            raise ShapeError(
-                f"{title_of(model)} cannot stream: it needs an input of shape (batch, time, ...) whose other sizes "
-                f"are known, but has {', '.join(str(spec.shape) for spec in specs)}."
-            )
-        #: By the number of the call, counting all layers' calls in order.
-        self.calls: dict[int, Carrier] = {}
-        shapes = [weight.shape for weight in model.weights] + [
-            spec.shape for spec in getattr(signature_of(model), "specs", specs)
-        ]
-        short, long = (Timeline(next(stand_ins([*shapes, [batch_size]], least))) for least in _LENGTHS)
-        self.dtypes = [spec[1] for spec in input_specs(model, [()] * len(specs), 1)]
-        #: The outermost layer of each scope that is not a model: the one that the user put there.
-        self._owners: dict[str, Layer] = {}
-        try:
-            #: For each output, its value with no steps (None unless it is a sequence), and its clock.
-            self.outputs, first = self._run(model, short), self._fixed_shapes
-            self._run(model, long)
-            short.require_same_as(long)
-            for (scope, why, ours), (*_, theirs) in zip(first, self._fixed_shapes, strict=False):
-                if ours != theirs:
-                    raise Mixed(scope, why)
-        except Mixed as refusal:
-            owner = self._owners.get(refusal.scope, model)
-            is_own = runs_users_code(owner) and not takes_stream(owner)
-            hint = " To carry state between chunks, give its `call` a `stream` parameter." * is_own
-            raise ArgumentError(f"{title_of(owner)} cannot run chunk by chunk: {refusal.why}.{hint}") from None
+    """`run` stands in for the model's call. Raises an `Unstreamable`, or a `ShapeError` if no input is a sequence."""
 
-    def _run(self, model: Network, timeline: Timeline) -> list[tuple[Array | None, Clock]]:
-        self._timeline, self._numbers, self._is_inside = timeline, itertools.count(), False
-        #: Shapes that must not depend on the length, each with its scope and the complaint if it does.
-        self._fixed_shapes: list[tuple[str, str, Shape]] = []
-        fed = Time(lambda steps: steps)
-        with trace.Trace(is_dry=True, call_layer=self._call).active():
+    def __init__(self, model: Network, batch_size: int, memory: Memory, run: Run | None = None) -> None:
+        self._model, self._memory, self._run = model, memory, run or functools.partial(forward, model)
+        specs, errors = signature_of(model).input_specs, []
+        self.dtypes = [spec[1] for spec in input_specs(model, [()] * len(specs), 1)]
+        for is_sequence in filter(any, _sequence_inputs(model, self._run, memory.is_bounded)):
+            self.is_sequence = is_sequence
+            #: Each input's shape, with None for time.
+            self.shapes = [
+                (batch_size, *([None, *spec.shape[2:]] if is_timed else spec.shape[1:]))
+                for spec, is_timed in zip(specs, is_sequence, strict=True)
+            ]
+            #: Those that the inputs fix.
+            self.lengths = {spec.shape[1] for spec in itertools.compress(specs, is_sequence)}
+            try:
+                if all(None not in shape[2:] for shape in self.shapes):
+                    return self._lay_out()
+            except Mixed as refusal:
+                errors.append(self._explained(refusal))
+        raise next(iter(errors), None) or ShapeError(
+            f"{title_of(model)} cannot stream: it needs an input of shape (batch, time, ...) whose other sizes "
+            f"are known, but has {', '.join(str(spec.shape) for spec in specs)}."
+        )
+
+    def _explained(self, refusal: Mixed) -> Unstreamable:
+        owner = self._staging.owners.get(refusal.scope, self._model)
+        is_own = runs_users_code(owner) and not takes_stream(owner)
+        hint = " To carry state between chunks, give its `call` a `stream` parameter." * is_own
+        title = title_of(owner)
+        return Unstreamable(f"{title} cannot run chunk by chunk: {refusal.why}.{hint}", title, refusal.why)
+
+    def _trace(self, steps: int) -> _Trace:
+        self._staging = staging = Staging(steps, max(filter(None, self.lengths), default=None), self._memory)
+        with trace.Trace(is_dry=True, is_sealed=True, call_layer=staging.call).active() as current:
             inputs = [
-                timeline.start(resized(shape, 1, timeline.size), dtype, fed) if is_timed else placeholder(shape, dtype)
+                staging.start(p.resized(shape, 1, steps), dtype) if is_timed else placeholder(shape, dtype)
                 for shape, dtype, is_timed in zip(self.shapes, self.dtypes, self.is_sequence, strict=True)
             ]
-            results: list[tuple[Array | None, Clock]] = []
-            for y in forward(model, inputs):
-                time = timeline.of(y) or fed._replace(span=0)
-                rest = y.shape[2:] if timeline.leads(y, 1) else y.shape
-                self._fixed_shapes.append((y.scope, "its output does not have the steps on axis 1", rest))
-                empty = np.zeros(resized(y.shape, 1, 0), handed_out(y.dtype)) if time.span else None
-                results.append((empty, _positions(time) if time.span else time.clock))
-        return results
+            try:
+                results = self._run(inputs)
+            except ShapeError as error:
+                raise staging.first_refusal() or error from None
+            outputs, values = staging.staged(results), staging.staged([check.values for check in current.checks])
+        for y, new in zip(results, outputs, strict=True):
+            if isinstance(new, Mixed):
+                raise new
+            if isinstance(staging.timeline.of(new), Time) and not staging.timeline.positions(new, 1):
+                raise Mixed(y.scope, "its output does not have the steps on axis 1")
+        checks = [
+            one._replace(values=x) for one, x in zip(current.checks, values, strict=True) if isinstance(x, Tensor)
+        ]
+        return _Trace(staging, inputs, outputs, checks)
 
-    def _call(self, layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        number, scope, timeline = next(self._numbers), trace.scope(), self._timeline
-        if not isinstance(layer, Network):
-            self._owners[scope] = self._owners.get(scope.rpartition("/")[0], layer)
-        if self._is_inside:
-            if takes_stream(layer):
-                raise Mixed(scope, f"it has a `stream` parameter, and so has {title_of(layer)} inside it")
-            return layer.call(*args, **kwargs)
-        try:
-            if takes_stream(layer) and isinstance(args[0], Tensor) and timeline.leads(args[0], 1):
-                outputs = self._call_stateful(number, layer, args, kwargs)
+    def _traces(self) -> tuple[_Trace, _Trace]:
+        """Code may tell axes apart by their sizes, so no other axis has the length of a trace."""
+        signature, first = signature_of(self._model), None
+        shapes = [x.shape for x in (*self._model.weights, *getattr(signature, "specs", signature.input_specs))]
+        taken = {size for shape in (*shapes, *self.shapes) for size in shape}
+        fixed = max(filter(None, self.lengths), default=0)
+        for remainder, (steps, gap) in [
+            *itertools.product({fixed: 0, 0: 0}, _LENGTHS),
+            *((x, _LENGTHS[1]) for x in _REMAINDERS),
+        ]:
+            if remainder not in (0, fixed) and len(self._staging.times) == 1:
+                break
+            short = steps + remainder
+            if taken.isdisjoint(pair := (short, short + gap * (1 + short // gap))):
+                try:
+                    return self._trace(pair[0]), self._trace(pair[1])
+                except ShapeError as error:
+                    scope, has_branches = vars(error).get("scope", ""), len(self._staging.times) > 1
+                    why = (
+                        "it needs a sequence of one fixed length"
+                        + ", or joins some of different lengths" * has_branches
+                    )
+                    first = first or Mixed(scope, why)
+                except MemoryError:
+                    continue
+        raise first or Mixed("", "it needs a sequence of one fixed length")
+
+    def _lay_out(self) -> None:
+        short, long = self._traces()
+        staging = short.staging
+        staging.timeline.require_same_as(long.staging.timeline)
+        self.timeline, self.inputs, self.outputs, self.checks = staging.timeline, *short[1:]
+        self.alignments, self._steps = staging.alignments, {}
+        #: The shapes of each tensor in the longer trace.
+        self._longer: dict[Tensor, Tensor] = {}
+        pairs = list(zip(self.outputs, long.outputs, strict=True))
+        pairs += [(ours.values, theirs.values) for ours, theirs in zip(self.checks, long.checks, strict=True)]
+        #: Those that the outputs need, each with the number of its layer call.
+        self.events: list[tuple[int, Read | Call]] = []
+        self._pair(pairs)
+        for (number, ours), (_, theirs) in reversed(list(zip(staging.events, long.staging.events, strict=True))):
+            if isinstance(ours, Read) and isinstance(theirs, Read) and ours.window in self._longer:
+                if ours.reach != theirs.reach:
+                    raise Mixed(ours.window.scope, BY_LENGTH)
+                self._pair([(ours.source, theirs.source)])
+            elif isinstance(ours, Call) and isinstance(theirs, Call) and any(y in self._longer for y in ours.outputs):
+                self._require_steady(ours, theirs)
+                self._pair(list(zip(ours.inputs, theirs.inputs, strict=True)))
             else:
-                outputs = layer.call(*args, **kwargs)
-        except ShapeError:
-            if times := self._times((args, kwargs)):
-                require_in_step(times, scope)
-            raise Mixed(scope, "it needs a sequence of one fixed length") from None
-        if trace.current().noise:
-            raise Mixed(scope, "it draws random numbers")
-        for y in tree.leaves(outputs):
-            if isinstance(y, Tensor) and (time := timeline.of(y)) and time.span > 1 and y.ndim == 2:
-                raise Mixed(scope, "it turns the steps into features")
-        return outputs
+                continue
+            self.events.insert(0, (number, ours))
+        self._steps = {ours: theirs.steps for ours, theirs in zip(staging.times, long.staging.times, strict=True)}
+        for time, steps in self._steps.items():
+            if time.total(long.staging.times[0].steps) != steps:
+                raise Mixed(next(x.window.scope for _, x in staging.events if x.time is time), BY_LENGTH)  # type: ignore[union-attr]
+        used = {staging.times[0], *(event.time for _, event in self.events)}
+        #: Each reads only from those before it. The first is that of the inputs.
+        self.times = [time for time in staging.times if time in used]
+        #: Of the first trace.
+        self.steps = self.times[0].steps
+        needed = set().union(*(self.sources(y) for y in self.outputs))
+        #: The most steps that an output lags behind.
+        self.delay = max((time.delay for time in needed), default=0)
 
-    def _times(self, arguments: Any) -> list[Time]:
-        return [time for x in tree.leaves(arguments) if isinstance(x, Tensor) and (time := self._timeline.of(x))]
+    def _pair(self, pending: list[tuple[Tensor, Tensor]]) -> None:
+        while pending:
+            ours, theirs = pending.pop()
+            if (ours.op.name, ours.ndim, len(ours.inputs), ours.attrs.get("starts")) != (
+                theirs.op.name, theirs.ndim, len(theirs.inputs), theirs.attrs.get("starts"),
+            ):  # fmt: skip
+                raise Mixed(ours.scope, BY_LENGTH)
+            if ours not in self._longer:
+                self._longer[ours] = theirs
+                pending += zip(ours.inputs, theirs.inputs, strict=True)
 
-    def _call_stateful(self, number: int, layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        timeline, carried, length = self._timeline, Carried(), args[0].shape[1]
-        require_in_step(times := self._times((args, kwargs)), trace.scope())
-        clock = _positions(times[0])
-        self.calls[number], self._is_inside = Carrier(layer, clock, carried), True
-        outputs = layer.call(*args, **kwargs | {"stream": StreamState(carried, 0, length, is_dry=True)})
-        self._is_inside = False
-        for variable in carried.variables.values():
-            self._fixed_shapes.append(
-                (trace.scope(), "the shape of its state depends on the chunk's length", variable.shape)
-            )
+    def _require_steady(self, ours: Call, theirs: Call) -> None:
+        if [x.shape for x in ours.carried.variables.values()] != [x.shape for x in theirs.carried.variables.values()]:
+            raise Mixed(ours.scope, "the shape of its state depends on the chunk's length")
+        for a, b in zip(ours.outputs, theirs.outputs, strict=True):
+            first = 2 * isinstance(self.timeline.of(a), Time)
+            if a.shape[first:] != b.shape[first:]:
+                raise Mixed(ours.scope, "its output does not have one step for each of its input's")
 
-        def vouched_for(y: Tensor) -> Tensor:
-            """A stand-in with no history: the layer itself answers for how `y` follows from its inputs."""
-            if later := carried.output_clock:
-                return timeline.start(
-                    resized(y.shape, 1, timeline.size), y.dtype, Time(lambda steps: later(clock(steps)))
-                )
-            is_sequence = y.shape[1:2] == (length,)
-            why = "its output does not have one step for each of its input's"
-            self._fixed_shapes.append((trace.scope(), why, y.shape[2:] if is_sequence else y.shape))
-            return timeline.start(y.shape, y.dtype, times[0] if is_sequence else Time(clock, 0))
+    def sources(self, tensor: Tensor) -> frozenset[Time]:
+        """Its time, or those that it sums up. One that holds for all steps counts as a summary of the inputs."""
+        time = self.timeline.of(tensor)
+        return frozenset([time]) if isinstance(time, Time) else time or frozenset(self.times[:1])
 
-        return tree.transform(vouched_for, outputs)
+    def is_sequence_of(self, tensor: Tensor, time: Time | None = None) -> bool:
+        return isinstance(own := self.timeline.of(tensor), Time) and time in (None, own)
+
+    def shape(self, tensor: Tensor, time: Time, count: int) -> Shape:
+        """For so many steps."""
+        return self._scaled(tensor.shape, self._longer[tensor].shape, time, count)
+
+    def _scaled(self, short: Shape, long: Shape, time: Time, count: int) -> Shape:
+        more = self._steps[time] - time.steps
+        return tuple(a + (b - a) * (count - time.steps) // more for a, b in zip(short, long, strict=True))
+
+    def build(self, tensors: Sequence[Tensor], time: Time, count: int, known: dict[Tensor, Tensor]) -> list[Tensor]:
+        """These tensors for `count` steps of `time`. `known` has their placeholders, and gains the rest."""
+        for node in ancestors(tensors, known):
+            known[node] = new = node.on([known[x] for x in node.inputs]) if node.inputs else node
+            if node.inputs:
+                new.shape = self.shape(node, time, count)
+                if "shapes" in node.attrs:
+                    pairs = zip(node.attrs["shapes"], self._longer[node].attrs["shapes"], strict=True)
+                    new.attrs["shapes"] = tuple(self._scaled(*pair, time, count) for pair in pairs)
+        return [known[x] for x in tensors]

@@ -1,63 +1,63 @@
-"""A sequence's time axis in a graph, and the number of its steps that have reached each tensor."""
+"""A sequence's time axis in a graph, and the `Time` that each tensor is on."""
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from ggnet.graph.axes import Follower, Mixed, Place
-from ggnet.graph.tensor import CONSTANT, Shape, Tensor, placeholder
-from ggnet.layers.stream_state import Clock
+from ggnet.graph.control import in_brief
+from ggnet.graph.tensor import CONSTANT, Tensor, placeholder
+from ggnet.streaming.clocks import Time
 
-#: Two clocks that agree after these numbers of steps are taken to be the same.
-_COMPARED = *range(4096), 10**12
-
-
-class Time(NamedTuple):
-    clock: Clock
-    #: The positions on its axis that one step takes up; 0 for a summary of all steps so far, with no such axis.
-    span: int = 1
-
-
-def require_in_step(times: Sequence[Time], scope: str) -> None:
-    first, *others = times
-    for other in others:
-        if bool(other.span) != bool(first.span):
-            raise Mixed(scope, "it gives each step a summary of the whole sequence")
-        if other.clock is not first.clock and any(other.clock(n) != first.clock(n) for n in _COMPARED):
-            raise Mixed(scope, "the steps of its inputs arrive at different times")
+#: A tensor with no time axis sums up the steps so far of some `Time`s.
+Summary = frozenset[Time]
+BY_LENGTH = "its result depends on the sequence's length"
 
 
 class Timeline(Follower):
-    def __init__(self, steps: int) -> None:
-        super().__init__(steps)
-        self._times: dict[Tensor, Time] = {}
+    def __init__(self) -> None:
+        super().__init__(0, in_brief)
+        self._times: dict[Tensor, Time | Summary] = {}
 
-    def start(self, shape: Shape, dtype: str, time: Time) -> Tensor:
-        """A new sequence of shape (batch, time, ...), or a summary."""
-        x = placeholder(shape, dtype)
-        self.places[x], self._times[x] = Place(1, time.span) if time.span else None, time
-        return x
+    def declare(self, tensor: Tensor, time: Time | Summary, place: Place | None) -> Tensor:
+        """Whoever made the tensor answers for how it follows from its inputs."""
+        self._in_primitives.new[tensor] = stand_in = placeholder(tensor.shape, tensor.dtype)
+        self.places[stand_in], self._times[stand_in] = place, time
+        return tensor
 
-    def of(self, tensor: Tensor) -> Time | None:
+    def of(self, tensor: Tensor) -> Any:
         """None for a tensor that does not depend on the sequence."""
         return self._times.get(self.reach(tensor))
+
+    def place(self, tensor: Tensor) -> Any:
+        return self.places[self.reach(tensor)]
+
+    def positions(self, tensor: Tensor, axis: int) -> int:
+        """Those that a step takes up on this axis, if it is the time axis and nothing else; otherwise 0."""
+        if not isinstance(time := self.of(tensor), Time):
+            return 0
+        self.size = time.steps
+        return self.leads(tensor, axis)
 
     def follow(self, y: Tensor) -> Place | None:
         if not (times := [self._times[x] for x in y.inputs if x in self._times]):
             return None
-        require_in_step(times, y.scope)
+        if not isinstance(time := times[0], Time):
+            self._times[y] = frozenset().union(*times)  # type: ignore[arg-type]
+            return None
+        self.size = time.steps
         place = super().follow(y)
-        self._times[y] = times[0]._replace(span=place.span) if place else times[0]
+        self._times[y] = time
         return place
 
     def require_same_as(self, other: "Timeline") -> None:
         """Of one function at two lengths. No rule can show that Python has used the length as a number."""
         for ours, theirs in itertools.zip_longest(self._numbers(), other._numbers()):
             if ours != theirs:
-                raise Mixed((ours or theirs)[0], "its result depends on the sequence's length")
+                raise Mixed((ours or theirs)[0], BY_LENGTH)
 
     def _numbers(self) -> Iterator[tuple[Any, ...]]:
         """Each op, with the numbers that it computes with and the count of the terms that it adds up."""

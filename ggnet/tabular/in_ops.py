@@ -11,6 +11,7 @@ import pandas as pd
 
 from ggnet.errors import DataError
 from ggnet.graph import functions as f
+from ggnet.graph import trace
 from ggnet.graph.tensor import Tensor, constant
 from ggnet.tabular import columns
 from ggnet.tabular.column_ops import Coded, Number, computed, is_gap, nan_where
@@ -61,6 +62,7 @@ class Table:
     #: Of the output, and of its columns.
     name: str
     outputs: list[str]
+    classes: list[Any]
 
     def answer(self, raw: Sequence[Sequence[Tensor]], run: Run) -> Tensor:
         """What `predict` gives, as a matrix. `raw` has the vectors of each column."""
@@ -91,6 +93,7 @@ class EncodedTable(Table):
         self.encoding = encoding
         levels = {factor.column: levels for factor, levels in encoding.levels.items()}
         self.columns = [_column(name, levels.get(name, ()), False) for name in encoding.predictors]
+        self.classes = encoding.labels
         has_names = encoding.describes_output and encoding.responses
         self.outputs = list(map(str, encoding.labels or encoding.responses)) if has_names else []
         self.name = str(encoding.responses[0]) if has_names and len(encoding.responses) == 1 else "output"
@@ -108,9 +111,12 @@ class EncodedTable(Table):
         if scaling := self.encoding.scaling:
             centre, scale = (np.reshape(part, x.shape[1:]) for part in scaling)
             # A column such as a year is far from 0 for its spread, so one float is too coarse for its centre.
-            x = x - named("centre", centre) - named("centre_rest", centre - centre.astype(np.float32))
-            x = x / named("spread", scale)
-        return self._responses(run([x])[0])
+            with trace.scoped("columns"):
+                x = x - named("centre", centre) - named("centre_rest", centre - centre.astype(np.float32))
+                x = x / named("spread", scale)
+        (y,) = run([x])
+        with trace.scoped("responses"):
+            return self._responses(y)
 
     def _responses(self, y: Tensor) -> Tensor:
         y, encoding = f.reshape(y, (y.shape[0], -1)), self.encoding
@@ -155,6 +161,7 @@ class DesignTable(Table):
         self.design = design
         self.columns = [self._column(name) for name in design.predictors] or [Column("rows", "number")]
         self.outputs = list(map(str, design.outcome.framed(np.zeros((0, len(design.outcome.labels) or 1)), None)))
+        self.classes = design.outcome.labels
         self.name = design.outcome.response.text if design.describes_output else "output"
 
     def _column(self, name: str) -> Column:

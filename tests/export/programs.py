@@ -63,6 +63,7 @@ class Exported:
         self.header = (folder / f"{name}.h").read_text()
         self.macros = {key.removeprefix(f"{name.upper()}_"): value for key, value in macros_in(self.header).items()}
         self.has_frame = bool(self.macros["HAS_FRAME"])
+        self.has_flush = f"{name}_flush(" in self.header
         signature = re.search(rf"int {name}_run\((.*)\);", self.header)[1]
         self.takes_length = "int length" in signature
         self.inputs, self.outputs = (re.findall(rf", {kind} \*(\w+)", signature) for kind in ("const float", "float"))
@@ -72,18 +73,23 @@ class Exported:
 
     def driver(self):
         name, frame = self.name, lambda port: self._macro(port, "FRAME_SIZE")
-        ports = [*self.inputs, *self.outputs]
 
         def call(function, length):
             """On new buffers for `length` frames."""
             lines = []
+            ports = [x for x in self.inputs if not (function == "flush" and frame(x))] + self.outputs
             for port in ports:
                 size = self._macro(port, "SIZE")
-                if frame(port) and (function == "frame" or self.takes_length):
-                    size = f"{length} * {frame(port) * (self._macro(port, 'MAX_FRAMES') or 1)}"
+                if frame(port) and (function != "run" or self.takes_length):
+                    held = (function != "frame" and self._macro(port, "FLUSH_FRAMES")) or 0
+                    size = f"({length} * {self._macro(port, 'MAX_FRAMES') or 1} + {held}) * {frame(port)}"
                 make = f"take({size})" if port in self.inputs else f"spoilt(sizeof(float) * {size})"
                 lines.append(f"float *{port} = {make};")
-            arguments = [*self.inputs, *["length"] * (function == "run" and self.takes_length), *self.outputs]
+            arguments = [
+                *ports[: -len(self.outputs)],
+                *["length"] * (function == "run" and self.takes_length),
+                *self.outputs,
+            ]
             lines.append(f"int status = {name}_{function}(state, {', '.join(arguments)}); report(status);")
             for number, port in enumerate(self.outputs):
                 written = f"state->written[{number}]" if self.has_frame else "1"
@@ -98,7 +104,8 @@ class Exported:
                 state = copy;
                 memset(state->scratch, 255, sizeof state->scratch);
                 {call("frame", 1)}
-            }}"""
+            }}
+            {call("flush", 0) if self.has_flush else ""}"""
         return f"""
             #include "{name}.h"
             static void drive_{name}(int by_frames, int rows, int length) {{
@@ -115,9 +122,9 @@ class Exported:
         arrays = [np.asarray(one, np.float32) for one in (x if isinstance(x, list) else [x])]
         timed = [bool(self._macro(port, "FRAME_SIZE")) for port in self.inputs]
         rows, length = len(arrays[0]), arrays[timed.index(True)].shape[1] if any(timed) else 1
-        count = length if by_frames else 1
+        count = length + self.has_flush if by_frames else 1
         data = b"".join(
-            (one[row, t] if by_frames and is_timed else one[row]).tobytes()
+            (one[row, t : t + 1] if by_frames and is_timed else one[row]).tobytes()
             for row in range(rows)
             for t in range(count)
             for one, is_timed in zip(arrays, timed, strict=True)
@@ -136,7 +143,9 @@ class Exported:
         assert all(call[0] >= 0 for row in rows for call in row)
 
         def whole(port, parts):
-            return np.concatenate(parts) if self._macro(port, "FRAME_SIZE") else parts[-1]
+            return (
+                np.concatenate(parts) if self._macro(port, "FRAME_SIZE") else [part for part in parts if part.size][-1]
+            )
 
         return [
             np.stack([whole(port, [call[number] for call in row]) for row in rows])

@@ -111,12 +111,10 @@ def test_all_refusals_come_in_one_error_and_earlier_files_stay(tmp_path):
         export_c(gg.Model(x, h), tmp_path, "net")
     reasons = dict(re.findall(r"\n- \w+ '(.*?)' (\w+ \w+)", str(error.value)))
     assert reasons == {
-        "inner/rnn": "is not",
-        "mine": "is not",
-        "noisy": "is called",
-        "live/norm": "is called",
+        "noisy": "draws random",
+        "live/norm": "works across",
         "across": "works across",
-        "random": "uses random",
+        "random": "draws random",
     }
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 

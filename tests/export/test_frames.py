@@ -5,10 +5,12 @@ import pytest
 
 import ggnet as gg
 from ggnet import layers as L
+from ggnet.base import tree
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.export import export_c
 from tests.export.programs import Exported, expected, link, randomized
 from tests.helpers import assert_close, assert_same, integers, normal
+from tests.models.test_streams import STREAMABLE, joined_outputs
 
 
 def chain(*layers, shape=(None, 3)):
@@ -63,6 +65,19 @@ STREAMS = {
         (None,),
     ),
     "ids from state": lambda: drawn(ids_from_state),
+    "ids behind a state": lambda: drawn(lambda x: ids_from_state(L.MaxPooling1D()(L.GRU(3, return_sequences=True)(x)))),
+    "delayed summary": lambda: chain(L.Conv1D(3, 5, padding="same"), L.GRU(2)),
+    "summaries at two rates": lambda: drawn(lambda x: L.GRU(2)(x) + L.LSTM(2)(L.MaxPooling1D(3)(x))),
+    "conditioned and delayed": lambda: drawn(
+        lambda x, voice: L.Conv1D(3, 3, padding="same")(x) * voice[:, None], (None, 3), (3,)
+    ),
+    "strided same": lambda: chain(L.Conv1D(3, 3, 2, "same"), L.AveragePooling1D(4, 2, "same")),
+    "a sliding window": lambda: drawn(
+        lambda x: L.MultiHeadAttention(2, 4, rope=True, sliding_window=5)(x, x, use_causal_mask=True)
+    ),
+    "positions": lambda: chain(
+        L.PositionalEmbedding(40), L.GatedDeltaNet(1, 4), L.SimpleRNN(2, "relu", return_sequences=True)
+    ),
 }
 
 
@@ -97,7 +112,7 @@ def test_any_length_matches_predict(streams, label):
         ("dilated", [1] * 8),
         ("strided", [0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 1]),
         ("up and down", [6, 3, 6, 3]),
-        ("padded", [2, 1, 1, 1]),
+        ("padded", [0, 3, 1, 1]),
         ("u-net", [0, 0, 3, 1, 0, 0, 3, 1]),
     ],
 )
@@ -137,22 +152,19 @@ def test_an_empty_sequence_is_an_error(streams):
 
 
 def test_the_header_says_when_an_error_can_spoil_the_state(streams):
-    assert [label for label, one in streams.items() if "reset it" in one.header] == ["ids from state"]
+    assert [label for label, one in streams.items() if "reset it" in one.header] == ["ids behind a state"]
 
 
 NO_FRAMES = {
-    "same": (lambda x: L.Conv1D(2, 3, padding="same", name="it")(x), "later frames"),
-    "same pooling": (lambda x: L.MaxPooling1D(2, padding="same", name="it")(x), "later frames"),
-    "backwards": (lambda x: L.GRU(2, go_backwards=True, name="it")(x), "backwards"),
-    "global pooling": (lambda x: L.GlobalMaxPooling1D(name="it")(x), "all of time"),
-    "flatten": (lambda x: L.Flatten(name="it")(x), "across time"),
-    "frames joined": (lambda x: L.Reshape((-1, 6), name="it")(x), "across time"),
-    "tiled": (lambda x: L.Activation(lambda x: gg.ops.tile(x, (1, 2, 1)), name="it")(x), "across time"),
-    "softmax over time": (lambda x: L.Softmax(1, name="it")(x), "across time"),
-    "group normalization": (lambda x: L.GroupNormalization(3, name="it")(x), "across time"),
-    "overlap": (lambda x: L.Conv1DTranspose(2, 3, 2, name="it")(x), "overlap"),
-    "right padding": (lambda x: L.ZeroPadding1D(name="it")(x), "end of the sequence"),
+    "backwards": (lambda x: L.GRU(2, go_backwards=True, name="it")(x), "from its end"),
+    "global pooling": (lambda x: L.GlobalMaxPooling1D(name="it")(x), "whole sequence"),
+    "flatten": (lambda x: L.Flatten(name="it")(x), "into features"),
+    "frames joined": (lambda x: L.Reshape((-1, 6), name="it")(x), "mixes steps"),
+    "tiled": (lambda x: L.Activation(lambda x: gg.ops.tile(x, (1, 2, 1)), name="it")(x), "on axis 1"),
+    "softmax over time": (lambda x: L.Softmax(1, name="it")(x), "mixes steps"),
+    "group normalization": (lambda x: L.GroupNormalization(3, name="it")(x), "mixes steps"),
     "summary and sequence": (lambda x: L.Add(name="it")([x, L.GRU(3)(x)]), "summary"),
+    "attention": (lambda x: L.TransformerBlock(1, name="it")(x), "not causal"),
     "lengths that never agree": (lambda x: L.Add(name="it")([x, L.Conv1D(3, 8)(x)]), "different lengths"),
 }
 
@@ -178,3 +190,48 @@ def test_the_state_does_not_grow_with_the_length_or_the_depth(tmp_path):
 
     assert state(L.GRU(8), shape=(5, 3)) == state(L.GRU(8), shape=(5000, 3))
     assert "scratch[128]" in state(*(L.Dense(64, "relu") for _ in range(20)), shape=(64,))
+
+
+@pytest.mark.slow
+def test_the_models_of_python_s_streams_run_in_c(tmp_path, subtests):
+    models = {label: (make(), {"window": 50}) for label, make in STREAMABLE.items()}
+    for label, exported in link(tmp_path, models).items():
+        with subtests.test(label):
+            x, stream = normal(2, 23, 4), exported.model.stream(2)
+            assert exported.macros["LATENCY"] == stream.delay and exported.has_flush == bool(stream.delay)
+            for by_frames in (False, True):
+                assert_close(exported.predict(x, by_frames), expected(exported.model, x))
+            # Each frame comes out of both at the same call.
+            counts = [tree.leaves(stream.feed(x[:, [t]]))[0].shape[1] for t in range(23)]
+            assert [call[0] for call in exported.calls(x, by_frames=True)[0][:23]] == counts
+
+
+@pytest.mark.parametrize("label", STREAMS)
+def test_the_models_of_the_frame_function_stream_in_python(label):
+    model = randomized(STREAMS[label]())
+    stream, x = model.stream(2), inputs_for(model, 12)
+    timed = [one.shape[1] == 12 for one in x]
+    chunks = ([one[:, t : t + 5] if has else one for one, has in zip(x, timed, strict=True)] for t in range(0, 12, 5))
+    outputs = joined_outputs(stream, [tree.leaves(stream.feed(chunk)) for chunk in chunks])
+    assert_close(outputs, tree.leaves(model.predict(x)))
+
+
+def test_a_length_that_would_give_other_numbers_is_an_error(streams):
+    for label, length in (("strided same", 13), ("positions", 41)):
+        exported, x = streams[label], normal(1, length, 3)
+        assert exported.calls(x, by_frames=False)[0][0][0] == exported.macros["BAD_LENGTH"]
+        assert exported.calls(x, by_frames=True)[0][-1][0] == exported.macros["BAD_LENGTH"]
+
+
+def test_attention_needs_a_length_or_a_window(tmp_path):
+    def attention(**options):
+        return drawn(lambda x: L.MultiHeadAttention(2, 4, name="it", **options)(x, x, use_causal_mask=True))
+
+    model, windowed, x = randomized(attention()), attention(sliding_window=4), normal(2, 30, 3)
+    with pytest.raises(ArgumentError, match=r"'it' keeps all steps.*`window`"):
+        export_c(model, tmp_path)
+    with pytest.raises(ArgumentError, match="`window` is for"):
+        export_c(chain(L.Flatten(), shape=(4, 3)), tmp_path, window=4)
+    windowed.set_weights(model.get_weights())
+    (exported,) = link(tmp_path, {"": (model, {"window": 4})}).values()
+    assert_close(exported.predict(x, by_frames=True), expected(windowed, x))

@@ -4,18 +4,13 @@ import numpy as np
 import pytest
 
 import ggnet as gg
-from ggnet import layers as L
-from ggnet.errors import ArgumentError
-from ggnet.export import export_c
-from ggnet.layers.structure import sublayers_of, walk
+from ggnet.base import tree
+from ggnet.diagnostics.architectures import ARCHITECTURES, build
+from tests.export import samples
 from tests.export.programs import expected, link, randomized
 from tests.helpers import assert_close
 from tests.layers import cases
 from tests.layers.cases import IMAGE, SEQUENCE, VECTOR, Case, masked, one
-
-
-def lacks_a_c_form(layer):
-    return isinstance(layer, L.SimpleRNN | L.ConvLSTM1D | L.ConvLSTM2D | L.ConvLSTM3D) or bool(sublayers_of(layer))
 
 
 def shared(K, L, a, b):
@@ -110,8 +105,7 @@ MORE = {
     "long sums": Case(lambda K, L, x: L.GlobalAveragePooling1D()(x + 3), ((40000, 2),)),
     "wide softmax": Case(lambda K, L, x: L.Softmax()(x), ((40000,),)),
 }  # fmt: skip
-REFUSED = {label: case for label, case in cases.ALL.items() if any(map(lacks_a_c_form, case.build(gg).layers))}
-EXPORTED = {label: case for label, case in cases.ALL.items() if label not in REFUSED} | MORE
+EXPORTED = cases.ALL | MORE
 
 
 @pytest.fixture(scope="module")
@@ -132,23 +126,21 @@ def test_the_c_matches_predict(exported, subtests):
                     assert_close(ours, theirs)
 
 
-@pytest.mark.parametrize("label", REFUSED)
-def test_other_layers_are_refused_by_name(label, tmp_path):
-    model = REFUSED[label].build(gg)
-    with pytest.raises(ArgumentError) as error:
-        export_c(model, tmp_path / "out")
-    names = [layer.name for layer in model.layers if lacks_a_c_form(layer)]
-    assert names
-    assert all(repr(name) in str(error.value) for name in names)
-    assert not (tmp_path / "out").exists()
+@pytest.mark.slow
+def test_every_architecture(tmp_path):
+    built = {name: build(name) for name in ARCHITECTURES}
+    with pytest.warns(UserWarning, match="stateful"):
+        exported = link(tmp_path, {name: randomized(gg.models.clone_model(case.model)) for name, case in built.items()})
+    for name, one_model in exported.items():
+        x = [rows[:4] for rows in tree.leaves(built[name].x)]
+        assert_close(one_model.predict(x), expected(one_model.model, x))
 
 
 @pytest.mark.slow
-def test_every_layer_is_exported_or_refused(exported):
-    seen = {type(layer).__name__ for one_model in exported.values() for layer in walk(one_model.model)}
-    public = {cls.__name__ for cls in cases.CLASSES}
-    refused = {
-        type(layer).__name__ for case in REFUSED.values() for layer in case.build(gg).layers if lacks_a_c_form(layer)
-    }
-    inside_an_rnn = {name for name in public if "Cell" in name}
-    assert public - seen - inside_an_rnn == refused
+def test_every_op(tmp_path, subtests):
+    made = {name: samples.model_of_op(name) for name in samples.OPS}
+    made = {name: (model, x) for name, (model, x) in made.items() if all(np.isfinite(one).all() for one in x)}
+    for name, one_model in link(tmp_path, {name: model for name, (model, _) in made.items()}).items():
+        with subtests.test(name):
+            for ours, theirs in zip(one_model.predict(made[name][1]), expected(*made[name]), strict=True):
+                samples.assert_same_answers(ours, theirs)

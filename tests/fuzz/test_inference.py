@@ -19,6 +19,7 @@ from ggnet.networks.topology import run_steps
 from ggnet.quant.quantizing import pack
 from tests.fuzz import scripts, trial
 from tests.fuzz.networks import new_scope
+from tests.models.test_streams import joined_outputs
 
 SEEDS = range(int(150 * float(os.environ.get("GGNET_FUZZ", 1))))
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -49,11 +50,11 @@ def streamed(model, x, size):
         stream.feed([one[:, first : first + size] if timed else one for one, timed in zip(x, is_sequence, strict=True)])
         for first in range(0, lengths.pop(), size)
     ]
-    return (
-        np.concatenate(chunks, 1)
-        if stream._plan.outputs[0][0] is not None
-        else [y for y in chunks if y is not None][-1]
-    )
+    try:
+        return joined_outputs(stream, list(map(tree.leaves, chunks)))[0]
+    except gg.errors.ShapeError as error:
+        assert '"same" padding' in str(error)
+        return None
 
 
 def test_every_tensor_of_a_model_streams_exactly_or_is_refused():

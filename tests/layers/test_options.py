@@ -128,10 +128,9 @@ def test_chunks_give_what_predict_gives(name):
     assert_close(np.concatenate([stream.feed(part) for part in np.split(x, [1, 4, 5], 1)], 1), model.predict(x))
 
 
-@pytest.mark.parametrize("make", [lambda: L.Conv1D(2, 2, **FIRST), lambda: L.ZeroPadding1D((1, 0), **FIRST)])
-def test_a_stream_does_not_take_channels_for_steps(make):
+def test_a_stream_does_not_take_channels_for_steps():
     with pytest.raises(ArgumentError, match="chunk by chunk"):
-        gg.Sequential([gg.Input((4, 4)), make()]).stream()
+        gg.Sequential([gg.Input((4, 4)), L.Conv1D(2, 2, **FIRST)]).stream()
 
 
 def test_a_conv_lstm_skips_padding_and_carries_its_state():

@@ -32,7 +32,17 @@ def feed_all(stream, x, sizes):
     for size in itertools.cycle(sizes):
         outputs.append(tree.leaves(stream.feed(tree.transform(lambda one, a=first, n=size: one[:, a : a + n], x))))
         if (first := first + size) >= tree.leaves(x)[0].shape[1]:
+            outputs += [tree.leaves(stream.flush())] if stream.delay else []
             return [np.concatenate(parts, 1) for parts in zip(*outputs, strict=True)]
+
+
+def joined_outputs(stream, chunks):
+    """With those of a flush. Of a summary, the last."""
+    outputs = zip(zip(*chunks, tree.leaves(stream.flush()), strict=True), stream._plan.outputs, strict=True)
+    return [
+        np.concatenate(parts, 1) if stream._plan.is_sequence_of(y) else [x for x in parts if x is not None][-1]
+        for parts, y in outputs
+    ]
 
 
 def stack():
@@ -78,6 +88,25 @@ class Applied(L.Layer):
         return self.function(x)
 
 
+class Residual(L.Layer):
+    def build(self, shape):
+        self.inner = L.Conv1D(shape[-1], 5, padding="same")
+
+    def call(self, x):
+        return x + self.inner(x)
+
+
+class PassingOn(L.Conv1D):
+    def call(self, x, stream=None):
+        return 2 * super().call(x, stream)
+
+
+def u_net(x):
+    down = L.Conv1D(4, 4, 2, "same", activation="relu")(x)
+    deep = L.Conv1DTranspose(4, 4, 2, "same")(L.GRU(3, return_sequences=True)(L.MaxPooling1D()(down)))
+    return L.Concatenate()([L.UpSampling1D()(down + deep), x])
+
+
 def shared(x):
     convolution, inner = L.Conv1D(4, 2, padding="causal"), chain(L.SimpleRNN(4, return_sequences=True))
     return x >> convolution >> inner >> convolution >> inner
@@ -112,6 +141,24 @@ STREAMABLE = {
     "two rates": lambda: drawn(lambda x: [x >> L.Conv1D(2, 3, 4), x >> L.Dense(1)]),
     "shared": lambda: drawn(shared),
     "own layers": lambda: chain(RunningSum(), Gated()),
+    "same": lambda: chain(
+        L.Conv1D(3, 4, padding="same"), L.GRU(3, return_sequences=True), L.Conv1D(2, 3, 1, "same", dilation_rate=5),
+        L.MaxPooling1D(3, 1, "same"), L.AveragePooling1D(4, 1, "same"),
+    ),
+    "strided same": lambda: chain(L.Conv1D(3, 3, 2, "same"), L.AveragePooling1D(3, 5, "same"), shape=(23, 4)),
+    "overlap": lambda: chain(
+        L.Conv1DTranspose(3, 4, 2, "same"), L.Conv1DTranspose(2, 5, 3), L.Conv1DTranspose(2, 2, 3),
+        L.Conv1DTranspose(2, 3, dilation_rate=2), L.Conv1DTranspose(2, 3, 3, output_padding=2),
+    ),
+    "cropped": lambda: chain(L.ZeroPadding1D((2, 3)), L.LSTM(2, return_sequences=True), L.Cropping1D((1, 5))),
+    "differences": lambda: chain(Applied(lambda x: x[:, 1:] - x[:, :-1])),
+    "u-net": lambda: drawn(lambda x: u_net(L.ZeroPadding1D((1, 0))(x))),
+    "a residual inside a layer": lambda: chain(Residual(), L.TransformerBlock(2, causal=True, rope=True)),
+    "two ways up": lambda: drawn(lambda x: L.UpSampling1D()(x) + L.Conv1DTranspose(4, 3, 2, "same")(x)),
+    "volumes": lambda: chain(
+        L.Reshape((-1, 2, 2, 1)), L.Conv3D(2, 3, padding="same"), L.Conv3DTranspose(1, 3, 2), L.MaxPooling3D(),
+    ),
+    "a subclass that passes it on": lambda: chain(PassingOn(2, 3, padding="causal")),
 }  # fmt: skip
 
 
@@ -122,7 +169,7 @@ def test_chunks_give_what_predict_gives(name, backend):
     stream, expected = model.stream(2), model.predict(x)
     for sizes in ([1], [3, 0, 1, 7], [23]):
         assert_close(feed_all(stream, x, sizes), expected)
-        assert stream.position == 23
+        assert stream.position == 23 * (not stream.delay)
         stream.reset()
 
 
@@ -143,10 +190,7 @@ def test_every_layer_streams_exactly_or_is_refused(name):
         )
         for a in range(0, length, 2)
     ]
-    joined = [
-        np.concatenate(parts, 1) if empty is not None else parts[-1]
-        for parts, (empty, _) in zip(zip(*chunks, strict=True), stream._plan.outputs, strict=True)
-    ]
+    joined = joined_outputs(stream, chunks)
     expected = tree.leaves(model.predict(x))
     assert_close(joined, [y[:, :length] for y in expected] if "MultiHeadAttention" in name else expected)
 
@@ -250,17 +294,11 @@ def attention(**options):
         (lambda: chain(L.TransformerBlock(2, name="it")), "TransformerBlock 'it'.*not causal"),
         (attention, "'it'.*not causal"),
         (lambda: attention(use_causal_mask=True, return_attention_scores=True), "'it'.*scores"),
-        (lambda: chain(L.Conv1D(2, 3, padding="same", name="it")), "'it'.*same"),
         (lambda: chain(L.Conv1D(2, 2, activation=lambda x: gg.ops.softmax(x, 1), name="it")), "'it'.*mixes"),
-        (lambda: chain(L.MaxPooling1D(2, padding="same", name="it")), "'it'.*same"),
-        (lambda: chain(L.ZeroPadding1D(1, name="it")), "'it'.*after the last"),
-        (lambda: chain(L.ZeroPadding2D(1, name="it"), shape=(None, 4, 1)), "'it'.*after the last"),
         (lambda: chain(Applied(lambda x: x / x.shape[1], name="it")), "'it'.*sequence's length"),
         (lambda: chain(Applied(lambda x: x * np.full(4, x.shape[1]), name="it")), "'it'.*sequence's length"),
         (lambda: drawn(lambda x: (x >> L.MaxPooling1D(8000)) + (x >> L.MaxPooling1D(8001))), "add.*different"),
-        (lambda: drawn(lambda x: x[:, -2048:]), "get_item.*mixes"),
-        (lambda: drawn(lambda x: L.Add(name="it")([x, x >> L.MaxPooling1D() >> L.UpSampling1D()])), "'it'.*different"),
-        (lambda: chain(L.Conv1DTranspose(2, 3, 2, name="it")), "'it'.*mixes"),
+        (lambda: drawn(lambda x: x[:, -2048:]), "get_item.*length"),
         (lambda: chain(L.GlobalAveragePooling1D(name="it")), "'it'.*whole sequence"),
         (lambda: chain(L.GroupNormalization(2, name="it")), "'it'.*mixes"),
         (lambda: chain(L.Softmax(1, name="it")), "'it'.*mixes"),
@@ -269,12 +307,10 @@ def attention(**options):
         (lambda: chain(L.Reshape((4, -1), name="it")), "'it'.*mixes"),
         (lambda: chain(L.Permute((2, 1), name="it")), "'it'.*axis 1"),
         (lambda: drawn(lambda x: x[:, ::-1]), "get_item.*reverses"),
-        (lambda: drawn(lambda x: x[:, 1:]), "get_item.*mixes"),
         (lambda: drawn(lambda x: L.Dropout(0.5, name="it")(x, training=True)), "'it'.*random"),
         (lambda: drawn(lambda x: L.GRU(2, dropout=0.5, name="it")(x, training=True)), "'it'.*random"),
         (lambda: drawn(lambda x: L.Add(name="it")([x, x >> L.GRU(4)])), "'it'.*summary"),
         (lambda: drawn(lambda x: L.GRU(4, name="it")(x, initial_state=x >> L.GRU(4))), "'it'.*summary"),
-        (lambda: drawn(lambda x: L.Add(name="it")([x >> L.Conv1D(4, 1, 2), x >> L.MaxPooling1D()])), "'it'.*different"),
     ],
 )
 def test_a_layer_that_needs_the_future_is_refused_by_name(build, why):

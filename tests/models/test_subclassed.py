@@ -419,7 +419,6 @@ def with_step(step):
         (lambda: own.Net().save("unwritten.gguf"), "not built yet"),
         (lambda: gg.diagnose(made("wgan")), "Give it `x`"),
         (lambda: made("stateful").fit(X.reshape(-1, 3, 2), Y, 8, verbose=0), "states of 8 rows"),
-        (lambda: gg.export_c(made("stateful"), "unwritten"), "stateful"),
         (lambda: gg.function(lambda y: gg.metrics.AUC()(y > 0, y) * 2)(X), "only return it"),
     ],
 )

@@ -91,14 +91,13 @@ class _Block:
 
 class Code:
     def __init__(self) -> None:
-        #: The floats and the ints that last from one frame to the next. All start at zero.
-        self.memory = self.counters = 0
-        #: Whether an error can come after some of them have changed.
-        self.fails_late = False
+        #: The floats that last from one frame to the next, which start at zero; and the checks so far.
+        self.memory = self.checks = 0
+        #: Whether some of those floats have changed for good, and whether an error can come after that.
+        self.has_changed = self.fails_late = False
         self._lines: list[str] = []
         self._blocks: list[_Block] = []
         self._depth = 1
-        self._variables = 0
 
     def scratch(self, shape: Sequence[int]) -> View:
         self._blocks.append(_Block(math.prod(shape), len(self._lines), len(self._lines)))
@@ -107,15 +106,6 @@ class Code:
     def lasting(self, shape: Sequence[int]) -> View:
         self.memory += math.prod(shape)
         return View.of("state->memory", shape, self.memory - math.prod(shape))
-
-    def counter(self) -> str:
-        self.counters += 1
-        return f"state->counters[{self.counters - 1}]"
-
-    def variable(self, value: str) -> str:
-        self._variables += 1
-        self.add(f"int n{self._variables} = {value};")
-        return f"n{self._variables}"
 
     def element(self, view: View) -> str:
         """The view's first float. A block's place is not known yet, so a mark stands for it."""
@@ -131,13 +121,24 @@ class Code:
         self._lines.append("\n".join("    " * self._depth + line for line in statement.split("\n")))
 
     def require(self, condition: str, error: str) -> None:
-        self.fails_late |= self.counters > 0
+        self.fails_late, self.checks = self.fails_late or self.has_changed, self.checks + 1
         self.add(f"if (!{condition}) return {error};")
 
-    def copy(self, target: View, source: View, count: str = "1", function: str = "memcpy") -> None:
-        """`count` times the size of the packed `source`."""
-        size = source.size if count == "1" else f"{count} * {source.size}"
-        self.add(f"{function}({self.pointer(target)}, {self.pointer(source)}, sizeof(float) * {size});")
+    def copy(self, target: View, source: View) -> None:
+        """Both are packed."""
+        self.add(f"memcpy({self.pointer(target)}, {self.pointer(source)}, sizeof(float) * {source.size});")
+
+    def assign(self, target: View, source: View) -> None:
+        """Of two matrices whose rows are packed."""
+        with self.over(target.shape[:1], [target, source]) as rows:
+            self.copy(*rows)
+
+    def apart(self, view: View) -> View:
+        """A copy, if it lies in the lasting floats."""
+        if view.array == "state->memory":
+            self.copy(copy := self.scratch(view.shape), view)
+            return copy
+        return view
 
     def clear(self, target: View) -> None:
         self.add(f"memset({self.pointer(target)}, 0, sizeof(float) * {target.size});")
@@ -156,8 +157,8 @@ class Code:
         self.add("}")
 
     @contextmanager
-    def loop(self, count: int | str) -> Iterator[str]:
-        if str(count) == "1":
+    def loop(self, count: int) -> Iterator[str]:
+        if count == 1:
             yield "0"
             return
         index = f"i{self._depth}"

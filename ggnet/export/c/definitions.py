@@ -6,93 +6,108 @@ from typing import Any
 import numpy as np
 
 from ggnet.backend import integers
-from ggnet.export.c.constants import Matrix, Weights
-from ggnet.export.c.loops import linear
+from ggnet.export.c.constants import Weights
+from ggnet.export.c.loops import LINEAR, LOOP, STORED
+from ggnet.graph import composites, delta, nn
 from ggnet.graph import functions as f
-from ggnet.graph import nn
 from ggnet.graph import primitives as p
+from ggnet.graph.bodies import Body
+from ggnet.graph.dtypes import EXACT, FLOAT, INT
 from ggnet.graph.primitives import Window
-from ggnet.graph.rewrites import in_forms
-from ggnet.graph.tensor import Array, Tensor, constant
+from ggnet.graph.rewrites import Rewriter
+from ggnet.graph.tensor import OUTPUT, PLACEHOLDER, Shape, Tensor, ancestors, copy, placeholder, several
 from ggnet.graph.variable import Variable
-from ggnet.layers.activation import activation_function
+from ggnet.tabular.in_ops import named
 
 
-def named(name: str, values: Array) -> Tensor:
-    """A constant whose array gets this name."""
-    tensor = constant(values)
-    tensor.attrs["name"] = name
-    return tensor
-
-
-def _biased(matrix: Matrix, y: Tensor) -> Tensor:
-    return f.add(y, matrix.tensor("bias")[: y.shape[-1]]) if "bias" in matrix.parts else y
+def given(shape: Shape, dtype: str) -> tuple[Tensor, Tensor]:
+    """A placeholder for floats, and those as a tensor of this type."""
+    x = placeholder(shape)
+    return x, copy(p.unary("trunc", x), INT, bound=EXACT) if dtype == INT else copy(x, dtype)
 
 
 class _Forms:
+    """By the names of ops."""
+
     def __init__(self, weights: Weights) -> None:
-        self._stored = weights.by_weight
+        self._weights = weights
 
-    def dense(self, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor | None:
-        return (matrix := self._stored.get(kernel)) and _biased(matrix, linear(matrix, x))
-
-    def gather(self, table: Tensor, indices: Tensor) -> Tensor | None:
-        return (matrix := self._stored.get(table)) and p.gather(matrix.tensor("weights_float"), indices)
-
-    def convolve(self, x: Tensor, kernel: Tensor, bias: Any, window: Window, padding: nn.Padding) -> Tensor | None:
-        if (matrix := self._stored.get(weight := p.unreshaped(kernel))) is None:
+    def _linear(self, x: Tensor, axes: int, kernel: Tensor, shape: Shape) -> Tensor | None:
+        """The last `axes` of `x` times `kernel`, if that is a stored matrix of this shape, or some of its columns."""
+        source, first = p.unmoved(kernel), 0
+        if is_transposed := source.op is p.TRANSPOSE and source.shape == shape:
+            shape, source = source.inputs[0].shape[::-1], p.unmoved(source.inputs[0])
+        whole = shape
+        if (
+            source.op is OUTPUT
+            and (split := source.inputs[0]).op is p.SPLIT
+            and source.shape == shape
+            and not is_transposed
+        ):
+            first = sum(part[1] for part in split.attrs["shapes"][: source.attrs["index"]])
+            whole, source = split.inputs[0].shape if split.attrs["axis"] == 1 else (), p.unmoved(split.inputs[0])
+        if not (matrix := self._weights.matrices.get(source)) or (linear := matrix.linear).kind:
             return None
+        if (linear.shape, linear.is_transposed) != (whole, is_transposed) or (
+            matrix.is_in_blocks and (first | shape[1]) % 8
+        ):
+            return None
+        return Tensor(LINEAR, [x], (*x.shape[:-axes], shape[1]), matrix=matrix, first=first)
+
+    def matmul(self, y: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
+        return self._linear(a, 1, b, b.shape) if b.ndim == 2 else None
+
+    def split(self, y: Tensor, x: Tensor) -> list[Tensor] | None:
+        """A bias of two rows is two arrays."""
+        views = [self._weights.views.get((x, row)) for row in range(2)]
+        if tuple(view and view.shape for view in views) != y.attrs["shapes"]:
+            return None
+        return [Tensor(STORED, (), shape, view=view) for view, shape in zip(views, y.attrs["shapes"], strict=True)]
+
+    def convolve(self, y: Tensor, x: Tensor, kernel: Tensor, bias: Any, window: Window, padding: Any) -> Tensor:
         patches, groups = nn.patches_of(x, window, padding), x.shape[-1] // kernel.shape[2]
-        if weight.ndim == 3 and groups == 1:
-            return _biased(matrix, linear(matrix, patches, 3))
-        stored = (
-            matrix.tensor("weights_float")
-            if weight.ndim == 3
-            else f.transpose(matrix.tensor("weight_float"), (2, 3, 1, 0))
-        )
-        grouped = f.swapaxes(f.reshape(patches, (*patches.shape[:5], groups, -1)), 5, 6)
-        terms = f.expand_dims(grouped, -1) * f.reshape(stored, (*kernel.shape[:3], groups, -1))
-        return _biased(matrix, f.reshape(f.sum(terms, (3, 4, 5)), (*patches.shape[:3], -1)))
+        if (product := self._linear(patches, 3, kernel, (kernel.size // kernel.shape[3], kernel.shape[3]))) is None:
+            grouped = f.swapaxes(f.reshape(patches, (*patches.shape[:5], groups, -1)), 5, 6)
+            terms = f.expand_dims(grouped, -1) * f.reshape(kernel, (*kernel.shape[:3], groups, -1))
+            product = f.reshape(f.sum(terms, (3, 4, 5)), y.shape)
+        return nn.biased(product, bias)
 
-    def convolve_transposed(self, x: Tensor, kernel: Tensor, bias: Any, window: Window, crop: nn.Padding) -> Any:
-        if (matrix := self._stored.get(p.unreshaped(kernel))) is None:
-            return None
-        # The bias comes after the sum, where the patches overlap or leave gaps.
-        return _biased(matrix, nn.folded(f.reshape(linear(matrix, x), x.shape[:3] + kernel.shape[:3]), window, crop))
-
-    def max_pool(self, x: Tensor, window: Window, padding: nn.Padding) -> Tensor:
+    def max_pool(self, y: Tensor, x: Tensor, window: Window, padding: nn.Padding) -> Tensor:
         return f.max(nn.patches_of(x, window, padding, nn.LOWEST), (3, 4))
 
-    def standardize(self, centred: Tensor, variance: Any, scale: Any, offset: Any, epsilon: float) -> Tensor | None:
+    def standardize(self, y: Tensor, centred: Tensor, variance: Any, scale: Any, offset: Any, epsilon: float) -> Any:
         if not (isinstance(variance, Variable) and isinstance(scale, Variable | None)):
             return None
         with np.errstate(all="ignore"):
             factor = (1 if scale is None else scale.numpy()) / np.sqrt(variance.numpy().astype(float) + epsilon)
         return nn.biased(centred * named("factor", factor), offset)
 
+    def delta_rule(self, y: Tensor, *inputs: Tensor) -> list[Tensor]:
+        return delta.step_by_step(*inputs)
+
+    def scan(
+        self, y: Tensor, body: Body, steps: range, carries: list[Tensor], rows: list[Tensor], captured: Any
+    ) -> Any:
+        """Integers may need two floats each, so a loop that has any is written out."""
+        if INT in (*y.attrs["dtypes"], *(x.dtype for x in y.inputs)):
+            return None
+        # Weights go in as they are, so that the body finds its matrices.
+        live = [x for x in dict.fromkeys(captured) if any(one.op is PLACEHOLDER for one in ancestors([x]))]
+        stand_ins = {x: placeholder(x.shape) for x in live}
+        parameters = [*(placeholder(x.shape) for x in carries), *(placeholder(x.shape[1:]) for x in rows)]
+        outputs = in_c_forms(body(parameters, [stand_ins.get(x, x) for x in captured]), self._weights)
+        inside = {"parameters": [*parameters, *stand_ins.values()], "outputs": outputs}
+        counts = {"carried": len(carries), "stepped": len(rows), "steps": steps}
+        return several(LOOP, [*carries, *rows, *live], y.attrs["shapes"], FLOAT, **inside, **counts)
+
 
 def in_c_forms(outputs: Sequence[Tensor], weights: Weights) -> list[Tensor]:
     """The graph that `loops` writes. An integer is the nearest float."""
     forms = _Forms(weights)
-    by_name = {name: getattr(forms, name) for name in vars(_Forms) if name[0] != "_"}
-    return [integers.parts(y)[0] for y in in_forms(by_name, integers.in_floats)(outputs)]
 
+    def rule(node: Tensor) -> Any:
+        if (form := getattr(forms, node.op.name, None)) and (y := form(node, *composites.arguments(node))) is not None:
+            return y
+        return composites.expanded(node) if node.op.definition else integers.in_floats(node)
 
-def cell(layer: Any, matrices: Sequence[Matrix], x: Tensor, h: Tensor, c: Tensor | None = None) -> list[Tensor]:
-    """The states of a GRU or an LSTM after one step."""
-    (entry, recurrent), units = matrices, layer.units
-    activate, gate = map(activation_function, (layer.activation, layer.recurrent_activation))
-    x = _biased(entry, linear(entry, x))
-    if c is not None:
-        write, forget, candidate, show = f.split(x + linear(recurrent, h), 4, 1)
-        new = gate(forget) * c + gate(write) * activate(candidate)
-        return [gate(show) * activate(new), new]
-    x_gates, x_new = f.split(x, [2 * units], 1)
-    if layer.reset_after:
-        h_gates, h_new = f.split(_biased(recurrent, linear(recurrent, h)), [2 * units], 1)
-        update, reset = map(gate, f.split(x_gates + h_gates, 2, 1))
-        candidate = activate(x_new + reset * h_new)
-    else:
-        update, reset = map(gate, f.split(x_gates + linear(recurrent, h, outputs=range(2 * units)), 2, 1))
-        candidate = activate(x_new + linear(recurrent, reset * h, outputs=range(2 * units, 3 * units)))
-    return [candidate + update * (h - candidate)]
+    return [integers.parts(y)[0] for y in Rewriter(rule)(outputs)]

@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ggnet.export.c import text
 from ggnet.export.c.code import Code, View
-from ggnet.export.c.constants import Matrix, Weights
-from ggnet.graph.primitives import DIFFERENCE, Window
+from ggnet.export.c.constants import Weights
+from ggnet.export.subject import Subject
+from ggnet.graph.primitives import Window
 from ggnet.graph.tensor import Op, Shape, Tensor, ancestors
 
-_LINEAR = Op("linear")
+#: Some columns of a stored matrix times the last axes of an input; a scan in these ops; and a part of an array.
+LINEAR, LOOP, STORED = map(Op, ("linear", "loop", "stored"))
 _UNARY = {
     **{name: f"{name}f($)" for name in "exp expm1 log sqrt sin cos tanh floor trunc".split()},
     **{name: f"gg_{name}($)" for name in "relu sigmoid softplus gelu sign finite".split()},
@@ -24,12 +24,6 @@ _UNARY = {
 _BINARY = {"add": "($ + $)", "subtract": "($ - $)", "multiply": "($ * $)", "divide": "($ / $)", "power": "powf($, $)"}
 #: Longer expressions are stored, and longer sums are taken in double.
 _LONGEST_EXPRESSION, _LONGEST_FLOAT_SUM = 120, 2048
-
-
-def linear(matrix: Matrix, x: Tensor, axes: int = 1, outputs: range | None = None) -> Tensor:
-    """The last `axes` of `x` times the matrix, or some of its columns, without the bias."""
-    outputs = outputs or range(matrix.outputs)
-    return Tensor(_LINEAR, [x], (*x.shape[:-axes], len(outputs)), matrix=matrix, first=outputs.start)
 
 
 class Expression(NamedTuple):
@@ -71,32 +65,31 @@ def _filled(template: str, operands: Sequence[str]) -> str:
     return "".join(part + operand for part, operand in zip(template.split("$"), [*operands, ""], strict=True))
 
 
-def can_lower(op: Op) -> bool:
-    return op is DIFFERENCE or hasattr(Lowering, f"_lower_{op.name}")
-
-
 class Lowering:
-    """Writes the statements of one layer's graph."""
+    """Writes the statements of a graph."""
 
-    def __init__(self, code: Code, weights: Weights, path: str) -> None:
-        self.code, self.weights, self.path = code, weights, path
+    def __init__(self, code: Code, weights: Weights, subject: Subject) -> None:
+        self.code, self.weights, self._subject, self._scope = code, weights, subject, ""
 
-    def run(
-        self, outputs: Sequence[Tensor], given: Mapping[Tensor, View], targets: Sequence[View] | None = None
-    ) -> list[View]:
-        """Packed views of `outputs`. They are `targets` if those are given, and no input may lie there."""
-        order = ancestors(outputs)
+    def run(self, outputs: Sequence[Tensor], given: Mapping[Tensor, View]) -> list[View]:
+        """Packed views of `outputs`."""
+        order = ancestors(outputs, given)
         uses = Counter([*outputs, *(x for tensor in order for x in tensor.inputs)])
         values: dict[Tensor, Any] = {tensor: Expression.of(view) for tensor, view in given.items()}
-        for tensor in order:
-            if tensor not in given:
-                value = getattr(self, f"_lower_{tensor.op.name}")(tensor, *(values[x] for x in tensor.inputs))
-                if isinstance(value, Expression) and (uses[tensor] > 1 or len(value.template) > _LONGEST_EXPRESSION):
-                    value = self._computed(value)._replace(spare=None)
-                values[tensor] = value
-        if targets is None:
-            return [self._packed(values[y]) for y in outputs]
-        return [self._store(target.packed_as(y.shape), values[y]) for target, y in zip(targets, outputs, strict=True)]
+
+        def value_of(x: Tensor) -> Any:
+            if x not in values:
+                values[x] = getattr(self, f"_lower_{x.op.name}")(x, *map(value_of, x.inputs))
+                if isinstance(values[x], Expression) and (uses[x] > 1 or len(values[x].template) > _LONGEST_EXPRESSION):
+                    values[x] = self._computed(values[x])._replace(spare=None)
+            return values[x]
+
+        for tensor in (x for x in order if x.inputs):
+            if tensor.scope != self._scope and tensor.scope in self._subject.layers:
+                self._scope = tensor.scope
+                self.code.add(text.comment(self._subject.title(tensor.scope)))
+            value_of(tensor)
+        return [self._packed(value_of(y)) for y in outputs]
 
     def _text(self, x: Expression, views: Sequence[View]) -> str:
         return _filled(x.template, [self.code.element(view) for view in views])
@@ -155,14 +148,14 @@ class Lowering:
         values = y.attrs["value"]
         if (values == values.flat[0]).all():
             return Expression(text.number(values.flat[0]), (), y.shape)
-        name = self.weights.constant(self.path, y.attrs.get("name", "constant"), values)
-        return Expression.of(View.of(name, y.shape))
+        path = self._subject.path(y.scope)
+        return Expression.of(self.weights.constant(path, y.attrs.get("name", "constant"), values))
 
-    def _lower_variable(self, y: Any) -> Expression:
-        return Expression.of(View.of(self.weights.constant(self.path, y.name, y.numpy()), y.shape))
+    def _lower_variable(self, y: Tensor) -> Expression:
+        return Expression.of(self.weights.view(y))
 
     def _lower_stored(self, y: Tensor) -> Expression:
-        return Expression.of(View.of(y.attrs["name"], y.shape))
+        return Expression.of(y.attrs["view"])
 
     def _lower_reshape(self, y: Tensor, x: Expression) -> Expression:
         return self._reshaped(x, y.shape)
@@ -239,21 +232,48 @@ class Lowering:
             code.add(f"gg_softmax({code.pointer(target)}, {code.pointer(row)}, {y.shape[-1]});")
         return Expression.of(result, True)
 
+    def _row(self, table: View, index: View) -> View:
+        return table.row(f"gg_index({self.code.element(index)}, {table.shape[0]})")
+
     def _lower_gather(self, y: Tensor, table: Expression, indices: Expression) -> Expression:
-        code, ids = self.code, self._packed(indices).packed_as(y.shape[:1])
         rows = table.views[0] if table.template == "$" else self._packed(table)
-        result, source = code.scratch(y.shape), y.inputs[1]
-        known = (source.inputs[0] if source.op.name == "reshape" else source).attrs.get("value", -1)
-        is_valid = np.isin(known, np.arange(table.shape[0])).all()
-        with code.over(ids.shape, [result, ids]) as (target, one):
-            if not is_valid:
-                code.require(f"gg_is_id({code.element(one)}, {table.shape[0]})", "gg_bad_id")
-            self._store(target, Expression.of(rows.row(f"(int){code.element(one)}")))
+        ids, result = self._packed(indices).packed_as(y.shape[:1]), self.code.scratch(y.shape)
+        with self.code.over(ids.shape, [result, ids]) as (target, one):
+            self._store(target, Expression.of(self._row(rows, one)))
         return Expression.of(result, True)
+
+    def _lower_scatter_add(self, y: Tensor, rows: Expression, indices: Expression) -> Expression:
+        source, ids = self._packed(rows), self._packed(indices).packed_as(rows.shape[:1])
+        self.code.clear(result := self.code.scratch(y.shape))
+        with self.code.over(ids.shape, [source, ids]) as (row, one):
+            self._store(self._row(result, one), Expression.of(row), "+=")
+        return Expression.of(result, True)
+
+    def _lower_loop(self, y: Tensor, *inputs: Expression) -> list[Expression]:
+        code, carried, steps = self.code, y.attrs["carried"], y.attrs["steps"]
+        others = list(map(self._packed, inputs[carried:]))
+        results = list(map(code.scratch, y.attrs["shapes"]))
+        for carry, first in zip(results[:carried], inputs, strict=False):
+            self._store(carry, first)
+        with code.loop(len(steps)) as turn:
+            step = turn if steps.step > 0 else f"({len(steps) - 1} - {turn})"
+            rows = [x.row(step) if number < y.attrs["stepped"] else x for number, x in enumerate(others)]
+            given = dict(zip(y.attrs["parameters"], results[:carried] + rows, strict=True))
+            views = self.run(y.attrs["outputs"], given)
+            # A new carry may be an old one.
+            for number, view in enumerate(views):
+                if number >= carried:
+                    code.copy(results[number].row(step), view)
+                elif view.block in {carry.block for carry in results[:carried]}:
+                    views[number] = self._store(code.scratch(view.shape), Expression.of(view))
+            for carry, view in zip(results[:carried], views, strict=False):
+                code.copy(carry, view)
+        return list(map(Expression.of, results))
 
     def _lower_linear(self, y: Tensor, x: Expression) -> Expression:
         code, matrix, result = self.code, y.attrs["matrix"], self.code.scratch(y.shape)
-        kernel = "gg_blocks" if {"weights_int8", "weights_idx"} & set(matrix.parts) else "gg_rows"
+        x = self._computed(x) if x.spare else x
+        kernel = "gg_blocks" if matrix.is_in_blocks else "gg_rows"
         # Row by row, so that a convolution stores one patch at a time.
         with code.over(y.shape[:-1], [result, *x.views]) as (target, *views):
             row = self._packed(Expression(x.template, tuple(views), x.shape[y.ndim - 1 :]))

@@ -88,6 +88,38 @@ static int gg_is_id(float x, int limit)
     return x >= 0 && x < (float)limit && (float)(int)x == x;
 }
 
+static int gg_index(float x, int count)
+{
+    return x >= (float)count ? count - 1 : x > 0 ? (int)x : 0;
+}
+
+/* The steps of a sequence that follow from so many of another's. */
+static long long gg_count(long long steps, int shift, int stride, int times)
+{
+    return steps > 0 && steps + shift > 0 ? (steps + shift) / stride * times : 0;
+}
+
+static long long gg_least(long long a, long long b)
+{
+    return a < b ? a : b;
+}
+
+/* The "same" padding before so many steps. */
+static int gg_lead(long long steps, int stride, int extent)
+{
+    const int total = extent - 1 - (int)((steps - 1) % stride);
+    return total > 0 ? total / 2 : 0;
+}
+
+/* Cosines and then sines. Far positions need angles in double. */
+static void gg_turns(float *y, const double *frequencies, int count, long long step)
+{
+    for (int i = 0; i < count; i++) {
+        y[i] = (float)cos((double)step * frequencies[i]);
+        y[count + i] = (float)sin((double)step * frequencies[i]);
+    }
+}
+
 static float gg_max(float a, float b)
 {
     return a > b || isnan(a) ? a : b;
