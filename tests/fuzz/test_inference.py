@@ -1,4 +1,4 @@
-"""The random models, streamed and quantized. GGNET_FUZZ multiplies their number."""
+"""The random models, streamed, quantized and exported. GGNET_FUZZ multiplies their number."""
 
 import contextlib
 import copy
@@ -17,6 +17,8 @@ from ggnet.networks import packing, prediction
 from ggnet.networks.runtime import wiring_of
 from ggnet.networks.topology import run_steps
 from ggnet.quant.quantizing import pack
+from tests.export.programs import link
+from tests.export.runtime import Session
 from tests.fuzz import scripts, trial
 from tests.fuzz.networks import new_scope
 from tests.models.test_streams import joined_outputs
@@ -85,3 +87,23 @@ def test_a_model_runs_from_packed_weights_and_reloads(tmp_path):
         close.append(max(map(trial._gap, exact, outputs)) < 0.05)
     # Inputs are rounded to eight bits, which a maximum or a narrow norm can magnify at will.
     assert len(close) > len(SEEDS) / 2 and np.mean(close) > 0.95
+
+
+def test_a_model_exports_exactly_or_is_refused(tmp_path):
+    outcomes, for_c = Counter(), {}
+    for seed, model, x in models():
+        wanted = tree.leaves(model.predict(x))
+        with contextlib.suppress(gg.errors.ArgumentError):
+            found = (session := Session(model, tmp_path))(x)
+            is_random = "RandomUniformLike" in session.ops
+            assert is_random or max(map(trial._gap, wanted, found)) <= trial.TOLERANCE, seed
+            outcomes["onnx"] += 1
+        with contextlib.suppress(gg.errors.ArgumentError):
+            gg.export_c(model, tmp_path / "tried")
+            for_c[seed] = model, x, wanted
+        outcomes["all"] += 1
+    for seed, exported in link(tmp_path, {seed: model for seed, (model, *_) in for_c.items()}).items():
+        _, x, wanted = for_c[seed]
+        for ours, theirs in zip(exported.predict(x, exported.has_frame), wanted, strict=True):
+            assert trial._gap(theirs, ours.reshape(theirs.shape)) <= trial.TOLERANCE, seed
+    assert outcomes["onnx"] > 0.95 * outcomes["all"] and len(for_c) > outcomes["all"] / 2, (outcomes, len(for_c))

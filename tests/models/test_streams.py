@@ -383,3 +383,59 @@ def test_a_cell_of_one_s_own_streams_from_its_first_state():
     model, x = gg.Sequential([gg.Input((None, 3)), L.RNN([Started(4), L.LSTMCell(2)], True)]), normal(1, 9, 3)
     stream = model.stream()
     assert_close(np.concatenate([stream.feed(part) for part in np.split(x, [1, 5], 1)], 1), model.predict(x))
+
+
+@pytest.mark.parametrize(
+    ("layers", "delay"),
+    [
+        (lambda: [L.Conv1D(2, 5, 2, "causal"), L.Conv1D(2, 3), L.Conv1DTranspose(2, 2, 3)], 0),
+        (lambda: [L.Conv1D(2, 3, padding="same", dilation_rate=4), L.MaxPooling1D(2, 1, "same")], 5),
+        (lambda: [L.AveragePooling1D(4), L.Conv1D(2, 3, padding="same")], 4),
+        (lambda: [L.Conv1DTranspose(2, 7, 2)], 3),
+        (lambda: [L.ZeroPadding1D((0, 2)), L.Cropping1D((0, 2))], 0),
+    ],
+)
+def test_every_output_has_come_after_the_stated_delay(layers, delay):
+    model, x = chain(*layers()), normal(1, 24, 4)
+    stream = model.stream()
+    counts = np.cumsum([stream.feed(x[:, [t]]).shape[1] for t in range(24)])
+    late = [np.searchsorted(counts, model.predict(x[:, :n]).shape[1]) + 1 - n for n in range(8, 16)]
+    assert stream.delay == max(*late, 0) == delay
+
+
+def test_a_delayed_stream_resumes_flushes_and_starts_anew():
+    x, voice = gg.Input((None, 4)), gg.Input((2,))
+    model = gg.Model([x, voice], L.GRU(2, return_sequences=True)(L.Conv1D(2, 7, padding="same")(x), initial_state=voice))
+    stream, start = model.stream(), normal(1, 2)
+    assert stream.flush().shape == (1, 0, 2)
+    for length in (2, 9):
+        first = stream.feed([normal(1, length, 4), start])
+        for one in (pickle.loads(pickle.dumps(stream)), stream):
+            assert_close(np.concatenate([first, one.flush()], 1), model.predict([normal(1, length, 4), start]))
+            assert one.position == 0
+
+
+def test_strided_same_padding_says_how_many_steps_it_needs():
+    model, x = chain(L.Conv1D(2, 3, 2, "same", name="it"), L.Conv1D(2, 3, 2, "same")), normal(1, 12, 4)
+    stream = model.stream()
+    first = stream.feed(x[:, :9])
+    with pytest.raises(ShapeError, match=r"'it' has strides.*Feed 3 more"):
+        stream.flush()
+    assert_close(np.concatenate([first, stream.feed(x[:, 9:]), stream.flush()], 1), model.predict(x))
+
+
+@pytest.mark.parametrize("window", [1, 6])
+def test_attention_keeps_a_fixed_window(window, backend):
+    def model(**options):
+        ids = gg.Input((None,))
+        h = L.Embedding(9, 4, mask_zero=True)(ids)
+        return gg.Model(ids, L.MultiHeadAttention(2, 4, rope=True, **options)(h, h, use_causal_mask=True)).to(backend)
+
+    whole, windowed, ids = model(), model(sliding_window=window), integers(9, 2, 300)
+    windowed.set_weights(whole.get_weights())
+    for stream in (whole.stream(2, window), windowed.stream(2), windowed.stream(2, 50)):
+        size = len(pickle.dumps(stream.snapshot()))
+        assert_close(feed_all(stream, ids, [1, 29]), windowed.predict(ids))
+        assert len(pickle.dumps(stream.snapshot())) < size + 8
+    with pytest.raises(ArgumentError, match="another model or window"):
+        whole.stream(2).restore(stream.snapshot())

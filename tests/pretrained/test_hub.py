@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ggnet as gg
+from tests.export.runtime import Session
 from tests.helpers import ROOT, assert_close
 from tests.pretrained import tiny
 from tests.test_project import example
@@ -112,3 +113,11 @@ def test_the_code_in_the_docs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```py\n(.*?)```", (ROOT / "docs/pretrained.md").read_text(), re.DOTALL)), {})
     assert (tmp_path / "tuned.gguf").exists()
+
+
+@pytest.mark.parametrize("name", ["distilbert/distilgpt2", "sentence-transformers/all-MiniLM-L6-v2"])
+def test_onnx(name, tmp_path):
+    session = Session(model := gg.pretrained.load(name), tmp_path)
+    for rows, length in ((1, 5), (3, 70)):
+        ids = np.tile(model.tokenizer.encode(PROSE).ids[:length], (rows, 1))
+        assert_close(session(ids), [model.predict(ids)])

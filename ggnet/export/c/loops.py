@@ -76,20 +76,15 @@ class Lowering:
         order = ancestors(outputs, given)
         uses = Counter([*outputs, *(x for tensor in order for x in tensor.inputs)])
         values: dict[Tensor, Any] = {tensor: Expression.of(view) for tensor, view in given.items()}
-
-        def value_of(x: Tensor) -> Any:
-            if x not in values:
-                values[x] = getattr(self, f"_lower_{x.op.name}")(x, *map(value_of, x.inputs))
-                if isinstance(values[x], Expression) and (uses[x] > 1 or len(values[x].template) > _LONGEST_EXPRESSION):
-                    values[x] = self._computed(values[x])._replace(spare=None)
-            return values[x]
-
-        for tensor in (x for x in order if x.inputs):
-            if tensor.scope != self._scope and tensor.scope in self._subject.layers:
+        for tensor in order:
+            if tensor.inputs and tensor.scope != self._scope and tensor.scope in self._subject.layers:
                 self._scope = tensor.scope
                 self.code.add(text.comment(self._subject.title(tensor.scope)))
-            value_of(tensor)
-        return [self._packed(value_of(y)) for y in outputs]
+            value = getattr(self, f"_lower_{tensor.op.name}")(tensor, *(values[x] for x in tensor.inputs))
+            if isinstance(value, Expression) and (uses[tensor] > 1 or len(value.template) > _LONGEST_EXPRESSION):
+                value = self._computed(value)._replace(spare=None)
+            values[tensor] = value
+        return [self._packed(values[y]) for y in outputs]
 
     def _text(self, x: Expression, views: Sequence[View]) -> str:
         return _filled(x.template, [self.code.element(view) for view in views])
