@@ -268,7 +268,9 @@ def _parser() -> argparse.ArgumentParser:
     export = command("export-onnx", _export_onnx, "write a model as an ONNX file")
     export.add_argument("model", help="a ggnet or Keras model")
     export.add_argument("output")
-    export.add_argument("--opset-version", type=int, metavar="N", help="18, or 23 for a model with an RMS norm")
+    export.add_argument(
+        "--opset-version", type=int, metavar="N", help="by default the lowest from 18 on that the ops need"
+    )
     return parser
 
 

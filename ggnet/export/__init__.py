@@ -25,8 +25,8 @@ def export_onnx(
     """Write an ONNX file that gives what `predict` does. The batch and any free length stay free.
 
     A model that was fitted on a table takes one input per raw column. Weights past 2 GB go in `<filepath>.data`.
-    `input_signature` has an `InputSpec` for each input, with other sizes than the model's own. `opset_version` is 18
-    by default, or 23 for a model with an RMS norm. One error names all that has no ONNX form, before a file is written.
+    `input_signature` has an `InputSpec` for each input, with other sizes than the model's own. `opset_version` is by
+    default the lowest from 18 on that the ops need. One error names all that has no ONNX form, before a file is written.
     """
     try:
         from ggnet.export.onnx.onnx_file import export

@@ -53,6 +53,16 @@ def arguments(node: Tensor) -> list[Any]:
     )
 
 
+def settings(node: Tensor) -> str:
+    """Its arguments, but for tensors, a loop's body, and padding that `is_by_size`."""
+
+    def plain(value: Any) -> Any:
+        is_open = isinstance(value, Tensor) or callable(value) or hasattr(value, "is_by_size")
+        return None if is_open else value
+
+    return repr(_each(plain, arguments(node)))
+
+
 def expanded(node: Tensor) -> Any:
     """What a composite stands for; None for any other node."""
     return node.op.definition and node.op.definition(*arguments(node))

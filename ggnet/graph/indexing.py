@@ -17,6 +17,9 @@ from ggnet.graph.tensor import CONSTANT, Shape, Tensor, as_tensor, constant, exa
 
 __all__ = ["get_item"]
 
+#: An end past this one means "all".
+_FARTHEST_BOUND = 2**20
+
 
 def places_in(indices: Any, size: int, what: str) -> Tensor:
     """Indices on an axis, with the negative ones counted from its end. Computed ones are checked at each run."""
@@ -74,6 +77,9 @@ def _sliced(x: Tensor, parts: Sequence[Any]) -> Tensor:
             chosen = range(0)
         if isinstance(chosen, range) and not chosen:
             raise ShapeError(f"The index {part} selects nothing on axis {len(ranges)} of shape {x.shape}.")
+        if (bounds := p.BOUNDS.get()) is not None and isinstance(part, slice):
+            ends = (abs(int(end)) for end in (part.start, part.stop) if end is not None)
+            bounds.update(end for end in ends if x.shape[len(ranges)] < end <= _FARTHEST_BOUND)
         shape += [len(chosen)] if isinstance(chosen, range) else []
         ranges.append(chosen if isinstance(chosen, range) else range(chosen, chosen + 1))
     starts = tuple(min(r[0], r[-1]) for r in ranges)

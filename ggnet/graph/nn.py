@@ -36,6 +36,10 @@ class Same(NamedTuple):
     before: int
     after: int
 
+    @property
+    def is_by_size(self) -> bool:
+        return True
+
 
 def window_padding(mode: str, image: Shape, window: Window) -> Padding:
     """The cells before and after each axis. With "same", an odd one goes after."""

@@ -19,8 +19,13 @@ from ggnet.graph.composites import composite
 from ggnet.graph.dtypes import BOOL, EXACT, FLOAT, INT, common, of_arithmetic
 from ggnet.graph.tensor import Op, Shape, Tensor, constant, copy, exact, several
 
-#: While it is set, a cut or a padding of nothing is still a node. So traces at different sizes have the same nodes.
-KEEPS_ALL = ContextVar("keeps_all", default=False)
+#: Set for traces that are to be compared. It collects the ends of slices that lie past a tensor's.
+BOUNDS: ContextVar[set[int] | None] = ContextVar("bounds", default=None)
+
+
+def is_compared() -> bool:
+    """If so, a cut or a padding of nothing is still a node, so that traces at different sizes have the same nodes."""
+    return BOUNDS.get() is not None
 
 
 def elementwise(y: Tensor, number: int, axis: int) -> int:
@@ -147,7 +152,7 @@ def _require_inside(part: Shape, whole: Shape, starts: Shape, steps: Shape) -> N
 
 def slice_(x: Tensor, shape: Shape, starts: Shape, steps: Shape) -> Tensor:
     _require_inside(shape, x.shape, starts, steps)
-    if shape == x.shape and not KEEPS_ALL.get():
+    if shape == x.shape and not is_compared():
         return x
     return Tensor(SLICE, [x], shape, x.dtype, starts=starts, steps=steps)
 
@@ -157,7 +162,7 @@ def embed(x: Tensor, shape: Shape, starts: Shape, steps: Shape, fill: float = 0.
     _require_inside(x.shape, shape, starts, steps)
     is_whole = x.dtype == INT and -(2**31) <= fill < 2**31 and fill == int(fill)
     dtype = x.dtype if is_whole or not fill else FLOAT
-    if shape == x.shape and not KEEPS_ALL.get():
+    if shape == x.shape and not is_compared():
         return x
     return Tensor(EMBED, [x], shape, dtype, starts=starts, steps=steps, fill=fill)
 

@@ -11,7 +11,7 @@ from ggnet.base.checks import Count, Flag, OptionalCount, OptionalPositive, Rate
 from ggnet.graph import functions as f
 from ggnet.graph import nn
 from ggnet.graph.noise import dropout_mask
-from ggnet.graph.primitives import KEEPS_ALL, with_mask
+from ggnet.graph.primitives import is_compared, with_mask
 from ggnet.graph.recomputing import recomputed
 from ggnet.graph.tensor import Tensor
 from ggnet.layers import Dense, Layer, RMSNormalization
@@ -90,7 +90,7 @@ class SelfAttention(Layer):
         q = f.reshape(f.swapaxes(f.reshape(q, (batch, length, shared, -1)), 1, 2), (batch, shared, -1, width))
         places = f.repeat(places, group)
         masks = [] if real is None else [f.expand_dims(f.not_equal(real, 0), (1, 2))]
-        if window and (stream or window < length or KEEPS_ALL.get()):
+        if window and (stream or window < length or is_compared()):
             masks.append(f.less(places[:, None] - f.arange(k.shape[1]), window))
         noise = dropout_mask((*q.shape[:3], k.shape[1]), self.dropout) if training and self.dropout else None
         scoring = self.scale or width**-0.5, masks, places if self.causal else None

@@ -6,7 +6,7 @@ from ggnet import layers as L
 from ggnet.base import checks
 from ggnet.graph import functions as f
 from ggnet.graph import resampling
-from ggnet.graph.primitives import KEEPS_ALL
+from ggnet.graph.primitives import is_compared
 from ggnet.graph.tensor import Tensor
 from ggnet.pretrained.blocks import Block, FeedForward, Pool, SelfAttention
 from ggnet.pretrained.blueprints import Blueprint, Request, Stored, pixels
@@ -51,7 +51,7 @@ class PatchTokens(L.Layer):
 
     def call(self, inputs: Tensor) -> Tensor:
         (batch, rows, columns, width), places = inputs.shape, self.positions[1:]
-        if (rows, columns) != self.grid or KEEPS_ALL.get():
+        if (rows, columns) != self.grid or is_compared():
             places = f.reshape(places, (*self.grid, width))
             for axis, count in enumerate((rows, columns)):
                 places = resampling.resized(places, axis, count, resampling.TORCH_CUBIC, False)

@@ -4,8 +4,9 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ggnet.base.warning import warn
 from ggnet.base.watching import runs_users_code
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import primitives as p
@@ -18,13 +19,16 @@ from ggnet.networks.network import Network
 from ggnet.networks.prediction import forward, input_specs
 from ggnet.networks.runtime import signature_of
 from ggnet.streaming.clocks import Time
+from ggnet.streaming.fingerprints import fingerprint
 from ggnet.streaming.reads import Read
 from ggnet.streaming.staging import Call, Memory, Staging
 from ggnet.streaming.timeline import BY_LENGTH
 
 Run = Callable[[Sequence[Tensor]], list[Tensor]]
 #: To trace at: one that the strides divide and the windows fit, and how much longer the second trace is at least.
-_LENGTHS = (960, 3840), (1024, 4096), (1680, 3360), (30720, 30720), (983040, 983040)
+_LENGTHS = (960, 3840), (1024, 4096), (1680, 3360), (30720, 30720), (983040, 983040), (96, 96)
+#: A sequence this short may be treated otherwise for a good reason, so that only gets a warning.
+_SHORT = 5
 #: Branches with "valid" windows may meet only at lengths with a certain remainder.
 _REMAINDERS = range(1, 32)
 
@@ -141,8 +145,10 @@ class Plan:
                         + ", or joins some of different lengths" * has_branches
                     )
                     first = first or Mixed(scope, why)
-                except MemoryError:
-                    continue
+                except Mixed:
+                    raise
+                except Exception as error:  # a user's own check of the length
+                    first = first or Mixed("", f"at a length of {short} or more it raises {error!r:.200}")
         raise first or Mixed("", "it needs a sequence of one fixed length")
 
     def _lay_out(self) -> None:
@@ -179,8 +185,33 @@ class Plan:
         #: Of the first trace.
         self.steps = self.times[0].steps
         needed = set().union(*(self.sources(y) for y in self.outputs))
+        self._require_alike()
         #: The most steps that an output lags behind.
         self.delay = max((time.delay for time in needed), default=0)
+
+    def _require_alike(self) -> None:
+        """At the lengths that the two traces do not stand for: the inputs' own, an odd one, and those past a slice."""
+        carriers, bounds = {event.scope for _, event in self.events if isinstance(event, Call)}, set[int]()
+
+        def at(steps: int) -> list[Any]:
+            shapes = (
+                p.resized(x.shape, 1, steps) if is_timed else x.shape
+                for x, is_timed in zip(self.inputs, self.is_sequence, strict=True)
+            )
+            return fingerprint(lambda: self._run(list(map(placeholder, shapes, self.dtypes))), carriers, bounds)
+
+        usual, fixed = at(self.steps), list(filter(None, self.lengths))
+        others = [*fixed, self.steps + 1, *(2 * x for x in bounds), *[_SHORT] * (not fixed)]
+        for steps in others:
+            try:
+                pairs = itertools.zip_longest(usual, at(steps))
+            except Exception:
+                continue
+            if (odd := next(((ours or theirs)[0] for ours, theirs in pairs if ours != theirs), None)) is not None:
+                if steps != _SHORT or fixed:
+                    raise Mixed(odd, BY_LENGTH)
+                title = title_of(self._staging.owners.get(odd, self._model))
+                warn(f"{title} treats a sequence of {steps} steps otherwise. A stream treats every one as long.")
 
     def _pair(self, pending: list[tuple[Tensor, Tensor]]) -> None:
         while pending:

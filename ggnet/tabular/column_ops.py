@@ -22,8 +22,10 @@ _BY_NAME = {
     "ceiling": "ceil", "Add": "add", "Mult": "multiply", "Div": "divide", "Pow": "power", "Mod": "mod",
     "FloorDiv": "floor_divide", "USub": "negative", "UAdd": "copy", "pmin": "minimum", "pmax": "maximum",
     "And": "minimum", "Or": "maximum", "Not": "logical_not",
-    "Eq": "equal", "NotEq": "not_equal", "Lt": "less", "LtE": "less_equal", "Gt": "greater", "GtE": "greater_equal",
+    "Sub": "subtract", "Eq": "equal", "NotEq": "not_equal", "Lt": "less", "LtE": "less_equal", "Gt": "greater",
+    "GtE": "greater_equal",
 }  # fmt: skip
+COMPARISONS = "Eq", "NotEq", "Lt", "LtE", "Gt", "GtE"
 
 
 def is_gap(x: Tensor) -> Tensor:
@@ -65,8 +67,18 @@ class Number(NamedTuple):
         count, first = f.floor(self.near / period), round(period)
         return f.divide(self.near - count * first - count * (period - first) + self.rest, period)
 
+    def beyond(self, values: Any) -> Tensor:
+        """Its differences from each of these, as far as their signs go. One float counts as the nearest to a value."""
+        near = (values := np.ravel(np.array(values, float))).astype(np.float32)
+        if isinstance(self.rest, Tensor):
+            return f.add(self.near[:, None] - near, self.rest[:, None] - (values - near))
+        if len(set(near)) < len(set(values)):
+            raise ValueError("A float cannot tell the values apart.")
+        return f.subtract(self.near[:, None], near)
+
     def coded(self, levels: Any) -> "Coded":
-        matches = f.equal(self.near[:, None], np.array(levels, np.float32))
+        # A gap stands in for no level at all.
+        matches = f.equal(self.beyond(levels or [math.nan]), 0)
         codes = f.where(f.any(matches, 1), f.argmax(matches, 1) * 1.0, len(levels))
         return Coded.of(nan_where(self.gaps(), codes), levels)
 
@@ -122,12 +134,12 @@ def _on_numbers(name: str, x: Any, *others: Any) -> Any:
         is_limited = name in ("factor", "ordered") and others[0] is not None
         return Number(nan_where(f.logical_not(_on_numbers("In", x, *others).near), x.near)) if is_limited else x
     if name == "In":
-        return Number(f.any(f.equal(x.near[:, None], np.ravel(np.float32(others[0]))), 1) * 1.0)
+        return Number(f.any(f.equal(x.beyond(others[0]), 0), 1) * 1.0)
     if name == "is.na":
         return Number(x.gaps() * 1.0)
     if name == "cut":
         labels = pd.cut([], breaks := others[0]).categories
-        codes = f.sum(x.near[:, None] > np.float32(breaks), 1)
+        codes = f.sum(x.beyond(breaks) > 0, 1)
         return Coded(codes, pd.Categorical.from_codes([-1, *range(len(labels)), -1], labels))
     if name == "ifelse":
         return _chosen(_plain(x), *others)
@@ -139,15 +151,17 @@ def _on_numbers(name: str, x: Any, *others: Any) -> Any:
         return Number(x.minus(others[0]))
     if name == "Sub" and isinstance(x, Number) and isinstance(others[0], Number):
         return Number(x.near - others[0].near + (x.rest - others[0].rest))
-    first, *rest = given = [
-        one.near if name[0] in "ENLG" and isinstance(one, Number) else _plain(one) for one in (x, *others)
-    ]
+    first, *rest = given = list(map(_plain, (x, *others)))
+    if name in COMPARISONS and isinstance(x, Number) and isinstance(others[0], int | float):
+        given = [x.beyond(others[0])[:, 0], 0]
+    elif name in COMPARISONS:
+        given = [_on_numbers("Sub", x, *others).near, 0]
     if name == "log":
         return Number.of(f.log(first) / f.log(rest[0] if rest else math.e))
     if name == "round":
         return Number(ops.round(first, int(rest[0])))
     gaps = functools.reduce(f.add, (is_gap(one) for one in given if isinstance(one, Tensor)))
-    return Number.of(nan_where(gaps, getattr(ops, _BY_NAME.get(name, "subtract"))(*given) * 1.0))
+    return Number.of(nan_where(gaps, getattr(ops, _BY_NAME[name])(*given) * 1.0))
 
 
 def computed(tree: Tree, values: dict[str, Any]) -> Any:

@@ -9,22 +9,24 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ggnet.errors import DataError
+from ggnet.base.warning import warn
 from ggnet.graph import functions as f
 from ggnet.graph import trace
 from ggnet.graph.tensor import Tensor, constant
-from ggnet.tabular import columns
-from ggnet.tabular.column_ops import Coded, Number, computed, is_gap, nan_where
+from ggnet.tabular.column_ops import COMPARISONS, Coded, Number, computed, is_gap, nan_where
 from ggnet.tabular.design import LARGEST_INPUT, Block, Design
 from ggnet.tabular.encoding import Encoding, Scaling
 from ggnet.tabular.ensemble import link_of
-from ggnet.tabular.expressions import Expression, nodes_of
+from ggnet.tabular.expressions import Expression, Tree, nodes_of
 from ggnet.tabular.families import GRAPH, Targets
 from ggnet.tabular.features import DAYS_IN_YEAR, Feature
 from ggnet.tabular.formulas import Factor
 
 #: From a network's inputs to its outputs.
 Run = Callable[[Sequence[Tensor]], Sequence[Tensor]]
+_ROUNDING = {"floor", "ceiling", "trunc", "round", "Mod", "FloorDiv"}
+#: From 0, where a float holds a value to 1e-5 of its spread.
+_MOST_SPREADS = 100
 
 
 class Column(NamedTuple):
@@ -36,12 +38,8 @@ class Column(NamedTuple):
     name: str
     kind: str
     levels: Sequence[Any] = ()
-    ignores_case: bool = False
-
-    def spellings(self) -> dict[str, int]:
-        exact = {str(columns.label_of(level)): code for code, level in enumerate(self.levels)}
-        ways = (str.lower, str.upper, str.title, str.capitalize) if self.ignores_case else ()
-        return {"": -1} | {way(level): code for level, code in exact.items() for way in ways} | exact
+    #: Whether a level may come in another case, or with spaces around it.
+    folds: bool = False
 
 
 def named(name: str, values: Any) -> Tensor:
@@ -49,12 +47,12 @@ def named(name: str, values: Any) -> Tensor:
     return constant(values).on((), name=name)
 
 
-def _column(name: str, levels: Sequence[Any], ignores_case: bool) -> Column:
+def _column(name: str, levels: Sequence[Any], folds: bool) -> Column:
     """Levels that are numbers come as themselves, if a float can tell them apart."""
     are_numbers = all(isinstance(x, int | float) for x in levels) and len(set(np.array(levels, np.float32))) == len(
         set(levels)
     )
-    return Column(name, "number") if are_numbers else Column(name, "text", list(dict.fromkeys(levels)), ignores_case)
+    return Column(name, "number") if are_numbers else Column(name, "text", list(dict.fromkeys(levels)), folds)
 
 
 class Table:
@@ -66,9 +64,11 @@ class Table:
 
     def answer(self, raw: Sequence[Sequence[Tensor]], run: Run) -> Tensor:
         """What `predict` gives, as a matrix. `raw` has the vectors of each column."""
+        return self._answer(self._values(raw), run)
+
+    def _values(self, raw: Sequence[Sequence[Tensor]]) -> dict[str, Any]:
         pairs = zip(self.columns, raw, strict=True)
-        values = {x.name: Coded.of(parts[0], x.levels) if x.levels else Number.of(*parts) for x, parts in pairs}
-        return self._answer(values, run)
+        return {x.name: Coded.of(parts[0], x.levels) if x.levels else Number.of(*parts) for x, parts in pairs}
 
     def _answer(self, values: dict[str, Any], run: Run) -> Tensor:
         raise NotImplementedError
@@ -169,25 +169,50 @@ class DesignTable(Table):
         if (reader := design.readers[name]).kind != "levels":
             return Column(name, "date" if reader.kind == "date" else "number")
 
+        def is_passed(tree: Tree) -> bool:
+            """Whether the values are the column's own."""
+            parts = tree[2:] if tree[0] == "ifelse" else tree[1:2] * (tree[0] in ("I", "factor", "ordered", "relevel"))
+            return tree == ("column", name) or any(map(is_passed, parts))
+
         def levels() -> Iterator[Any]:
             for place, variable in enumerate([*design.variables, *design.outcome.offsets]):
-                if name in variable.columns:
-                    named = [node[1] for node in nodes_of(variable.tree) if node[0] == "value"]
-                    yield from (x for value in named for x in np.ravel(np.array(value, object)) if isinstance(x, str))
-                    for feature in design.features if len(variable.columns) == 1 else ():
-                        yield from [*(feature.levels or ()), *(feature.rare or ())] * (feature.variable == place)
+                for node in nodes_of(variable.tree):
+                    if node[0] in (*COMPARISONS, "In") and is_passed(node[1]):
+                        yield from (x[1] for x in nodes_of(node[2]) if x[0] == "value" and isinstance(x[1], str))
+                for feature in design.features if is_passed(variable.tree) else ():
+                    yield from [*(feature.levels or ()), *(feature.rare or ())] * (feature.variable == place)
 
-        return _column(name, list(levels()), not reader.keeps_case)
+        return _column(name, list(levels()), True)
 
-    def problems(self) -> Iterator[str]:
-        zeros = {
-            x.name: Coded.of(f.zeros((2,)), x.levels) if x.levels else Number.of(f.zeros((2,))) for x in self.columns
-        }
-        for expression in (*self.design.variables, *self.design.outcome.offsets):
+    def problems(self, has_doubles: bool) -> Iterator[str]:
+        design, zeros = self.design, f.zeros((2,))
+        values = self._values([[zeros] * (1 + (has_doubles or x.kind == "date")) for x in self.columns])
+        for place, term in enumerate((*design.variables, *design.outcome.offsets)):
+            kinds = [
+                design.readers[x[1]].kind if x[0] == "column" else ""
+                for node in nodes_of(term.tree)
+                if node[0] in COMPARISONS
+                for x in node[1:]
+            ]
             try:
-                computed(expression.tree, zeros)
-            except (AttributeError, KeyError, TypeError, ValueError, DataError):
-                yield f"The term {expression.text} cannot be written in ops. Make it a column of the frame."
+                if ("levels", "levels") in zip(kinds[::2], kinds[1::2], strict=True):
+                    raise ValueError("Their levels are not known.")
+                if not isinstance(value := computed(term.tree, values), int | float):
+                    for feature in (x for x in design.features if x.variable == place):
+                        self._feature(feature, value)
+            except (AttributeError, KeyError, TypeError, ValueError):
+                yield f"The term {term.text} cannot be written in ops on floats. Make it a column of the frame."
+
+    def rough_terms(self) -> Iterator[str]:
+        """Those that round, or that vary so little for their size that a float's error shows."""
+        design, first = self.design, np.cumsum([0, *self.design.widths])
+        sizes = np.broadcast_to(np.abs(design.scaling.centre / design.scaling.scale), design.width)
+        for block, start, end in zip(design.blocks, first, first[1:], strict=False):
+            terms = [design.variables[design.features[place].variable] for place, _ in block]
+            calls = {node[0] for term in terms for node in nodes_of(term.tree)}
+            is_computed = len(terms) > 1 or calls != {"column"}
+            if calls & _ROUNDING or (is_computed and sizes[start:end].max(initial=0) > _MOST_SPREADS):
+                yield ":".join(term.text for term in terms)
 
     def _feature(self, feature: Feature, value: Any) -> tuple[Tensor, float]:
         """Less a number, which it gives too."""
@@ -257,9 +282,11 @@ class DesignTable(Table):
         return f.add(eta * outcome.scale, outcome.centre) if outcome.family.link == "identity" else f.exp(eta)
 
 
-def table_of(preprocessor: Any, refusals: list[str]) -> Table | None:
+def table_of(preprocessor: Any, refusals: list[str], has_doubles: bool) -> Table | None:
     """None for a model that takes arrays."""
     if isinstance(preprocessor, Design):
-        refusals += (table := DesignTable(preprocessor)).problems()
+        refusals += (table := DesignTable(preprocessor)).problems(has_doubles)
+        for term in dict.fromkeys(table.rough_terms()):
+            warn(f"The export computes {term} in float32, so some rows may differ from `predict`. Make it a column.")
         return table
     return EncodedTable(preprocessor) if isinstance(preprocessor, Encoding) and not preprocessor.takes_arrays else None

@@ -75,6 +75,12 @@ OWN = {
     "mean over the length": lambda: with_function(lambda x: ops.sum(x, 1) / x.shape[1] + ops.var(x, 1)),
     "shifted": lambda: with_function(lambda x: x[:, 1:] - x[:, :-1] + x[:, -1:]),
     "the last few": lambda: with_function(lambda x: ops.concatenate([x[:, -200:], x[:, :150], x[:, 1::2]], 1)),
+    "a mean of the last few": lambda: with_function(lambda x: ops.mean(x[:, -50:], 1) + ops.mean(x[:, :3000], 1)),
+    "a limited count": lambda: with_function(lambda x: ops.sum(x, 1) / min(x.shape[1], 64)),
+    "a least length": lambda: with_function(lambda x: ops.pad(x, [(0, 0), (0, max(32 - x.shape[1], 0)), (0, 0)])),
+    "a short window": lambda: with_function(lambda x: x * ops.mean(x[:, : min(x.shape[1], 25)], 1, True)),
+    "a log of small chances": lambda: with_function(lambda x: ops.log(ops.sigmoid(x - 20))),
+    "bits": lambda: with_function(lambda x: x + ops.bitwise_and(ops.cast(9 * x, "int32"), 5)),
     "halves": lambda: with_function(lambda x: x[:, : x.shape[1] // 2]),
     "running sums": lambda: with_function(lambda x: ops.cumsum(x, 1) / ops.arange(1, x.shape[1] + 1)[:, None]),
     "evenly spaced": lambda: with_function(lambda x: x * np.linspace(-1, 1, x.shape[1])[:, None]),
@@ -111,6 +117,10 @@ def raw_table():
     d["when"] = pd.Timestamp("2021-03-01") + pd.to_timedelta(random.integers(0, 900 * 24, len(d)), "h")
     d["place"], d["zone"] = 47.61 + random.normal(0, 0.05, len(d)), random.choice([98001, 98002, 98117], len(d))
     d["shop"] = [f"shop {n}" for n in random.zipf(1.5, len(d))]
+    d["day"], d["colour"] = (
+        random.integers(20230101, 20230106, len(d)),
+        random.choice(["Red ", "RED", " blue Sky", "Blue sky", "é"], len(d)),
+    )
     for name in ("a", "g", "when"):
         d.loc[random.random(len(d)) < 0.05, name] = None
     return d
@@ -125,6 +135,7 @@ FITS = {
     "raw columns": ("number ~ a + g + when + place + shop + flag + grade", {}),
     "a raw GLM": ("count ~ a + g * b + when + shop + offset(log(years))", {"family": "poisson", "hidden": ()}),
     "calls": (f"number ~ {TERMS}", {"hidden": (8,)}),
+    "spellings": ("number ~ colour + ifelse(flag, 'yes', 'no') + ifelse(a > 50, g, colour)", {"hidden": ()}),
     "shares": ("cbind(hits, misses) ~ a + g", {"hidden": (), "na_action": "drop"}),
     "no terms": ("number ~ 1", {"hidden": ()}),
     "a model of one's own": (

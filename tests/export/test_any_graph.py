@@ -1,5 +1,6 @@
 """C for users' own models, for fits of tables, and for pretrained models."""
 
+import ast
 import re
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import ggnet as gg
 from ggnet import ops
+from ggnet.tabular.readers import key_of
 from tests.export import samples
 from tests.export.programs import expected, link, randomized
 from tests.helpers import assert_close, integers, normal
@@ -44,8 +46,10 @@ def row_by_the_header(header, frame):
             return np.zeros(len(frame))
         if "days" in about or "share" in about:
             return np.modf(samples.days(frame[name]))["days" in about]
-        if codes := {level: int(code) for code, level in re.findall(r"(\d+) for '(.*?)'", about)}:
-            return [np.nan if pd.isna(x) else codes.get(x, len(codes)) for x in frame[name]]
+        if codes := {
+            key_of(ast.literal_eval(level)): int(code) for code, level in re.findall(r"(\d+) for ('.*?')", about)
+        }:
+            return [np.nan if pd.isna(x) else codes.get(key_of(x), len(codes)) for x in frame[name]]
         return frame[name].astype(float)
 
     listed = " ".join(header[header.index("input[0]") :].partition("*/")[0].split())
@@ -75,3 +79,15 @@ def test_pretrained_models(tmp_path, subtests):
     for case, one in exported.items():
         with subtests.test(case):
             assert_close(one.predict(inputs[case], one.has_frame), expected(one.model, inputs[case]))
+
+
+def test_a_model_that_acts_by_its_length_is_exported_whole(tmp_path):
+    def checked(x):
+        assert x.shape[1] == 12
+        return 2 * x
+
+    functions = checked, lambda x: x / min(x.shape[1], 64), lambda x: x if x.shape[1] > 100 else 2 * x
+    x = normal(2, 12, 4)
+    for one in link(tmp_path, {n: samples.with_function(f, (12, 4)) for n, f in enumerate(functions)}).values():
+        assert not one.has_frame
+        assert_close(one.predict(x), expected(one.model, x))

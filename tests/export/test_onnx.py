@@ -33,7 +33,7 @@ def test_a_model_of_one_s_own_takes_any_batch_and_length(name, tmp_path):
         warnings.simplefilter("always")
         session = Session(model := randomized(samples.OWN[name]()), tmp_path)
     assert ["(2053, 4)" in str(one.message) for one in caught] == [True] * (name == "sinusoids")
-    for rows, length in ((1, 6), (4, 37), (2, 300)):
+    for rows, length in ((1, 6), (4, 37), (2, 300), *[(1, 3500)] * ("last few" in name)):
         agrees(session, model, normal(rows, length, 4))
 
 
@@ -279,3 +279,53 @@ def test_without_the_extra_the_message_names_it():
             print(error)
     """
     assert "pip install onnx" in python(code).stdout
+
+
+def test_a_subclass_that_checks_its_sizes_keeps_its_whole_table(tmp_path):
+    class Positions(gg.Model):
+        def call(self, x):
+            assert x.shape[-1] == 4
+            return x * np.linspace(0, 1, x.shape[1])[:, None] + normal(64, 4)[: x.shape[1]]
+
+    with pytest.warns(UserWarning, match=r"up to the shape \(64, 4\)"):
+        session = Session(model := samples.built(Positions(), 10, 4), tmp_path)
+    for length in (1, 64):
+        agrees(session, model, normal(2, length, 4))
+
+
+def test_two_lengths_meet_at_the_shorter(tmp_path):
+    def both(xs):
+        return sum(x[:, : min(one.shape[1] for one in xs)] for x in xs)
+
+    inputs = [gg.Input((None, 2)), gg.Input((None, 2))]
+    session = Session(model := gg.Model(inputs, L.Lambda(both)(inputs)), tmp_path)
+    for lengths in ((3, 5), (6, 2)):
+        agrees(session, model, [normal(2, n, 2) for n in lengths])
+
+
+def test_what_only_short_inputs_cannot_follow_gets_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="a few steps.*'it'"):
+        session = Session(model := samples.with_function(lambda x: x if x.shape[1] > 8 else -x), tmp_path)
+    agrees(session, model, normal(2, 9, 4))
+
+
+def test_terms_on_large_numbers_are_exact_or_named(tmp_path):
+    d = samples.raw_table()
+    fit = gg.dnn(
+        "number ~ factor(day) + b:I(day > 20230104) + a:I(day %in% c(20230101, 20230103)) + cut(place, 3)",
+        d,
+        hidden=(),
+        verbose=0,
+    )
+    session = Session(fit, tmp_path)
+    samples.assert_same_answers(session(columns_of(d, session))[0], samples.answers(fit, d))
+    with pytest.raises(ArgumentError, match=r"factor\(day\) cannot"):
+        gg.export_c(fit, tmp_path)
+    for term in ("I(day %% 100)", "log(place)"):
+        with pytest.warns(UserWarning, match="in float32"):
+            gg.export_onnx(fit.update(f". ~ {term}"), tmp_path / "m")
+    with pytest.raises(ArgumentError, match="g == kind"):
+        gg.export_onnx(
+            gg.dnn("number ~ I(g == kind) + a", d.assign(kind=d.g[::-1].to_numpy()), hidden=(), verbose=0),
+            tmp_path / "m",
+        )

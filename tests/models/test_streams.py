@@ -298,6 +298,9 @@ def attention(**options):
         (lambda: chain(Applied(lambda x: x / x.shape[1], name="it")), "'it'.*sequence's length"),
         (lambda: chain(Applied(lambda x: x * np.full(4, x.shape[1]), name="it")), "'it'.*sequence's length"),
         (lambda: drawn(lambda x: (x >> L.MaxPooling1D(8000)) + (x >> L.MaxPooling1D(8001))), "add.*different"),
+        (lambda: chain(Applied(lambda x: x[:, : x.shape[1] // 4 * 4], name="it")), "'it'.*sequence's length"),
+        (lambda: chain(Applied(lambda x: x[:, :10000], name="it")), "'it'.*sequence's length"),
+        (lambda: chain(Applied(lambda x: x / min(x.shape[1], 64), name="it"), shape=(12, 4)), "'it'.*length"),
         (lambda: drawn(lambda x: x[:, -2048:]), "get_item.*length"),
         (lambda: chain(L.GlobalAveragePooling1D(name="it")), "'it'.*whole sequence"),
         (lambda: chain(L.GroupNormalization(2, name="it")), "'it'.*mixes"),
@@ -405,7 +408,9 @@ def test_every_output_has_come_after_the_stated_delay(layers, delay):
 
 def test_a_delayed_stream_resumes_flushes_and_starts_anew():
     x, voice = gg.Input((None, 4)), gg.Input((2,))
-    model = gg.Model([x, voice], L.GRU(2, return_sequences=True)(L.Conv1D(2, 7, padding="same")(x), initial_state=voice))
+    model = gg.Model(
+        [x, voice], L.GRU(2, return_sequences=True)(L.Conv1D(2, 7, padding="same")(x), initial_state=voice)
+    )
     stream, start = model.stream(), normal(1, 2)
     assert stream.flush().shape == (1, 0, 2)
     for length in (2, 9):
@@ -439,3 +444,13 @@ def test_attention_keeps_a_fixed_window(window, backend):
         assert len(pickle.dumps(stream.snapshot())) < size + 8
     with pytest.raises(ArgumentError, match="another model or window"):
         whole.stream(2).restore(stream.snapshot())
+
+
+def test_a_layer_that_acts_otherwise_on_short_sequences_gets_a_warning():
+    def short_only(x):
+        assert x.shape[1] <= 2000
+        return x / min(x.shape[1], 8)
+
+    with pytest.warns(UserWarning, match="'it' treats a sequence of 5 steps otherwise"):
+        stream = chain(Applied(short_only, name="it")).stream()
+    assert_close(stream.feed(normal(1, 2, 4)), normal(1, 2, 4) / 8)

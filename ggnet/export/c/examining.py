@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ggnet.errors import GgnetError, ShapeError
+from ggnet.errors import GgnetError
 from ggnet.export.c.interface import Ends
 from ggnet.export.subject import Subject
 from ggnet.graph import functions as f
@@ -52,8 +52,8 @@ def _rows_agree(ends: Ends, shapes: Sequence[Shape]) -> bool:
     return False
 
 
-def examine(subject: Subject, ends: Ends, length: int) -> tuple[set[Tensor], list[Shape]]:
-    """Notes the refusals. Gives the tensors that a prediction needs, and the shapes of its rows."""
+def examine(subject: Subject, ends: Ends, length: int) -> set[Tensor]:
+    """Notes the refusals. Gives the tensors that a prediction needs."""
     shapes = [tuple(size or length for size in shape) for shape in ends.shapes]
 
     def traced(rows: int) -> tuple[list[Tensor], list[Tensor], list[Any]]:
@@ -63,10 +63,10 @@ def examine(subject: Subject, ends: Ends, length: int) -> tuple[set[Tensor], lis
 
     try:
         _, outputs, checks = traced(1)
-    except ShapeError:
+    except Exception:
         # It has been refused already, or will be for its free length.
         if subject.refusals or any(None in shape for shape in ends.shapes):
-            return set(), []
+            return set()
         raise
     used = ancestors(outputs)
     for noise in (x for x in used if x.op is FEED):
@@ -74,11 +74,11 @@ def examine(subject: Subject, ends: Ends, length: int) -> tuple[set[Tensor], lis
     for check in (one for one in checks if one.limit > EXACT):
         subject.refusals.append(f"The {check.what} go past {EXACT:,}, and the C code holds an id in a float.")
     # A model that takes only one row cannot mix several.
-    with contextlib.suppress(ShapeError):
+    with contextlib.suppress(Exception):
         inputs, many, _ = traced(_ROWS)
         rows = _Rows(inputs)
         for y in many:
             rows.reach(y)
         for scope in () if not rows.suspects or _rows_agree(ends, shapes) else rows.suspects:
             subject.refuse(scope, "works across the rows of a batch, and the C code runs one row.")
-    return set(used), [y.shape[1:] for y in outputs]
+    return set(used)

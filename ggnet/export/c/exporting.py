@@ -83,9 +83,7 @@ def _standalone(
         if None in shape[1:]:
             subject.refusals.append(f"Input {title!r} has the shape {(None, *shape)}, but only its length may be None.")
     plan, why = _plan(subject, ends, window)
-    used, shapes = examine(subject, ends, plan.steps if plan else _ANY_LENGTH)
-    if plan and (length := next(iter(plan.lengths))) and frames.output_shapes(plan, length) != shapes:
-        plan, why = None, "the model treats a sequence of its own length otherwise than a longer one."
+    used = examine(subject, ends, plan.steps if plan else _ANY_LENGTH)
     for title, shape in zip(subject.signature.input_names, ends.shapes, strict=True):
         if shape[:1] == (None,) and None not in shape[1:] and not plan:
             subject.refusals.append(

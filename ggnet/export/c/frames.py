@@ -15,7 +15,7 @@ from ggnet.export.c.interface import Ends, Frames, Interface, Port
 from ggnet.export.c.whole import Writer
 from ggnet.export.subject import Subject
 from ggnet.graph.noise import FEED
-from ggnet.graph.tensor import Shape, Tensor, ancestors
+from ggnet.graph.tensor import Tensor, ancestors
 from ggnet.graph.trace import RangeCheck, Trace
 from ggnet.layers.stream_state import StreamState
 from ggnet.streaming.clocks import Clock, Time
@@ -183,11 +183,6 @@ def _port(plan: Plan, y: Tensor, length: int | None) -> Port:
         return Port(y.shape[1:])
     time, span = plan.timeline.of(y), plan.timeline.positions(y, 1)
     return Port(y.shape[2:], True, length and span * time.total(length), span * time.most, span * time.held_back)
-
-
-def output_shapes(plan: Plan, length: int) -> list[Shape]:
-    ports = (_port(plan, y, length) for y in plan.outputs)
-    return [(port.length or 0, *port.shape) if port.is_sequence else port.shape for port in ports]
 
 
 def compile_frames(subject: Subject, ends: Ends, weights: Weights, plan: Plan) -> Interface:

@@ -26,7 +26,7 @@ class Ends:
         self.name, self._subject, specs = name, subject, subject.signature.input_specs
         self.shapes: list[OpenShape] = [spec.shape[1:] for spec in specs]
         self.dtypes = [INT if spec.dtype == INT else FLOAT for spec in specs]
-        self.table, self.takes_gaps = table_of(subject.preprocessor, subject.refusals), False
+        self.table, self.takes_gaps = table_of(subject.preprocessor, subject.refusals, has_doubles=False), False
         #: What the header says of the input, and of the output.
         self.notes: tuple[list[str], list[str]] = [], []
         if isinstance(self.table, EncodedTable):

@@ -104,7 +104,11 @@ class Lowering:
 
     def _computed(self, x: Expression) -> Expression:
         """`x` in a form that costs nothing to read again."""
-        return x if x.template == "$" or not x.views else Expression.of(self._packed(x), True)
+        if x.views:
+            return x if x.template == "$" else Expression.of(self._packed(x), True)
+        if len(x.template) <= _LONGEST_EXPRESSION:
+            return x
+        return self._spread(Expression.of(self._packed(Expression(x.template, (), ()))), x.shape)
 
     def _spread(self, x: Expression, shape: Shape) -> Expression:
         if x.shape == shape:

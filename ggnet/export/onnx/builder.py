@@ -18,6 +18,7 @@ from ggnet.graph.tensor import Array
 
 NEEDS_SIZE = "computes with a free size in a way that ONNX cannot follow. Give the input a fixed size."
 _MOST_DIVISOR = 16
+_PAIRS: dict[str, Any] = {"Add": operator.add, "Sub": operator.sub, "Min": min, "Max": max}
 
 
 def text(name: Any) -> str:
@@ -103,7 +104,8 @@ class Builder:
         return self("Range", np.int64(0), self("Squeeze", self.size(size)), np.int64(1))
 
     def _derived(self, wanted: Free) -> str | None:
-        return self._line(wanted) or self._product(wanted) or self._sum(wanted) or self._quotient(wanted)
+        rules = self._line, self._product, self._pair, self._clipped, self._quotient
+        return next(filter(None, (rule(wanted) for rule in rules)), None)
 
     def _scaled(self, size: Free, times: int, plus: int = 0, over: int = 1) -> str:
         name = self.size(size)
@@ -133,10 +135,20 @@ class Builder:
         factors = self._factors(wanted)
         return self("ReduceProd", self.sizes(factors)) if factors else None
 
-    def _sum(self, wanted: Free) -> str | None:
-        for size, (kind, undo) in itertools.product(self._sizes, {"Add": operator.sub, "Sub": operator.add}.items()):
-            if (other := each(undo, wanted, size)) in self._sizes:
-                return self(kind, self.size(other), self.size(size))
+    def _pair(self, wanted: Free) -> str | None:
+        for (a, b), (kind, function) in itertools.product(itertools.permutations(self._sizes, 2), _PAIRS.items()):
+            if function(a[0], b[0]) == wanted[0] and each(function, a, b) == wanted:
+                return self(kind, self.size(a), self.size(b))
+        return None
+
+    def _clipped(self, wanted: Free) -> str | None:
+        """Such as `min(length, 64)` or `max(32 - length, 0)`."""
+        for size, sign, (kind, end) in itertools.product(self._sizes, (1, -1), (("Min", max), ("Max", min))):
+            limit, function = end(wanted), _PAIRS[kind]
+            points = {(x, y) for x, y in zip(size, wanted, strict=True) if y != limit}
+            plus = min(y - sign * x for x, y in points)
+            if len(points) > 1 and wanted == tuple(function(sign * x + plus, limit) for x in size):
+                return self(kind, self._scaled(size, sign, plus), longs(limit))
         return None
 
     def _quotient(self, wanted: Free) -> str | None:

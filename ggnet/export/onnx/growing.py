@@ -55,7 +55,10 @@ def _ramp(t: Translator, y: Node, tables: Sequence[Array]) -> str | None:
     first, *steps = (x[0] if np.allclose(x, x[0], 1e-6, 0) else joined(x) for x in zip(*fits, strict=True))
     name = t.op.number(first)
     for axis, step in enumerate(steps):
-        name = name if step == 0 else t.op("Add", t.op("Mul", _along(t, y, axis), t.op.number(step)), name)
+        if step != 0:
+            # Between the ends of one value, the step is infinite.
+            finite = t.op("Clip", t.op.number(step), -3e38, 3e38) if isinstance(step, Free) else float(step)
+            name = t.op("Add", t.op("Mul", _along(t, y, axis), finite), name)
     return t.op("Expand", name, t.op.sizes(y.shape))
 
 

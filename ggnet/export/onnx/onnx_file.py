@@ -15,20 +15,24 @@ from ggnet.base.warning import warn
 from ggnet.errors import ShapeError
 from ggnet.export.onnx import composite_forms, growing, loop_forms  # noqa: F401
 from ggnet.export.onnx.builder import Builder, text, type_of
-from ggnet.export.onnx.probing import Axis, Probes
+from ggnet.export.onnx.probing import Probes, Traced
 from ggnet.export.onnx.translating import Translator, held
 from ggnet.export.onnx.zipping import Free, Node
 from ggnet.export.subject import Subject
 from ggnet.graph import primitives as p
 from ggnet.graph import trace
 from ggnet.graph.dtypes import BOOL, FLOAT, INT, STRING, handed_out
-from ggnet.graph.tensor import Array, Shape, Tensor, placeholder
+from ggnet.graph.tensor import Array, Shape, placeholder
 from ggnet.layers.symbolic import OpenShape
 from ggnet.networks.runtime import is_drawn
+from ggnet.tabular.columns import label_of
 from ggnet.tabular.in_ops import Column, table_of
+from ggnet.tabular.readers import key_of
 from ggnet.version import __version__
 
-_OPSET, _NEWEST_OPSET = 18, composite_forms.RMS_OPSET
+_OPSET, _NEWER = 18, {"RMSNormalization": composite_forms.RMS_OPSET, "RegexFullMatch": 20}
+#: Past this many, a pattern of levels outgrows what run times compile.
+_MOST_FOLDED = 2000
 #: Protobuf holds 2 GB, and the nodes need some of that.
 MOST_INSIDE = 2**31 - 2**26
 _LEAST_OUTSIDE, _PAGE = 1024, 4096
@@ -44,27 +48,33 @@ class _Input(NamedTuple):
     convert: Callable[[Builder, str], Sequence[str]] = lambda op, name: [name]
 
 
-class _Trace(NamedTuple):
-    inputs: list[list[Tensor]]
-    outputs: list[Tensor]
-    checked: list[Tensor]
-
-
 def _array_input(name: str, shape: OpenShape, dtype: str) -> _Input:
     if dtype == BOOL:
         return _Input(name, shape, bool, [FLOAT], lambda op, name: [op.cast(name, np.float32)])
     return _Input(name, shape, held(dtype), [dtype if dtype in (INT, STRING) else FLOAT])
 
 
-def _column_input(column: Column) -> _Input:
+def _folded(op: Builder, name: str, column: Column) -> str:
+    """A level's code, whatever its case and the spaces around it. One pattern finds each bit of the code plus 2."""
+    spelt = {key_of(level): (code + 2, str(label_of(level)).strip()) for code, level in enumerate(column.levels)}
+    spelt |= {"": (1, "")}
+    total: Any = -2
+    for bit in (1 << n for n in range((len(column.levels) + 1).bit_length())):
+        texts = ("".join(f"\\x{{{ord(x):x}}}" for x in text(level)) for code, level in spelt.values() if code & bit)
+        if choices := [f"(?:{one})" for one in texts]:
+            found = op("RegexFullMatch", name, pattern=rf"(?i)[\s\pZ]*(?:{'|'.join(choices)})[\s\pZ]*")
+            total = op("Add", op("Where", found, bit, 0), total)
+    return str(total)
+
+
+def _column_input(column: Column, opset: int) -> _Input:
     def codes(op: Builder, name: str) -> list[str]:
-        table = {text(spelling): code for spelling, code in column.spellings().items()}
-        codes = {
-            "keys_strings": list(table),
-            "values_int64s": list(table.values()),
-            "default_int64": len(column.levels),
-        }
-        return [op.cast(op("LabelEncoder", name, domain="ai.onnx.ml", **codes), np.float32)]
+        table = {"": -1} | {text(label_of(level)): code for code, level in enumerate(column.levels)}
+        pairs = {"keys_strings": list(table), "values_int64s": list(table.values())}
+        exact = op.cast(op("LabelEncoder", name, domain="ai.onnx.ml", **pairs, default_int64=-2), np.float32)
+        if not column.folds or opset < _NEWER["RegexFullMatch"] or len(table) > _MOST_FOLDED:
+            return [exact]
+        return [op("Where", op("Equal", exact, -2), _folded(op, name, column), exact)]
 
     def halves(op: Builder, name: str) -> list[str]:
         near = op.cast(name, np.float32)
@@ -88,27 +98,46 @@ def _shapes(subject: Subject, given: Any) -> list[OpenShape]:
 class _Export:
     def __init__(self, subject: Subject, signature: Any, opset: int) -> None:
         self.subject, self.opset = subject, opset
-        self.table = table_of(subject.preprocessor, subject.refusals)
+        #: A refusal that only inputs of a few steps brought about.
+        self.on_short_inputs: list[str] = []
+        self.table = table_of(subject.preprocessor, subject.refusals, has_doubles=True)
         ends = zip(
             subject.signature.input_names, _shapes(subject, signature), subject.signature.input_specs, strict=True
         )
         self.inputs = [_array_input(name, shape, spec.dtype) for name, shape, spec in ends]
         if self.table:
-            self.inputs = list(map(_column_input, self.table.columns))
+            self.inputs = [_column_input(column, opset) for column in self.table.columns]
 
-    def _trace(self, shapes: list[Shape]) -> _Trace:
+    def _trace(self, shapes: list[Shape]) -> Traced:
         inputs = [[placeholder(shape, x) for x in one.parts] for one, shape in zip(self.inputs, shapes, strict=True)]
         with self.subject.tracing().active() as current:
             predicted = self.subject.predicted
             outputs = [self.table.answer(inputs, predicted)] if self.table else predicted([x for (x,) in inputs])
-        return _Trace(inputs, outputs, [p.unmoved(check.values) for check in current.checks])
+        return Traced(inputs, outputs, [p.unmoved(check.values) for check in current.checks])
 
-    def graph(self, tried: Sequence[Axis]) -> tuple[onnx.GraphProto, Translator]:
-        subject, probes = self.subject, Probes(self._trace, [one.shape for one in self.inputs], tried)
+    def best_graph(self, is_open: bool) -> tuple[onnx.GraphProto, Translator]:
+        """A subclass `is_open`: it has only the sizes of its first data, and those that it does not need are free."""
+        refusals, shapes = self.subject.refusals, [one.shape for one in self.inputs]
+        given = [(n, axis) for n, shape in enumerate(shapes) for axis, size in enumerate(shape) if axis and size]
+        for tried in [given, []] if is_open else [[]]:
+            probes = Probes(self._trace, shapes, tried)
+            for short in [probes.short, []] if probes.short else [[]]:
+                earlier, refusals[:] = refusals[:1], []
+                graph, t = self._graph([*probes.traces, *short])
+                if t.limits and not refusals:
+                    probes.stretch()
+                    graph, t = self._graph([*probes.traces, *short])
+                if not refusals:
+                    self.on_short_inputs = earlier if probes.short and not short else []
+                    return graph, t
+        return graph, t
+
+    def _graph(self, traces: Sequence[Traced]) -> tuple[onnx.GraphProto, Translator]:
+        subject = self.subject
         own = [self.table.name] if self.table else subject.output_names
         labels = names.distinct(map(text, [*(one.name for one in self.inputs), *own]))
         t = Translator(subject, op := Builder(labels), self.opset)
-        t.checked.update(probes.traces[0].checked)
+        t.checked.update(traces[0].checked)
         sizes: dict[Free, str] = {}
 
         def described(name: str, dtype: Any, node: Node) -> onnx.ValueInfoProto:
@@ -119,11 +148,11 @@ class _Export:
 
         inputs, outputs = [], []
         for number, (one, name) in enumerate(zip(self.inputs, labels, strict=False)):
-            parts = zip(*(x.inputs[number] for x in probes.traces), strict=True)
+            parts = zip(*(x.inputs[number] for x in traces), strict=True)
             for tensors, part in zip(parts, one.convert(op, name), strict=True):
                 t.given(tensors, part)
             inputs.append(described(name, one.dtype, Node(tensors)))
-        for name, y in zip(labels[len(inputs) :], t.all(x.outputs for x in probes.traces), strict=False):
+        for name, y in zip(labels[len(inputs) :], t.all(x.outputs for x in traces), strict=False):
             op.ops("Identity", [t.typed(y, np.dtype(handed_out(y.dtype)))], [name])
             outputs.append(described(name, handed_out(y.dtype), y))
         nodes = _needed(op.nodes, set(labels))
@@ -172,19 +201,13 @@ def export(model: Any, filepath: Any, input_signature: Any, opset_version: Any) 
     opset = checks.checked("export_onnx", "opset_version", opset_version, known)
     files.require_writable(path)
     # Under the lock, so that a training step in another thread cannot fall between two weights.
-    with LOCK, trace.setting(p.KEEPS_ALL, True):
-        work = _Export(subject, input_signature, opset or _NEWEST_OPSET)
+    with LOCK, trace.setting(p.BOUNDS, set()):
+        work = _Export(subject, input_signature, opset or max(_NEWER.values()))
         subject.require_no_refusal("ONNX")
-        # A subclass has only the sizes of its first data. Those that it does not need are free, if ONNX can follow.
-        is_open = not (is_drawn(subject.model) or work.table or input_signature)
-        tried = [(n, axis) for n, x in enumerate(work.inputs) for axis, size in enumerate(x.shape) if axis and size]
-        graph, t = work.graph(tried if is_open else [])
-        if is_open and subject.refusals:
-            subject.refusals.clear()
-            graph, t = work.graph([])
+        graph, t = work.best_graph(not (is_drawn(subject.model) or work.table or input_signature))
     subject.require_no_refusal("ONNX")
     kinds = {(node.domain, node.op_type) for node in graph.node}
-    opsets = [helper.make_opsetid("", opset or (_NEWEST_OPSET if _has_rms(graph) else _OPSET))]
+    opsets = [helper.make_opsetid("", opset or _opset_of(graph))]
     opsets += [helper.make_opsetid("ai.onnx.ml", 2)] * (("ai.onnx.ml", "LabelEncoder") in kinds)
     about = {"producer_name": "ggnet", "producer_version": __version__, "opset_imports": opsets}
     file = helper.make_model(graph, ir_version=helper.find_min_ir_version_for(opsets), **about)
@@ -193,6 +216,8 @@ def export(model: Any, filepath: Any, input_signature: Any, opset_version: Any) 
     pieces = _store(file.graph, t.op.arrays, f"{os.path.basename(path)}.data")
     files.write(({f"{path}.data": pieces} if pieces else {}) | {path: [file.SerializeToString()]})
     subject.warn_of_state()
+    for refusal in work.on_short_inputs:
+        warn(f"On inputs of a few steps the file may fail or differ from `predict`. There, {refusal}")
     for scope, shape in dict(t.limits).items():
         warn(
             f"{subject.title(scope)} makes a table that grows with a free size. The file holds it up to the shape "
@@ -200,5 +225,6 @@ def export(model: Any, filepath: Any, input_signature: Any, opset_version: Any) 
         )
 
 
-def _has_rms(graph: onnx.GraphProto) -> bool:
-    return any(x.op_type == "RMSNormalization" or any(_has_rms(one.g) for one in x.attribute) for x in graph.node)
+def _opset_of(graph: onnx.GraphProto) -> int:
+    inner = (_opset_of(one.g) for node in graph.node for one in node.attribute if one.g.node)
+    return max([_OPSET, *inner, *(_NEWER.get(node.op_type, 0) for node in graph.node)])

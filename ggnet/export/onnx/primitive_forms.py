@@ -14,6 +14,7 @@ from ggnet.export.subject import Refusal
 from ggnet.graph import functions as f
 from ggnet.graph import primitives as p
 from ggnet.graph.dtypes import INT, STRING
+from ggnet.graph.nonlinear import logits_behind
 from ggnet.graph.tensor import CONSTANT
 
 _END, _LARGEST = 2**62, float(np.finfo(np.float32).max)
@@ -161,6 +162,9 @@ def unary(t: Translator, y: Node, x: Node) -> Any:
     if kind in ("expm1", "trunc"):
         equal = expansions.expm1 if kind == "expm1" else lambda x: f.sign(x) * f.floor(f.abs(x))
         return t.written(y, lambda y: equal(p.as_float(y.inputs[0])))
+    if kind == "log" and logits_behind(y.first.inputs[0], "sigmoid") is not None:
+        # A run time's sigmoid need not keep the digits of a small result.
+        return t.written(y, lambda y: -f.softplus(f.negative(logits_behind(y.inputs[0], "sigmoid"))))
     name = t.typed(x)
     if kind in ("step", "is_zero"):
         return op.cast(op("Greater" if kind == "step" else "Equal", name, 0), np.float32)

@@ -9,7 +9,7 @@ import numpy as np
 from ggnet.export.onnx.builder import Builder
 from ggnet.export.onnx.zipping import Node, Unlike, zipped
 from ggnet.export.subject import Refusal, Subject
-from ggnet.graph import composites, nn, trace
+from ggnet.graph import composites, trace
 from ggnet.graph.dtypes import INT, STRING
 from ggnet.graph.tensor import Tensor
 
@@ -27,15 +27,6 @@ def form(function: Callable[..., Any]) -> Callable[..., Any]:
 def held(dtype: str) -> Any:
     """Truth and the halves are floats, as on every device."""
     return {INT: np.int32, STRING: object}.get(dtype, np.float32)
-
-
-def _settings(x: Tensor) -> str:
-    def plain(value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(plain, value))
-        return None if isinstance(value, Tensor | nn.Same) else value
-
-    return repr(plain(composites.arguments(x)))
 
 
 class Translator:
@@ -86,12 +77,12 @@ class Translator:
         try:
             return self.nodes(traces)
         except Unlike as error:
-            self.subject.refuse(error.args[0].scope, _UNLIKE)
+            self.subject.refuse(error.scope, _UNLIKE)
             return []
 
     def _translated(self, node: Node) -> Any:
         op = node.op
-        is_alike = not op.definition or op.name in _OPEN or len(set(map(_settings, node.tensors))) == 1
+        is_alike = not op.definition or op.name in _OPEN or len(set(map(composites.settings, node.tensors))) == 1
         if is_alike and op.name in FORMS and (name := FORMS[op.name](self, node, *node.arguments())) is not None:
             return name
         if not op.definition:

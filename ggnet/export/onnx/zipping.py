@@ -8,7 +8,7 @@ import numpy as np
 from ggnet.graph import composites
 from ggnet.graph.dtypes import INT
 from ggnet.graph.primitives import unmoved
-from ggnet.graph.tensor import CONSTANT, PLACEHOLDER, VARIABLE, Array, Tensor
+from ggnet.graph.tensor import CONSTANT, PLACEHOLDER, VARIABLE, Array, Tensor, ancestors
 
 
 class Free(tuple[Any, ...]):
@@ -31,7 +31,11 @@ def values_of(constant: Tensor) -> Array:
 
 
 class Unlike(Exception):
-    """The traces differ in their ops, from this tensor on."""
+    """The traces differ in their ops."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        #: That of the trace which has an op more.
+        self.scope = max(tensors, key=lambda x: len(ancestors([x]))).scope
 
 
 class Node:
@@ -39,7 +43,7 @@ class Node:
         self.tensors, self.first = tensors, tensors[0]
         self.op, self.dtype, self.attrs = self.first.op, self.first.dtype, self.first.attrs
         if len({(x.op.name, x.kind, x.ndim, x.dtype, len(x.inputs)) for x in tensors}) > 1:
-            raise Unlike(self.first)
+            raise Unlike(tensors)
         self.shape = self.numbers(lambda x: x.shape)
         self.inputs: list[Node] = []
         #: Whether it has the same values in every run.
@@ -71,7 +75,7 @@ def zipped(outputs: Iterable[tuple[Tensor, ...]], known: dict[Tensor, Node]) -> 
             new.append(known.setdefault(tensors[0], Node(tensors)))
             pending += zip(*(x.inputs for x in tensors), strict=True)
         elif any(x is not y for x, y in zip(node.tensors, tensors, strict=True)):
-            raise Unlike(tensors[0])
+            raise Unlike((*tensors, *node.tensors))
     new.sort(key=lambda node: node.first.serial)
     for node in new:
         node.inputs = [known[x] for x in node.first.inputs]

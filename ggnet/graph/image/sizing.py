@@ -11,7 +11,7 @@ from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import nn, resampling, sliding
 from ggnet.graph.image.pictures import Pictures
-from ggnet.graph.primitives import KEEPS_ALL, Window, as_float, resized
+from ggnet.graph.primitives import Window, as_float, is_compared, resized
 from ggnet.graph.shaping import axes_of, require_room
 from ggnet.graph.sliding import Sizes
 from ggnet.graph.tensor import Shape, Tensor, as_tensor
@@ -56,7 +56,7 @@ def resize(
         x = f.pad(x, [(0, 0), *resampling.aspect_padding(x.shape[1:3], size), (0, 0)], constant_values=fill_value)
     require_room(size, f"An image of size {size}")
     for axis, count in enumerate(size, 1):
-        if count != x.shape[axis] or KEEPS_ALL.get():
+        if count != x.shape[axis] or is_compared():
             x = resampling.resized(x, axis, count, method, bool(antialias))
     if (whole := call.given.attrs.get("whole")) is not None:
         x = f.clip(x, float(np.iinfo(whole.dtype).min), float(np.iinfo(whole.dtype).max))
