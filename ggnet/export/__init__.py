@@ -26,7 +26,9 @@ def export_onnx(
 
     A model that was fitted on a table takes one input per raw column. Weights past 2 GB go in `<filepath>.data`.
     `input_signature` has an `InputSpec` for each input, with other sizes than the model's own. `opset_version` is by
-    default the lowest from 18 on that the ops need. One error names all that has no ONNX form, before a file is written.
+    default the lowest from 18 on that the ops need.
+
+    One error names all that has no ONNX form, before a file is written.
     """
     try:
         from ggnet.export.onnx.onnx_file import export

@@ -34,6 +34,8 @@ class Clock:
         self.rate: Fraction = Fraction(self._gain, self.period)
 
     def __call__(self, fed: Any) -> Any:
+        if not self.sources:
+            return fed
         periods = (fed - self.settled) // self.period * (fed > self.settled)
         counts = self._counts[fed - periods * self.period] + periods * self._gain
         return int(counts) if type(fed) is int else counts

@@ -1,5 +1,7 @@
 """The frame function, free lengths and error codes."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -235,3 +237,11 @@ def test_attention_needs_a_length_or_a_window(tmp_path):
     windowed.set_weights(model.get_weights())
     (exported,) = link(tmp_path, {"": (model, {"window": 4})}).values()
     assert_close(exported.predict(x, by_frames=True), expected(windowed, x))
+
+
+def test_a_dilation_or_a_loop_takes_little_scratch_space(tmp_path):
+    def scratch(*layers, shape):
+        return int(re.search(r"scratch\[(\d+)", Exported(chain(*layers, shape=shape), tmp_path, "net").header)[1])
+
+    assert scratch(L.Conv1D(8, 2, padding="causal", dilation_rate=500), shape=(None, 8)) <= 32
+    assert scratch(L.LSTM(64, go_backwards=True), shape=(200, 2)) < 2000

@@ -12,10 +12,12 @@ from ggnet.graph import composites, delta, nn
 from ggnet.graph import functions as f
 from ggnet.graph import primitives as p
 from ggnet.graph.bodies import Body
+from ggnet.graph.control import SCAN
 from ggnet.graph.dtypes import EXACT, FLOAT, INT
 from ggnet.graph.primitives import Window
+from ggnet.graph.recurrence import RECURRENCE
 from ggnet.graph.rewrites import Rewriter
-from ggnet.graph.tensor import OUTPUT, PLACEHOLDER, Shape, Tensor, ancestors, copy, placeholder, several
+from ggnet.graph.tensor import OUTPUT, PLACEHOLDER, Before, Shape, Tensor, ancestors, copy, placeholder, several
 from ggnet.graph.variable import Variable
 from ggnet.tabular.in_ops import named
 
@@ -72,6 +74,14 @@ class _Forms:
             product = f.reshape(f.sum(terms, (3, 4, 5)), y.shape)
         return nn.biased(product, bias)
 
+    def windows(self, y: Tensor, x: Tensor) -> Tensor | None:
+        """One dilated window over values that were spaced out for it reads just those."""
+        window = y.attrs["window"]
+        if x.op is not p.EMBED or x.attrs["steps"] != (1, *window.dilation, 1) or any(x.attrs["starts"]):
+            return None
+        is_whole = x.inputs[0].shape[1:3] == window.size and x.shape[1:3] == window.extent
+        return p.reshape(x.inputs[0], y.shape) if is_whole else None
+
     def max_pool(self, y: Tensor, x: Tensor, window: Window, padding: nn.Padding) -> Tensor:
         return f.max(nn.patches_of(x, window, padding, nn.LOWEST), (3, 4))
 
@@ -101,6 +111,23 @@ class _Forms:
         return several(LOOP, [*carries, *rows, *live], y.attrs["shapes"], FLOAT, **inside, **counts)
 
 
+def _projecting(node: Tensor) -> Any:
+    """A recurrence projects each step's input in its loop, so that the wider sequence is never stored."""
+    if node.op is not SCAN:
+        return composites.expanded(node) if node.op is RECURRENCE else None
+    body, steps, carries, rows, captured = composites.arguments(node)
+    if not rows or rows[0].op.name != "dense" or rows[0].ndim < 3:
+        return None
+    (x, *weights), before = composites.arguments(rows[0]), Before()
+    rows, first = [x, *rows[1:]], len(carries)
+    given = [placeholder(one.shape[n >= first :], one.dtype) for n, one in enumerate(carries + rows)]
+    outputs = body([*given[:first], nn.dense(given[first], *weights), *given[first + 1 :]], captured)
+    body = Body(given, outputs, before)
+    return composites.node_of(
+        SCAN, [body, steps, carries, rows, body.captured], [*node.attrs["shapes"]], node.attrs["dtypes"]
+    )
+
+
 def in_c_forms(outputs: Sequence[Tensor], weights: Weights) -> list[Tensor]:
     """The graph that `loops` writes. An integer is the nearest float."""
     forms = _Forms(weights)
@@ -110,4 +137,4 @@ def in_c_forms(outputs: Sequence[Tensor], weights: Weights) -> list[Tensor]:
             return y
         return composites.expanded(node) if node.op.definition else integers.in_floats(node)
 
-    return [integers.parts(y)[0] for y in Rewriter(rule)(outputs)]
+    return [integers.parts(y)[0] for y in Rewriter(rule)(Rewriter(_projecting)(outputs))]

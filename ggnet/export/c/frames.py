@@ -5,6 +5,7 @@ Each `Time` is a loop over its new steps. A read is a ring, in which a position'
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 from ggnet.export.c import text
@@ -14,6 +15,7 @@ from ggnet.export.c.definitions import given
 from ggnet.export.c.interface import Ends, Frames, Interface, Port
 from ggnet.export.c.whole import Writer
 from ggnet.export.subject import Subject
+from ggnet.graph import primitives as p
 from ggnet.graph.noise import FEED
 from ggnet.graph.tensor import Tensor, ancestors
 from ggnet.graph.trace import RangeCheck, Trace
@@ -58,18 +60,21 @@ class _Frame(Writer):
                 if is_timed:
                     self.require_finite(view)
 
-    def _window(self, read: Read) -> View:
+    def _window(self, read: Read) -> None:
         """Only the positions that a dilated window reads are copied."""
         code, ring, (extent, stride, lead, gap, fill) = self.code, self._rings[read.window], read.reach
-        window = code.scratch((read.unit[0], extent, read.unit[2]))
-        with code.loop((extent - 1) // gap + 1) as tap, code.inside(""):
-            target = window.strided(ring.shape[1:], window.strides[::2]).shifted(tap, gap * window.strides[1])
+        window = code.scratch((read.unit[0], taps := (extent - 1) // gap + 1, read.unit[2]))
+        with code.loop(taps) as tap, code.inside("") if taps == 1 else nullcontext():
+            target = window.strided(ring.shape[1:], window.strides[::2]).shifted(tap, window.strides[1])
             code.add(f"const long long at = step * {stride} + {gap} * {tap} - ({lead});")
             with code.inside(f"if (at >= 0 && at < {read.times} * last[{self.number(read.origin.total)}])"):
                 code.assign(target, ring.row(f"(int)(at % {ring.shape[0]})"))
             with code.inside("else"), code.over(target.shape, [target]) as (one,):
                 code.add(f"{code.element(one)} = {text.number(fill)};")
-        return window.packed_as(self.plan.shape(read.window, read.time, 1))
+        shape, axis = self.plan.shape(read.window, read.time, 1), read.place.axis
+        self._give(read.window, window.packed_as(p.resized(shape, axis, shape[axis] // extent * taps)))
+        steps = p.resized((1,) * len(shape), axis, gap)
+        self._known[read.window] = p.embed(self._known[read.window], shape, (0,) * len(shape), steps)
 
     def _keep(self, read: Read, view: View) -> None:
         ring, (outer, _, inner) = self._rings[read.window], read.unit
@@ -110,7 +115,7 @@ class _Frame(Writer):
         code, plan = self.code, self.plan
         self._start(time)
         for read in (read for read in self._reads if read.time is time):
-            self._give(read.window, self._window(read))
+            self._window(read)
         checks, kept = self._called(time)
         checks = self._checks(lambda own: own is time, time, 1) + checks
         reads = [read for read in self._reads if read.origin is time]

@@ -10,7 +10,7 @@ from ggnet.export.c.code import Code, View
 from ggnet.export.c.constants import Weights
 from ggnet.export.subject import Subject
 from ggnet.graph.primitives import Window
-from ggnet.graph.tensor import Op, Shape, Tensor, ancestors
+from ggnet.graph.tensor import OUTPUT, Op, Shape, Tensor, ancestors
 
 #: Some columns of a stored matrix times the last axes of an input; a scan in these ops; and a part of an array.
 LINEAR, LOOP, STORED = map(Op, ("linear", "loop", "stored"))
@@ -70,11 +70,14 @@ class Lowering:
 
     def __init__(self, code: Code, weights: Weights, subject: Subject) -> None:
         self.code, self.weights, self._subject, self._scope = code, weights, subject, ""
+        #: The results that are used, of the nodes that have several.
+        self._read: set[tuple[Tensor, int]] = set()
 
     def run(self, outputs: Sequence[Tensor], given: Mapping[Tensor, View]) -> list[View]:
         """Packed views of `outputs`."""
         order = ancestors(outputs, given)
         uses = Counter([*outputs, *(x for tensor in order for x in tensor.inputs)])
+        self._read.update((y.inputs[0], y.attrs["index"]) for y in order if y.op is OUTPUT)
         values: dict[Tensor, Any] = {tensor: Expression.of(view) for tensor, view in given.items()}
         for tensor in order:
             if tensor.inputs and tensor.scope != self._scope and tensor.scope in self._subject.layers:
@@ -248,17 +251,18 @@ class Lowering:
             self._store(self._row(result, one), Expression.of(row), "+=")
         return Expression.of(result, True)
 
-    def _lower_loop(self, y: Tensor, *inputs: Expression) -> list[Expression]:
+    def _lower_loop(self, y: Tensor, *inputs: Expression) -> dict[int, Expression]:
         code, carried, steps = self.code, y.attrs["carried"], y.attrs["steps"]
         others = list(map(self._packed, inputs[carried:]))
-        results = list(map(code.scratch, y.attrs["shapes"]))
+        wanted = [number for number in range(len(y.attrs["shapes"])) if number < carried or (y, number) in self._read]
+        results = [code.scratch(y.attrs["shapes"][number]) for number in wanted]
         for carry, first in zip(results[:carried], inputs, strict=False):
             self._store(carry, first)
         with code.loop(len(steps)) as turn:
             step = turn if steps.step > 0 else f"({len(steps) - 1} - {turn})"
             rows = [x.row(step) if number < y.attrs["stepped"] else x for number, x in enumerate(others)]
             given = dict(zip(y.attrs["parameters"], results[:carried] + rows, strict=True))
-            views = self.run(y.attrs["outputs"], given)
+            views = self.run([y.attrs["outputs"][number] for number in wanted], given)
             # A new carry may be an old one.
             for number, view in enumerate(views):
                 if number >= carried:
@@ -267,7 +271,7 @@ class Lowering:
                     views[number] = self._store(code.scratch(view.shape), Expression.of(view))
             for carry, view in zip(results[:carried], views, strict=False):
                 code.copy(carry, view)
-        return list(map(Expression.of, results))
+        return dict(zip(wanted, map(Expression.of, results), strict=True))
 
     def _lower_linear(self, y: Tensor, x: Expression) -> Expression:
         code, matrix, result = self.code, y.attrs["matrix"], self.code.scratch(y.shape)
