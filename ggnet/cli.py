@@ -139,7 +139,7 @@ def _mix(options: argparse.Namespace) -> int:
 
 
 def _names(text: str) -> list[str]:
-    return text.split(",")
+    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def _export_c(options: argparse.Namespace) -> int:

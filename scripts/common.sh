@@ -6,6 +6,8 @@ checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${GGNET_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ggnet}
 [[ $cache = /* ]] || cache=$PWD/$cache
 export GGNET_CACHE=$cache
+# If set, it names the host's CPU, and NumPy would use instructions that an emulated one lacks.
+unset OPENBLAS_CORETYPE
 
 fail() {
     echo "$*" >&2

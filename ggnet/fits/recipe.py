@@ -36,7 +36,9 @@ def _ensemble(design: Design, table: Array) -> tuple[Model, TableEnsemble]:
     levels = [len(feature.shares) for feature in design.features if feature.shares is not None]
     numbers = design.floats(table[sampled(len(table), _MOST_CELLS // design.width)])[:, : design.width - len(levels)]
     bins = min(_MOST_BINS, _MOST_RAMPS // max(numbers.shape[1], 1))
-    knots = [np.unique(x) for x in np.quantile(numbers, np.linspace(0, 1, bins + 1), 0).T]
+    quantiles = np.quantile(numbers, np.linspace(0, 1, bins + 1), 0).T
+    # Knots that only rounding keeps apart, such as the cosines of 6:00 and 18:00, would make a cliff.
+    knots = [x[np.diff(x, prepend=-np.inf) > 1e-6 * np.maximum(np.abs(x), 1)] for x in quantiles]
     knots = [x if len(x) > 2 else x[:1] for x in knots]
     layer = TableEnsemble(
         len(design.outcome.start), FOLDS, (_WIDTH,) * _DEPTH, [len(x) - 1 for x in knots], levels, _DROPOUT

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ggnet.graph.composites import expanded
@@ -69,11 +69,6 @@ class Follower:
         place = self.places[self.reach(tensor)]
         return place.span if place and place.axis == axis and tensor.shape[axis] == self.size * place.span else 0
 
-    def repeats_along(self, tensor: Tensor, place: Place) -> bool:
-        """Whether the tensor is as long as the axis there, and the same at every place, as `zeros_like` is."""
-        y, size = self.reach(tensor), self.size * place.span
-        return not self.places[y] and y.shape[place.axis :][:1] == (size,) and self._are_uniform([(y, place)])
-
     def carried(self, y: Tensor, number: int, place: Place) -> Place | None:
         """Where a place in an input of `y` ends up, if anywhere."""
         node = _maker(y)
@@ -117,13 +112,3 @@ class Follower:
                     return False
                 pending += sources
         return True
-
-
-def keeps_apart(inputs: Sequence[Tensor], outputs: Sequence[Tensor], axis: int, times: int = 1) -> bool:
-    """Whether each place on `axis` of the placeholders `inputs` becomes `times` in a row in all `outputs`."""
-    follower = Follower(inputs[0].shape[axis])
-    follower.places |= dict.fromkeys(inputs, Place(axis))
-    try:
-        return all(follower.leads(y, axis) == times or follower.repeats_along(y, Place(axis, times)) for y in outputs)
-    except Mixed:
-        return False

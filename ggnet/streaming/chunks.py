@@ -10,10 +10,10 @@ from ggnet.graph import trace
 from ggnet.graph.tensor import Tensor
 from ggnet.graph.variable import Variable
 from ggnet.layers.stream_state import StreamState
+from ggnet.streaming.carriers import Call
 from ggnet.streaming.clocks import Time
 from ggnet.streaming.plan import Plan
 from ggnet.streaming.reads import Read
-from ggnet.streaming.staging import Call
 
 #: For each time: its steps before a chunk, and those after it.
 Progress = Mapping[Time, tuple[int, int]]

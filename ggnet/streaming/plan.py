@@ -18,10 +18,11 @@ from ggnet.layers.structure import takes_stream, title_of
 from ggnet.networks.network import Network
 from ggnet.networks.prediction import forward, input_specs
 from ggnet.networks.runtime import signature_of
+from ggnet.streaming.carriers import Call
 from ggnet.streaming.clocks import Time
 from ggnet.streaming.fingerprints import fingerprint
 from ggnet.streaming.reads import Read
-from ggnet.streaming.staging import Call, Memory, Staging
+from ggnet.streaming.staging import Memory, Staging
 from ggnet.streaming.timeline import BY_LENGTH
 
 Run = Callable[[Sequence[Tensor]], list[Tensor]]

@@ -20,6 +20,7 @@ from ggnet.layers.layer import Layer
 from ggnet.layers.stream_state import Carried, LeftToPlan, StreamState
 from ggnet.layers.structure import takes_stream, title_of
 from ggnet.networks.network import Network
+from ggnet.streaming.carriers import Call, Given, with_masks
 from ggnet.streaming.clocks import Clock, Time, slowest
 from ggnet.streaming.reads import Reach, Read
 from ggnet.streaming.timeline import Timeline
@@ -27,40 +28,6 @@ from ggnet.streaming.timeline import Timeline
 _SLIDING = "convolve", "convolve_depthwise", "max_pool", "average_pool", "patches", "windows"
 #: With fewer, an axis of time cannot be told from others.
 _LEAST_STEPS = 4
-
-
-class Call(NamedTuple):
-    """Of a layer that is given a `StreamState`. Its results are placeholders."""
-
-    layer: Layer
-    time: Time
-    carried: Carried
-    #: Its args and kwargs, in which each tensor is a number: its place in `inputs`, where any mask follows it.
-    arguments: Any
-    inputs: list[Tensor]
-    outputs: list[Tensor]
-    scope: str
-    training: bool | None
-
-    def on(self, inputs: Sequence[Tensor], stream: StreamState) -> list[Tensor]:
-        def given(leaf: Any) -> Any:
-            if not isinstance(leaf, _Given):
-                return leaf
-            return p.with_mask(inputs[leaf.number], inputs[leaf.number + 1] if leaf.has_mask else None)
-
-        current, (args, kwargs) = trace.current(), tree.transform(given, self.arguments)
-        current.training, current.is_in_layer = self.training, True
-        with trace.scoped(self.scope):
-            return _with_masks(self.layer.call(*args, **kwargs | {"stream": stream}))
-
-
-class _Given:
-    def __init__(self, number: int, has_mask: bool) -> None:
-        self.number, self.has_mask = number, has_mask
-
-
-def _with_masks(values: Any) -> list[Tensor]:
-    return [part for x in tree.leaves(values) if isinstance(x, Tensor) for part in (x, x.mask) if part is not None]
 
 
 class Alignment(NamedTuple):
@@ -293,7 +260,7 @@ class Staging:
 
     def _carrying(self, number: int, layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """None if the layer's own ops decide."""
-        given, current = _with_masks((args, kwargs)), trace.current()
+        given, current = with_masks((args, kwargs)), trace.current()
         inputs = self.staged(given)
         is_refused = any(isinstance(x, Mixed) for x in inputs)
         if is_refused or not (isinstance(args[0], Tensor) and self.timeline.positions(inputs[0], 1)):
@@ -319,7 +286,7 @@ class Staging:
         def numbered(leaf: Any) -> Any:
             if not isinstance(leaf, Tensor):
                 return leaf
-            return _Given(min(next(places) for _ in _with_masks(leaf)), leaf.mask is not None)
+            return Given(min(next(places) for _ in with_masks(leaf)), leaf.mask is not None)
 
         def stand_in(y: Tensor) -> Tensor:
             is_sequence = y.shape[1:2] == (length,)

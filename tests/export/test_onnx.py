@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 
 import ggnet as gg
@@ -307,6 +308,14 @@ def test_what_only_short_inputs_cannot_follow_gets_a_warning(tmp_path):
     with pytest.warns(UserWarning, match="a few steps.*'it'"):
         session = Session(model := samples.with_function(lambda x: x if x.shape[1] > 8 else -x), tmp_path)
     agrees(session, model, normal(2, 9, 4))
+
+
+def test_hours_whose_cosines_differ_only_by_rounding_make_no_cliff(tmp_path):
+    d = pd.DataFrame({"time": pd.date_range("2013-01-01", periods=400, freq="3h")})
+    d["y"] = np.abs(d.time.dt.hour - 11) + normal(400)
+    fit = gg.dnn("y ~ time", d, verbose=0)
+    session = Session(fit, tmp_path)
+    samples.assert_same_answers(session(columns_of(d, session))[0], samples.answers(fit, d))
 
 
 def test_terms_on_large_numbers_are_exact_or_named(tmp_path):

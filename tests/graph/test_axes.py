@@ -6,7 +6,7 @@ import pytest
 from ggnet.graph import functions as f
 from ggnet.graph import nn
 from ggnet.graph import primitives as p
-from ggnet.graph.axes import keeps_apart
+from ggnet.graph.axes import Follower, Mixed, Place
 from ggnet.graph.primitives import Window
 from ggnet.graph.recurrence import Cell, recur
 from ggnet.graph.tensor import Op, constant, placeholder
@@ -26,7 +26,7 @@ FUNCTIONS = {
     "elementwise": lambda x: f.where(x > 0, f.tanh(x), x * x) + 1,
     "a table by position": lambda x: x * W,
     "a uniform table": lambda x: x + f.reshape(f.tanh(f.broadcast_to(W[0], (16, 4))) @ W, (4, 4, 4)),
-    "zeros like": f.zeros_like,
+    "zeros like": lambda x: x + f.zeros_like(x),
     "transposed and back": lambda x: f.transpose(f.exp(f.transpose(x, (2, 0, 3, 1))), (1, 3, 0, 2)),
     "transposed": lambda x: x + f.swapaxes(x, 1, 2),
     "folded and back": lambda x: f.reshape(f.softmax(f.reshape(x, (16, 16))), SHAPE),
@@ -49,6 +49,16 @@ FUNCTIONS = {
 }
 
 
+def keeps_apart(x, y, axis, times=1):
+    """Whether the rules prove that each place on the axis of x becomes `times` in a row in y."""
+    follower = Follower(x.shape[axis])
+    follower.places[x] = Place(axis)
+    try:
+        return follower.leads(y, axis) == times
+    except Mixed:
+        return False
+
+
 def commutes_with_picking(function, axis):
     """Repeating and reordering the places of the input does the same to the output."""
     x, places = normal(*SHAPE), [2, 0, 0, 1]
@@ -59,15 +69,16 @@ def commutes_with_picking(function, axis):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_the_rules_tell_which_axes_stay_apart(name):
     x, function = placeholder(SHAPE), FUNCTIONS[name]
-    proven = [keeps_apart([x], [function(x)], axis) for axis in range(4)]
+    proven = [keeps_apart(x, function(x), axis) for axis in range(4)]
     assert proven == [commutes_with_picking(function, axis) for axis in range(4)]
 
 
 def test_a_place_may_become_several():
     x = placeholder(SHAPE)
     tiled = nn.convolve_transposed(x, kernel(1, 3), None, Window((1, 3), (1, 3)), NONE)
-    assert keeps_apart([x], [tiled, f.repeat(x, 3, 2)], 2, times=3)
-    assert not keeps_apart([x], [f.tile(x, (3, 1))], 2, times=3)
+    assert keeps_apart(x, tiled, 2, times=3)
+    assert keeps_apart(x, f.repeat(x, 3, 2), 2, times=3)
+    assert not keeps_apart(x, f.tile(x, (3, 1)), 2, times=3)
 
 
 def test_only_reshapes_go_without_a_rule():

@@ -22,8 +22,9 @@ from ggnet.layers.linears import linears_of
 from ggnet.layers.structure import own_weights, title_of, walk
 from ggnet.networks import selection
 from ggnet.networks.preprocessor import refuse_host_layers
+from ggnet.streaming.carriers import Call
 from ggnet.streaming.plan import Plan, Unstreamable
-from ggnet.streaming.staging import Call, Memory
+from ggnet.streaming.staging import Memory
 
 _ANY_LENGTH = 96
 

@@ -20,10 +20,10 @@ from ggnet.graph.noise import FEED
 from ggnet.graph.tensor import Tensor, ancestors
 from ggnet.graph.trace import RangeCheck, Trace
 from ggnet.layers.stream_state import StreamState
+from ggnet.streaming.carriers import Call
 from ggnet.streaming.clocks import Clock, Time
 from ggnet.streaming.plan import Plan
 from ggnet.streaming.reads import Read
-from ggnet.streaming.staging import Call
 
 
 class _Frame(Writer):

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -15,74 +15,24 @@ from ggnet.base.warning import warn
 from ggnet.errors import ShapeError
 from ggnet.export.onnx import composite_forms, growing, loop_forms  # noqa: F401
 from ggnet.export.onnx.builder import Builder, text, type_of
+from ggnet.export.onnx.ports import REGEX_OPSET, array_input, column_input
 from ggnet.export.onnx.probing import Probes, Traced
-from ggnet.export.onnx.translating import Translator, held
+from ggnet.export.onnx.translating import Translator
 from ggnet.export.onnx.zipping import Free, Node
 from ggnet.export.subject import Subject
 from ggnet.graph import primitives as p
 from ggnet.graph import trace
-from ggnet.graph.dtypes import BOOL, FLOAT, INT, STRING, handed_out
+from ggnet.graph.dtypes import handed_out
 from ggnet.graph.tensor import Array, Shape, placeholder
 from ggnet.layers.symbolic import OpenShape
 from ggnet.networks.runtime import is_drawn
-from ggnet.tabular.columns import label_of
-from ggnet.tabular.in_ops import Column, table_of
-from ggnet.tabular.readers import key_of
+from ggnet.tabular.in_ops import table_of
 from ggnet.version import __version__
 
-_OPSET, _NEWER = 18, {"RMSNormalization": composite_forms.RMS_OPSET, "RegexFullMatch": 20}
-#: Past this many, a pattern of levels outgrows what run times compile.
-_MOST_FOLDED = 2000
+_OPSET, _NEWER = 18, {"RMSNormalization": composite_forms.RMS_OPSET, "RegexFullMatch": REGEX_OPSET}
 #: Protobuf holds 2 GB, and the nodes need some of that.
 MOST_INSIDE = 2**31 - 2**26
 _LEAST_OUTSIDE, _PAGE = 1024, 4096
-
-
-class _Input(NamedTuple):
-    name: str
-    shape: OpenShape
-    #: The file's.
-    dtype: Any
-    #: Those of its placeholders, and the ops from the file's input to them.
-    parts: Sequence[str]
-    convert: Callable[[Builder, str], Sequence[str]] = lambda op, name: [name]
-
-
-def _array_input(name: str, shape: OpenShape, dtype: str) -> _Input:
-    if dtype == BOOL:
-        return _Input(name, shape, bool, [FLOAT], lambda op, name: [op.cast(name, np.float32)])
-    return _Input(name, shape, held(dtype), [dtype if dtype in (INT, STRING) else FLOAT])
-
-
-def _folded(op: Builder, name: str, column: Column) -> str:
-    """A level's code, whatever its case and the spaces around it. One pattern finds each bit of the code plus 2."""
-    spelt = {key_of(level): (code + 2, str(label_of(level)).strip()) for code, level in enumerate(column.levels)}
-    spelt |= {"": (1, "")}
-    total: Any = -2
-    for bit in (1 << n for n in range((len(column.levels) + 1).bit_length())):
-        texts = ("".join(f"\\x{{{ord(x):x}}}" for x in text(level)) for code, level in spelt.values() if code & bit)
-        if choices := [f"(?:{one})" for one in texts]:
-            found = op("RegexFullMatch", name, pattern=rf"(?i)[\s\pZ]*(?:{'|'.join(choices)})[\s\pZ]*")
-            total = op("Add", op("Where", found, bit, 0), total)
-    return str(total)
-
-
-def _column_input(column: Column, opset: int) -> _Input:
-    def codes(op: Builder, name: str) -> list[str]:
-        table = {"": -1} | {text(label_of(level)): code for code, level in enumerate(column.levels)}
-        pairs = {"keys_strings": list(table), "values_int64s": list(table.values())}
-        exact = op.cast(op("LabelEncoder", name, domain="ai.onnx.ml", **pairs, default_int64=-2), np.float32)
-        if not column.folds or opset < _NEWER["RegexFullMatch"] or len(table) > _MOST_FOLDED:
-            return [exact]
-        return [op("Where", op("Equal", exact, -2), _folded(op, name, column), exact)]
-
-    def halves(op: Builder, name: str) -> list[str]:
-        near = op.cast(name, np.float32)
-        return [near, op.cast(op("Sub", name, op.cast(near, float)), np.float32)]
-
-    if column.kind == "text":
-        return _Input(column.name, (None,), object, [FLOAT], codes)
-    return _Input(column.name, (None,), float, [FLOAT, FLOAT], halves)
 
 
 def _shapes(subject: Subject, given: Any) -> list[OpenShape]:
@@ -104,9 +54,9 @@ class _Export:
         ends = zip(
             subject.signature.input_names, _shapes(subject, signature), subject.signature.input_specs, strict=True
         )
-        self.inputs = [_array_input(name, shape, spec.dtype) for name, shape, spec in ends]
+        self.inputs = [array_input(name, shape, spec.dtype) for name, shape, spec in ends]
         if self.table:
-            self.inputs = [_column_input(column, opset) for column in self.table.columns]
+            self.inputs = [column_input(column, opset) for column in self.table.columns]
 
     def _trace(self, shapes: list[Shape]) -> Traced:
         inputs = [[placeholder(shape, x) for x in one.parts] for one, shape in zip(self.inputs, shapes, strict=True)]
