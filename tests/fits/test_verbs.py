@@ -13,7 +13,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 import ggnet as gg
 from ggnet import cli
 from ggnet import layers as L
-from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, GgnetError, ShapeError, StateError
+from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError, StateError
 from ggnet.tabular.ensemble import FamilyLoss
 from tests.fits.samples import FORMULAS, GLM, QUICK, table
 
@@ -205,13 +205,14 @@ def test_a_model_that_does_not_fit(layers, error, message):
         gg.dnn("number ~ a + b", D, model=gg.Sequential(layers()))
 
 
-def test_the_model_is_an_ordinary_one():
+def test_the_model_is_an_ordinary_one(tmp_path):
     fit = gg.dnn("kind ~ a + b + g", D, **QUICK)
     assert_allclose(fit.model.predict(D), fit.predict(D), atol=1e-6)
     assert fit.model.predict_classes(D).equals(fit.predict_classes(D))
     assert fit.model.evaluate(D, verbose=0) > fit.model.fit(D, epochs=5, verbose=0).history["loss"][-1]
-    with pytest.raises(GgnetError, match="no C form"):
-        gg.export_c(fit.model, "unused")
+    gg.export_c(fit.model, tmp_path / "model", "m")
+    gg.export_c(fit, tmp_path / "fit", "m")
+    assert (tmp_path / "model/m.c").read_text() == (tmp_path / "fit/m.c").read_text()
 
 
 @pytest.mark.parametrize("kind", KINDS)

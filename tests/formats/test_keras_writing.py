@@ -444,7 +444,7 @@ def test_one_error_names_all_that_keras_lacks_and_nothing_is_written(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "kind", "message"),
-    [("m.keras", "onnx", "export_c"), ("m", None, "export_c"), ("m.h5", "keras", "ends in")],
+    [("m.keras", "litert", "export_c"), ("m", None, "export_c"), ("m.h5", "keras", "ends in")],
 )
 def test_other_formats_raise(name, kind, message, tmp_path):
     with pytest.raises(gg.errors.ArgumentError, match=message):

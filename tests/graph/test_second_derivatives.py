@@ -12,7 +12,7 @@ from jax import lax
 
 import ggnet.graph
 from ggnet.base import tree
-from ggnet.graph import autodiff, casts, delta, nn
+from ggnet.graph import autodiff, casts, delta, nn, resampling, sliding
 from ggnet.graph import functions as f
 from ggnet.graph import primitives as p
 from ggnet.graph.composites import composite
@@ -43,6 +43,11 @@ def max_pool(x):
     # JAX has no second derivative of its own for this window.
     padded = jnp.pad(x, [(0, 0), *PAD, (0, 0)], constant_values=-1e9)
     return jnp.max(jnp.stack([padded[:, i : i + 5 : 2, j : j + 5] for i in range(3) for j in range(2)]), 0)
+
+
+def patches(x):
+    channels_first = lax.conv_general_dilated_patches(x, (3, 2), (2, 1), PAD, dimension_numbers=NHWC)
+    return channels_first.reshape(*channels_first.shape[:3], 4, 6).mT
 
 
 def normalized(x, axis, centre=True, weights=1.0):
@@ -141,6 +146,31 @@ CASES = {
         lambda x: pooled(x, 0.0, lax.add) / pooled(jnp.ones_like(x), 0.0, lax.add),
         [IMAGE],
     ),
+    "patches": (lambda x: f.reshape(nn.patches(x, WINDOW, PAD), (2, 3, 5, 6, 4)), patches, [IMAGE]),
+    **{
+        f"adaptive_pool {join.__name__}": (
+            lambda x, join=join: sliding.adaptive_pool(x, 3, join is jnp.mean),
+            lambda x, join=join: jnp.stack([join(x[:, :, a:b], 2) for a, b in [(0, 2), (1, 4), (3, 5)]], 2),
+            [(2, 1, 5, 4)],
+        )
+        for join in (jnp.mean, jnp.max)
+    },
+    **{
+        f"resized {method}": (
+            lambda x, method=method: resampling.resized(x, 1, 4, method, True),
+            lambda x, method=method: jax.image.resize(x, (2, 4, 5, 4), method),
+            [IMAGE],
+        )
+        for method in ("nearest", "bicubic")
+    },
+    **{
+        f"enlarged {method}": (
+            lambda x, method=method: resampling.enlarged(x, 2, 2, method),
+            lambda x, method=method: jax.image.resize(x, (2, 6, 10, 4), method),
+            [IMAGE],
+        )
+        for method in ("bilinear", "lanczos3")
+    },
     **{
         f"normalize_rows {centre}": (
             lambda x, a, b, centre=centre: nn.normalize_rows(x, a, b, 1e-3, centre),

@@ -123,9 +123,9 @@ def test_predict_and_evaluate_do_not_augment():
 @pytest.mark.slow
 def test_the_c_export_resizes_and_does_not_augment(tmp_path):
     model = network(*geometry(1), L.Resizing(5, 9), L.CenterCrop(4, 4), L.RandomCrop(3, 3, resizes_at_inference=True))
-    assert_close(link(tmp_path, {"m": model})["m"].predict([X], False), expected(model, X))
-    with pytest.raises(gg.errors.ArgumentError, match=r"RandomCrop .* other shapes"):
-        gg.export_c(network(L.RandomCrop(3, 3)), tmp_path)
+    exported = link(tmp_path, {"resized": model, "whole": gg.Sequential([gg.Input(X.shape[1:]), L.RandomCrop(3, 3)])})
+    assert_close(exported["resized"].predict([X], False), expected(model, X))
+    assert_same(exported["whole"].predict([X], False), [X.reshape(len(X), -1)])
 
 
 @pytest.mark.slow

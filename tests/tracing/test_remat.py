@@ -98,8 +98,15 @@ def test_a_loss_still_finds_the_logits(activation, loss, y, expected):
     assert_close(model.get_weights()[1], np.array([-1, 1]) * expected / 200)
 
 
-def test_the_c_export_sees_through_it(tmp_path):
-    inner = gg.Sequential([L.Dense(3, "relu", name="a"), L.Dense(2, name="b")], name="inner")
-    for name, layer in {"plain": inner, "wrapped": gg.remat(inner)}.items():
-        gg.export_c(gg.Sequential([gg.Input((2,), name="x"), layer], name="m"), tmp_path / name)
-    assert (tmp_path / "wrapped/m.c").read_text() == (tmp_path / "plain/m.c").read_text()
+@pytest.mark.parametrize("style", ["standalone", "opus"])
+@pytest.mark.parametrize("shape", [(2,), (None, 2)])
+def test_the_c_export_sees_through_it(style, shape, tmp_path):
+    a, b, c = L.Dense(3, "relu", name="a"), L.Dense(2, name="b"), L.Dense(2, name="c")
+
+    def files(wrap, folder):
+        inner = gg.Sequential([wrap(a), b], name="inner")
+        model = gg.Sequential([gg.Input(shape, name="x"), wrap(inner), wrap(wrap(c))], name="m")
+        report = gg.export_c(model, folder, style=style)
+        return list(report.layer), {path.name: path.read_bytes() for path in folder.iterdir()}
+
+    assert files(gg.remat, tmp_path / "wrapped") == files(lambda layer: layer, tmp_path / "plain")

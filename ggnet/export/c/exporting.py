@@ -61,7 +61,7 @@ def export(model: Any, folder: Any, name: Any, quantize: Any, sparse: Any, style
     refuse_host_layers(subject.model, "export_c")
     # Under the lock, so that a training step in another thread cannot fall between two weights.
     with LOCK:
-        paths = {layer: path[:-1] or layer.name for layer, path in walk(subject.model).items()}
+        paths = subject.paths()
         for layer, path in paths.items():
             for weight in (x for x in own_weights(layer) if not np.isfinite(x.numpy()).all()):
                 subject.refusals.append(f"The weight {f'{path}/{weight.name}'!r} holds NaN or infinity.")
