@@ -10,7 +10,7 @@ from ggnet.graph import trace
 from ggnet.graph.tensor import Tensor, as_tensor
 from ggnet.layers.host_calls import EXPORTED
 from ggnet.layers.layer import Layer
-from ggnet.layers.remat import Remat
+from ggnet.layers.remat import unwrapped
 from ggnet.layers.structure import title_of, walk
 from ggnet.networks.network import Network, a_model
 from ggnet.networks.preprocessor import preprocessor_of
@@ -20,13 +20,6 @@ from ggnet.networks.topology import names_of
 
 class Refusal(Exception):
     """What follows a layer's name in the error."""
-
-
-def _unwrapped(path: str, layers: dict[str, Layer]) -> str:
-    """`gg.remat` adds nothing to the path of what it wraps."""
-    *outer, last = path.split("/")
-    kept = (x for n, x in enumerate(outer, 1) if not isinstance(layers.get("/".join(outer[:n])), Remat))
-    return "/".join([*kept, last])
 
 
 class Subject:
@@ -53,12 +46,12 @@ class Subject:
         return outputs
 
     def path(self, scope: str) -> str:
-        return _unwrapped(scope, self.layers).removeprefix(f"{self.model.name}/")
+        return unwrapped(scope, self.layers).removeprefix(f"{self.model.name}/")
 
     def paths(self) -> dict[Layer, str]:
         """Of all layers, called or not."""
         layers = {path[:-1]: layer for layer, path in walk(self.model).items()}
-        return {layer: _unwrapped(path, layers) or layer.name for path, layer in layers.items()}
+        return {layer: unwrapped(path, layers) or layer.name for path, layer in layers.items()}
 
     def title(self, scope: str) -> str:
         scope = scope.removesuffix(":backward")

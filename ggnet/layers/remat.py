@@ -40,3 +40,10 @@ def remat(f: Callable[..., Any]) -> Callable[..., Any]:
         return recomputed(f, *args, **kwargs)
 
     return run
+
+
+def unwrapped(path: str, layers: dict[str, Layer]) -> str:
+    """A layer's path as it would be without `gg.remat`. `layers` has those around it, by their paths."""
+    *outer, last = path.split("/")
+    kept = (x for n, x in enumerate(outer, 1) if not isinstance(layers.get("/".join(outer[:n])), Remat))
+    return "/".join([*kept, last])
