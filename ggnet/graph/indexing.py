@@ -77,7 +77,7 @@ def _sliced(x: Tensor, parts: Sequence[Any]) -> Tensor:
             chosen = range(0)
         if isinstance(chosen, range) and not chosen:
             raise ShapeError(f"The index {part} selects nothing on axis {len(ranges)} of shape {x.shape}.")
-        if (bounds := p.BOUNDS.get()) is not None and isinstance(part, slice):
+        if (bounds := trace.slice_bounds()) is not None and isinstance(part, slice):
             ends = (abs(int(end)) for end in (part.start, part.stop) if end is not None)
             bounds.update(end for end in ends if x.shape[len(ranges)] < end <= _FARTHEST_BOUND)
         shape += [len(chosen)] if isinstance(chosen, range) else []

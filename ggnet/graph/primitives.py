@@ -8,7 +8,6 @@ import itertools
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -18,14 +17,6 @@ from ggnet.graph import trace
 from ggnet.graph.composites import composite
 from ggnet.graph.dtypes import BOOL, EXACT, FLOAT, INT, common, of_arithmetic
 from ggnet.graph.tensor import Op, Shape, Tensor, constant, copy, exact, several
-
-#: Set for traces that are to be compared. It collects the ends of slices that lie past a tensor's.
-BOUNDS: ContextVar[set[int] | None] = ContextVar("bounds", default=None)
-
-
-def is_compared() -> bool:
-    """If so, a cut or a padding of nothing is still a node, so that traces at different sizes have the same nodes."""
-    return BOUNDS.get() is not None
 
 
 def elementwise(y: Tensor, number: int, axis: int) -> int:
@@ -152,7 +143,7 @@ def _require_inside(part: Shape, whole: Shape, starts: Shape, steps: Shape) -> N
 
 def slice_(x: Tensor, shape: Shape, starts: Shape, steps: Shape) -> Tensor:
     _require_inside(shape, x.shape, starts, steps)
-    if shape == x.shape and not is_compared():
+    if shape == x.shape and not trace.is_compared():
         return x
     return Tensor(SLICE, [x], shape, x.dtype, starts=starts, steps=steps)
 
@@ -162,7 +153,7 @@ def embed(x: Tensor, shape: Shape, starts: Shape, steps: Shape, fill: float = 0.
     _require_inside(x.shape, shape, starts, steps)
     is_whole = x.dtype == INT and -(2**31) <= fill < 2**31 and fill == int(fill)
     dtype = x.dtype if is_whole or not fill else FLOAT
-    if shape == x.shape and not is_compared():
+    if shape == x.shape and not trace.is_compared():
         return x
     return Tensor(EMBED, [x], shape, dtype, starts=starts, steps=steps, fill=fill)
 

@@ -88,8 +88,7 @@ def _torch_cubic(old: int, new: int) -> Array:
     """The matrix of PyTorch's interpolation: Keys's kernel with a = -0.75, where the edges repeat."""
     centres = (np.arange(new) + 0.5) * old / new - 0.5
     taps = np.floor(centres)[:, None] + np.arange(-1, 3)
-    gaps = np.abs(taps - centres[:, None])
-    weights = np.where(gaps <= 1, np.polyval([1.25, -2.25, 0, 1], gaps), np.polyval([-0.75, 3.75, -6, 3], gaps))
+    weights = _cubic(0, 0.75).weight(np.abs(taps - centres[:, None]))
     return np.asarray((weights[..., None] * (np.clip(taps, 0, old - 1)[..., None] == np.arange(old))).sum(1))
 
 

@@ -119,7 +119,8 @@ class Trace:
 _trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
 _scope = ContextVar("scope", default="")
 _building = ContextVar("building", default=False)
-scope, active, is_building = _scope.get, _trace.get, _building.get
+_bounds: ContextVar[set[int] | None] = ContextVar("bounds", default=None)
+scope, active, is_building, slice_bounds = _scope.get, _trace.get, _building.get, _bounds.get
 
 
 def is_active() -> bool:
@@ -149,6 +150,16 @@ def suspended() -> AbstractContextManager[None]:
 def building() -> AbstractContextManager[None]:
     """Around a layer's `__init__` and `build`. There, arrays are assigned at once and `weight * 2` is a tensor."""
     return setting(_building, True)
+
+
+def comparing(bounds: set[int]) -> AbstractContextManager[None]:
+    """Around traces that are to be compared. `bounds` gains the ends of slices that lie past a tensor's."""
+    return setting(_bounds, bounds)
+
+
+def is_compared() -> bool:
+    """If so, a cut or a padding of nothing is still a node, so that traces at different sizes have the same nodes."""
+    return _bounds.get() is not None
 
 
 def scoped(name: str) -> AbstractContextManager[None]:

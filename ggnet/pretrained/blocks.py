@@ -11,9 +11,10 @@ from ggnet.base.checks import Count, Flag, OptionalCount, OptionalPositive, Rate
 from ggnet.graph import functions as f
 from ggnet.graph import nn
 from ggnet.graph.noise import dropout_mask
-from ggnet.graph.primitives import is_compared, with_mask
+from ggnet.graph.primitives import with_mask
 from ggnet.graph.recomputing import recomputed
 from ggnet.graph.tensor import Tensor
+from ggnet.graph.trace import is_compared
 from ggnet.layers import Dense, Layer, RMSNormalization
 from ggnet.layers.activation import activation_function
 from ggnet.layers.shapes import feature_count

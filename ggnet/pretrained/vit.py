@@ -6,8 +6,8 @@ from ggnet import layers as L
 from ggnet.base import checks
 from ggnet.graph import functions as f
 from ggnet.graph import resampling
-from ggnet.graph.primitives import is_compared
 from ggnet.graph.tensor import Tensor
+from ggnet.graph.trace import is_compared
 from ggnet.pretrained.blocks import Block, FeedForward, Pool, SelfAttention
 from ggnet.pretrained.blueprints import Blueprint, Request, Stored, pixels
 from ggnet.pretrained.configs import activation, layer_count

@@ -33,11 +33,11 @@ def fingerprint(run: Callable[[], Sequence[Tensor]], carriers: Container[str], b
         if trace.scope() not in carriers:
             return layer.call(*args, **kwargs)
         first = p.full((), 0).serial
-        with trace.setting(p.BOUNDS, set()):
+        with trace.comparing(set()):
             outputs = layer.call(*args, **kwargs | {"stream": StreamState(Carried(), args[0].shape[1])})
         inside.append(range(first, p.full((), 0).serial))
         return outputs
 
-    with trace.Trace(is_dry=True, is_sealed=True, call_layer=call).active(), trace.setting(p.BOUNDS, bounds):
+    with trace.Trace(is_dry=True, is_sealed=True, call_layer=call).active(), trace.comparing(bounds):
         nodes = ancestors(run())
     return [_print(y) for y in nodes if y.op.name not in _MOVES and not any(y.serial in one for one in inside)]

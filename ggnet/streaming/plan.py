@@ -157,8 +157,8 @@ class Plan:
         staging = short.staging
         staging.timeline.require_same_as(long.staging.timeline)
         self.timeline, self.inputs, self.outputs, self.checks = staging.timeline, *short[1:]
-        self.alignments, self._steps = staging.alignments, {}
-        #: The shapes of each tensor in the longer trace.
+        self.alignments = staging.alignments
+        #: Each tensor's twin in the longer trace.
         self._longer: dict[Tensor, Tensor] = {}
         pairs = list(zip(self.outputs, long.outputs, strict=True))
         pairs += [(ours.values, theirs.values) for ours, theirs in zip(self.checks, long.checks, strict=True)]

@@ -12,7 +12,7 @@ from ggnet import ops
 from ggnet.graph import functions as f
 from ggnet.graph.tensor import Tensor
 from ggnet.tabular import columns
-from ggnet.tabular.expressions import Expression, Tree, evaluate, numbers, value_of
+from ggnet.tabular.expressions import COMPARISONS, Expression, Tree, evaluate, numbers, value_of
 from ggnet.tabular.readers import is_levels
 
 #: Stands for every level that the training rows did not have.
@@ -25,7 +25,6 @@ _BY_NAME = {
     "Sub": "subtract", "Eq": "equal", "NotEq": "not_equal", "Lt": "less", "LtE": "less_equal", "Gt": "greater",
     "GtE": "greater_equal",
 }  # fmt: skip
-COMPARISONS = "Eq", "NotEq", "Lt", "LtE", "Gt", "GtE"
 
 
 def is_gap(x: Tensor) -> Tensor:

@@ -39,8 +39,9 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "FloorDiv": np.floor_divide, "USub": np.negative, "UAdd": np.positive,
     "And": np.minimum, "Or": np.maximum, "Not": lambda x: 1 - np.sign(np.abs(x)),
 }  # fmt: skip
-_COMPARISONS = dict(zip("Eq NotEq Lt LtE Gt GtE".split(), "eq ne lt le gt ge".split(), strict=True))
-_JUMPING = {*_COMPARISONS, *"In Not cut factor ordered relevel ifelse floor ceiling trunc round Mod FloorDiv".split()}
+COMPARISONS = dict(zip("Eq NotEq Lt LtE Gt GtE".split(), "eq ne lt le gt ge".split(), strict=True))
+ROUNDING = {"floor", "ceiling", "trunc", "round", "Mod", "FloorDiv"}
+_JUMPING = {*COMPARISONS, *ROUNDING, *"In Not cut factor ordered relevel ifelse".split()}
 #: The arguments after the first, with their defaults.
 _SIGNATURES: dict[str, dict[str, Any]] = {
     "log": {"base": np.e}, "round": {"digits": 0}, "poly": {"degree": 1, "raw": False},
@@ -161,8 +162,8 @@ def value_of(tree: Tree, clean: Clean) -> Any:
     if name in OUTERMOST:
         raise ValueError(f"{name}() cannot stand there.")
     arguments = [value_of(part, clean) for part in parts]
-    if name in _COMPARISONS:
-        return _compare(_COMPARISONS[name], *arguments)
+    if name in COMPARISONS:
+        return _compare(COMPARISONS[name], *arguments)
     return _ON_NUMBERS[name](*map(numbers, arguments)) if name in _ON_NUMBERS else _OTHERS[name](*arguments)
 
 

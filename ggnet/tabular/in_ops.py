@@ -13,18 +13,17 @@ from ggnet.base.warning import warn
 from ggnet.graph import functions as f
 from ggnet.graph import trace
 from ggnet.graph.tensor import Tensor, constant
-from ggnet.tabular.column_ops import COMPARISONS, Coded, Number, computed, is_gap, nan_where
+from ggnet.tabular.column_ops import Coded, Number, computed, is_gap, nan_where
 from ggnet.tabular.design import LARGEST_INPUT, Block, Design
 from ggnet.tabular.encoding import Encoding, Scaling
 from ggnet.tabular.ensemble import link_of
-from ggnet.tabular.expressions import Expression, Tree, nodes_of
+from ggnet.tabular.expressions import COMPARISONS, ROUNDING, Expression, Tree, nodes_of
 from ggnet.tabular.families import GRAPH, Targets
 from ggnet.tabular.features import DAYS_IN_YEAR, Feature
 from ggnet.tabular.formulas import Factor
 
 #: From a network's inputs to its outputs.
 Run = Callable[[Sequence[Tensor]], Sequence[Tensor]]
-_ROUNDING = {"floor", "ceiling", "trunc", "round", "Mod", "FloorDiv"}
 #: From 0, where a float holds a value to 1e-5 of its spread.
 _MOST_SPREADS = 100
 
@@ -211,7 +210,7 @@ class DesignTable(Table):
             terms = [design.variables[design.features[place].variable] for place, _ in block]
             calls = {node[0] for term in terms for node in nodes_of(term.tree)}
             is_computed = len(terms) > 1 or calls != {"column"}
-            if calls & _ROUNDING or (is_computed and sizes[start:end].max(initial=0) > _MOST_SPREADS):
+            if calls & ROUNDING or (is_computed and sizes[start:end].max(initial=0) > _MOST_SPREADS):
                 yield ":".join(term.text for term in terms)
 
     def _feature(self, feature: Feature, value: Any) -> tuple[Tensor, float]:

@@ -151,7 +151,7 @@ def export(model: Any, filepath: Any, input_signature: Any, opset_version: Any) 
     opset = checks.checked("export_onnx", "opset_version", opset_version, known)
     files.require_writable(path)
     # Under the lock, so that a training step in another thread cannot fall between two weights.
-    with LOCK, trace.setting(p.BOUNDS, set()):
+    with LOCK, trace.comparing(set()):
         work = _Export(subject, input_signature, opset or max(_NEWER.values()))
         subject.require_no_refusal("ONNX")
         graph, t = work.best_graph(not (is_drawn(subject.model) or work.table or input_signature))

@@ -7,7 +7,6 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ggnet.graph import primitives as p
 from ggnet.graph import trace
 from ggnet.graph.tensor import Shape, Tensor, ancestors
 from ggnet.layers.symbolic import OpenShape
@@ -66,7 +65,7 @@ class Probes:
         self._add_extremes()
 
     def _trace(self, sizes: dict[Axis, int]) -> Traced:
-        with trace.setting(p.BOUNDS, self._bounds):
+        with trace.comparing(self._bounds):
             return self._run([tuple(sizes[n, axis] for axis in range(len(x))) for n, x in enumerate(self._shapes)])
 
     def _tried(self, group: Sequence[Axis], size: int) -> list[Traced]:

@@ -1,5 +1,6 @@
 """From a graph to ONNX nodes. Each op takes its form, or else its definition."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
@@ -40,8 +41,8 @@ class Translator:
         self._names: dict[Node, Any] = {}
 
     def inner(self) -> Self:
-        inner = object.__new__(type(self))
-        vars(inner).update(vars(self), op=self.op.inner(), _names=dict(self._names))
+        inner = copy.copy(self)
+        inner.op, inner._names = self.op.inner(), dict(self._names)
         return inner
 
     def given(self, tensors: Sequence[Tensor], name: str) -> None:

@@ -11,10 +11,11 @@ from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import nn, resampling, sliding
 from ggnet.graph.image.pictures import Pictures
-from ggnet.graph.primitives import Window, as_float, is_compared, resized
+from ggnet.graph.primitives import Window, as_float, resized
 from ggnet.graph.shaping import axes_of, require_room
 from ggnet.graph.sliding import Sizes
 from ggnet.graph.tensor import Shape, Tensor, as_tensor
+from ggnet.graph.trace import is_compared
 
 __all__ = ["crop_images", "extract_patches", "extract_patches_3d", "pad_images", "resize", "scale_and_translate"]
 
