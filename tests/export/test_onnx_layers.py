@@ -1,6 +1,7 @@
 """Every layer and every diagnostic architecture in onnxruntime, against `predict`."""
 
 import copy
+import itertools
 
 import numpy as np
 import pytest
@@ -29,31 +30,35 @@ def agree(session, model, x):
 
 
 def opened(model, x):
-    """Specs with as many free axes as the model takes, and longer inputs; None if its weights fix every axis."""
+    """Specs with as many free axes as the model takes, and inputs of other sizes; None if it fixes every axis."""
     least = 3 if max(one.ndim for one in x) > 2 else 2
-    for axes in ((1, 2, 3), (1, 2), (1,), (2, 3, 4), (2, 3), (2,)):
-        free = [[axis for axis in axes if least <= one.ndim > axis] for one in x]
-        pads = ([(0, 3 * (axis in own)) for axis in range(one.ndim)] for one, own in zip(x, free, strict=True))
-        longer = [np.pad(one, widths, "wrap") for one, widths in zip(x, pads, strict=True)]
+    choices = (1, 2, 3), (1, 2), (1,), (2, 3, 4), (2, 3), (2,)
+    # A table of positions allows only fewer steps, and a product may leave only its last input free.
+    for more, first, axes in itertools.product((3, -1), (0, len(x) - 1), choices):
+        free = [[axis for axis in axes if least <= one.ndim > axis and n >= first] for n, one in enumerate(x)]
+        others = [
+            one[np.ix_(*(np.arange(max(size + more * (axis in own), 1)) % size for axis, size in enumerate(one.shape)))]
+            for one, own in zip(x, free, strict=True)
+        ]
         try:
-            wanted = tree.leaves(gg.function(copy.deepcopy(model))(longer if len(x) > 1 else longer[0]))
+            wanted = tree.leaves(gg.function(copy.deepcopy(model))(others if len(x) > 1 else others[0]))
         except (ShapeError, ValueError):
             continue
-        if any(free):
+        if any(a.shape != b.shape for a, b in zip(x, others, strict=True)):
             shapes = (
                 [None if n in own else size for n, size in enumerate(one.shape)]
                 for one, own in zip(x, free, strict=True)
             )
-            return [gg.InputSpec(shape=shape) for shape in shapes], longer, wanted
+            return [gg.InputSpec(shape=shape) for shape in shapes], others, wanted
     return None
 
 
 def check(model, x, folder):
     agree(Session(model, folder), model, x)
     if found := opened(model, x):
-        specs, longer, wanted = found
+        specs, others, wanted = found
         agree(session := Session(model, folder, input_signature=specs), model, x)
-        for ours, theirs in zip(session(longer), wanted, strict=True):
+        for ours, theirs in zip(session(others), wanted, strict=True):
             assert_close(ours, theirs)
 
 
