@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar, NamedTuple, Self
 
-from ggnet.base import names
+from ggnet.base import docstrings, names
 from ggnet.base.checks import Check, Expected, checked
 from ggnet.base.later import Registry
 from ggnet.base.watching import BOOKKEEPING, TRACED_FAMILIES, Edits, Watched, is_built_in, noting_reads
@@ -92,6 +92,8 @@ class Configurable(Watched):
         super().__init_subclass__()
         if is_built_in(cls):
             BUILT_IN[f"{cls._family}.{name_of(cls)}"] = cls
+            if cls.__doc__:
+                cls.__doc__ = docstrings.Completed(cls.__doc__)
         elif cls._family in TRACED_FAMILIES:
             cls._is_traced = True
             if cls.__getattribute__ is object.__getattribute__:

@@ -29,6 +29,7 @@ class Affine(Layer):
 
     _: KW_ONLY
     use_bias: Flag = True
+    """Whether a learned bias is added."""
     kernel_initializer: InitializerLike = "glorot_uniform"
     bias_initializer: InitializerLike = "zeros"
     kernel_regularizer: RegularizerLike = None
@@ -54,10 +55,22 @@ class Affine(Layer):
 
 
 class Dense(Affine, Adaptable):
-    """`activation(x @ kernel + bias)` on the last axis, at any rank."""
+    """A fully connected layer: `activation(x @ kernel + bias)` on the last axis, at any rank.
+
+    Shapes:
+        input: (batch, ..., features)
+        output: (batch, ..., units)
+        weights: `kernel` (features, units) and `bias` (units,)
+
+    Example:
+        >>> L.Dense(4, "relu")(np.ones((2, 3))).shape
+        (2, 4)
+    """
 
     units: Count
+    """The size of the output's last axis."""
     activation: ActivationLike = None
+    """A name such as "relu", or a function. None leaves the result linear."""
     use_bias: Flag = True
     _: KW_ONLY
     input_dim: OptionalCount = None
