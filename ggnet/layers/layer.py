@@ -70,17 +70,40 @@ def _masks(value: Any) -> Any:
 
 
 class Layer(Configurable):
-    """The base class. A subclass makes its weights in `build` and computes in `call`, using `gg.ops`.
+    """The base class of layers. A subclass makes its weights in `build` and computes in `call`, using `gg.ops`.
 
-    Call a layer on symbolic tensors to draw a model, or on arrays to get arrays. `x >> layer` is `layer(x)`.
+    Call a layer on symbolic tensors to draw a model, or on arrays to get arrays. `x >> layer` is `layer(x)`. The first
+    call builds it, and all calls share its weights. Gradients, output shapes and saving follow from `call`.
+
+    Layers that are stored as attributes, or in lists or dicts, are sublayers. Make layers and weights in `__init__` or
+    `build`, never in `call`. The constructor's arguments are saved for you; define `get_config` if they are not plain
+    values, arrays or ggnet objects. Set `supports_masking = True` to pass the input's padding mask on.
+
+    Example:
+        >>> class Scale(gg.Layer):
+        ...     def build(self, input_shape):
+        ...         self.factor = self.add_weight(input_shape[-1:], gg.initializers.Constant(2.0), name="factor")
+        ...
+        ...     def call(self, x):
+        ...         return x * self.factor
+        >>> Scale()(np.ones((1, 3))).tolist()
+        [[2.0, 2.0, 2.0]]
     """
 
     _: KW_ONLY
     name: Annotated[str, _layer_name] = ""
+    """What summaries, errors and the paths of weights call it. It cannot hold "/". If empty, it is made from the name
+    of the class."""
     trainable: Flag = True
+    """Whether training changes its weights. Setting it later also sets it on all sublayers."""
     dtype: PolicyLike = None
+    """"float32" or a `DTypePolicy`. A mixed policy is accepted with a warning, and all stays float32."""
     activity_regularizer: RegularizerLike = None
+    """A penalty on the output, divided by the number of rows and added to the loss: a name such as "l2", or a
+    regularizer."""
     input_shape: Annotated[OpenShape | None, checks.optional(open_shape)] = None
+    """For the first layer of a `Sequential`, the shape of one row, in place of an `Input`. `input_dim=n` stands for
+    `(n,)`, unless the layer has an argument of that name."""
 
     _family = "layer"
     #: Whether the input's padding mask also describes the output.
@@ -129,14 +152,26 @@ class Layer(Configurable):
     # What a subclass defines
 
     def build(self, input_shape: Any) -> None:
-        """Make the weights, once the input's shape is known."""
+        """Make the weights, with `add_weight`. It runs once, before the first call.
+
+        `input_shape` is that of the first argument of `call`, nested as that is, and may have None for the batch and
+        for free lengths. A `build(self, query_shape, value_shape)` gets the shapes of the arguments so named.
+        """
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
-        """The output. Parameters named `training`, `mask` and `stream` are filled in."""
+        """Compute the output from `args` and `kwargs`, with `gg.ops`. Users call the layer itself, not this.
+
+        It runs once for each batch shape, to build a graph, so its tensors have shapes but no values. Parameters named
+        `training`, `mask` and `stream` are filled in, and so is `x_mask` for an argument `x`. Where no caller sets
+        `training`, its default here holds.
+        """
         raise StateError(f"{type(self).__name__} does not define `call`.")
 
     def compute_mask(self, inputs: Any, mask: Any) -> Any:
-        """The output's padding mask, given the input's."""
+        """The output's padding mask, given the `inputs` and their `mask`: true at real steps, or None for no mask.
+
+        By default it is the input's if `supports_masking` is set, and else None.
+        """
         return tree.leaves(mask)[0] if self.supports_masking else None
 
     def add_weight(
@@ -152,7 +187,21 @@ class Layer(Configurable):
         aggregation: str | None = "none",
         name: str | None = None,
     ) -> Variable:
-        """Make a weight of this layer. `autocast` and `aggregation` are Keras's, and change nothing here."""
+        """Make a weight of this layer, in `__init__` or `build`.
+
+        Args:
+            shape: Its sizes. The default is a scalar.
+            initializer: A name, an initializer, or a function of `(shape, dtype)`. By default, a weight that is not
+                float32 starts as zeros.
+            dtype: "float32", "int32" or "bool". None is "float32", the only one that trains.
+            trainable: Whether the optimizer changes it. If not, `call` may `assign` to it, which takes effect when the
+                step succeeds.
+            regularizer: A penalty on it that is added to the loss: a name, or a function of the weight.
+            constraint: What the optimizer applies to it after each update: a name, or a function of the weight.
+            autocast: Accepted as in Keras. It changes nothing.
+            aggregation: Accepted as in Keras. It changes nothing.
+            name: The last part of its path. One that the layer has already gets a number.
+        """
         current = trace.current()
         if current.is_sealed and (not trace.is_building() or any(self in walk(x) for x in current.strays)):
             raise StateError(
@@ -415,7 +464,7 @@ class Layer(Configurable):
             raise
 
     def compute_output_shape(self, input_shape: Any) -> Any:
-        """The output's shape for an input of this shape. It builds the layer."""
+        """The output's shape for `input_shape`, which includes the batch and may be a list. It builds the layer."""
 
         def symbol(shape: Any) -> Symbol:
             return symbol_of(Spec(checks.checked(title_of(self), "input_shape", shape, open_shape)), self)
@@ -480,7 +529,7 @@ class Layer(Configurable):
         return {name: weight.numpy() for name, weight in weights_by_name(self).items()}
 
     def set_weights(self, weights: Iterable[Any]) -> None:
-        """Replace all weights, in the order of `get_weights`. On an error, none is changed."""
+        """Replace all weights by these `weights`, in the order of `get_weights`. On an error, none is changed."""
         if not isinstance(weights, Iterable) or isinstance(weights, str | dict):
             raise ArgumentTypeError(
                 f"{title_of(self)}: `weights` must be a list of arrays, got {type(weights).__name__}."
