@@ -1,4 +1,4 @@
-"""The activations that layers take by name, as functions."""
+"""The activations that layers take by name, as functions. Only `threshold` has no such name."""
 
 import sys
 from typing import Any
@@ -26,7 +26,7 @@ def linear(x: Any) -> Any:
 
 
 def gelu(x: Any, approximate: bool = False) -> Any:
-    """GELU, exact by default."""
+    """`x` times the standard normal distribution function of `x`. With `approximate`, that is the tanh form."""
     return ops.gelu(x, approximate)
 
 
@@ -46,13 +46,13 @@ def relu(x: Any, negative_slope: float = 0.0, max_value: float | None = None, th
 
 
 def get(identifier: Any) -> Any:
-    """The activation with this name. A callable is returned as it is."""
+    """The activation that `identifier` names, such as "relu". None is `linear`, and a callable is returned as it is."""
     activation_function(identifier := serializing.revived(identifier))
     return identifier if callable(identifier) else getattr(sys.modules[__name__], (identifier or "linear").lower())
 
 
 def serialize(activation: Any) -> Any:
-    """The name of one of these functions; for any other, a dict that names it."""
+    """The name of `activation`, if it is one of these functions; for any other, a dict that names it."""
     found = (name for name in __all__ if getattr(sys.modules[__name__], name) is activation)
     return next(found, None) or serializing.serialize_keras_object(activation)
 

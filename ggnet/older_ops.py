@@ -36,22 +36,26 @@ def __getattr__(name: str) -> Any:
 
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = "int32") -> Any:
-    """Evenly spaced values, which are int32 unless `dtype` says otherwise."""
+    """`ops.arange(start, stop, step)`, which is int32 here unless `dtype` says otherwise."""
     return ops.cast(ops.arange(*((0, start) if stop is None else (start, stop)), step), dtype)
 
 
 def argmax(x: Any, axis: int = -1) -> Any:
-    """Where the largest value is, along the last axis by default."""
+    """The index of the first maximum of `x` along `axis`, which is the last by default."""
     return ops.argmax(x, axis)
 
 
 def argmin(x: Any, axis: int = -1) -> Any:
-    """Where the smallest value is, along the last axis by default."""
+    """The index of the first minimum of `x` along `axis`, which is the last by default."""
     return ops.argmin(x, axis)
 
 
 def batch_dot(x: Any, y: Any, axes: Any = None) -> Any:
-    """For each row, the sum of products along one axis of `x` and one of `y`."""
+    """For each row of the batch, the sum of products along one axis of `x` and one of `y`.
+
+    `axes` names the two, or is one number for both. None means the last of `x`, and the last but one of `y`, or its
+    last if it is a matrix. Two matrices give (batch, 1).
+    """
     ranks = ops.ndim(x), ops.ndim(y)
     axes = (-1, max(1, ranks[1] - 2)) if axes is None else axes
     pair = checks.checked("batch_dot", "axes", axes, checks.per_axis(2, checks.integer()))
@@ -65,12 +69,12 @@ def batch_dot(x: Any, y: Any, axes: Any = None) -> Any:
 
 
 def batch_flatten(x: Any) -> Any:
-    """Each row as a vector."""
+    """Each row of `x` as a vector: (batch, ...) becomes (batch, values)."""
     return ops.reshape(x, (-1, math.prod(ops.shape(x)[1:])))
 
 
 def bias_add(x: Any, bias: Any, data_format: str | None = None) -> Any:
-    """`x + bias`, for channels that come last."""
+    """`x + bias`, for channels that come last. `data_format` must be None or "channels_last"."""
     checks.checked("bias_add", "data_format", data_format, checks.one_of(None, "channels_last"))
     return ops.add(x, bias)
 
@@ -81,38 +85,41 @@ def cast_to_floatx(x: Any) -> Any:
 
 
 def clip(x: Any, min_value: Any, max_value: Any) -> Any:
-    """`x` within two bounds, each of which may be None."""
+    """`x` limited to the range from `min_value` to `max_value`, each of which may be None."""
     return ops.clip(x, -math.inf if min_value is None else min_value, math.inf if max_value is None else max_value)
 
 
 def concatenate(tensors: Sequence[Any], axis: int = -1) -> Any:
-    """Tensors joined, along the last axis by default."""
+    """The `tensors` joined along `axis`, which is the last by default."""
     return ops.concatenate(tensors, axis)
 
 
 def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None = None) -> Any:
-    """A tensor of `value`, which fills `shape` or is reshaped to it. It is float32 unless `dtype` says otherwise."""
+    """A tensor of `value`, which fills `shape` or is reshaped to it.
+
+    It is float32 unless `dtype` says otherwise. `name` changes nothing.
+    """
     x = ops.convert_to_tensor(value, dtype or "float32")
     return x if shape is None else (ops.reshape if ops.ndim(x) else ops.broadcast_to)(x, shape)
 
 
 def count_params(x: Any) -> int:
-    """The number of values of a weight."""
+    """The number of values of the weight `x`."""
     return math.prod(ops.shape(x))
 
 
 def cumprod(x: Any, axis: int = 0) -> Any:
-    """Running products, along the first axis by default."""
+    """The running products of `x` along `axis`, which is the first by default."""
     return ops.cumprod(x, axis)
 
 
 def cumsum(x: Any, axis: int = 0) -> Any:
-    """Running sums, along the first axis by default."""
+    """The running sums of `x` along `axis`, which is the first by default."""
     return ops.cumsum(x, axis)
 
 
 def expand_dims(x: Any, axis: int = -1) -> Any:
-    """`x` with one more axis, the last by default."""
+    """`x` with a new axis of size 1 at `axis`, which is the last by default."""
     return ops.expand_dims(x, axis)
 
 
@@ -127,7 +134,7 @@ def gather(reference: Any, indices: Any) -> Any:
 
 
 def get_value(x: Any) -> Any:
-    """The values of a tensor, a weight or a learning rate, in NumPy."""
+    """The values of `x` in NumPy. It is a tensor, a weight or a learning rate."""
     return ops.convert_to_numpy(x)[()]
 
 
@@ -135,7 +142,7 @@ eval = get_value
 
 
 def hard_sigmoid(x: Any) -> Any:
-    """Keras 2's form, with the slope 0.2. That of `ops.hard_sigmoid` is 1/6."""
+    """`0.2 * x + 0.5`, limited to the range from 0 to 1, as in Keras 2. The slope of `ops.hard_sigmoid` is 1/6."""
     return ops.clip(ops.multiply(x, 0.2) + 0.5, 0.0, 1.0)
 
 
@@ -160,39 +167,42 @@ def pow(x: Any, a: Any) -> Any:
 
 
 def relu(x: Any, alpha: float = 0.0, max_value: float | None = None, threshold: float = 0.0) -> Any:
-    """`activations.relu`, whose `negative_slope` is `alpha` here."""
+    """`activations.relu(x, alpha, max_value, threshold)`, whose `negative_slope` is `alpha` here."""
     return activations.relu(x, alpha, max_value, threshold)
 
 
 def repeat(x: Any, n: int) -> Any:
-    """Each row `n` times, along a new second axis."""
+    """Each row of `x`, `n` times along a new second axis."""
     return ops.repeat(ops.expand_dims(x, 1), n, 1)
 
 
 def repeat_elements(x: Any, rep: int, axis: int) -> Any:
-    """Each value `rep` times along `axis`."""
+    """Each value of `x`, `rep` times along `axis`."""
     return ops.repeat(x, rep, axis)
 
 
 def reverse(x: Any, axes: Any) -> Any:
-    """`x` backwards along one axis or several."""
+    """`x` backwards along `axes`, which is one axis or several."""
     return ops.flip(x, axes)
 
 
 def set_value(x: Any, value: Any) -> None:
-    """Assign to a weight or a learning rate."""
+    """Assign `value` to `x`, which is a weight or a learning rate."""
     if not hasattr(x, "assign"):
         raise ArgumentTypeError(f"set_value: `x` must be a weight or a learning rate, got {x!r:.100}.")
     x.assign(np.asarray(value)[()])
 
 
 def sqrt(x: Any) -> Any:
-    """The square root, which is 0 for negative values."""
+    """The square root of `x`, which is 0 for negative values."""
     return ops.sqrt(ops.where(ops.less(x, 0.0), 0.0, x))
 
 
 def switch(condition: Any, then_expression: Any, else_expression: Any) -> Any:
-    """One of two values, or of two functions' results. The condition's axes are their first ones."""
+    """`then_expression` where `condition` holds, else `else_expression`.
+
+    Each is a value, or a function without arguments that gives one. The condition's axes are their first ones.
+    """
     then, other = (one() if callable(one) else one for one in (then_expression, else_expression))
     for _ in range(ops.ndim(then) - ops.ndim(condition)):
         condition = ops.expand_dims(condition, -1)

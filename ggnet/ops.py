@@ -1,7 +1,11 @@
 """NumPy-like functions for writing layers, losses and metrics. Gradients come for free.
 
-Inside a layer's `call` they build the graph, on symbolic tensors they become steps of a functional
-model, and on plain arrays they return arrays. There, true is 1.0.
+Inside a layer's `call` or a traced function they build the graph, and on symbolic tensors they become steps of a
+functional model. On plain arrays and lists they compute at once, and return NumPy arrays. There, true is 1.0;
+`.numpy()` gives the bool or int32 that Keras has. Each such call compiles a small program, so put the calls of a loop
+into a `gg.function`.
+
+Elementwise functions broadcast as in NumPy, and a negative axis counts from the end. No size may be 0.
 """
 
 import functools
@@ -42,15 +46,27 @@ _NOT_NUMPY = (
 
 
 def where(condition: Any, x1: Any = None, x2: Any = None) -> Any:
-    """`x1` where the condition holds, else `x2`. With neither, it is `nonzero`."""
+    """`x1` where `condition` holds, else `x2`. All three broadcast. With neither, it is `nonzero(condition)`.
+
+    Example:
+        >>> ops.where([True, False], [1.0, 2.0], -1.0).tolist()
+        [1.0, -1.0]
+    """
     return _find("", "nonzero")(condition) if x1 is None and x2 is None else published("where")(condition, x1, x2)
 
 
 def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
-    """A decorator for a function of tensors that returns `(output, grad)`.
+    """A decorator that gives the function `f` a gradient of your own. `f` takes tensors and returns `(output, grad)`.
 
     `grad(upstream)` takes the gradient of each output, and returns that of each positional argument. Weights that `f`
-    reads by itself keep their usual gradient.
+    reads by itself keep their usual gradient. It takes no symbolic tensors: use it in a `Lambda` or a layer's `call`.
+
+    Example:
+        >>> @ops.custom_gradient
+        ... def straight_through(x):
+        ...     return ops.floor(x), lambda upstream: upstream
+        >>> float(gg.grad(straight_through)(2.5))
+        1.0
     """
     checks.checked("custom_gradient", "f", f, checks.function)
 

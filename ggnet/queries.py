@@ -12,12 +12,12 @@ __all__ = ["clear_session", "is_float_dtype", "is_int_dtype", "is_keras_tensor",
 
 
 def is_keras_tensor(x: Any) -> bool:
-    """Whether it is a symbolic tensor of a functional model."""
+    """Whether `x` is a symbolic tensor of a functional model."""
     return isinstance(x, Symbol)
 
 
 def standardize_dtype(dtype: Any) -> str:
-    """The name of a type. None is "float32", and so is Python's float."""
+    """The name of the type `dtype`. None and Python's float are "float32", and its int is "int32"."""
     for name, spellings in {"float32": (None, float), "int32": (int,), "string": (str,)}.items():
         if any(dtype is one for one in spellings):
             return name
@@ -30,10 +30,10 @@ def standardize_dtype(dtype: Any) -> str:
 
 
 def is_float_dtype(dtype: Any) -> bool:
-    """Whether it is a type of floats."""
+    """Whether `dtype` is a type of floats."""
     return "float" in standardize_dtype(dtype)
 
 
 def is_int_dtype(dtype: Any) -> bool:
-    """Whether it is a type of integers, with or without a sign."""
+    """Whether `dtype` is a type of integers, with or without a sign."""
     return "int" in standardize_dtype(dtype)

@@ -77,17 +77,24 @@ def divide_no_nan(x1: Any, x2: Any) -> Tensor:
 
 
 def floor_divide(x1: Any, x2: Any) -> Tensor:
-    """`x1 // x2`. A device's division may be off in its last digits, so the remainder corrects it."""
+    """`x1 // x2`, the quotient rounded down.
+
+    Floats must be finite, with a divisor other than 0 and a quotient below `2**24`.
+    """
     a, b = p.alike(as_tensor(x1), as_tensor(x2))
     dtype = of_arithmetic(a.dtype, b.dtype)
     quotient = cast(floor(a / b), dtype)
+    # A device's division may be off in its last digits, so the remainder corrects it.
     quotient += cast(floor((a - quotient * b) / b), dtype)
     rest = (a - quotient * b) * sign(b)
     return subtract(quotient + (rest >= abs(b)), rest < 0)
 
 
 def mod(x1: Any, x2: Any) -> Tensor:
-    """`x1 % x2`."""
+    """`x1 % x2`, the remainder that has the sign of `x2`.
+
+    Floats must be finite, with a divisor other than 0 and a quotient below `2**24`.
+    """
     return subtract(x1, floor_divide(x1, x2) * x2)
 
 
@@ -131,12 +138,12 @@ def expm1(x: Any) -> Tensor:
 
 
 def log(x: Any) -> Tensor:
-    """The natural logarithm."""
+    """The natural logarithm of `x`."""
     return p.unary("log", as_tensor(x))
 
 
 def sqrt(x: Any) -> Tensor:
-    """The square root."""
+    """The square root of `x`."""
     return p.unary("sqrt", as_tensor(x))
 
 
@@ -146,17 +153,17 @@ def rsqrt(x: Any) -> Tensor:
 
 
 def sin(x: Any) -> Tensor:
-    """The sine."""
+    """The sine of `x`, in radians. On Vulkan it is the driver's, which is wrong for angles as large as 1e10."""
     return p.unary("sin", as_tensor(x))
 
 
 def cos(x: Any) -> Tensor:
-    """The cosine."""
+    """The cosine of `x`, in radians. On Vulkan it is the driver's, which is wrong for angles as large as 1e10."""
     return p.unary("cos", as_tensor(x))
 
 
 def erf(x: Any) -> Tensor:
-    """The error function."""
+    """The error function of `x`."""
     # The approximation's error is absolute, so small values take the Taylor series.
     is_small = less(abs(x), 0.5)
     small = p.select(is_small, as_tensor(x), as_tensor(0))
@@ -167,13 +174,13 @@ def erf(x: Any) -> Tensor:
 
 
 def abs(x: Any) -> Tensor:
-    """The absolute value."""
+    """The absolute value of `x`."""
     x = as_tensor(x)
     return maximum(x, -x) if x.dtype == INT else p.unary("abs", x)
 
 
 def sign(x: Any) -> Tensor:
-    """-1, 0 or 1."""
+    """-1 where `x` is negative, 0 where it is 0, and 1 where it is positive."""
     if as_tensor(x).dtype == INT:
         return copy(p.unary("sign", as_tensor(x)), INT, bound=1)
     # The second term is NaN for NaN, and otherwise 0.
@@ -243,22 +250,22 @@ def logical_not(x: Any) -> Tensor:
 
 
 def logical_and(x1: Any, x2: Any) -> Tensor:
-    """True where neither is 0."""
+    """True where neither `x1` nor `x2` is 0."""
     return logical_not(logical_not(x1) + logical_not(x2))
 
 
 def logical_or(x1: Any, x2: Any) -> Tensor:
-    """True where either is not 0."""
+    """True where `x1` or `x2` is not 0."""
     return logical_not(logical_not(x1) * logical_not(x2))
 
 
 def where(condition: Any, x1: Any, x2: Any) -> Tensor:
-    """`x1` where the condition holds, else `x2`."""
+    """`x1` where `condition` holds, else `x2`."""
     return p.select(logical_not(condition), as_tensor(x2), as_tensor(x1))
 
 
 def maximum(x1: Any, x2: Any) -> Tensor:
-    """The larger of two, elementwise."""
+    """The larger of `x1` and `x2` at each place."""
     x1, x2 = p.alike(as_tensor(x1), as_tensor(x2))
     return (p.larger if x1.dtype == x2.dtype == FLOAT else p.larger_of)(x1, x2)
 
@@ -269,7 +276,7 @@ def mirrored(x: Tensor) -> Tensor:
 
 
 def minimum(x1: Any, x2: Any) -> Tensor:
-    """The smaller of two, elementwise."""
+    """The smaller of `x1` and `x2` at each place."""
     a, b = p.alike(as_tensor(x1), as_tensor(x2))
     if a.dtype == b.dtype == FLOAT:
         return p.smaller(a, b)
@@ -278,7 +285,7 @@ def minimum(x1: Any, x2: Any) -> Tensor:
 
 
 def clip(x: Any, x_min: Any, x_max: Any) -> Tensor:
-    """`x` limited to a range. Either limit may be None."""
+    """`x` limited to the range from `x_min` to `x_max`. Either limit may be None, or a tensor."""
     x = as_tensor(x) if x_min is None else maximum(x, x_min)
     return as_tensor(x) if x_max is None else minimum(x, x_max)
 
@@ -291,44 +298,57 @@ def _reduce(reduction: Any, x: Any, axis: Axes, keepdims: bool) -> Tensor:
 
 
 def sum(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The sum over some axes, or over all."""
+    """The sum of `x` over `axis`, which is one axis, several, or None for all.
+
+    The result lacks those axes. With `keepdims` they stay with size 1, so that it broadcasts against `x`.
+
+    Example:
+        >>> ops.sum([[1.0, 2.0], [3.0, 4.0]], axis=1, keepdims=True).tolist()
+        [[3.0], [7.0]]
+    """
     # A model's `losses` may be empty.
     return _reduce(p.reduce_sum, [0.0] if isinstance(x, list) and not x else x, axis, keepdims)
 
 
 def max(x: Any, axis: Axes = None, keepdims: bool = False, initial: float | None = None) -> Tensor:
-    """The maximum over some axes, or over all, and at least `initial`. Ties share the gradient."""
+    """The maximum of `x`, and at least `initial` if that is given.
+
+    `axis` and `keepdims` are as in `sum`. Ties share the gradient.
+    """
     return clip(_reduce(p.reduce_max, x, axis, keepdims), initial, None)
 
 
 def min(x: Any, axis: Axes = None, keepdims: bool = False, initial: float | None = None) -> Tensor:
-    """The minimum over some axes, or over all, and at most `initial`. Ties share the gradient."""
+    """The minimum of `x`, and at most `initial` if that is given.
+
+    `axis` and `keepdims` are as in `sum`. Ties share the gradient.
+    """
     return clip(mirrored(max(mirrored(as_tensor(x)), axis, keepdims)), None, initial)
 
 
 def mean(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The mean over some axes, or over all."""
+    """The mean of `x`, as floats. `axis` and `keepdims` are as in `sum`."""
     total = sum(p.as_float(as_tensor(x)), axis, keepdims)
     return multiply(total, total.size / as_tensor(x).size)
 
 
 def var(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The biased variance."""
+    """The variance of `x`, which divides by the count and not by one less. `axis` and `keepdims` are as in `sum`."""
     return mean(square(subtract(x, mean(x, axis, True))), axis, keepdims)
 
 
 def std(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The biased standard deviation."""
+    """The standard deviation of `x`, the root of `var`. `axis` and `keepdims` are as in `sum`."""
     return sqrt(var(x, axis, keepdims))
 
 
 def any(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """True where some value is not 0."""
+    """True where some value of `x` is not 0. `axis` and `keepdims` are as in `sum`."""
     return max(not_equal(x, 0), axis, keepdims)
 
 
 def all(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """True where no value is 0."""
+    """True where no value of `x` is 0. `axis` and `keepdims` are as in `sum`."""
     return logical_not(max(logical_not(x), axis, keepdims))
 
 
@@ -346,7 +366,11 @@ _CUMSUM = Op("cumsum", definition=lambda x, axis: accumulated(x, axis, "add"))
 
 
 def cumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
-    """The running sums along an axis, or of all values in a row."""
+    """The running sums of `x` along `axis` or, for None, of all its values in a row.
+
+    `x` is first cast to `dtype`. With None it keeps its type, but bools become int32. It takes as many passes as the
+    length has bits.
+    """
     x = reshape(x, -1) if axis is None else as_tensor(x)
     x = cast(x, dtype or (INT if x.dtype == BOOL else x.dtype))
     along = axis_of(axis or 0, x.ndim)
@@ -355,14 +379,21 @@ def cumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
 
 
 def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """`log(sum(exp(x)))`, without overflow."""
+    """`log(sum(exp(x)))`, without overflow. `axis` and `keepdims` are as in `sum`."""
     peak = p.stop_gradient(p.unary("finite", max(x, axis, True)))
     result = add(log(sum(exp(subtract(x, peak)), axis, True)), peak)
     return result if _keeps(keepdims) else squeeze(result, axes_of(axis, result.ndim))
 
 
 def normalize(x: Any, axis: Axes = -1, epsilon: float | None = 1e-7, *, order: int = 2) -> Tensor:
-    """`x` scaled to length 1, in the norm of this `order`."""
+    """`x` scaled to length 1 along `axis`.
+
+    Args:
+        x: The vectors.
+        axis: One axis, several, or None for all.
+        epsilon: The least length to divide by. None means 1e-7.
+        order: That of the norm: 2 is Euclidean, and 1 the sum of the sizes. Unlike in Keras, it goes by name only.
+    """
     x = p.as_float(as_tensor(x))
     epsilon = 1e-7 if epsilon is None else checks.checked("normalize", "epsilon", epsilon, checks.non_negative)
     if (order := checks.checked("normalize", "order", order, checks.count)) == 2:
@@ -372,7 +403,10 @@ def normalize(x: Any, axis: Axes = -1, epsilon: float | None = 1e-7, *, order: i
 
 
 def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """The index of the first maximum, as int32."""
+    """The index of the first maximum of `x` along `axis`, as int32.
+
+    For None it is the place among all values in a row. With `keepdims`, the axis stays with size 1.
+    """
     x = as_tensor(x)
     if axis is None:
         return reshape(argmax(reshape(x, -1), 0), (1,) * x.ndim if _keeps(keepdims) else ())
@@ -383,14 +417,29 @@ def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
 
 
 def one_hot(x: Any, num_classes: int, axis: int = -1, dtype: Any = None, sparse: bool = False) -> Tensor:
-    """A new axis with a 1 at each index; all zeros for an index out of range."""
+    """A new axis with a 1 at each index, and zeros elsewhere.
+
+    Args:
+        x: The indices. One that is out of range gives all zeros.
+        num_classes: The size of the new axis.
+        axis: Where the new axis lies in the result.
+        dtype: The result's type. None means float32.
+        sparse: Must be False.
+
+    Example:
+        >>> ops.one_hot([2, 0], 3).tolist()
+        [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
+    """
     require_dense("one_hot", sparse=sparse)
     classes = arange(checks.checked("one_hot", "num_classes", num_classes, checks.count))
     return moveaxis(cast(equal(expand_dims(x, -1), classes), dtype), -1, axis)
 
 
 def matmul(x1: Any, x2: Any) -> Tensor:
-    """The matrix product, with NumPy's rules for vectors and batches."""
+    """The matrix product `x1 @ x2`: (..., n, k) and (..., k, m) give (..., n, m).
+
+    The leading axes broadcast. As in NumPy, a vector is a row on the left and a column on the right.
+    """
     a, b = as_tensor(x1), as_tensor(x2)
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
         raise ShapeError(f"Cannot multiply matrices of shapes {a.shape} and {b.shape}.")

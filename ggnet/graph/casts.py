@@ -11,7 +11,11 @@ __all__ = ["cast"]
 
 
 def cast(x: Any, dtype: Any) -> Tensor:
-    """`x` as "float32", "int32", "bool", "float16" or "bfloat16". Other integers are int32, and float64 is float32."""
+    """`x` in the type `dtype`: "float32", "int32", "bool", "float16" or "bfloat16".
+
+    Other integer types mean int32, and float64 means float32. On the way to int32, floats are rounded towards 0, what
+    is too large becomes the nearest int32, and NaN becomes 0.
+    """
     return _as(as_tensor(x), held_as(dtype, "cast"))
 
 

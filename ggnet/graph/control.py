@@ -120,16 +120,42 @@ def scan(
     reverse: bool = False,
     unroll: Any = 1,
 ) -> tuple[Any, Any]:
-    """`carry, y = f(carry, x)` for each `x` along the first axis of `xs`. Gives the last carry and the stacked `y`.
+    """A loop with a state: `carry, y = f(carry, x)` for each `x` along the first axis of `xs`.
 
-    All three may be nested. `unroll` changes nothing.
+    `f` is traced once, whatever the length. It may call layers, draw noise, assign variables, update metrics and apply
+    an optimizer. But the program holds every step, so the time to build it grows with the length, and a loop of over
+    500,000 ops is refused.
+
+    Args:
+        f: The step. Its new carry must have the shapes of the old one.
+        init: The first carry. It may be nested, as may `xs` and `y`.
+        xs: What to loop over. With None, each `x` is None.
+        length: The number of steps. It is needed only without `xs`.
+        reverse: Whether to go from the last `x` to the first. Each `y` still stands at the place of its `x`.
+        unroll: Changes nothing.
+
+    Returns:
+        The last carry, and all `y` stacked on a new first axis.
+
+    Example:
+        >>> last, powers = ops.scan(lambda carry, factor: (carry * factor, carry), 1.0, np.full(4, 2.0))
+        >>> float(last), powers.tolist()
+        (16.0, [1.0, 2.0, 4.0, 8.0])
     """
     checks.checked("scan", "f", f, checks.function)
     return _loop(f, init, tree.arrays_in(xs), length, checks.checked("scan", "reverse", reverse, checks.flag))
 
 
 def fori_loop(lower: int, upper: int, body_fun: Callable[[Any, Any], Any], init_val: Any) -> Any:
-    """`value = body_fun(i, value)` for each int32 `i` from `lower` up to `upper`, which are Python integers."""
+    """`value = body_fun(i, value)` for each `i` from `lower` up to, but without, `upper`. Gives the last value.
+
+    The bounds are Python integers, and `i` is an int32 tensor. `init_val` is the first value, and may be nested. The
+    body is traced once, and has the limits of `scan`.
+
+    Example:
+        >>> float(ops.fori_loop(1, 5, lambda i, total: total + i, 0.0))
+        10.0
+    """
     if isinstance(lower, Tensor) or isinstance(upper, Tensor):
         raise ArgumentTypeError(
             "fori_loop needs Python integers for its bounds. Loop to the largest, and skip the steps after the last "
@@ -160,7 +186,16 @@ def _gated(branch: Traced, is_taken: Tensor, outputs: Sequence[Tensor]) -> list[
 
 
 def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
-    """`true_fn()` if the single value `pred` holds, else `false_fn()`. Only that one's assignments count."""
+    """`true_fn()` if the single value `pred` holds, else `false_fn()`. Both must give the same shapes.
+
+    If `pred` is a tensor, the program computes both branches. Only the chosen one's result, assignments and gradient
+    count, so NaN in the other does no harm. To choose at each place of a tensor, use `where`.
+
+    Example:
+        >>> magnitude = gg.function(lambda x: ops.cond(x > 0, lambda: x, lambda: -x))
+        >>> float(magnitude(-3.0))
+        3.0
+    """
     for name, function in {"true_fn": true_fn, "false_fn": false_fn}.items():
         checks.checked("cond", name, function, checks.function)
     if (condition := as_tensor(pred)).size != 1:

@@ -88,7 +88,11 @@ def _sliced(x: Tensor, parts: Sequence[Any]) -> Tensor:
 
 
 def get_item(x: Any, key: Any) -> Tensor:
-    """`x[key]`, for integers, slices, None, `...`, and lists, arrays and tensors of indices."""
+    """`x[key]`, as in NumPy: for integers, slices, None, `...`, and lists, arrays and tensors of indices.
+
+    An index out of range raises, also if it is computed. A computed one cannot be negative if it is the key's one
+    scalar tensor. A mask, or the ends of a slice, cannot be computed from inputs or weights: use `where` or `slice`.
+    """
     x, parts = as_tensor(x), _parts_of(key)
     ellipses = [place for place, part in enumerate(parts) if part is ...]
     missing = x.ndim - sum(part is not None and part is not ... for part in parts)

@@ -35,12 +35,16 @@ def elu(x: Any, alpha: float = 1.0) -> Tensor:
 
 
 def selu(x: Any) -> Tensor:
-    """The scaled ELU of self-normalising networks."""
+    """`1.0507 * elu(x, 1.6733)`, the activation of self-normalising networks."""
     return a.multiply(1.0507009873554805, elu(x, 1.6732632423543772))
 
 
 def gelu(x: Any, approximate: bool = True) -> Tensor:
-    """GELU. As in Keras, this op defaults to the tanh form, and `activation="gelu"` is exact."""
+    """`x` times the standard normal distribution function of `x`.
+
+    With `approximate`, that is the tanh form. As in Keras, this op defaults to the tanh form, and `activation="gelu"`
+    is exact.
+    """
     x = as_tensor(x)
     if not checks.checked("gelu", "approximate", approximate, checks.flag):
         return p.unary("gelu", x)
@@ -58,7 +62,7 @@ def sigmoid(x: Any) -> Tensor:
 
 
 def tanh(x: Any) -> Tensor:
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent of `x`."""
     return p.unary("tanh", as_tensor(x))
 
 
@@ -68,14 +72,14 @@ def softplus(x: Any) -> Tensor:
 
 
 def softmax(x: Any, axis: Axes = -1) -> Tensor:
-    """Probabilities along an axis, or over several."""
+    """`exp(x)`, scaled to probabilities that add up to 1 over `axis`: one axis, several, or None for all."""
     if axis is None or isinstance(axis, list | tuple):
         return a.exp(log_softmax(x, axis))
     return moveaxis(p.softmax(moveaxis(x, axis, -1)), -1, axis)
 
 
 def log_softmax(x: Any, axis: Axes = -1) -> Tensor:
-    """The logarithm of `softmax`, without underflow."""
+    """The logarithm of `softmax(x, axis)`, without underflow."""
     x = p.as_float(as_tensor(x))
     shifted = a.subtract(x, p.stop_gradient(a.max(x, axis, True)))
     return a.subtract(shifted, a.log(a.sum(a.exp(shifted), axis, True)))

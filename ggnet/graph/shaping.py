@@ -57,7 +57,7 @@ def require_dense(owner: str, **flags: Any) -> None:
 
 
 def convert_to_tensor(x: Any, dtype: Any = None, sparse: bool | None = None, ragged: bool | None = None) -> Tensor:
-    """`x` as a tensor, which cannot be sparse or ragged."""
+    """`x` as a tensor, cast to `dtype` if that is given. `sparse` and `ragged` must be None or False."""
     require_dense("convert_to_tensor", sparse=sparse, ragged=ragged)
     return as_tensor(x) if dtype is None else cast(x, dtype)
 
@@ -68,32 +68,39 @@ def copy(x: Any) -> Tensor:
 
 
 def full(shape: Sequence[int], fill_value: Any, dtype: Any = None) -> Tensor:
-    """A tensor filled with one value."""
+    """A tensor of `shape` that is filled with `fill_value`. `dtype` is its type, and None means float32."""
     return broadcast_to(cast(fill_value, dtype), shape)
 
 
 def zeros(shape: Sequence[int], dtype: Any = None) -> Tensor:
-    """A tensor of zeros."""
+    """Zeros in this `shape`. `dtype` is their type, and None means float32."""
     return full(shape, 0, dtype)
 
 
 def ones(shape: Sequence[int], dtype: Any = None) -> Tensor:
-    """A tensor of ones."""
+    """Ones in this `shape`. `dtype` is their type, and None means float32."""
     return full(shape, 1, dtype)
 
 
 def zeros_like(x: Any, dtype: Any = None) -> Tensor:
-    """Zeros in the shape and type of `x`."""
+    """Zeros in the shape of `x`, and in its type unless `dtype` is given."""
     return zeros(as_tensor(x).shape, dtype or as_tensor(x).dtype)
 
 
 def ones_like(x: Any, dtype: Any = None) -> Tensor:
-    """Ones in the shape and type of `x`."""
+    """Ones in the shape of `x`, and in its type unless `dtype` is given."""
     return ones(as_tensor(x).shape, dtype or as_tensor(x).dtype)
 
 
 def arange(start: float, stop: float | None = None, step: float | None = 1, dtype: Any = None) -> Tensor:
-    """Evenly spaced values, as in NumPy."""
+    """The values from `start` up to, but without, `stop`, each `step` after the last. There must be one at least.
+
+    Without `stop`, they go from 0 up to `start`. Outside a trace they are floats, unless `dtype` says otherwise.
+
+    Example:
+        >>> ops.arange(2, 8, 2, dtype="int32").tolist()
+        [2, 4, 6]
+    """
     start, stop = (0, start) if stop is None else (start, stop)
     step = 1 if step is None else step
     length = checks.checked("arange", "stop", stop, checks.number()) - checks.checked(
@@ -120,7 +127,7 @@ def broadcast_to(x: Any, shape: Sequence[int]) -> Tensor:
 
 
 def reshape(x: Any, newshape: Sequence[int] | int) -> Tensor:
-    """The same values in another shape, where one size may be -1."""
+    """The values of `x` in the shape `newshape`, where one size may be -1 for whatever is left."""
     x, shape = as_tensor(x), integers_of(newshape, "newshape")
     known = [size for size in shape if size != -1]
     if len(known) < len(shape) - 1 or any(size < 1 for size in known) or x.size % math.prod(known):
@@ -129,7 +136,7 @@ def reshape(x: Any, newshape: Sequence[int] | int) -> Tensor:
 
 
 def expand_dims(x: Any, axis: int | Sequence[int]) -> Tensor:
-    """`x` with new axes of size 1."""
+    """`x` with a new axis of size 1 at `axis`, which may be several places in the result."""
     x = as_tensor(x)
     rank = x.ndim + len(integers_of(axis, "axis"))
     new, sizes = axes_of(axis, rank), iter(x.shape)
@@ -137,7 +144,7 @@ def expand_dims(x: Any, axis: int | Sequence[int]) -> Tensor:
 
 
 def squeeze(x: Any, axis: Axes = None) -> Tensor:
-    """`x` without the given axes of size 1, or without all of them."""
+    """`x` without `axis`, which is one or several axes of size 1. None drops all that have that size."""
     x = as_tensor(x)
     axes = axes_of(axis, x.ndim)
     if axis is not None and any(x.shape[index] != 1 for index in axes):
@@ -146,20 +153,20 @@ def squeeze(x: Any, axis: Axes = None) -> Tensor:
 
 
 def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
-    """`x` with its axes in another order; reversed by default."""
+    """`x` with its axes in the order of `axes`. None reverses them."""
     x = as_tensor(x)
     return p.transpose(x, range(x.ndim)[::-1] if axes is None else axes_of(axes, x.ndim))
 
 
 def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
-    """`x` with two axes exchanged."""
+    """`x` with `axis1` and `axis2` exchanged."""
     x = as_tensor(x)
     first, second = axis_of(axis1, x.ndim), axis_of(axis2, x.ndim)
     return p.transpose(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
 
 
 def moveaxis(x: Any, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
-    """`x` with some axes moved and the others in their old order."""
+    """`x` with the axis or axes `source` moved to `destination`, and the others in their old order."""
     x = as_tensor(x)
     sources, destinations = axes_of(source, x.ndim), axes_of(destination, x.ndim)
     if len(sources) != len(destinations):
@@ -176,18 +183,25 @@ def tensors_of(xs: Any) -> list[Tensor]:
 
 
 def concatenate(xs: Sequence[Any], axis: int = 0) -> Tensor:
-    """Tensors joined along an axis."""
+    """The tensors in the list `xs`, joined along `axis`. Their other sizes must agree."""
     parts = tensors_of(xs)
     return p.concat(parts, axis_of(axis, parts[0].ndim))
 
 
 def stack(x: Sequence[Any], axis: int = 0) -> Tensor:
-    """Tensors of one shape joined along a new axis."""
+    """The tensors in the list `x`, which have one shape, joined along a new axis at `axis`."""
     return concatenate([expand_dims(part, axis) for part in tensors_of(x)], axis)
 
 
 def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
-    """`x` cut into equal sections, or at the given indices."""
+    """`x` cut along `axis` into a list of parts, none of which may be empty.
+
+    `indices_or_sections` is a number of equal parts, or a list of the indices to cut at.
+
+    Example:
+        >>> [part.shape for part in ops.split(np.ones((2, 6)), [1, 4], axis=1)]
+        [(2, 1), (2, 3), (2, 2)]
+    """
     x = as_tensor(x)
     axis = axis_of(axis, x.ndim)
     size, cuts = x.shape[axis], integers_of(indices_or_sections, "indices_or_sections")
@@ -201,7 +215,10 @@ def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> li
 
 
 def unstack(x: Any, axis: int = 0, *, num: int | None = None) -> list[Tensor]:
-    """The slices of `x` along an axis. `num`, if given, must be their number."""
+    """A list of the slices of `x` along `axis`, which they lack.
+
+    `num`, if given, must be their number. Unlike in Keras, it goes by name only.
+    """
     x = as_tensor(x)
     size = x.shape[axis_of(axis, x.ndim)]
     if checks.checked("unstack", "num", num, checks.optional(checks.count)) not in (None, size):
@@ -210,7 +227,19 @@ def unstack(x: Any, axis: int = 0, *, num: int | None = None) -> list[Tensor]:
 
 
 def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: float | None = None) -> Tensor:
-    """`x` with a constant around it, or with its own values as in NumPy. `pad_width` has a pair for each axis."""
+    """`x` with more values around it.
+
+    Args:
+        x: What to pad.
+        pad_width: A pair (before, after) for each axis, or one pair or number for all.
+        mode: "constant"; "edge" to repeat the outer value; "reflect" to mirror without that value, and "symmetric" with
+            it; or "wrap" to go on from the other end.
+        constant_values: The number for "constant". None means 0.
+
+    Example:
+        >>> ops.pad([1.0, 2.0, 3.0], [(2, 0)], "reflect").tolist()
+        [3.0, 2.0, 1.0, 2.0, 3.0]
+    """
     mode = checks.checked("pad", "mode", mode, checks.one_of("constant", "reflect", "symmetric", "edge", "wrap"))
     if mode != "constant" and constant_values is not None:
         raise ArgumentError(f"pad: `constant_values` is for the mode 'constant', and not for {mode!r}.")
@@ -236,7 +265,10 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: float |
 
 
 def repeat(x: Any, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:
-    """Each element repeated along an axis: all equally often, or each by its own count."""
+    """Each entry of `x` along `axis` repeated in its place. For None, all values are first put in a row.
+
+    `repeats` is one count for all, or a list with a count for each entry.
+    """
     x = reshape(x, -1) if axis is None else as_tensor(x)
     axis = axis_of(0 if axis is None else axis, x.ndim)
     if isinstance(repeats, list | tuple):
@@ -253,7 +285,7 @@ def repeat(x: Any, repeats: int | Sequence[int], axis: int | None = None) -> Ten
 
 
 def tile(x: Any, repeats: int | Sequence[int]) -> Tensor:
-    """The whole of `x` repeated along each axis."""
+    """The whole of `x` repeated. `repeats` has a count for each of the last axes, and adds axes if it has more."""
     x, counts = as_tensor(x), integers_of(repeats, "repeats")
     require_room(counts, f"Tiling {counts} times")
     pairs = list(itertools.zip_longest(counts[::-1], x.shape[::-1], fillvalue=1))[::-1]
@@ -263,7 +295,15 @@ def tile(x: Any, repeats: int | Sequence[int]) -> Tensor:
 
 
 def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
-    """The entries of `x` at `indices` along an axis. Computed indices cannot be negative."""
+    """The entries of `x` at `indices` along `axis` or, for None, among all its values in a row.
+
+    The shape of `indices` takes the place of that axis. An index out of range raises, where Keras on JAX gives NaN.
+    Computed indices cannot be negative.
+
+    Example:
+        >>> ops.take([[1.0, 2.0], [3.0, 4.0]], [1, 1, 0], axis=0).tolist()
+        [[3.0, 4.0], [3.0, 4.0], [1.0, 2.0]]
+    """
     x, axis = (reshape(x, -1), 0) if axis is None else (as_tensor(x), axis)
     axis = axis_of(axis, x.ndim)
     size = x.shape[axis]
@@ -283,7 +323,7 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
 
 
 def flip(x: Any, axis: Axes = None) -> Tensor:
-    """`x` reversed along some axes, or along all."""
+    """`x` reversed along `axis`: one axis, several, or None for all."""
     result = as_tensor(x)
     for index in axes_of(axis, result.ndim):
         result = take(result, np.arange(result.shape[index])[::-1], index)

@@ -219,7 +219,24 @@ def conv(
     data_format: str | None = None,
     dilation_rate: Sizes = 1,
 ) -> Tensor:
-    """Convolution over 1 to 3 axes, with a kernel of (*window, channels / groups, filters)."""
+    """Convolution over 1 to 3 axes. As in the layers, the kernel is not flipped.
+
+    Args:
+        inputs: (batch, ..., channels), with 1 to 3 spatial axes.
+        kernel: The window's sizes, and then (channels, filters). If it has only a part of the channels, each such group
+            of them gets its own share of the filters.
+        strides: The step between windows: one number, or one for each spatial axis.
+        padding: "valid" for none, or "same" for zeros that keep the size at a stride of 1.
+        data_format: "channels_last", which None also means, or "channels_first".
+        dilation_rate: The distance between the kernel's taps: one number, or one for each spatial axis.
+
+    Returns:
+        (batch, ..., filters)
+
+    Example:
+        >>> ops.conv(np.ones((1, 8, 8, 3)), np.ones((3, 3, 3, 4)), strides=2, padding="same").shape
+        (1, 4, 4, 4)
+    """
     call = _Call("conv", inputs, data_format, padding)
     channels = call.x.shape[-1]
     kernel = call.kernel(kernel, lambda depth, filters: not (channels % depth or filters % (channels // depth)))
@@ -235,7 +252,11 @@ def depthwise_conv(
     data_format: str | None = None,
     dilation_rate: Sizes = 1,
 ) -> Tensor:
-    """A convolution of each channel by itself, with a kernel of (*window, channels, multiplier)."""
+    """A convolution of each channel by itself, which gives `channels * multiplier` channels.
+
+    `kernel` has the window's sizes, and then (channels, multiplier). `inputs`, `strides`, `padding`, `data_format` and
+    `dilation_rate` are as in `conv`.
+    """
     call = _Call("depthwise_conv", inputs, data_format, padding)
     return restored(call.depthwise(kernel, strides, dilation_rate), call.format)
 
@@ -249,7 +270,11 @@ def separable_conv(
     data_format: str | None = None,
     dilation_rate: Sizes = 1,
 ) -> Tensor:
-    """`depthwise_conv`, and then `conv` with the pointwise kernel."""
+    """`depthwise_conv` with `depthwise_kernel`, and then `conv` with `pointwise_kernel`, which mixes the channels.
+
+    That one has a 1 for each spatial axis, and then `(channels * multiplier, filters)`. `inputs`, `strides`, `padding`,
+    `data_format` and `dilation_rate` are as in `conv`.
+    """
     call = _Call("separable_conv", inputs, data_format, padding)
     y = conv(call.depthwise(depthwise_kernel, strides, dilation_rate), pointwise_kernel, 1, "valid", "channels_last")
     return restored(y, call.format)
@@ -264,7 +289,18 @@ def conv_transpose(
     data_format: str | None = None,
     dilation_rate: Sizes = 1,
 ) -> Tensor:
-    """The transpose of `conv`, with a kernel of (*window, filters, channels)."""
+    """The transpose of `conv`, which spreads each input over a window, and so makes images larger.
+
+    Args:
+        inputs: (batch, ..., channels), with 1 to 3 spatial axes.
+        kernel: The window's sizes, and then (filters, channels).
+        strides: The step between windows: one number, or one for each spatial axis.
+        padding: "valid" keeps all that the windows cover. "same" gives the input's size times the stride.
+        output_padding: Picks among the sizes that `conv` would turn into the input's, counted from the smallest. It
+            must be less than `strides`. With None, `padding` alone decides.
+        data_format: "channels_last", which None also means, or "channels_first".
+        dilation_rate: The distance between the kernel's taps: one number, or one for each spatial axis.
+    """
     call = _Call("conv_transpose", inputs, data_format, padding)
     kernel = call.kernel(kernel, lambda _, channels: channels == call.x.shape[-1])
     window, _ = call.window(kernel.shape[:-2], strides, dilation_rate)
@@ -277,22 +313,36 @@ def conv_transpose(
 def max_pool(
     inputs: Any, pool_size: Sizes, strides: Sizes | None = None, padding: str = "valid", data_format: str | None = None
 ) -> Tensor:
-    """The maximum of each window. `strides` defaults to `pool_size`."""
+    """The maximum of each window, for each channel. Its gradient goes to the first of equal values.
+
+    Args:
+        inputs: (batch, ..., channels), with 1 to 3 spatial axes.
+        pool_size: The window's size: one number, or one for each spatial axis.
+        strides: The step between windows. None means `pool_size`.
+        padding: "valid" for none, or "same" to keep the size at a stride of 1. The padding never counts.
+        data_format: "channels_last", which None also means, or "channels_first".
+    """
     return _Call("max_pool", inputs, data_format, padding).pool(nn.max_pool, pool_size, strides)
 
 
 def average_pool(
     inputs: Any, pool_size: Sizes, strides: Sizes | None = None, padding: str = "valid", data_format: str | None = None
 ) -> Tensor:
-    """The mean of each window, not counting padding. `strides` defaults to `pool_size`."""
+    """The mean of each window, for each channel, not counting padding.
+
+    `inputs`, `pool_size`, `strides`, `padding` and `data_format` are as in `max_pool`.
+    """
     return _Call("average_pool", inputs, data_format, padding).pool(nn.average_pool, pool_size, strides)
 
 
 def adaptive_max_pool(inputs: Any, output_size: Sizes, data_format: str | None = None) -> Tensor:
-    """The maxima of as many windows as `output_size` says, which cover the input evenly."""
+    """The maxima of windows that cover `inputs` evenly, so that the result has the size `output_size`.
+
+    That is one number, or one for each spatial axis. `inputs` and `data_format` are as in `max_pool`.
+    """
     return _Call("adaptive_max_pool", inputs, data_format).pool_to(nn.max_pool, output_size)
 
 
 def adaptive_average_pool(inputs: Any, output_size: Sizes, data_format: str | None = None) -> Tensor:
-    """The means of as many windows as `output_size` says, which cover the input evenly."""
+    """As `adaptive_max_pool(inputs, output_size, data_format)`, with the mean of each window."""
     return _Call("adaptive_average_pool", inputs, data_format).pool_to(nn.average_pool, output_size)

@@ -61,9 +61,24 @@ def _copy_of(value: Array) -> Array:
 
 
 class Variable(Tensor):
-    """A weight or a piece of state, from an array or from an initializer and a `shape`.
+    """A weight or a piece of state: a tensor that keeps its value between runs.
 
-    As an attribute of a layer, it is among that layer's weights. An int32 one holds up to 2**24 either way.
+    As an attribute of your own layer or model, it is among the weights, so it is trained, frozen and saved. Outside a
+    trace, arithmetic on it gives NumPy arrays. It has a `name`, a `shape` and a `dtype`. Make it once, outside any
+    traced function.
+
+    Args:
+        initializer: The first value, as an array or a number; or an initializer or its name.
+        shape: Needed with an initializer.
+        dtype: "float32", "int32" or "bool". An int32 one holds sizes below `2**24`, and raises past that.
+        trainable: Whether training changes it. One of integers or bools is never trained.
+        name: What messages call it. None means "variable".
+
+    Example:
+        >>> total = gg.Variable("zeros", (2,))
+        >>> total.assign_add([1.0, 2.0])
+        >>> total.numpy().tolist()
+        [1.0, 2.0]
     """
 
     __slots__ = (
@@ -136,7 +151,10 @@ class Variable(Tensor):
 
     @property
     def trainable(self) -> bool:
-        """Whether training changes it."""
+        """Whether training changes it. Set it to freeze or unfreeze.
+
+        It stays False for running statistics, for a quantized weight, and for one made with `trainable=False`.
+        """
         return self._trainable
 
     @trainable.setter
@@ -165,7 +183,7 @@ class Variable(Tensor):
         return self.packed.nbytes if self.packed else 4 * self.size
 
     def numpy(self) -> Array:
-        """A copy of the value."""
+        """A copy of the value, as a NumPy array."""
         return self.storage.read().astype(handed_out(self.dtype), copy=False)
 
     @property
@@ -174,7 +192,12 @@ class Variable(Tensor):
         return copy(as_tensor(self)) if trace.is_active() else self.numpy()
 
     def assign(self, value: Any) -> None:
-        """Set the value now or, in a trace, from here on and for good once the run succeeds."""
+        """Set it to `value`, which must have its shape.
+
+        In a trace, the assignment holds from its line on, and for good once the run succeeds. No gradient passes
+        through it. What a layer's `call` assigns to its weights is dropped in `predict` and `evaluate`, unless their
+        step is your own.
+        """
         if (current := trace.active()) is None or (trace.is_building() and not isinstance(value, Tensor)):
             return self.write(self.convert(value))
         value = as_tensor(value)

@@ -71,7 +71,10 @@ def by_name() -> dict[str, Any]:
 
 
 def get(identifier: Any) -> Loss:
-    """The `Loss` for a name or a function. A `Loss` is returned as it is."""
+    """The `Loss` for `identifier`: a name such as "mse", a function `(y_true, y_pred)`, or what `serialize` gave.
+
+    A `Loss` is returned as it is.
+    """
     identifier = serializing.revived(identifier, "loss")
     if isinstance(identifier, str):
         identifier = (_loaded().get(identifier) or look_up(identifier, by_name(), "loss"))()

@@ -15,7 +15,7 @@ __all__ = [
 
 
 class MeanAbsolutePercentageError(Elementwise):
-    """The mean of the absolute errors, in percent of the targets."""
+    """The mean of the absolute errors over the last axis, in percent of the targets. Its short name is "mape"."""
 
     def _elements(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         size = f.maximum(f.abs(self._aligned(y_true, y_pred)), EPSILON)
@@ -23,7 +23,7 @@ class MeanAbsolutePercentageError(Elementwise):
 
 
 class MeanSquaredLogarithmicError(Elementwise):
-    """The mean of the squared errors of `log(1 + y)`. Negative values count as 0."""
+    """The mean of the squared errors of `log(1 + y)`. Negative values count as 0. Its short name is "msle"."""
 
     def _elements(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return f.square(self._error(*(f.log(f.maximum(y, EPSILON) + 1) for y in (y_true, y_pred))))
@@ -45,7 +45,7 @@ class Poisson(Elementwise):
 
 
 class KLDivergence(Elementwise):
-    """The sum of `y_true * log(y_true / y_pred)`, for two distributions."""
+    """The sum of `y_true * log(y_true / y_pred)`, for two distributions on the last axis. Its short name is "kld"."""
 
     def _elements(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         wanted, given = (f.clip(y, EPSILON, 1) for y in (self._aligned(y_true, y_pred), y_pred))
@@ -59,6 +59,7 @@ class CosineSimilarity(Formula):
     """Minus the cosine between target and output: -1 at best, and 0 if either is all zeros."""
 
     axis: Axes = -1
+    """The axis or axes along which the vectors lie."""
 
     def _per_row(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         wanted, given = (f.normalize(y, self.axis) for y in (self._aligned(y_true, y_pred), y_pred))

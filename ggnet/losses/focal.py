@@ -28,14 +28,14 @@ def _focus(right: Tensor, gamma: float) -> Tensor:
 
 
 class BinaryFocalCrossentropy(BinaryCrossentropy):
-    """The cross-entropy times `(1 - p) ** gamma`, where `p` is the probability that the right answer got.
-
-    With `apply_class_balancing`, positives weigh `alpha` and negatives `1 - alpha`.
-    """
+    """The binary cross-entropy times `(1 - p) ** gamma`, where `p` is the probability that the right answer got."""
 
     apply_class_balancing: Flag = False
+    """Whether positives weigh `alpha`, and negatives `1 - alpha`."""
     alpha: Fraction = 0.25
+    """The weight of the positives, from 0 to 1. It counts only with `apply_class_balancing`."""
     gamma: NonNegative = 2.0
+    """The larger, the less the easy examples weigh. With 0, all weigh the same."""
 
     _positions = _POSITIONS
 
@@ -46,10 +46,12 @@ class BinaryFocalCrossentropy(BinaryCrossentropy):
 
 
 class CategoricalFocalCrossentropy(CategoricalCrossentropy):
-    """Each class's cross-entropy times `alpha * (1 - p) ** gamma`. `alpha` may have a weight for each class."""
+    """For one-hot targets: each class's cross-entropy times `alpha * (1 - p) ** gamma`, where `p` is its probability."""
 
     alpha: Annotated[Any, checks.numbers_array] = 0.25
+    """One weight, or a list with one for each class."""
     gamma: NonNegative = 2.0
+    """The larger, the less the easy examples weigh. With 0, all weigh the same."""
 
     _positions = _POSITIONS
 
@@ -62,9 +64,13 @@ class CategoricalFocalCrossentropy(CategoricalCrossentropy):
 
 
 class CategoricalGeneralizedCrossEntropy(Formula):
-    """`(1 - p ** q) / q` of the probability of the integer label. The larger `q`, the less a wrong label matters."""
+    """`(1 - p ** q) / q`, where `p` is the probability that the output gives the integer label.
+
+    It suits noisy labels.
+    """
 
     q: Annotated[float, checks.share] = 0.5
+    """Between 0 and 1. Near 0 this is the cross-entropy, and the larger it is, the less a wrong label matters."""
 
     _takes_labels = True
 

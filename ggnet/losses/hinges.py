@@ -8,7 +8,10 @@ __all__ = ["CategoricalHinge", "Hinge", "SquaredHinge", "categorical_hinge", "hi
 
 
 class Hinge(Elementwise):
-    """The mean of `max(1 - y_true * y_pred, 0)`, for targets of -1 and 1. A target of 0 means -1."""
+    """The mean of `max(1 - y_true * y_pred, 0)` over the last axis, for targets of -1 and 1.
+
+    Each target of 0 means -1. In Keras it does so only if the whole batch is 0 or 1.
+    """
 
     def _elements(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         y = self._aligned(y_true, y_pred)
@@ -16,7 +19,7 @@ class Hinge(Elementwise):
 
 
 class SquaredHinge(Hinge):
-    """As `Hinge`, with each term squared."""
+    """The mean of `max(1 - y_true * y_pred, 0) ** 2`, for targets of -1 and 1. As in `Hinge`, 0 means -1."""
 
     def _elements(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return f.square(super()._elements(y_true, y_pred))

@@ -23,12 +23,28 @@ CLASSES: dict[Callable[..., Any], Any] = {}
 
 
 class Loss(Configurable):
-    """The base class. A subclass defines `call(y_true, y_pred)`, giving one value per row or step."""
+    """The base class of losses. A subclass defines `call(y_true, y_pred)`, giving one value per row or step.
+
+    Give a loss to `compile`, or call it as `loss(y_true, y_pred, sample_weight=None)`, which weighs and reduces those
+    values. Padding does not count. `sample_weight` has one weight per row or per step or, for a built-in loss with a
+    term for each output element, per element. To a `Loss`, a vector is always a batch of rows.
+
+    Example:
+        >>> class Quartic(gg.losses.Loss):
+        ...     def call(self, y_true, y_pred):
+        ...         return ops.mean((y_pred - y_true) ** 4, axis=-1)
+        >>> float(Quartic()([[0.0], [0.0]], [[1.0], [2.0]]))
+        8.5
+    """
 
     _: KW_ONLY
     reduction: Annotated[str | None, checks.one_of(*_REDUCTIONS)] = "sum_over_batch_size"
+    """How the weighted values become one. "sum_over_batch_size" and "mean" divide their sum by their number, and
+    "mean_with_sample_weight" by the sum of the weights. "sum" adds them up. "none" or None leaves them as they are."""
     name: OptionalText = None
+    """What messages call it. None means the class's name in snake case."""
     dtype: Float32 = None
+    """Changes nothing: a loss computes in float32."""
 
     _family = "loss"
     _positions = "name reduction dtype"
@@ -42,11 +58,11 @@ class Loss(Configurable):
         return names.snake_case(type(self).__name__)
 
     def call(self, y_true: Any, y_pred: Any) -> Any:
-        """The loss of each row, or of each step of a sequence."""
+        """The loss of each row, or of each step of a sequence, for the targets `y_true` and the outputs `y_pred`."""
         raise StateError(f"{type(self).__name__} does not define `call`.")
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        """The reduced loss. On arrays it returns an array."""
+        """The loss of `y_pred` against `y_true`, weighted by `sample_weight` and reduced. On arrays it is an array."""
 
         def build() -> Tensor:
             trace.current().met[id(self)] = self
@@ -152,20 +168,33 @@ class Elementwise(Formula):
         return f.subtract(y_pred, self._aligned(y_true, y_pred))
 
 
+def _own_fields(cls: type) -> list[str]:
+    return [name for name in fields_of(cls) if name not in fields_of(Loss)]
+
+
 def own_arguments(cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Those of a class's plain function, by name. It has the class's, less the ones that all losses have."""
-    known = [name for name in fields_of(cls) if name not in fields_of(Loss)]
+    known = _own_fields(cls)
     given = dict(zip(known, args, strict=False))
     if len(args) > len(known) or given.keys() & kwargs.keys():
         raise ArgumentTypeError(f"The function of {cls.__name__} takes ({', '.join(['y_true', 'y_pred', *known])}).")
     return given | kwargs
 
 
-def publish(function: Callable[..., Any], cls: type, module: str) -> Callable[..., Any]:
+def _described(cls: type, remark: str) -> str:
+    """It only names the arguments, since their descriptions would have to be read from the source."""
+    own = ", ".join(f"`{name}`" for name in _own_fields(cls))
+    rest = f"are the class's own arguments, in this order: {own}" if own else "must be empty"
+    title = f"gg.{cls.__module__.split('.')[1]}.{cls.__name__}"
+    summary = f"The values of `{title}` for the targets `y_true` and the outputs `y_pred`, not yet reduced."
+    return "\n\n".join(filter(None, [summary, remark, f"`*args` and `**kwargs` {rest}."]))
+
+
+def publish(function: Callable[..., Any], cls: type, module: str, remark: str = "") -> Callable[..., Any]:
     """Makes it the plain function of `cls` in `gg.<module>`, where files and pickles find it."""
     name = function.__name__ = function.__qualname__ = names.snake_case(cls.__name__)
     function.__module__ = f"ggnet.{module}"
-    function.__doc__ = function.__doc__ or f"`{cls.__name__}` for each row, not yet reduced. It takes its arguments."
+    function.__doc__ = function.__doc__ or _described(cls, remark)
     CLASSES[function], FUNCTIONS[f"{module}.{name}"] = cls, function
     return function
 
@@ -184,7 +213,8 @@ def as_function(cls: type[Loss], module: str = "losses", *, keeps_vectors: bool 
 
         return run_or_trace(build)
 
-    return publish(function, cls, module)
+    remark = f"Two vectors give {'a number for each element, unlike in Keras' if keeps_vectors else 'one number'}."
+    return publish(function, cls, module, remark if issubclass(cls, Elementwise) else "")
 
 
 def class_behind(function: Any) -> Any:

@@ -16,6 +16,8 @@ __all__ = ["CTC", "Circle", "Dice", "Tversky", "circle", "ctc", "dice", "tversky
 
 class _Overlap(Formula):
     axis: Annotated[int | tuple[int, ...] | None, checks.optional(checks.one_or_many(checks.integer()))] = None
+    """The axes to sum over, such as (1, 2, 3) for a loss for each image. None gives one number for the whole batch,
+    which depends on the batch size, and which sample weights can only scale."""
 
     _positions = "reduction name axis dtype"
 
@@ -26,7 +28,7 @@ class _Overlap(Formula):
 
 
 class Dice(_Overlap):
-    """1 minus twice the intersection over the sum of both sizes: along `axis`, or else of the whole batch."""
+    """1 minus twice the intersection over the sum of both sizes, for masks and probabilities of one shape."""
 
     def _per_row(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         both, wanted, given = self._sizes(y_true, y_pred)
@@ -34,10 +36,12 @@ class Dice(_Overlap):
 
 
 class Tversky(_Overlap):
-    """As `Dice`, where what was missed weighs `alpha`, and what was wrongly found weighs `beta`."""
+    """As `Dice`, with a weight for each kind of mistake. With both at 0.5, it is `Dice`."""
 
     alpha: NonNegative = 0.5
+    """The weight of what was missed."""
     beta: NonNegative = 0.5
+    """The weight of what was wrongly found."""
 
     def _per_row(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         both, wanted, given = self._sizes(y_true, y_pred)
@@ -47,12 +51,20 @@ class Tversky(_Overlap):
 class Circle(Formula):
     """For embeddings of length 1 and integer labels: draws a batch's rows of one class together, and others apart.
 
-    A row counts only if the batch has both another row of its class and one of another class.
+    A row counts only if the batch has both another row of its class and one of another class, so the value depends on
+    the batch size.
+
+    Shapes:
+        y_true: (batch,)
+        y_pred: (batch, features)
     """
 
     gamma: Positive = 80.0
+    """The factor of each pair's term. The larger, the more the hardest pairs decide."""
     margin: Number = 0.4
+    """The slack: cosines within a class should be above `1 - margin`, and those between classes below `margin`."""
     remove_diagonal: Flag = True
+    """Whether a row's pair with itself is left out."""
 
     def _pairs(self, labels: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
         """Which are of one class, and which are not."""
@@ -96,16 +108,24 @@ def circle(
     gamma: float = 80,
     margin: float = 0.4,
 ) -> Any:
-    """`Circle` for each row, not yet reduced: against the batch itself, or against the references."""
+    """`Circle` for each row, not yet reduced: against the batch itself, or against references.
+
+    `y_true` has the labels, and `y_pred` the embeddings. `ref_labels` and `ref_embeddings` are those of the references.
+    `remove_diagonal`, `gamma` and `margin` are as in the class.
+    """
     others = y_true if ref_labels is None else ref_labels, y_pred if ref_embeddings is None else ref_embeddings
     loss = Circle(gamma, margin, remove_diagonal)
     return run_or_trace(lambda: loss._against(*targets.floats(y_true, y_pred, *others)))
 
 
 class CTC(Formula):
-    """Connectionist temporal classification, for logits of shape (batch, steps, classes) and rows of labels.
+    """Connectionist temporal classification, for label sequences whose places in time are not known.
 
     The class 0 is the blank, and also pads the labels at their end. Masked steps do not count.
+
+    Shapes:
+        y_true: (batch, length), integer labels
+        y_pred: (batch, steps, classes), logits
     """
 
     def _per_row(self, y_true: Tensor, y_pred: Tensor) -> Tensor:

@@ -16,23 +16,34 @@ from ggnet.losses.loss import EPSILON, Elementwise, Formula, as_function
 
 
 class MeanSquaredError(Elementwise):
-    """The mean of the squared errors."""
+    """The mean of `(y_pred - y_true) ** 2` over the last axis. Its short name is "mse".
+
+    Example:
+        >>> float(gg.losses.MeanSquaredError()([[0.0, 0.0]], [[1.0, 3.0]]))
+        5.0
+    """
 
     def _elements(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return f.square(self._error(y_true, y_pred))
 
 
 class MeanAbsoluteError(Elementwise):
-    """The mean of the absolute errors."""
+    """The mean of `abs(y_pred - y_true)` over the last axis. Its short name is "mae"."""
 
     def _elements(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return f.abs(self._error(y_true, y_pred))
 
 
 class Huber(Elementwise):
-    """Half the squared error up to `delta`, and linear beyond."""
+    """Half the squared error up to `delta`, and linear beyond, as a mean over the last axis.
+
+    Example:
+        >>> gg.losses.Huber(reduction=None)([[0.0], [0.0]], [[0.5], [3.0]]).tolist()
+        [0.125, 2.5]
+    """
 
     delta: Positive = 1.0
+    """The size of the error from which the loss grows linearly, so that outliers matter less."""
 
     def _elements(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         size = f.abs(self._error(y_true, y_pred))
@@ -43,8 +54,11 @@ class Huber(Elementwise):
 
 class Crossentropy(Formula):
     from_logits: Flag = False
+    """Whether the outputs are logits, from a last layer with no activation, and not probabilities. Behind a softmax on
+    the last axis or a sigmoid, the logits are used anyway, which stay exact where probabilities saturate."""
     _: KW_ONLY
     axis: Integer = -1
+    """The axis of the classes or, in a binary loss, of the units that are averaged."""
 
     _positions = "axis reduction name dtype"
 
@@ -83,9 +97,19 @@ def _log_normalized(scores: Tensor, axis: int) -> Tensor:
 
 
 class BinaryCrossentropy(Crossentropy, Elementwise):
-    """Cross-entropy for targets from 0 to 1, with each output unit on its own."""
+    """Cross-entropy for targets from 0 to 1, with each output unit on its own. Its short name is "bce".
+
+    Shapes:
+        y_true: (batch, ..., units); for one unit, also without that axis
+        y_pred: (batch, ..., units)
+
+    Example:
+        >>> round(float(gg.losses.BinaryCrossentropy(from_logits=True)([1.0], [[0.0]])), 3)
+        0.693
+    """
 
     label_smoothing: Fraction = 0.0
+    """The share, from 0 to 1, by which each target is moved towards 0.5."""
 
     def _smoothed(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         y = targets.probabilities(y_true, y_pred, self._kind)
@@ -99,9 +123,15 @@ class BinaryCrossentropy(Crossentropy, Elementwise):
 
 
 class CategoricalCrossentropy(Crossentropy, Elementwise):
-    """Cross-entropy for one-hot targets, or for probabilities of classes."""
+    """Cross-entropy for one-hot targets, or for probabilities of classes.
+
+    Shapes:
+        y_true: (batch, ..., classes)
+        y_pred: (batch, ..., classes), with two classes or more
+    """
 
     label_smoothing: Fraction = 0.0
+    """The share of each target, from 0 to 1, that is spread evenly over the classes."""
 
     def _targets_and_logs(self, y_true: Tensor, y_pred: Tensor) -> tuple[Tensor, Tensor]:
         logits, smoothing = self._logits(y_pred, "softmax"), self.label_smoothing
@@ -118,9 +148,20 @@ class CategoricalCrossentropy(Crossentropy, Elementwise):
 
 
 class SparseCategoricalCrossentropy(Crossentropy):
-    """Cross-entropy for integer labels. Labels equal to `ignore_class` do not count."""
+    """Cross-entropy for integer labels, which count the classes from 0. One out of range raises.
+
+    Shapes:
+        y_true: (batch, ...), or with a last axis of size 1
+        y_pred: (batch, ..., classes), with two classes or more
+
+    Example:
+        >>> round(float(gg.losses.SparseCategoricalCrossentropy()([2], [[0.25, 0.25, 0.5]])), 3)
+        0.693
+    """
 
     ignore_class: Annotated[int | None, checks.optional(checks.integer())] = None
+    """A label that does not count, such as -1 for padding. Compiled metrics leave it out too, but for your own
+    functions."""
 
     _positions = "reduction axis name dtype"
     _takes_labels = True

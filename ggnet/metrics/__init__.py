@@ -63,7 +63,11 @@ def _by_name() -> dict[str, Any]:
 
 
 def get(identifier: Any) -> Metric:
-    """The `Metric` for a name or a function. A `Metric` is returned as it is."""
+    """The `Metric` for `identifier`: a name such as "auc", a function `(y_true, y_pred)`, or what `serialize` gave.
+
+    A `Metric` is returned as it is. The name "accuracy" goes by the shapes: binary for one unit, sparse for integer
+    labels, and otherwise categorical.
+    """
     identifier = serializing.revived(identifier, "metric")
     if isinstance(identifier, str):
         cls = _USUAL.get(identifier) or look_up(identifier, _by_name(), "metric")

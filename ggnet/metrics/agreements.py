@@ -33,6 +33,7 @@ class Accuracy(means._Accuracy):
 
 class _Correlation(means._Mean):
     axis: Axes = -1
+    """The axis or axes to correlate along. The last means the units of each row; over the rows, use `R2Score`."""
 
     _positions, _direction = "name dtype axis", "max"
 
@@ -49,7 +50,7 @@ class _Correlation(means._Mean):
 
 
 class PearsonCorrelation(_Correlation):
-    """The mean of the correlations between target and output along `axis`. That of a constant is 0."""
+    """The mean of the correlations between target and output along `axis`. That of a constant is 0, and not NaN."""
 
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         shared, first, second, _ = self._moments(y_true, y_pred)

@@ -47,8 +47,12 @@ class _Counts(Metric):
 
 class _AtThresholds(_Counts):
     thresholds: Thresholds = None
+    """An output above it is a predicted positive: a number from 0 to 1, or a list for a result for each. None means 0.5
+    or, with `top_k`, no threshold."""
     top_k: OptionalCount = None
+    """If given, only so many highest outputs of each row can be predicted positives."""
     class_id: ClassId = None
+    """If given, only this unit of the last axis counts. For a softmax of two classes, use 1."""
 
     def _expects(self, y_pred: Tensor) -> str | None:
         only_ranks = self.top_k and self.thresholds is None
@@ -67,7 +71,12 @@ class _AtThresholds(_Counts):
 
 
 class Precision(_AtThresholds):
-    """The share of predicted positives that are right. The threshold defaults to 0.5."""
+    """The share of predicted positives that are right. Targets are 0 or 1, in the shape of the output.
+
+    Example:
+        >>> gg.metrics.Precision()([1, 0, 1, 1], [0.9, 0.8, 0.3, 0.1])
+        0.5
+    """
 
     def _result(self, total: Array) -> Any:
         true, false = total.reshape(2, -1)[:, :-1]
@@ -75,7 +84,7 @@ class Precision(_AtThresholds):
 
 
 class Recall(_AtThresholds):
-    """The share of positives that are found. The threshold defaults to 0.5."""
+    """The share of positives that are found. Targets are 0 or 1, in the shape of the output."""
 
     def _result(self, total: Array) -> Any:
         *true, positives = total.reshape(2, -1)[0]
@@ -83,19 +92,32 @@ class Recall(_AtThresholds):
 
 
 class AUC(_Counts):
-    """The area under the ROC, precision-recall or precision-recall-gain curve, sampled at evenly spaced thresholds.
+    """The area under the ROC, precision-recall or precision-recall-gain curve, sampled at some thresholds.
 
-    With `multi_label`, it is the mean of each output unit's own area. `label_weights` weigh the units.
+    Targets are 0 or 1, in the shape of the output. For two classes, end the model with one unit.
+
+    Example:
+        >>> round(gg.metrics.AUC()([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8]), 3)
+        0.75
     """
 
     num_thresholds: Annotated[int, checks.integer(2)] = 200
+    """How many thresholds are spaced evenly from 0 to 1. More give a closer area."""
     curve: Annotated[str, checks.one_of("ROC", "PR", "PRGAIN", "roc", "pr", "prgain")] = "ROC"
+    """"ROC", "PR" for precision and recall, or "PRGAIN" for their gains."""
     summation_method: Annotated[str, checks.one_of("interpolation", "minoring", "majoring")] = "interpolation"
+    """The curve's height between two thresholds: "interpolation", "minoring" for the lower one, or "majoring" for the
+    higher."""
     thresholds: Annotated[tuple[float, ...] | None, checks.optional(checks.sequence(checks.fraction))] = None
+    """Your own thresholds from 0 to 1, in place of the evenly spaced ones."""
     multi_label: Flag = False
+    """Whether it is the mean of each output unit's own area. Otherwise all units share one curve."""
     num_labels: OptionalCount = None
+    """With `multi_label`, the number of units that the output must have. None takes any."""
     label_weights: Annotated[tuple[float, ...] | None, checks.optional(checks.sequence(checks.non_negative))] = None
+    """A weight for each unit: of its area with `multi_label`, and otherwise of its counts."""
     from_logits: Flag = False
+    """Whether the outputs are logits, which then pass through a sigmoid."""
 
     _positions = "name dtype thresholds multi_label num_labels label_weights from_logits"
 
@@ -154,11 +176,19 @@ class AUC(_Counts):
 class F1Score(_Counts):
     """The harmonic mean of precision and recall, per class or averaged.
 
-    Without `threshold`, the highest output is the prediction; for a single unit, 0.5 is used.
+    Targets have the shape of the output, or are integer labels.
+
+    Example:
+        >>> gg.metrics.F1Score()([0, 0, 0, 1], [[0.9, 0.1], [0.3, 0.7], [0.4, 0.6], [0.2, 0.8]]).tolist()
+        [0.5, 0.5]
     """
 
     average: Annotated[str | None, checks.one_of(None, "micro", "macro", "weighted")] = None
+    """None gives a score for each class. "micro" pools their counts, "macro" is the mean of their scores, and
+    "weighted" weighs those by each class's positives."""
     threshold: Annotated[float | None, checks.optional(checks.fraction)] = None
+    """An output above it is a predicted positive. With None, the highest output is the prediction; for a single unit,
+    0.5 is used."""
     name: OptionalText = "f1_score"
 
     @property

@@ -22,6 +22,7 @@ _ClassIds = Annotated[tuple[int, ...], checks.sequence(checks.natural)]
 class _Intersections(Metric):
     # Keras's own default is an integer type.
     dtype: Annotated[str | None, checks.optional(checks.numeric_type)] = None
+    """Any numeric type. It changes nothing: weights count as they are, where Keras by default cuts them to integers."""
 
     _direction = "max"
 
@@ -69,10 +70,12 @@ class _Intersections(Metric):
 
 
 class BinaryIoU(_Intersections):
-    """The mean IoU of the chosen classes of two. An output of `threshold` or more means class 1."""
+    """The mean intersection over union of the chosen classes of two, for targets of 0 and 1 and a score for each."""
 
     target_class_ids: _ClassIds = (0, 1)
+    """The classes to average: 0, 1 or both."""
     threshold: Number = 0.5
+    """An output of this or more means class 1."""
 
     _positions = "name dtype"
 
@@ -85,9 +88,13 @@ class BinaryIoU(_Intersections):
 
 class _OfClasses(_Intersections):
     num_classes: Count
+    """The number of classes, which count from 0."""
     ignore_class: Annotated[int | None, checks.optional(checks.integer())] = None
+    """A target that does not count, such as 255 for unlabelled pixels."""
     sparse_y_pred: Flag = False
+    """Whether the outputs are class numbers. If not, they have a score for each class, and the highest counts."""
     axis: Integer = -1
+    """The axis of the classes, in scores and in one-hot targets."""
 
     _positions = "name dtype ignore_class sparse_y_pred axis"
 
@@ -117,16 +124,22 @@ class OneHotIoU(_OfClasses):
     """`IoU` for one-hot targets and, by default, a score per class."""
 
     target_class_ids: _ClassIds
+    """The classes to average."""
 
 
 class MeanIoU(_OfClasses):
     """The mean of each class's intersection over its union, for the classes that occur.
 
-    Targets and outputs are class numbers. If one is not `sparse`, it has a score for each class along `axis`.
-    A place whose target is `ignore_class`, or no class at all, does not count.
+    A place whose target is `ignore_class`, or no class at all, does not count. For a model that ends in a softmax, pass
+    `sparse_y_pred=False`.
+
+    Example:
+        >>> round(gg.metrics.MeanIoU(2)([0, 0, 1, 1], [0, 1, 1, 1]), 3)
+        0.583
     """
 
     sparse_y_true: Flag = True
+    """Whether the targets are class numbers, and not one-hot."""
     sparse_y_pred: Flag = True
 
     _positions = "name dtype ignore_class sparse_y_true sparse_y_pred axis"
@@ -139,3 +152,4 @@ class IoU(MeanIoU):
     """`MeanIoU` over the classes in `target_class_ids`."""
 
     target_class_ids: _ClassIds
+    """The classes to average."""

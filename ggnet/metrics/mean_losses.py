@@ -75,6 +75,7 @@ class CosineSimilarity(_OfLoss):
     """The mean cosine between target and output. It has the other sign than the loss."""
 
     axis: Axes = -1
+    """The axis or axes along which the vectors lie."""
 
     _positions, _direction, _loss_class = "name dtype axis", "max", losses.CosineSimilarity
 
@@ -107,6 +108,7 @@ class CategoricalHinge(_OfScores):
 
 class _OfCrossentropy(_OfLoss):
     from_logits: Flag = False
+    """Whether the outputs are logits, and not probabilities."""
 
     def _expects(self, y_pred: Tensor) -> str | None:
         return "logits" if self.from_logits else "probabilities"
@@ -116,6 +118,7 @@ class BinaryCrossentropy(_OfCrossentropy):
     """The mean cross-entropy for targets from 0 to 1."""
 
     label_smoothing: Fraction = 0.0
+    """The share, from 0 to 1, by which each target is moved towards 0.5."""
 
     _positions, _loss_class = "name dtype from_logits label_smoothing", losses.BinaryCrossentropy
 
@@ -124,16 +127,20 @@ class CategoricalCrossentropy(_OfCrossentropy):
     """The mean cross-entropy for one-hot targets."""
 
     label_smoothing: Fraction = 0.0
+    """The share of each target, from 0 to 1, that is spread evenly over the classes."""
     axis: Integer = -1
+    """The axis of the classes."""
 
     _positions, _loss_class = "name dtype from_logits label_smoothing axis", losses.CategoricalCrossentropy
 
 
 class SparseCategoricalCrossentropy(_OfCrossentropy):
-    """The mean cross-entropy for integer labels other than `ignore_class`."""
+    """The mean cross-entropy for integer labels."""
 
     ignore_class: Annotated[int | None, checks.optional(checks.integer())] = None
+    """A label that does not count, such as -1 for padding."""
     axis: Integer = -1
+    """The axis of the classes."""
 
     _positions, _loss_class = "name dtype from_logits ignore_class axis", losses.SparseCategoricalCrossentropy
 

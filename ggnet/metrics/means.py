@@ -53,12 +53,22 @@ class _Mean(Metric):
 
 
 class Mean(_Mean):
-    """The weighted mean of all the values that it is given, such as the losses of a `train_step`."""
+    """The weighted mean of all the values that it is given, such as the losses of a `train_step`.
+
+    Its `update_state` takes `(values, sample_weight=None)`.
+
+    Example:
+        >>> mean = gg.metrics.Mean()
+        >>> mean.update_state([1.0, 2.0])
+        >>> mean.update_state(6.0)
+        >>> mean.result()
+        3.0
+    """
 
     name: OptionalText = "mean"
 
     def update_state(self, values: Any, sample_weight: Any = None) -> None:  # type: ignore[override]
-        """Count these values too."""
+        """Count these `values` too. `sample_weight` has a weight for each of them, or for each row."""
 
         def statistics() -> list[Tensor]:
             (x,) = targets.floats(values)
@@ -77,7 +87,7 @@ class Mean(_Mean):
 
 
 class Sum(Mean):
-    """The weighted sum of all the values that it is given."""
+    """The weighted sum of all the values that it is given. Its `update_state` takes `(values, sample_weight=None)`."""
 
     name: OptionalText = "sum"
 
@@ -92,9 +102,15 @@ class Sum(Mean):
 
 
 class MeanMetricWrapper(_Mean):
-    """The mean of what `fn(y_true, y_pred, **kwargs)` gives."""
+    """The mean of what `fn(y_true, y_pred, **kwargs)` gives. `compile` wraps a plain function in one by itself.
+
+    Args:
+        name: Its key in the logs. None means the name of `fn`.
+        **kwargs: Further arguments for `fn`.
+    """
 
     fn: Function
+    """A function in `gg.ops` that gives a value for each row, or a `Loss`."""
     _keywords: Mapping[str, Any] = {}
 
     def __init__(self, fn: Any = None, name: str | None = None, dtype: Any = None, **kwargs: Any) -> None:
@@ -135,7 +151,7 @@ class MeanMetricWrapper(_Mean):
 
 
 class MeanSquaredError(_Mean):
-    """The mean of the squared errors."""
+    """The mean of the squared errors. Its short name is "mse"."""
 
     _direction = "min"
 
@@ -144,7 +160,7 @@ class MeanSquaredError(_Mean):
 
 
 class RootMeanSquaredError(MeanSquaredError):
-    """The root of the mean squared error over all rows."""
+    """The root of the mean squared error over all rows. Its short name is "rmse"."""
 
     def _result(self, total: Array) -> Any:
         return float(np.sqrt(super()._result(total)))
@@ -154,7 +170,7 @@ class RootMeanSquaredError(MeanSquaredError):
 
 
 class MeanAbsoluteError(_Mean):
-    """The mean of the absolute errors."""
+    """The mean of the absolute errors. Its short name is "mae"."""
 
     _direction = "min"
 
@@ -170,9 +186,10 @@ class _Accuracy(_Mean):
 
 
 class BinaryAccuracy(_Accuracy):
-    """How often `y_pred > threshold` equals the target."""
+    """How often `y_pred > threshold` equals the target, which is 0 or 1. Each output unit counts by itself."""
 
     threshold: Number = 0.5
+    """An output above it means 1. For logits, use 0."""
 
     _positions = "name threshold"
 
@@ -191,7 +208,12 @@ class CategoricalAccuracy(_Accuracy):
 
 
 class SparseCategoricalAccuracy(_Accuracy):
-    """How often the highest output is the integer label."""
+    """How often the highest output is the integer label.
+
+    Example:
+        >>> gg.metrics.SparseCategoricalAccuracy()([1, 1], [[0.2, 0.8], [0.6, 0.4]])
+        0.5
+    """
 
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return f.equal(f.argmax(y_pred, -1), targets.labels(y_true, y_pred, self._kind))
@@ -214,6 +236,7 @@ class TopKCategoricalAccuracy(_Accuracy):
     """How often the one-hot target's class is among the `k` highest outputs."""
 
     k: Count = 5
+    """How many of the best classes count as a hit."""
 
     def _labels(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return f.argmax(targets.aligned(y_true, y_pred, self._kind), -1)
@@ -225,12 +248,10 @@ class TopKCategoricalAccuracy(_Accuracy):
 
 
 class SparseTopKCategoricalAccuracy(TopKCategoricalAccuracy):
-    """How often the integer label is among the `k` highest outputs.
-
-    With `from_sorted_ids`, the outputs are no scores but ids, with the best first.
-    """
+    """How often the integer label is among the `k` highest outputs."""
 
     from_sorted_ids: Flag = False
+    """Whether the outputs are no scores but ids, with the best first."""
 
     _positions = "name dtype from_sorted_ids"
 
@@ -246,12 +267,15 @@ class SparseTopKCategoricalAccuracy(TopKCategoricalAccuracy):
 
 
 class R2Score(Metric):
-    """The coefficient of determination over all rows; adjusted if `num_regressors` is given."""
+    """The coefficient of determination over all rows: 1 for a perfect fit, and 0 for one as good as the mean."""
 
     class_aggregation: Annotated[str | None, checks.one_of("uniform_average", "variance_weighted_average", None)] = (
         "uniform_average"
     )
+    """How the scores of the output units are joined: "uniform_average", "variance_weighted_average", or None for an
+    array with each one's own."""
     num_regressors: Natural = 0
+    """The number of predictors, for the adjusted score. With 0, or too few rows, it is not adjusted."""
     name: OptionalText = "r2_score"
     _positions = "dtype"
     _direction = "max"

@@ -66,14 +66,29 @@ def _reporting(result: Callable[["Metric"], Any]) -> Callable[["Metric"], Any]:
 
 
 class Metric(Configurable, Stateful):
-    """The base class. A subclass keeps its state in `add_variable`, and defines `update_state` and `result`.
+    """The base class of metrics. A subclass keeps its state in `add_variable`, and defines `update_state` and `result`.
 
-    For the mean of a value per row, a function `(y_true, y_pred)` in `gg.ops` will do.
+    For the mean of a value per row, a function `(y_true, y_pred)` in `gg.ops` will do. Give a metric to `compile`, or
+    feed it yourself. Calling it does `update_state`, and then gives `result()`.
+
+    Example:
+        >>> class Positives(gg.metrics.Metric):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.count = self.add_variable((), "zeros")
+        ...     def update_state(self, y_true, y_pred, sample_weight=None):
+        ...         self.count.assign_add(ops.sum(y_true))
+        ...     def result(self):
+        ...         return self.count
+        >>> Positives()([1.0, 0.0, 1.0], [0.9, 0.2, 0.4])
+        2.0
     """
 
     _: KW_ONLY
     name: OptionalText = None
+    """Its key in the logs. None means the class's name in snake case."""
     dtype: Annotated[str | None, _precision] = None
+    """None, "float32" or "float64". It changes nothing: the built-in metrics keep their totals in float64."""
 
     _family = "metric"
     #: "min" or "max": which way is better.
@@ -111,7 +126,15 @@ class Metric(Configurable, Stateful):
         aggregation: str = "sum",
         name: str | None = None,
     ) -> Variable:
-        """A part of the state. Under MPI, the ranks' changes to it are joined by their "sum" or their "mean"."""
+        """A new variable for a part of the state. Keep it in an attribute.
+
+        Args:
+            shape: Its shape, which is () for a number.
+            initializer: An initializer or its name, such as "zeros".
+            dtype: As for a `Variable`.
+            aggregation: How the ranks' changes to it are joined under MPI: "sum" or "mean".
+            name: What messages call it.
+        """
         with trace.suspended():
             variable = Variable(initializer, shape, dtype, False, name=name)
         adds = checks.checked("add_variable", "aggregation", aggregation, checks.one_of("sum", "mean")) == "sum"
@@ -121,12 +144,12 @@ class Metric(Configurable, Stateful):
     def add_weight(
         self, shape: Sequence[int] = (), initializer: Any = "zeros", dtype: Any = None, name: str | None = None
     ) -> Variable:
-        """As `add_variable`."""
+        """`add_variable(shape, initializer, dtype, name=name)`, which gives a scalar 0 by default."""
         return self.add_variable(shape, initializer, dtype, name=name)
 
     @property
     def variables(self) -> list[Variable]:
-        """Those of a subclass. ggnet's own metrics count on the host, in float64."""
+        """The state of a subclass. The built-in metrics have none: they count on the host, in float64."""
         return [x for x in variables_in(self).values() if x.is_state]
 
     @property
@@ -158,7 +181,11 @@ class Metric(Configurable, Stateful):
         return targets.combined(spread, targets.mask_for(values, y_pred))
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        """Count these too, now or in a trace. For compiled metrics, `fit` and `evaluate` keep their own counts."""
+        """Count the targets `y_true` and the outputs `y_pred` too, now or in a trace.
+
+        `sample_weight` has a weight for each row, step or output element. For compiled metrics, `fit` and `evaluate`
+        keep their own counts.
+        """
         weight = None if sample_weight is None else as_tensor(sample_weight)
         self._count(lambda: self._statistics(*targets.floats(y_true, y_pred), weight))  # type: ignore[call-arg]
 

@@ -25,6 +25,7 @@ def _cells(total: Array) -> dict[str, Array]:
 
 class _Cell(_Counts):
     thresholds: Thresholds = None
+    """A number from 0 to 1, or a list for a count for each. None means 0.5."""
 
     _cell: ClassVar[str]
 
@@ -40,25 +41,25 @@ class _Cell(_Counts):
 
 
 class TruePositives(_Cell):
-    """The number of positives above the threshold, which defaults to 0.5."""
+    """The number of positives whose output is above the threshold."""
 
     _cell = "tp"
 
 
 class TrueNegatives(_Cell):
-    """The number of negatives that are not above the threshold, which defaults to 0.5."""
+    """The number of negatives whose output is not above the threshold."""
 
     _cell = "tn"
 
 
 class FalsePositives(_Cell):
-    """The number of negatives above the threshold, which defaults to 0.5."""
+    """The number of negatives whose output is above the threshold."""
 
     _cell, _direction = "fp", "min"
 
 
 class FalseNegatives(_Cell):
-    """The number of positives that are not above the threshold, which defaults to 0.5."""
+    """The number of positives whose output is not above the threshold."""
 
     _cell, _direction = "fn", "min"
 
@@ -69,7 +70,9 @@ _RATES = {"precision": ("tp", "fp"), "recall": ("tp", "fn"), "sensitivity": ("tp
 
 class _Best(_Counts):
     num_thresholds: Count = 200
+    """How many thresholds are tried, spaced evenly from 0 to 1. A single one is 0.5."""
     class_id: ClassId = None
+    """If given, only this unit of the last axis counts."""
 
     _positions = "num_thresholds class_id name dtype"
     #: The rate to make large, and the one whose field gives its floor.
@@ -91,6 +94,7 @@ class PrecisionAtRecall(_Best):
     """The best precision of the thresholds whose recall is at least `recall`."""
 
     recall: Fraction
+    """The least share of the positives that must be found, from 0 to 1."""
     _rates = "precision", "recall"
 
 
@@ -98,6 +102,7 @@ class RecallAtPrecision(_Best):
     """The best recall of the thresholds whose precision is at least `precision`."""
 
     precision: Fraction
+    """The least share of the predicted positives that must be right, from 0 to 1."""
     _rates = "recall", "precision"
 
 
@@ -105,6 +110,7 @@ class SensitivityAtSpecificity(_Best):
     """The best sensitivity of the thresholds whose specificity is at least `specificity`."""
 
     specificity: Fraction
+    """The least share of the negatives that must be predicted as such, from 0 to 1."""
     _rates = "sensitivity", "specificity"
 
 
@@ -112,13 +118,15 @@ class SpecificityAtSensitivity(_Best):
     """The best specificity of the thresholds whose sensitivity is at least `sensitivity`."""
 
     sensitivity: Fraction
+    """The least share of the positives that must be found, from 0 to 1."""
     _rates = "specificity", "sensitivity"
 
 
 class FBetaScore(F1Score):
-    """As `F1Score`, where recall counts `beta` times as much as precision."""
+    """As `F1Score`, with a weight between precision and recall."""
 
     beta: Positive = 1.0
+    """Recall counts so many times as much as precision."""
     name: OptionalText = "fbeta_score"
 
     _positions = "threshold name dtype"

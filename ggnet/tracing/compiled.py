@@ -137,8 +137,29 @@ class Compiled(Opaque):
 def function(f: Callable[..., Any] | None = None, *, backend: str | None = None) -> Any:
     """`f` as one compiled program: arrays in, arrays out. It may read and assign variables. Also a decorator.
 
-    `f` is traced once per set of shapes, so its Python side effects run once. Arrays and floats are its data. Any
-    other argument, an integer included, is part of the trace. By default it runs where its variables are.
+    `f` is traced once per set of shapes, so its Python side effects run only then, and global variables and closures
+    are read once. Freezing, or a change to a layer, a loss or an optimizer, brings a new trace.
+
+    Arrays, lists of numbers and floats are its data, and integer arrays are int32. Any other argument, a Python integer
+    included, is part of the trace, so each new value costs one. Arguments and results may be nested. Arguments come
+    without their padding masks.
+
+    Args:
+        f: A function written in `gg.ops`. With None, the result is a decorator.
+        backend: Where it runs, such as "cpu" or "vulkan". None means where its variables are.
+
+    Raises:
+        NonFiniteError: From a call that would assign to variables, if a loss, a gradient or an assigned value is not
+            finite. Nothing is changed then.
+
+    Example:
+        >>> total = gg.Variable(0.0)
+        >>> @gg.function
+        ... def count(x):
+        ...     total.assign_add(ops.sum(x))
+        ...     return total * 2
+        >>> float(count([1.0, 2.0])), float(count([1.0, 2.0]))
+        (6.0, 12.0)
     """
     if f is None:
         return functools.partial(function, backend=backend)

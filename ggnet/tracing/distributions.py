@@ -32,12 +32,15 @@ def _each(owner: str, name: str, value: Any, check: checks.Check) -> Any:
 def truncated_normal(
     shape: Sequence[int], mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = None, seed: AnySeed = None
 ) -> Any:
-    """Normal values within two deviations of the mean."""
+    """As `normal(shape, mean, stddev, dtype, seed)`, but only values within two deviations of the mean."""
     return drawn(shape, dtype, lambda sizes: mean + stddev * sampling.truncated_normal(Draws(seed), sizes))
 
 
 def randint(shape: Sequence[int], minval: Any, maxval: Any, dtype: Any = "int32", seed: AnySeed = None) -> Any:
-    """Uniform integers from `minval` up to, but without, `maxval`."""
+    """Uniform integers in this `shape`, from `minval` up to, but without, `maxval`.
+
+    int32 must hold both ends and their distance. `dtype` is the result's type, and `seed` is as in `uniform`.
+    """
     low, high = (known(as_tensor(x)) for x in (minval, maxval))
     if low is not None and high is not None:
         ends = np.broadcast_arrays(low.astype(float), high.astype(float))
@@ -50,7 +53,14 @@ def randint(shape: Sequence[int], minval: Any, maxval: Any, dtype: Any = "int32"
 
 
 def categorical(logits: Any, num_samples: int, dtype: Any = "int32", seed: AnySeed = None) -> Any:
-    """For each row of `logits`, so many classes, each with the probability that `softmax` gives it."""
+    """For each row of `logits`, `num_samples` classes, each with the probability that `softmax` gives it.
+
+    (batch, classes) gives (batch, num_samples), in the type `dtype`. `seed` is as in `uniform`.
+
+    Example:
+        >>> gg.random.categorical([[-np.inf, 0.0, -np.inf]], 3).tolist()
+        [[1, 1, 1]]
+    """
     count = checks.checked("categorical", "num_samples", num_samples, checks.count)
 
     def build(_: Shape) -> Tensor:
@@ -62,19 +72,29 @@ def categorical(logits: Any, num_samples: int, dtype: Any = "int32", seed: AnySe
 
 
 def gamma(shape: Sequence[int], alpha: Any, dtype: Any = None, seed: AnySeed = None) -> Any:
-    """Gamma values with the scale 1."""
+    """Gamma values in this `shape`, with the scale 1 and the positive mean `alpha`, which broadcasts to it.
+
+    `dtype` and `seed` are as in `uniform`. The gradient by `alpha` is that of the accepted try, which is slightly
+    biased, where Keras on JAX has the exact one.
+    """
     _each("gamma", "alpha", alpha, checks.positive)
     return drawn(shape, dtype, lambda sizes: f.exp(sampling.log_gamma(Draws(seed), sizes, alpha)))
 
 
 def beta(shape: Sequence[int], alpha: Any, beta: Any, dtype: Any = None, seed: AnySeed = None) -> Any:
-    """Beta values, whose mean is `alpha / (alpha + beta)`."""
+    """Beta values in this `shape`, whose mean is `alpha / (alpha + beta)`. Both are positive, and broadcast to it.
+
+    `dtype` and `seed` are as in `uniform`. As in `gamma`, the gradient by the two is slightly biased.
+    """
     parameters = _each("beta", "alpha", alpha, checks.positive), _each("beta", "beta", beta, checks.positive)
     return drawn(shape, dtype, lambda sizes: sampling.beta(Draws(seed), sizes, *parameters))
 
 
 def binomial(shape: Sequence[int], counts: Any, probabilities: Any, dtype: Any = None, seed: AnySeed = None) -> Any:
-    """The successes in `counts` trials, of which there may be up to 2**24."""
+    """The successes in `counts` trials, each with the chance `probabilities`. Both broadcast to `shape`.
+
+    There may be up to `2**24` trials. `dtype` and `seed` are as in `uniform`.
+    """
     _each("binomial", "counts", counts, checks.number(f"from 0 to {EXACT:,}", lambda count: 0 <= count <= EXACT))
     _each("binomial", "probabilities", probabilities, checks.fraction)
     most = EXACT if (values := known(as_tensor(counts))) is None else int(values.max())
@@ -84,7 +104,10 @@ def binomial(shape: Sequence[int], counts: Any, probabilities: Any, dtype: Any =
 
 
 def shuffle(x: Any, axis: int = 0, seed: AnySeed = None) -> Any:
-    """The slices of `x` along an axis, in a random order."""
+    """The slices of `x` along `axis`, in a random order. `seed` is as in `uniform`.
+
+    It moves whole slices, as Keras on TensorFlow does. Keras on JAX shuffles each column by itself.
+    """
 
     def build(_: Shape) -> Tensor:
         values, one = along(x, checks.checked("shuffle", "axis", axis, checks.integer()))
@@ -94,7 +117,11 @@ def shuffle(x: Any, axis: int = 0, seed: AnySeed = None) -> Any:
 
 
 def dropout(inputs: Any, rate: float, noise_shape: Sequence[int | None] | None = None, seed: AnySeed = None) -> Any:
-    """`inputs` with the share `rate` set to 0, and the rest scaled up. None in `noise_shape` is the inputs' size."""
+    """`inputs` with the share `rate` set to 0, and the rest divided by `1 - rate`, also outside training.
+
+    `noise_shape` is the shape of the mask, which broadcasts: a size of 1 drops a whole axis together, and None is the
+    size that `inputs` has. `seed` is as in `uniform`.
+    """
     sizes = checks.checked(
         "dropout", "noise_shape", noise_shape, checks.optional(checks.sequence(checks.optional(checks.count)))
     )

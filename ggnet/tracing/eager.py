@@ -46,7 +46,7 @@ def is_tensor(x: Any) -> bool:
 
 
 def convert_to_numpy(x: Any) -> Array:
-    """The values of `x` as a plain array of its own."""
+    """The values of `x` as a plain array of its own, with the bool or int32 type that it has in Keras."""
     return np.array(tree.transform(lambda leaf: leaf.numpy() if is_tensor(leaf) else leaf, x))
 
 
@@ -61,12 +61,23 @@ def _result(array: Array, whole: bool = False) -> Any:
 
 
 def nonzero(x: Any) -> tuple[Any, ...]:
-    """For each axis, the indices of the values that are not 0. For arrays only."""
+    """A tuple with, for each axis, the int32 indices of the values of `x` that are not 0.
+
+    Its shape depends on values, so it raises for a tensor that is computed from inputs or weights. In a trace, use
+    `where(condition, x, 0)`.
+    """
     return tuple(_result(places, True) for places in np.nonzero(np.atleast_1d(_values("nonzero", x))))
 
 
 def bincount(x: Any, weights: Any = None, minlength: int = 0, sparse: bool = False) -> Any:
-    """How often each whole number occurs in a vector or in each row, or the sum of its weights. For arrays only."""
+    """How often each whole number occurs. It needs values: in a trace, use `segment_sum`.
+
+    Args:
+        x: A vector of whole numbers from 0 on, or a matrix whose rows are counted apart.
+        weights: In the shape of `x`: what each occurrence adds. None means 1.
+        minlength: The least number of counts.
+        sparse: Must be False.
+    """
     checks.checked("bincount", "sparse", sparse, checks.one_of(False))
     ids = _values("bincount", x)
     shares = np.ones(ids.shape, INT) if weights is None else _values("bincount", weights)
@@ -91,7 +102,21 @@ def unique(
     size: int | None = None,
     fill_value: Any = None,
 ) -> Any:
-    """The distinct values or slices, sorted, as NumPy gives them. `size` cuts or pads them. For arrays only."""
+    """The distinct values or slices, sorted. It raises for a tensor that is computed from inputs or weights.
+
+    Args:
+        x: The values.
+        sorted: Changes nothing.
+        return_index: Whether to give where each first occurs, too.
+        return_inverse: Whether to give the place among them of each entry of `x`, too.
+        return_counts: Whether to give how often each occurs, too.
+        axis: The axis whose slices are compared. None compares single values.
+        size: If given, they are cut or padded to so many.
+        fill_value: What pads them. None means the first.
+
+    Returns:
+        The values alone, or a tuple of them and what was asked for, in that order.
+    """
     values = _values("unique", x)
     axis = axis if axis is None else axis_of(axis, values.ndim)
     found, index, inverse, counts = np.unique(values, True, True, True, axis, equal_nan=False)
@@ -110,9 +135,14 @@ def unique(
 def while_loop(
     cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Any, maximum_iterations: int | None = None
 ) -> Any:
-    """`loop_vars = body(*loop_vars)` for as long as `cond(*loop_vars)` holds.
+    """`loop_vars = body(*loop_vars)` for as long as `cond(*loop_vars)` holds. Gives the last `loop_vars`.
 
-    A trace needs `maximum_iterations`, since its program holds every step and computes them all.
+    They are one value, or a tuple of several. It stops after `maximum_iterations` steps. A trace needs that number,
+    since its program holds every step and computes them all.
+
+    Example:
+        >>> float(ops.while_loop(lambda x: x < 10, lambda x: x * 2, 1.0, maximum_iterations=8))
+        16.0
     """
     for name, function in {"cond": cond, "body": body}.items():
         checks.checked("while_loop", name, function, checks.function)

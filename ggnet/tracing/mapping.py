@@ -24,12 +24,15 @@ def map(f: Callable[[Any], Any], xs: Any) -> Any:
 
 
 def vectorized_map(function: Callable[[Any], Any], elements: Any) -> Any:
-    """As `map`, but for all slices at once."""
+    """As `map(function, elements)`, but for all slices at once, by `gg.vmap`."""
     return transforms.vmap(function)(elements)
 
 
 def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
-    """`branches[index](*operands)`. An index out of range takes the nearest branch."""
+    """`branches[index](*operands)`. An index out of range takes the nearest branch.
+
+    As in `cond`, a computed index makes the program compute all branches, and only the chosen one counts.
+    """
     if not (functions := checks.checked("switch", "branches", branches, checks.sequence(checks.function))):
         raise ShapeError("switch needs at least one branch.")
     given = nested_as(operands, tensors_in(operands))
@@ -61,7 +64,15 @@ def _scanned(combine: Callable[[list[Tensor], list[Tensor]], list[Tensor]], xs: 
 
 
 def associative_scan(f: Callable[[Any, Any], Any], elems: Any, reverse: bool = False, axis: int = 0) -> Any:
-    """The running results of `f(earlier, later)` along an axis. `f` must be associative. It gets many pairs."""
+    """The running results of `f(earlier, later)` along `axis` of `elems`, which may be nested.
+
+    `f` must be associative, and gets many pairs at once, so the passes grow only with the bits of the length. With
+    `reverse`, it runs from the end.
+
+    Example:
+        >>> ops.associative_scan(ops.maximum, [1.0, 3.0, 2.0, 4.0]).tolist()
+        [1.0, 3.0, 3.0, 4.0]
+    """
     return _associative_scan(checks.checked("associative_scan", "f", f, checks.function), elems, reverse, axis)
 
 
@@ -85,6 +96,9 @@ def _associative_scan(function: Callable[[Any, Any], Any], elems: Any, reverse: 
 
 
 def jvp(fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:
-    """`gg.jvp`. With `has_aux`, `fun` returns a pair, whose second part comes last and has no derivative."""
+    """`gg.jvp(fun, primals, tangents)`: the result of `fun`, and its derivative in the direction of `tangents`.
+
+    With `has_aux`, `fun` returns a pair, whose second part comes last and has no derivative.
+    """
     result, slopes = transforms.jvp(fun, primals, tangents)
     return (result[0], slopes[0], result[1]) if has_aux else (result, slopes)

@@ -41,7 +41,17 @@ def _tensors(value: Any, what: str) -> list[Tensor]:
 class GradientTape:
     """Records what is computed in its `with` block, inside a `train_step`, a `call` or a `gg.function`.
 
-    Recording costs nothing, so every tape is persistent and watches every tensor, whatever its arguments say.
+    It works only in such a trace. What was computed outside its block is constant. Recording costs nothing, so every
+    tape is persistent and watches every tensor, whatever `persistent` and `watch_accessed_variables` say.
+
+    Example:
+        >>> @gg.function
+        ... def slope(x):
+        ...     with gg.GradientTape() as tape:
+        ...         y = x * x
+        ...     return tape.gradient(y, x)
+        >>> float(slope(3.0))
+        6.0
     """
 
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
@@ -67,7 +77,7 @@ class GradientTape:
 
     @contextmanager
     def stop_recording(self) -> Iterator[None]:
-        """What is computed inside counts as constant."""
+        """A `with` block inside the tape's. What is computed in it counts as constant."""
         self.__exit__()
         try:
             yield
@@ -75,15 +85,21 @@ class GradientTape:
             self.__enter__()
 
     def watch(self, tensor: Any) -> None:
-        """Checks that a gradient can be taken by `tensor`."""
+        """Checks that a gradient can be taken by `tensor`. The tape watches every tensor anyway."""
         _tensors(tensor, "what it watches")
 
     def gradient(
         self, target: Any, sources: Any, output_gradients: Any = None, unconnected_gradients: str = "none"
     ) -> Any:
-        """The gradient of `target`, nested like `sources`. Where there is none it is None, or with "zero" zeros.
+        """The gradient of `target`, nested like `sources`.
 
-        By variables, the target must be a scalar. By other tensors, such as a batch of inputs, it is summed.
+        Args:
+            target: What was computed in the block. By variables, it must be a scalar, where TensorFlow would sum it. By
+                other tensors, such as a batch of inputs, it is summed.
+            sources: A tensor or a variable, or several in any nesting.
+            output_gradients: A weight for each value of `target`, which may then have any shape.
+            unconnected_gradients: For a source that the target does not depend on, "none" gives None, and "zero" gives
+                zeros.
         """
         self._trace()
         checks.checked("gradient", "unconnected_gradients", unconnected_gradients, checks.one_of("none", "zero"))
@@ -100,7 +116,7 @@ class GradientTape:
         return tree.refill(sources, autodiff.filled(gradients, xs) if unconnected_gradients == "zero" else gradients)
 
     def jacobian(self, target: Any, sources: Any) -> Any:
-        """Each value of `target` by each of a source, in their two shapes joined."""
+        """Each value of `target` by each value of a source, in their two shapes joined. It is nested like `sources`."""
         y = as_tensor(target)
         return tree.transform(lambda x: f.reshape(self._rows(y, x, 0), y.shape + x.shape), sources)
 

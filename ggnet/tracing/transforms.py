@@ -121,16 +121,34 @@ def _value_and_grad(function: Callable[..., Any], wrt: Any, has_aux: bool, owner
 
 
 def value_and_grad(f: Callable[..., Any], wrt: Any = 0, has_aux: bool = False) -> Callable[..., Any]:
-    """A function that gives the scalar `f(...)` and its gradient.
+    """A function that takes the arguments of `f`, and gives `(value, gradient)`.
 
-    `wrt` is an argument's position, a tuple of positions, or variables such as `model.trainable_weights`. The gradient
-    is nested in the same way. With `has_aux`, `f` returns `(value, aux)`, and that pair comes first.
+    It works on arrays or in any trace, and nests with the other transforms. On arrays each call traces anew, so put a
+    loop's body under `gg.function`.
+
+    Args:
+        f: A function that returns a scalar.
+        wrt: An argument's position, a tuple of positions, or variables such as `model.trainable_weights`. The gradient
+            is nested in the same way, and is zeros where the value does not depend on them.
+        has_aux: Whether `f` returns `(value, aux)`. That pair then comes first.
+
+    Example:
+        >>> value, gradient = gg.value_and_grad(lambda x: ops.sum(x * x))([1.0, 2.0])
+        >>> float(value), gradient.tolist()
+        (5.0, [2.0, 4.0])
     """
     return _value_and_grad(f, wrt, has_aux, "value_and_grad")
 
 
 def grad(f: Callable[..., Any], wrt: Any = 0, has_aux: bool = False) -> Callable[..., Any]:
-    """As `value_and_grad`, without the value. With `has_aux`, it gives `(gradient, aux)`."""
+    """A function that takes the arguments of `f`, and gives the gradient of its scalar result.
+
+    `wrt` is as in `value_and_grad`. With `has_aux`, `f` returns `(value, aux)`, and this gives `(gradient, aux)`.
+
+    Example:
+        >>> float(gg.grad(gg.grad(lambda x: x**3))(2.0))
+        12.0
+    """
     both = _value_and_grad(f, wrt, has_aux, "grad")
 
     @functools.wraps(f, updated=())
@@ -150,7 +168,14 @@ def _applied(owner: str, function: Callable[..., Any], primals: Any) -> tuple[An
 
 
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-    """`f(*primals)`, and its derivative in the direction of `tangents`, which are nested like `primals`."""
+    """The pair of `f(*primals)` and its derivative in the direction of `tangents`.
+
+    `primals` is a tuple of the arguments of `f`, and `tangents` has the same nesting and shapes.
+
+    Example:
+        >>> [float(y) for y in gg.jvp(lambda x: x * x, (3.0,), (1.0,))]
+        [9.0, 6.0]
+    """
 
     def build() -> tuple[Any, Any]:
         before, (sources, result) = Before(), _applied("jvp", f, primals)
@@ -163,7 +188,15 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
 
 
 def vjp(f: Callable[..., Any], primals: Sequence[Any], cotangent: Any) -> tuple[Any, Any]:
-    """`f(*primals)`, and for each primal the gradient of the sum of `f(*primals) * cotangent`."""
+    """The pair of `f(*primals)` and a tuple with each primal's gradient of the sum of `f(*primals) * cotangent`.
+
+    `primals` is a tuple of the arguments of `f`, and `cotangent` has the nesting and shapes of its result.
+
+    Example:
+        >>> y, (gradient,) = gg.vjp(lambda x: x * x, (np.array([1.0, 2.0]),), np.array([1.0, 10.0]))
+        >>> gradient.tolist()
+        [2.0, 40.0]
+    """
 
     def build() -> tuple[Any, Any]:
         before, (sources, result) = Before(), _applied("vjp", f, primals)
@@ -219,10 +252,20 @@ def _mapped(function: Callable[..., Any], args: Any, in_axes: Any, out_axes: Any
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
-    """`f` for each row of its arguments, computed for all rows at once.
+    """A function that applies `f` to each row of its arguments, computed for all rows at once.
 
-    `in_axes` has each positional argument's mapped axis, or None for one that all rows share, as all keyword
-    arguments are. `out_axes` says where the rows go in the results. Each row gets noise of its own.
+    Each row gets noise of its own. Rows cannot assign their own values to a variable, so `BatchNormalization` must not
+    be training. The arguments come without their padding masks.
+
+    Args:
+        f: A function of one row.
+        in_axes: The mapped axis of all positional arguments, or of each. None is for one that all rows share, as all
+            keyword arguments are.
+        out_axes: Where the rows go in all results, or in each. None is for one that is the same for all rows.
+
+    Example:
+        >>> gg.vmap(ops.dot, in_axes=(0, None))(np.eye(2), np.array([3.0, 4.0])).tolist()
+        [3.0, 4.0]
     """
     checks.checked("vmap", "f", f, checks.function)
 

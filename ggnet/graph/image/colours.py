@@ -20,7 +20,7 @@ def _planes(call: Pictures) -> list[Tensor]:
 
 
 def rgb_to_grayscale(images: Any, data_format: str | None = None) -> Tensor:
-    """Images with one channel, their luminance."""
+    """The luminance of RGB `images`, as one channel. Grey ones stay as they are. `data_format` is as in `resize`."""
     call = Pictures("rgb_to_grayscale", images, data_format)
     if call.x.shape[-1] == 1:
         return call.given
@@ -30,7 +30,10 @@ def rgb_to_grayscale(images: Any, data_format: str | None = None) -> Tensor:
 
 
 def rgb_to_hsv(images: Any, data_format: str | None = None) -> Tensor:
-    """Hue and saturation from 0 to 1, and the value in the range of the images."""
+    """RGB `images` as hue and saturation from 0 to 1, and the value in their own range.
+
+    `data_format` is as in `resize`.
+    """
     call = Pictures("rgb_to_hsv", images, data_format)
     red, green, blue = (x * (f.abs(x) >= np.finfo(np.float32).eps) for x in _planes(call))
     value = f.maximum(f.maximum(red, green), blue)
@@ -43,7 +46,7 @@ def rgb_to_hsv(images: Any, data_format: str | None = None) -> Tensor:
 
 
 def hsv_to_rgb(images: Any, data_format: str | None = None) -> Tensor:
-    """The inverse of `rgb_to_hsv`."""
+    """HSV `images` as RGB, the inverse of `rgb_to_hsv`. `data_format` is as in `resize`."""
     call = Pictures("hsv_to_rgb", images, data_format)
     hue, saturation, value = _planes(call)
     sector = 6 * (hue - f.floor(hue))

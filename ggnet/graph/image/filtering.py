@@ -39,7 +39,14 @@ def blurred(x: Tensor, across: Tensor, down: Tensor, padding: str = "same") -> T
 def gaussian_blur(
     images: Any, kernel_size: int | Sequence[int] = (3, 3), sigma: Any = (1.0, 1.0), data_format: str | None = None
 ) -> Tensor:
-    """Blurred images, with zeros beyond their edges. Both pairs are (across, down)."""
+    """Blurred images, as floats. Beyond their edges lie zeros.
+
+    Args:
+        images: One image of (height, width, channels), or a batch of them.
+        kernel_size: The window in pixels: one number, or (across, down).
+        sigma: The bell's standard deviation in pixels: one number, or (across, down).
+        data_format: "channels_last", which None also means, or "channels_first".
+    """
     call, sigmas = Pictures("gaussian_blur", images, data_format), as_float(as_tensor(sigma))
     sizes: Shape = call.checked("kernel_size", kernel_size, checks.per_axis(2, checks.count))
     if sigmas.shape not in ((), (2,)):
@@ -51,7 +58,7 @@ def gaussian_blur(
 
 
 def sobel_edges(images: Any, data_format: str | None = None) -> Tensor:
-    """The slopes down and across, on a new last axis."""
+    """The slopes of each channel of `images`, down and across, on a new last axis. `data_format` is as in `resize`."""
     call, down = Pictures("sobel_edges", images, data_format), np.outer([-1.0, 0, 1], [1, 2, 1])
     return f.stack([call.restored(filtered(call.x, kernel)) for kernel in (down, down.T)], -1)
 
@@ -66,7 +73,21 @@ def ssim(
     k2: float = 0.03,
     data_format: str | None = None,
 ) -> Tensor:
-    """The structural similarity of each pair of images, which is 1 for equal ones."""
+    """The structural similarity of each pair of images, which is 1 for equal ones.
+
+    Args:
+        image1: One image of (height, width, channels), or a batch of them.
+        image2: Of the same shape.
+        max_val: The range of the values, such as 1 or 255.
+        filter_size: The side of the Gaussian window, which must fit in the images.
+        filter_sigma: Its standard deviation, in pixels.
+        k1: Steadies the comparison of the means, where they are near 0.
+        k2: Steadies that of the variances.
+        data_format: "channels_last", which None also means, or "channels_first".
+
+    Returns:
+        (batch,), or a scalar for one pair.
+    """
     call, other = (Pictures("ssim", images, data_format) for images in (image1, image2))
     if call.given.shape != other.given.shape:
         raise ShapeError(f"ssim compares images of one shape, got {call.given.shape} and {other.given.shape}.")

@@ -44,7 +44,23 @@ def resize(
     fill_value: float = 0.0,
     data_format: str | None = None,
 ) -> Tensor:
-    """Images in the `size` (height, width): stretched, or first cropped or padded to its aspect ratio."""
+    """Images in another size: stretched, or first cropped or padded to its aspect ratio.
+
+    Args:
+        images: One image of (height, width, channels), or a batch of them. Integers are rounded, and stay integers.
+        size: The new (height, width).
+        interpolation: "bilinear", "nearest", "bicubic", "lanczos3" or "lanczos5".
+        antialias: Whether to smooth when shrinking.
+        crop_to_aspect_ratio: Whether to cut out the middle, so that nothing is stretched.
+        pad_to_aspect_ratio: Whether to add margins instead.
+        fill_mode: Must be "constant".
+        fill_value: The value of those margins.
+        data_format: "channels_last", which None also means, or "channels_first".
+
+    Example:
+        >>> ops.image.resize(np.ones((2, 8, 8, 3)), (4, 6)).shape
+        (2, 4, 6, 3)
+    """
     call = Pictures("resize", images, data_format)
     x, size = call.x, call.checked("size", size, _height_and_width)
     method = call.checked("interpolation", interpolation, resizing_method)
@@ -73,7 +89,17 @@ def scale_and_translate(
     method: str,
     antialias: bool = True,
 ) -> Tensor:
-    """What lay at x on each of the `spatial_dims` comes to lie at `x * scale + translation`."""
+    """Resamples a tensor, so that what lay at `x` on an axis comes to lie at `x * scale + translation`.
+
+    Args:
+        images: A tensor of any rank.
+        output_shape: The result's shape, with a size for every axis.
+        scale: A factor for each of the `spatial_dims`.
+        translation: A shift for each of them, in pixels of the result.
+        spatial_dims: The axes to resample.
+        method: "linear" or "cubic", also with "bi" or "tri" in front; "lanczos3" or "lanczos5".
+        antialias: Whether to smooth when shrinking.
+    """
     x, scale, translation = (as_float(as_tensor(one)) for one in (images, scale, translation))
     kernel = _METHODS[checks.checked("scale_and_translate", "method", method, checks.one_of(*_METHODS))]
     shape = checks.checked("scale_and_translate", "output_shape", output_shape, checks.sequence(checks.count))
@@ -117,7 +143,11 @@ def pad_images(
     target_width: int | None = None,
     data_format: str | None = None,
 ) -> Tensor:
-    """Images with zeros around them. For each axis, give two of its three numbers."""
+    """`images` with zeros around them. `data_format` is as in `resize`.
+
+    Give exactly two of `top_padding`, `bottom_padding` and `target_height`, and two of `left_padding`, `right_padding`
+    and `target_width`. All count pixels.
+    """
     call = Pictures("pad_images", images, data_format)
     given = top_padding, left_padding, bottom_padding, right_padding, target_height, target_width
     return call.restored_with_type(f.pad(call.x, [(0, 0), *_margins(call, "padding", given), (0, 0)]))
@@ -133,7 +163,11 @@ def crop_images(
     target_width: int | None = None,
     data_format: str | None = None,
 ) -> Tensor:
-    """Images without their margins. For each axis, give two of its three numbers."""
+    """`images` without their margins. `data_format` is as in `resize`.
+
+    Give exactly two of `top_cropping`, `bottom_cropping` and `target_height`, and two of `left_cropping`,
+    `right_cropping` and `target_width`. All count pixels.
+    """
     call = Pictures("crop_images", images, data_format)
     given = top_cropping, left_cropping, bottom_cropping, right_cropping, target_height, target_width
     return call.restored_with_type(nn.cropped(call.x, _margins(call, "cropping", given)))
@@ -160,7 +194,20 @@ def extract_patches(
     padding: str = "valid",
     data_format: str | None = None,
 ) -> Tensor:
-    """Each window's values as the channels of one pixel. `strides` defaults to `size`; three sizes are for volumes."""
+    """Each window's values as the channels of one pixel, in the order (row, column, channel).
+
+    Args:
+        images: One image of (height, width, channels), or a batch of them.
+        size: The window: one number, or (height, width). Three sizes are for volumes.
+        strides: The step between windows. None means `size`.
+        dilation_rate: The distance between the pixels of a window.
+        padding: "valid" for none, or "same" for zeros that keep the size at a stride of 1.
+        data_format: "channels_last", which None also means, or "channels_first".
+
+    Example:
+        >>> ops.image.extract_patches(np.ones((2, 8, 8, 3)), 4).shape
+        (2, 2, 2, 48)
+    """
     rank = 3 if isinstance(size, list | tuple) and len(size) == 3 else 2
     return _patches(Pictures("extract_patches", images, data_format, rank), size, strides, dilation_rate, padding)
 
@@ -173,5 +220,8 @@ def extract_patches_3d(
     padding: str = "valid",
     data_format: str | None = None,
 ) -> Tensor:
-    """As `extract_patches`, for (depth, height, width, channels)."""
+    """As `extract_patches`, for `volumes` of (depth, height, width, channels), or a batch of them.
+
+    `size`, `strides` and `dilation_rate` are one number or three. `padding` and `data_format` are the same.
+    """
     return _patches(Pictures("extract_patches_3d", volumes, data_format, 3), size, strides, dilation_rate, padding)

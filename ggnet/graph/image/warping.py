@@ -104,7 +104,21 @@ def projected(x: Tensor, matrix: Sequence[Any], how: Sampling) -> Tensor:
 def map_coordinates(
     inputs: Any, coordinates: Any, order: int, fill_mode: str = "constant", fill_value: float = 0
 ) -> Tensor:
-    """`inputs` read at `coordinates`, which has a row for each axis: the nearest value, or with `order=1` linearly."""
+    """A tensor read at places that may lie between its entries.
+
+    Args:
+        inputs: A tensor of any rank.
+        coordinates: (rank of `inputs`, ...), with the places on each axis. The result has its shape without the first
+            axis.
+        order: 0 for the nearest value, or 1 to interpolate linearly.
+        fill_mode: What lies beyond the edges: "constant"; "nearest" for the outer value; "wrap" to go on from the other
+            end; "reflect" to mirror with the outer value, and "mirror" without it.
+        fill_value: The value for "constant".
+
+    Example:
+        >>> ops.image.map_coordinates([0.0, 10.0, 20.0], [[0.5, 2.0]], order=1).tolist()
+        [5.0, 20.0]
+    """
     x, places = as_tensor(inputs), p.as_float(as_tensor(coordinates))
     is_linear = checks.checked("map_coordinates", "order", order, checks.one_of(0, 1))
     how = Sampling.of("map_coordinates", "bilinear" if is_linear else "nearest", fill_mode, fill_value)
@@ -131,9 +145,17 @@ def affine_transform(
     fill_value: float = 0,
     data_format: str | None = None,
 ) -> Tensor:
-    """With `transform` as [a0, a1, a2, b0, b1, b2, c0, c1], the pixel (x, y) comes from another place.
+    """Images that are moved, turned, scaled or sheared. They keep their shape.
 
-    That is `((a0 x + a1 y + a2) / k, (b0 x + b1 y + b2) / k)`, where `k = c0 x + c1 y + 1`.
+    Args:
+        images: One image of (height, width, channels), or a batch of them.
+        transform: `[a0, a1, a2, b0, b1, b2, c0, c1]`, once or for each image. The pixel in column x and row y comes
+            from `((a0 x + a1 y + a2) / k, (b0 x + b1 y + b2) / k)`, where `k = c0 x + c1 y + 1`.
+        interpolation: "bilinear" or "nearest".
+        fill_mode: What lies beyond the edges: "constant", "nearest", "wrap", "reflect" or "mirror". See
+            `map_coordinates`.
+        fill_value: The value for "constant".
+        data_format: "channels_last", which None also means, or "channels_first".
     """
     call = Pictures("affine_transform", images, data_format)
     how = Sampling.of(call.owner, interpolation, fill_mode, fill_value)
@@ -168,7 +190,16 @@ def perspective_transform(
     fill_value: float = 0,
     data_format: str | None = None,
 ) -> Tensor:
-    """Images in the perspective that moves four (x, y) `start_points` to the `end_points`."""
+    """Images in the perspective that moves four points to four others. They keep their shape.
+
+    Args:
+        images: One image of (height, width, channels), or a batch of them.
+        start_points: Four (x, y) in pixels, as (4, 2), once or for each image.
+        end_points: Where they come to lie.
+        interpolation: "bilinear" or "nearest".
+        fill_value: What lies beyond the edges.
+        data_format: "channels_last", which None also means, or "channels_first".
+    """
     call = Pictures("perspective_transform", images, data_format)
     how = Sampling.of(call.owner, interpolation, "constant", fill_value)
     start = _for_each_image(call, "start_points", start_points, (4, 2))
@@ -193,7 +224,19 @@ def elastic_transform(
     seed: Any = None,
     data_format: str | None = None,
 ) -> Tensor:
-    """Images whose pixels have moved at random: further with a larger `alpha`, more alike with a larger `sigma`."""
+    """Images whose pixels have moved at random, by smoothed noise.
+
+    Args:
+        images: One image of (height, width, channels), or a batch of them.
+        alpha: The larger, the further they move.
+        sigma: The width of the smoothing, in pixels. The larger, the more alike neighbours move.
+        interpolation: "bilinear" or "nearest".
+        fill_mode: What lies beyond the edges: "constant", "nearest", "wrap", "reflect" or "mirror". See
+            `map_coordinates`.
+        fill_value: The value for "constant".
+        seed: None, an integer or a `SeedGenerator`, as in `gg.random`.
+        data_format: "channels_last", which None also means, or "channels_first".
+    """
     call = Pictures("elastic_transform", images, data_format)
     how = Sampling.of(call.owner, interpolation, fill_mode, fill_value)
     sigma = call.checked("sigma", sigma, checks.positive)

@@ -21,7 +21,7 @@ __all__ = [
 
 
 def ravel(x: Any) -> Tensor:
-    """All values in a row."""
+    """All values of `x` in a row."""
     return f.reshape(x, -1)
 
 
@@ -36,7 +36,7 @@ def part_of(x: Tensor, axis: int, start: int | None, stop: int | None = None) ->
 
 
 def append(x1: Any, x2: Any, axis: int | None = None) -> Tensor:
-    """Two tensors joined along an axis, or all their values in a row."""
+    """`x1` and `x2` joined along `axis` or, for None, all their values in a row."""
     return f.concatenate([ravel(x1), ravel(x2)]) if axis is None else f.concatenate([x1, x2], axis)
 
 
@@ -45,23 +45,23 @@ def _of_rank(x: Tensor, rank: int) -> Tensor:
 
 
 def hstack(xs: Sequence[Any]) -> Tensor:
-    """Tensors joined along their second axis, or vectors along their only one."""
+    """The tensors in `xs` joined along their second axis, or vectors along their only one."""
     parts = [_of_rank(x, 1) for x in tensors_of(xs)]
     return f.concatenate(parts, min(parts[0].ndim - 1, 1))
 
 
 def vstack(xs: Sequence[Any]) -> Tensor:
-    """Tensors joined along their first axis. A vector is a row."""
+    """The tensors in `xs` joined along their first axis. A vector is a row."""
     return f.concatenate([_of_rank(x, 2) for x in tensors_of(xs)])
 
 
 def dstack(xs: Sequence[Any]) -> Tensor:
-    """Tensors joined along their third axis, which matrices and vectors are given."""
+    """The tensors in `xs` joined along their third axis, which matrices and vectors are given."""
     return f.concatenate([x if x.ndim > 2 else _of_rank(x, 2)[..., None] for x in tensors_of(xs)], 2)
 
 
 def array_split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
-    """`split`, where the first sections may be one longer than the others."""
+    """As `split(x, indices_or_sections, axis)`, but the first parts may be one longer than the others."""
     x, axis = along(x, axis)
     if not isinstance(indices_or_sections, list | tuple):
         count = checks.checked("array_split", "indices_or_sections", indices_or_sections, checks.integer(1, MOST_PARTS))
@@ -73,17 +73,17 @@ def array_split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0)
 
 
 def hsplit(x: Any, indices_or_sections: int | Sequence[int]) -> list[Tensor]:
-    """`split` along the second axis, or along a vector."""
+    """`split(x, indices_or_sections)` along the second axis, or along a vector."""
     return f.split(x, indices_or_sections, int(as_tensor(x).ndim > 1))
 
 
 def vsplit(x: Any, indices_or_sections: int | Sequence[int]) -> list[Tensor]:
-    """`split` along the first axis."""
+    """`split(x, indices_or_sections)` along the first axis."""
     return f.split(x, indices_or_sections, 0)
 
 
 def dsplit(x: Any, indices_or_sections: int | Sequence[int]) -> list[Tensor]:
-    """`split` along the third axis."""
+    """`split(x, indices_or_sections)` along the third axis."""
     return f.split(x, indices_or_sections, 2)
 
 
@@ -98,7 +98,7 @@ def flipud(x: Any) -> Tensor:
 
 
 def rot90(array: Any, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
-    """`k` quarter turns from the first of two axes towards the second."""
+    """`array` after `k` quarter turns, from the first of the two `axes` towards the second."""
     x, turns = as_tensor(array), checks.checked("rot90", "k", k, checks.integer()) % 4
     first, second = axes_of(checks.checked("rot90", "axes", axes, checks.per_axis(2, checks.integer())), x.ndim)
     x = f.flip(x, [(), (second,), (first, second), (first,)][turns])
@@ -106,7 +106,10 @@ def rot90(array: Any, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
 
 
 def roll(x: Any, shift: Any, axis: Axes = None) -> Tensor:
-    """`x` moved along some axes, where what leaves at one end comes in at the other. A shift may be computed."""
+    """`x` moved by `shift` places along `axis`, where what leaves at one end comes in at the other.
+
+    Both may be lists, and a shift may be computed. With no axis, all values move as one row, and keep their shape.
+    """
     x = as_tensor(x)
     if axis is None:
         return p.reshape(roll(ravel(x), shift, 0), x.shape)
@@ -126,7 +129,10 @@ def roll(x: Any, shift: Any, axis: Axes = None) -> Tensor:
 
 
 def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    """A diagonal of the matrices on two axes, as the last axis. A positive `offset` is above the main one."""
+    """A diagonal of the matrices that `x` has on `axis1` and `axis2`, as the last axis.
+
+    A positive `offset` is above the main diagonal, and a negative one below.
+    """
     x, offset = f.moveaxis(x, (axis1, axis2), (-2, -1)), checks.checked("diagonal", "offset", offset, checks.integer())
     x = x[..., max(-offset, 0) :, max(offset, 0) :]
     *batch, rows, columns = x.shape
@@ -140,14 +146,25 @@ def diagflat(x: Any, k: int = 0) -> Tensor:
 
 
 def diag(x: Any, k: int = 0) -> Tensor:
-    """The diagonal `k` of a matrix, or the matrix that has a vector there."""
+    """The diagonal `k` of a matrix `x` or, for a vector, the matrix that has it there.
+
+    A positive `k` is above the main diagonal.
+    """
     if (x := as_tensor(x)).ndim not in (1, 2):
         raise ShapeError(f"diag needs a vector or a matrix, got the shape {x.shape}.")
     return diagflat(x, k) if x.ndim == 1 else diagonal(x, k)
 
 
 def rearrange(tensor: Any, pattern: str, **axes_lengths: int) -> Tensor:
-    """Splits, moves and joins axes by their names, as in "b (h w) c -> b c h w" with `h=4`."""
+    """Splits, moves and joins the axes of `tensor` by their names.
+
+    `pattern` names each axis once on both sides of "->", and has no "...". Names in brackets share an axis, and "1" is
+    an axis of size 1. `axes_lengths` gives the sizes that do not follow from the shape.
+
+    Example:
+        >>> ops.rearrange(np.ones((2, 12, 5)), "b (h w) c -> b c h w", h=4).shape
+        (2, 5, 4, 3)
+    """
     x, sides = as_tensor(tensor), checks.checked("rearrange", "pattern", pattern, checks.text).split("->")
     groups = [[re.findall(r"\w+", group) for group in re.findall(r"\([^()]*\)|\w+", side)] for side in sides]
     groups = [[[name for name in group if name != "1"] for group in side] for side in groups]

@@ -32,22 +32,22 @@ def _bit_by_bit(function: Callable[[Tensor, Tensor], Any], x: Any, y: Any) -> Te
 
 
 def bitwise_and(x: Any, y: Any) -> Tensor:
-    """The bits that both have."""
+    """The bits that both `x` and `y` have, as int32. Two bools give a bool."""
     return _bit_by_bit(f.logical_and, x, y)
 
 
 def bitwise_or(x: Any, y: Any) -> Tensor:
-    """The bits that either has."""
+    """The bits that `x` or `y` has, as int32. Two bools give a bool."""
     return _bit_by_bit(f.logical_or, x, y)
 
 
 def bitwise_xor(x: Any, y: Any) -> Tensor:
-    """The bits that just one has."""
+    """The bits that just one of `x` and `y` has, as int32. Two bools give a bool."""
     return _bit_by_bit(f.not_equal, x, y)
 
 
 def bitwise_invert(x: Any) -> Tensor:
-    """Each bit flipped."""
+    """`x` with each bit flipped, as int32. A bool gives its opposite."""
     return f.logical_not(x) if as_tensor(x).dtype == BOOL else f.subtract(-1, f.cast(x, INT))
 
 

@@ -64,24 +64,35 @@ def _of_length(x: Tensor, length: int) -> Tensor:
 
 
 def fft(x: Any) -> Complex:
-    """The Fourier transform along the last axis, from and to a pair of real and imaginary parts."""
+    """The Fourier transform along the last axis. `x` and the result are pairs of (real, imaginary) parts.
+
+    It is a matrix product. A length above 512 is split into its factors, and a prime one costs its square in memory.
+
+    Example:
+        >>> real, imaginary = ops.fft((np.ones(4), np.zeros(4)))
+        >>> np.allclose(real, [4, 0, 0, 0], atol=1e-5)
+        True
+    """
     return _transformed(_complex("fft", x))
 
 
 def fft2(x: Any) -> Complex:
-    """`fft` along the last two axes."""
+    """`fft` along the last two axes of `x`, a pair of (real, imaginary) parts."""
     return _swapped(_transformed(_swapped(_transformed(_complex("fft2", x, 2)))))
 
 
 def ifft2(x: Any) -> Complex:
-    """The inverse of `fft2`."""
+    """The inverse of `fft2`. `x` and the result are pairs of (real, imaginary) parts."""
     # Exchanging the parts turns a transform into its inverse.
     imaginary, real = fft2(_complex("ifft2", x, 2)[::-1])
     return real / math.prod(real.shape[-2:]), imaginary / math.prod(real.shape[-2:])
 
 
 def rfft(x: Any, fft_length: int | None = None) -> Complex:
-    """The first `fft_length // 2 + 1` values of the `fft` of a real signal, which is cut or padded to that length."""
+    """The `fft` of the real signal `x`, as (real, imaginary) parts with `fft_length // 2 + 1` frequencies.
+
+    The last axis is first cut or padded with zeros to that length. None keeps it as it is.
+    """
     x, axis = along(floats(x), -1)
     size = checks.checked("rfft", "fft_length", fft_length, checks.optional(checks.count)) or x.shape[axis]
     x, kept = _of_length(x, size), size // 2 + 1
@@ -93,7 +104,10 @@ def rfft(x: Any, fft_length: int | None = None) -> Complex:
 
 
 def irfft(x: Any, fft_length: int | None = None) -> Tensor:
-    """The inverse of `rfft`. By default the signal's length is even."""
+    """The inverse of `rfft`: the real signal of `fft_length` values for `x`, a pair of (real, imaginary) parts.
+
+    For n frequencies, None means the even length `2 * (n - 1)`.
+    """
     parts = _complex("irfft", x)
     size = 2 * (parts[0].shape[-1] - 1) if fft_length is None else fft_length
     require_room([size := checks.checked("irfft", "fft_length", size, checks.count)], "irfft")
@@ -110,7 +124,7 @@ def _frames(owner: str, length: Any, stride: Any) -> p.Window:
 
 
 def extract_sequences(x: Any, sequence_length: int, sequence_stride: int) -> Tensor:
-    """The last axis as two: windows that start `sequence_stride` apart, and their values."""
+    """The last axis of `x` as two: windows that start `sequence_stride` apart, and their `sequence_length` values."""
     x, axis = along(x, -1)
     window = _frames("extract_sequences", sequence_length, sequence_stride)
     frames = p.windows(f.reshape(floats(x), (-1, 1, x.shape[axis], 1)), window)
@@ -134,7 +148,23 @@ def _taper(owner: str, window: Any, length: Any, fft_length: Any) -> Tensor:
 def stft(
     x: Any, sequence_length: int, sequence_stride: int, fft_length: int, window: Any = "hann", center: bool = True
 ) -> Complex:
-    """The `rfft` of each frame of the last axis. With `center`, the signal is first mirrored at both ends."""
+    """The short-time Fourier transform: the `rfft` of each frame of a signal.
+
+    Args:
+        x: Real signals along the last axis.
+        sequence_length: The window's length.
+        sequence_stride: The step between frames.
+        fft_length: A frame's length, at least `sequence_length`. The window lies in its middle.
+        window: "hann", "hamming", a vector of `sequence_length` weights, or None for ones all over the frame.
+        center: Whether the signal is first mirrored at both ends, by half a frame.
+
+    Returns:
+        The real and the imaginary parts, each `(..., frames, fft_length // 2 + 1)`.
+
+    Example:
+        >>> ops.stft(np.ones(64), 16, 8, 16)[0].shape
+        (9, 9)
+    """
     x, taper = floats(x), _taper("stft", window, sequence_length, fft_length)
     if checks.checked("stft", "center", center, checks.flag):
         x = f.pad(x, [(0, 0)] * (x.ndim - 1) + [(fft_length // 2,) * 2], "reflect")
@@ -150,7 +180,11 @@ def istft(
     window: Any = "hann",
     center: bool = True,
 ) -> Tensor:
-    """The inverse of `stft`."""
+    """The inverse of `stft`: the signals for `x`, a pair of (real, imaginary) parts of (..., frames, frequencies).
+
+    Give `sequence_length`, `sequence_stride`, `fft_length`, `window` and `center` as `stft` had them. `length` cuts the
+    signals to so many values. As in Keras, with `window=None` the frames add up where they overlap.
+    """
     taper, frames = _taper("istft", window, sequence_length, fft_length), irfft(_complex("istft", x, 2), fft_length)
     (*batch, count, _), spacing = frames.shape, _frames("istft", fft_length, sequence_stride)
     total = fft_length + sequence_stride * (count - 1)
@@ -170,7 +204,11 @@ def istft(
 
 
 def correlate(x1: Any, x2: Any, mode: str = "valid") -> Tensor:
-    """The sums of products of two vectors, for each shift: with "valid", "same" or "full" overlap."""
+    """The sums of products of the vectors `x1` and `x2`, for each shift of one against the other.
+
+    `mode` is "valid" for the shifts where they overlap fully, "same" for as many as the longer has values, or "full"
+    for all where they overlap.
+    """
     a, b = floats(x1), floats(x2)
     if a.ndim != 1 or b.ndim != 1:
         raise ShapeError(f"correlate needs two vectors, got the shapes {a.shape} and {b.shape}.")

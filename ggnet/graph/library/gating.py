@@ -68,7 +68,7 @@ def celu(x: Any, alpha: float = 1.0) -> Tensor:
 
 
 def glu(x: Any, axis: int = -1) -> Tensor:
-    """The first half of an axis times the sigmoid of the second."""
+    """The first half of `x` along `axis`, times the sigmoid of the second half."""
     values, gates = f.split(x, 2, axis)
     return f.multiply(values, f.sigmoid(gates))
 
@@ -99,7 +99,10 @@ def sparse_sigmoid(x: Any) -> Tensor:
 
 
 def sparsemax(x: Any, axis: int = -1) -> Tensor:
-    """The highest values on an axis less a cut, and 0 for the rest. As in Keras, they need not add up to 1."""
+    """The highest values of `x` along `axis` less a cut, and 0 for the rest.
+
+    It gives Keras's numbers, which add up to less than 1 where several values are kept.
+    """
     rows = f.moveaxis(x, axis, -1)
     falling = -sort(-rows)
     sums = f.cumsum(falling, -1)

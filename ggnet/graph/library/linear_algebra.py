@@ -25,7 +25,15 @@ _MOST_STEPS = 512
 
 
 def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The norm of vectors on one axis, of matrices on two, or by default the Euclidean one of all values."""
+    """The norm of vectors or of matrices.
+
+    Args:
+        x: The values.
+        ord: None is the root of the sum of squares, over any axes. A vector also takes any number, `inf` or `-inf`. A
+            matrix takes "fro", 1, -1, `inf` or `-inf`, but none that needs singular values: 2, -2 or "nuc".
+        axis: One axis for vectors, two for matrices, or None for all.
+        keepdims: Whether those axes stay, with size 1.
+    """
     x = floats(x)
     axes = axes_of(axis, x.ndim)
     ends = {math.inf: f.max, -math.inf: f.min}
@@ -72,7 +80,11 @@ def _eliminated(x: Tensor, steps: int) -> tuple[Tensor, Tensor]:
 
 
 def lu_factor(x: Any) -> tuple[Tensor, Tensor]:
-    """L, without its diagonal of ones, and U in one matrix; and the row that each row was exchanged with."""
+    """The LU factors of each matrix in `x`, for up to 512 rows or columns.
+
+    Returns:
+        L, without its diagonal of ones, and U in one matrix; and the row that each row was exchanged with.
+    """
     x = _matrices("lu_factor", x, square=False)
     return _eliminated(x, min(x.shape[-2:]))
 
@@ -84,18 +96,18 @@ def _signed_pivots(owner: str, x: Any) -> Tensor:
 
 
 def det(x: Any) -> Tensor:
-    """The determinant."""
+    """The determinant of each square matrix in `x`, for up to 512 columns."""
     return prod(_signed_pivots("det", x), -1)
 
 
 def slogdet(x: Any) -> tuple[Tensor, Tensor]:
-    """The determinant's sign, and the logarithm of its size."""
+    """The sign of `det(x)`, and the logarithm of its size, as a pair."""
     pivots = _signed_pivots("slogdet", x)
     return prod(f.sign(pivots), -1), f.sum(f.log(f.abs(pivots)), -1)
 
 
 def logdet(x: Any) -> Tensor:
-    """The logarithm of the determinant's size."""
+    """The logarithm of the size of `det(x)`."""
     return slogdet(x)[1]
 
 
@@ -111,7 +123,7 @@ def _system(owner: str, a: Any, b: Any) -> tuple[Tensor, Tensor, bool]:
 
 
 def solve_triangular(a: Any, b: Any, lower: bool = False) -> Tensor:
-    """The `x` with `a @ x = b`. Only the upper or the lower triangle of `a` is read."""
+    """As `solve(a, b)`, but only the upper triangle of `a` is read or, with `lower`, the lower one."""
     a, b, is_vector = _system("solve_triangular", a, b)
     lower, rows = checks.checked("solve_triangular", "lower", lower, checks.flag), {}
     a = tril(a) if lower else triu(a)
@@ -123,7 +135,14 @@ def solve_triangular(a: Any, b: Any, lower: bool = False) -> Tensor:
 
 
 def solve(a: Any, b: Any) -> Tensor:
-    """The `x` with `a @ x = b`."""
+    """The `x` with `a @ x = b`, in the shape of `b`. A system with no solution gives NaN or infinity.
+
+    `a` is (..., n, n), with n up to 512, since the program has a step for each column. `b` is (..., n) or (..., n, k).
+
+    Example:
+        >>> ops.solve([[2.0, 0.0], [0.0, 4.0]], [2.0, 2.0]).round(3).tolist()
+        [1.0, 0.5]
+    """
     a, b, is_vector = _system("solve", a, b)
     size = a.shape[-1]
     both = _eliminated(f.concatenate([a, b], -1), size)[0]
@@ -136,13 +155,16 @@ def _identity_like(x: Tensor) -> Tensor:
 
 
 def inv(x: Any) -> Tensor:
-    """The inverse."""
+    """The inverse of each square matrix in `x`, for up to 512 columns. One that has none gives NaN or infinity."""
     x = _matrices("inv", x)
     return solve(x, _identity_like(x))
 
 
 def cholesky(x: Any, upper: bool = False) -> Tensor:
-    """The lower triangular L with `L @ L.T = x`, or its transpose. It holds NaN unless `x` is positive definite."""
+    """The lower triangular L with `L @ L.T = x` or, with `upper`, its transpose.
+
+    `x` holds square matrices of up to 512 columns. The factor holds NaN unless its matrix is positive definite.
+    """
     x, columns = _matrices("cholesky", x), []
     x = (x + p.swap_last(x)) * 0.5
     for k in range(x.shape[-1]):
@@ -153,14 +175,18 @@ def cholesky(x: Any, upper: bool = False) -> Tensor:
 
 
 def cholesky_inverse(x: Any, upper: bool = False) -> Tensor:
-    """The inverse of the matrix whose `cholesky` factor is `x`."""
+    """The inverse of the matrix whose `cholesky` factor is `x`. With `upper`, that is the upper factor."""
     x = _matrices("cholesky_inverse", x)
     half = solve_triangular(p.swap_last(x) if upper else x, _identity_like(x), lower=True)
     return f.matmul(p.swap_last(half), half)
 
 
 def qr(x: Any, mode: str = "reduced") -> tuple[Tensor, Tensor]:
-    """Orthonormal columns Q and an upper triangular R with `Q @ R = x`. With "complete", Q is square."""
+    """The pair of orthonormal columns Q and an upper triangular R with `Q @ R = x`.
+
+    For `x` of (..., m, n), they are (..., m, k) and (..., k, n). With the `mode` "reduced", k is the smaller of m and
+    n, and with "complete" it is m. The smaller may be up to 512.
+    """
     is_reduced = checks.checked("qr", "mode", mode, checks.one_of("reduced", "complete")) == "reduced"
     r = _matrices("qr", x, square=False)
     height, width = r.shape[-2:]

@@ -22,22 +22,22 @@ __all__ = [
 
 
 def array(x: Any, dtype: Any = None) -> Tensor:
-    """`x` as a tensor. Integers are int32."""
+    """`x` as a tensor of the type `dtype`. With None, integers are int32 and floats are float32."""
     return exact(as_tensor(x)) if dtype is None else f.cast(x, dtype)
 
 
 def empty(shape: Sequence[int], dtype: Any = None) -> Tensor:
-    """A tensor whose values do not matter. They are 0."""
+    """A tensor of this `shape` and `dtype` whose values do not matter. They are 0."""
     return f.zeros(shape, dtype)
 
 
 def empty_like(x: Any, dtype: Any = None) -> Tensor:
-    """`empty` in the shape and type of `x`."""
+    """`empty` in the shape of `x`, and in its type unless `dtype` is given."""
     return f.zeros_like(x, dtype)
 
 
 def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Tensor:
-    """One value in the shape and type of `x`."""
+    """`fill_value` in the shape of `x`, and in its type unless `dtype` is given."""
     x = as_tensor(x)
     return f.full(x.shape, fill_value, dtype or x.dtype)
 
@@ -50,17 +50,20 @@ def _above_diagonal(owner: str, rows: int, columns: int | None, k: int) -> Tenso
 
 
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:
-    """A matrix with ones on the diagonal `k`, which lies above the main one if it is positive."""
+    """A matrix of `N` rows and `M` columns with ones on the diagonal `k`, and zeros elsewhere.
+
+    Without `M` it is square. A positive `k` lies above the main diagonal. `dtype` is its type, and None means float32.
+    """
     return f.cast(f.equal(_above_diagonal("eye", N, M, k), 0), dtype)
 
 
 def identity(n: int, dtype: Any = None) -> Tensor:
-    """The identity matrix."""
+    """The identity matrix of `n` rows. `dtype` is its type, and None means float32."""
     return eye(n, dtype=dtype)
 
 
 def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:
-    """A matrix with ones on and below the diagonal `k`."""
+    """As `eye(N, M, k, dtype)`, with ones below the diagonal `k` too."""
     return f.cast(_above_diagonal("tri", N, M, k) < 1, dtype)
 
 
@@ -71,19 +74,33 @@ def _triangle(owner: str, x: Any, k: int, side: int) -> Tensor:
 
 
 def tril(x: Any, k: int = 0) -> Tensor:
-    """Matrices with zeros above the diagonal `k`."""
+    """The matrices in `x` with zeros above the diagonal `k`. A positive `k` lies above the main one."""
     return _triangle("tril", x, k, 1)
 
 
 def triu(x: Any, k: int = 0) -> Tensor:
-    """Matrices with zeros below the diagonal `k`."""
+    """The matrices in `x` with zeros below the diagonal `k`. A positive `k` lies above the main one."""
     return _triangle("triu", x, k, -1)
 
 
 def linspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None, axis: int = 0
 ) -> Any:
-    """`num` evenly spaced values on a new axis; with `retstep`, also their distance. The ends may be tensors."""
+    """Evenly spaced values.
+
+    Args:
+        start: The first value. With tensors as the ends, each pair of them gets its own values.
+        stop: The other end.
+        num: How many values.
+        endpoint: Whether `stop` is the last value, or lies one step behind it.
+        retstep: Whether to give a pair of the values and their distance.
+        dtype: Their type. None means float32, and integers are rounded down.
+        axis: Where the new axis lies in the result.
+
+    Example:
+        >>> ops.linspace(0, 1, 5).tolist()
+        [0.0, 0.25, 0.5, 0.75, 1.0]
+    """
     require_room([num := checks.checked("linspace", "num", num, checks.count)], "linspace")
     gaps = num - checks.checked("linspace", "endpoint", endpoint, checks.flag)
     shares = np.arange(num) / max(gaps, 1)
@@ -98,18 +115,24 @@ def linspace(
 def logspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: float = 10, dtype: Any = None, axis: int = 0
 ) -> Tensor:
-    """`base` to the powers that `linspace` gives."""
+    """`base` to the powers `linspace(start, stop, num, endpoint, axis=axis)`, cast to `dtype`."""
     return f.cast(f.power(base, linspace(start, stop, num, endpoint, axis=axis)), dtype)
 
 
 def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0) -> Tensor:
-    """`num` values from `start` to `stop`, each the same multiple of the one before."""
+    """`num` values from `start` to `stop`, each the same multiple of the one before.
+
+    `endpoint`, `dtype` and `axis` are as in `linspace`, but integers are rounded towards 0.
+    """
     growth = f.power(f.divide(stop, start)[..., None], linspace(0, 1, num, endpoint))
     return f.cast(f.moveaxis(floats(start)[..., None] * growth, -1, axis), dtype)
 
 
 def meshgrid(*x: Any, indexing: str = "xy") -> list[Tensor]:
-    """Each vector repeated over the axes of the others. With "xy", the first two axes are exchanged."""
+    """A list of grids: each of the vectors `x`, repeated over the axes of the others.
+
+    With the `indexing` "ij", the axes are in the order of the vectors. With "xy", the first two are exchanged.
+    """
     is_swapped = checks.checked("meshgrid", "indexing", indexing, checks.one_of("xy", "ij")) == "xy" and len(x) > 1
     shape = tuple(as_tensor(one).size for one in x)
     grids = [p.broadcast(f.reshape(one, p.resized((1,) * len(x), axis, -1)), shape) for axis, one in enumerate(x)]
@@ -117,7 +140,10 @@ def meshgrid(*x: Any, indexing: str = "xy") -> list[Tensor]:
 
 
 def vander(x: Any, N: int | None = None, increasing: bool = False) -> Tensor:
-    """A column for each of the first `N` powers of a vector."""
+    """A column for each of the first `N` powers of the vector `x`: falling to the power 0, or `increasing` from it.
+
+    `N` may be up to 128. None means the length of `x`.
+    """
     if (x := as_tensor(x)).ndim != 1:
         raise ShapeError(f"vander needs a vector, got the shape {x.shape}.")
     count = checks.checked("vander", "N", x.size if N is None else N, checks.integer(1, 128))
@@ -150,5 +176,5 @@ def hanning(x: int) -> Tensor:
 
 
 def kaiser(x: int, beta: float) -> Tensor:
-    """The Kaiser window of length `x`."""
+    """The Kaiser window of length `x`. The larger `beta`, the narrower it is."""
     return _window(np.kaiser, x, checks.checked("kaiser", "beta", beta, checks.number()))

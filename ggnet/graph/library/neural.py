@@ -31,7 +31,7 @@ _EPSILON = 1e-7
 
 
 def moments(x: Any, axes: Axes, keepdims: bool = False, synchronized: bool = False) -> tuple[Tensor, Tensor]:
-    """The mean and the biased variance."""
+    """The pair of `mean(x, axes, keepdims)` and `var(x, axes, keepdims)`. `synchronized` must be False."""
     checks.checked("moments", "synchronized", synchronized, checks.one_of(False))
     return f.mean(x, axes, keepdims), f.var(x, axes, keepdims)
 
@@ -51,7 +51,10 @@ def _epsilon(owner: str, epsilon: Any) -> float:
 def batch_normalization(
     x: Any, mean: Any, variance: Any, axis: int, offset: Any = None, scale: Any = None, epsilon: float = 1e-3
 ) -> Tensor:
-    """`(x - mean) / sqrt(variance + epsilon) * scale + offset`, with vectors for one axis."""
+    """`(x - mean) / sqrt(variance + epsilon) * scale + offset`.
+
+    `mean`, `variance`, `scale` and `offset` have a value for each place on `axis`. The last two may be None.
+    """
     x = floats(x)
     mean, variance, scale, offset = (_on_axes(one, x, axis) for one in (floats(mean), floats(variance), scale, offset))
     return _standardized(x - mean, variance, scale, offset, _epsilon("batch_normalization", epsilon))
@@ -71,7 +74,16 @@ def layer_normalization(
     *,
     rms_scaling: bool = False,
 ) -> Tensor:
-    """`x` with the mean 0 and the variance 1 over some axes, times `gamma`, plus `beta`. `rms_scaling` only scales."""
+    """`x` with the mean 0 and the variance 1 over some axes, then scaled and moved.
+
+    Args:
+        x: The values.
+        gamma: The factors, with the sizes of those axes, or None.
+        beta: What is added, likewise.
+        axis: One axis or several.
+        epsilon: Added to the variance. None means 1e-7.
+        rms_scaling: Whether only to scale: the mean stays in, and `beta` is not used.
+    """
     x = floats(x)
     (mean, variance), gamma, beta = moments(x, axis, True), _on_axes(gamma, x, axis), _on_axes(beta, x, axis)
     x, beta = (x, None) if rms_scaling else (x - mean, beta)
@@ -79,7 +91,10 @@ def layer_normalization(
 
 
 def rms_normalization(x: Any, scale: Any = None, axis: Axes = -1, epsilon: float | None = None) -> Tensor:
-    """`x` over its root mean square on some axes, times `scale`."""
+    """`x` over its root mean square on `axis`, times `scale` if that is given.
+
+    `scale` must broadcast against `x`. `epsilon` is added to the mean square, and None means 1e-7.
+    """
     x = floats(x)
     return _standardized(x, f.mean(x * x, axis, True), scale, None, _epsilon("rms_normalization", epsilon))
 
@@ -92,7 +107,11 @@ def _alike(owner: str, first: Any, second: Any) -> tuple[Tensor, Tensor]:
 
 
 def binary_crossentropy(target: Any, output: Any, from_logits: bool = False) -> Tensor:
-    """The cross-entropy of each probability or logit."""
+    """The cross-entropy at each place of `output`, against a `target` of the same shape from 0 to 1.
+
+    `output` holds probabilities or, with `from_logits`, logits. Behind a sigmoid its logits are used, where Keras on
+    JAX clips the probabilities.
+    """
     target, output = _alike("binary_crossentropy", target, output)
     if (logits := output if from_logits else logits_behind(output, "sigmoid")) is not None:
         return f.add(target * f.softplus(-logits), (1 - target) * f.softplus(logits))
@@ -101,7 +120,11 @@ def binary_crossentropy(target: Any, output: Any, from_logits: bool = False) -> 
 
 
 def categorical_crossentropy(target: Any, output: Any, from_logits: bool = False, axis: int = -1) -> Tensor:
-    """The cross-entropy of the probabilities or logits on an axis."""
+    """The cross-entropy of `output` against a one-hot `target` of the same shape.
+
+    The classes lie on `axis`, which the result lacks. `output` holds probabilities or, with `from_logits`, logits.
+    Behind a softmax its logits are used, where Keras on JAX clips the probabilities.
+    """
     target, output = (f.moveaxis(x, axis, -1) for x in _alike("categorical_crossentropy", target, output))
     if (logits := output if from_logits else logits_behind(output, "softmax")) is not None:
         # A class may be ruled out with a logit of minus infinity.
@@ -110,7 +133,10 @@ def categorical_crossentropy(target: Any, output: Any, from_logits: bool = False
 
 
 def sparse_categorical_crossentropy(target: Any, output: Any, from_logits: bool = False, axis: int = -1) -> Tensor:
-    """`categorical_crossentropy` for integer labels. One that is out of range gives 0."""
+    """As `categorical_crossentropy(target, output, from_logits, axis)`, for integer labels as the target.
+
+    They have the shape of `output` without the classes. One that is out of range gives 0.
+    """
     labels, output = f.cast(target, INT), f.moveaxis(output, axis, -1)
     if labels.shape not in (output.shape[:-1], (*output.shape[:-1], 1)):
         raise ShapeError(f"Labels of shape {labels.shape} do not fit {output.shape}, which has its classes last.")
@@ -128,14 +154,27 @@ def multi_hot(
     *,
     num_tokens: int | None = None,
 ) -> Tensor:
-    """For each row of indices, a 1 at each of them. `num_tokens` is another name for `num_classes`."""
+    """For each row of indices, a 1 at each of them, and zeros elsewhere.
+
+    Args:
+        inputs: (batch, indices), or one vector of them. One that is out of range is left out.
+        num_classes: The size of the classes' axis.
+        axis: Where `one_hot` puts that axis, before the indices are joined.
+        dtype: The result's type. None means float32.
+        sparse: Must be False.
+        num_tokens: Another name for `num_classes`.
+
+    Example:
+        >>> ops.multi_hot([[0, 2], [1, 1]], 3).tolist()
+        [[1.0, 0.0, 1.0], [0.0, 1.0, 0.0]]
+    """
     ids = f.cast(inputs, INT)
     count = checks.checked("multi_hot", "num_classes", num_classes or num_tokens, checks.count)
     return f.max(f.one_hot(ids, count, axis, dtype, sparse), int(ids.ndim > 1))
 
 
 def psnr(x1: Any, x2: Any, max_val: float) -> Tensor:
-    """The peak signal-to-noise ratio over all values, in decibels."""
+    """The peak signal-to-noise ratio of `x1` and `x2` over all values, in decibels. `max_val` is the peak."""
     return f.subtract(20 * log10(max_val), 10 * log10(f.mean(f.square(f.subtract(*_alike("psnr", x1, x2))))))
 
 
@@ -150,9 +189,23 @@ def dot_product_attention(
     flash_attention: bool | None = None,
     attn_logits_soft_cap: float | None = None,
 ) -> Tensor:
-    """Attention on (batch, time, heads, width). Keys and values may have fewer heads, each for a group of queries.
+    """For each query, the mean of the values, weighted by the softmax of its products with the keys.
 
-    `bias` and `mask` broadcast to (batch, heads, queries, keys). A query with nothing to attend to gives zeros.
+    A query with nothing to attend to gives zeros, where Keras on JAX gives the mean of the values.
+
+    Args:
+        query: (batch, queries, heads, width).
+        key: (batch, keys, heads, width). It may have fewer heads, each for a group of the query's.
+        value: As `key`, with any width.
+        bias: Added to the scores. It broadcasts to (batch, heads, queries, keys).
+        mask: True where a query may see a key. It broadcasts as `bias` does.
+        scale: The factor of the products. None means `1 / sqrt(width)`.
+        is_causal: Whether query i sees only the keys up to i.
+        flash_attention: Changes nothing.
+        attn_logits_soft_cap: If given, the scores become `cap * tanh(scores / cap)`.
+
+    Returns:
+        (batch, queries, heads, width of `value`)
     """
     q, k, v = map(floats, (query, key, value))
     fits = q.ndim == k.ndim == v.ndim == 4 and k.shape[:3] == v.shape[:3] and q.shape[::3] == k.shape[::3]
@@ -188,9 +241,19 @@ def ctc_decode(
     merge_repeated: bool = True,
     mask_index: int | None = 0,
 ) -> tuple[Tensor, Tensor]:
-    """The likeliest class at each step, without blanks and padded with -1, as (1, batch, time); and each row's score.
+    """The labels of a model that was trained with `ctc_loss`: the likeliest class at each step, without blanks.
 
-    Only the "greedy" strategy exists.
+    Args:
+        inputs: Scores of (batch, steps, classes).
+        sequence_lengths: How many steps count in each row.
+        strategy: Must be "greedy".
+        beam_width: Changes nothing.
+        top_paths: Changes nothing.
+        merge_repeated: Whether a class counts once for neighbouring steps.
+        mask_index: The blank's class. None means the last.
+
+    Returns:
+        The labels as (1, batch, steps), padded with -1; and as (batch, 1), minus the sum of each row's best scores.
     """
     checks.checked("ctc_decode", "strategy", strategy, checks.one_of("greedy"))
     x, lengths = floats(inputs), as_tensor(sequence_lengths)
@@ -216,12 +279,15 @@ def _blocks(owner: str, x: Any, block_size: Any, data_format: Any, direction: in
 
 
 def space_to_depth(x: Any, block_size: int, data_format: str = "channels_last") -> Tensor:
-    """Images with each square block of pixels as the channels of one."""
+    """The batch of images `x`, with each square of `block_size` pixels a side as the channels of one pixel.
+
+    `data_format` is "channels_last" or "channels_first".
+    """
     return _blocks("space_to_depth", x, block_size, data_format, 1)
 
 
 def depth_to_space(x: Any, block_size: int, data_format: str = "channels_last") -> Tensor:
-    """The inverse of `space_to_depth`."""
+    """The inverse of `space_to_depth(x, block_size, data_format)`: channels become squares of pixels."""
     return _blocks("depth_to_space", x, block_size, data_format, -1)
 
 
@@ -232,14 +298,28 @@ def _window(owner: str, kernel_size: Any, dilation: Any, padding: Any, stride: A
 
 
 def unfold(x: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> Tensor:
-    """The patches of (batch, channels, height, width), as (batch, values of a patch, patches)."""
+    """The patches of images that have their channels first. Each size is one number, or (down, across).
+
+    Args:
+        x: (batch, channels, height, width).
+        kernel_size: A patch's size.
+        dilation: The distance between its pixels.
+        padding: How many zeros to add at each side.
+        stride: The step between patches.
+
+    Returns:
+        (batch, values of a patch, patches)
+    """
     images = rearrange(floats(x), "n c h w -> n h w c")
     patches = nn.patches_of(images, *_window("unfold", kernel_size, dilation, padding, stride))
     return rearrange(patches, "n h w i j c -> n (c i j) (h w)")
 
 
 def fold(x: Any, output_size: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> Tensor:
-    """The patches that `unfold` gives, added back into images of `output_size`."""
+    """The patches `x`, as `unfold` gives them, added back into images of `output_size`: (height, width).
+
+    Give `kernel_size`, `dilation`, `padding` and `stride` as `unfold` had them. The result has its channels first.
+    """
     window, margins = _window("fold", kernel_size, dilation, padding, stride)
     size = checks.checked("fold", "output_size", output_size, checks.per_axis(2, checks.count))
     padded = tuple(n + sum(margin) for n, margin in zip(size, margins, strict=True))

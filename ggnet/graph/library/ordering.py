@@ -63,27 +63,41 @@ def lowest(x: Tensor, count: int, nan_first: bool = False) -> Tensor:
 
 
 def argsort(x: Any, axis: int | None = -1) -> Tensor:
-    """The indices that sort an axis. Equal values keep their order, and NaN comes last."""
+    """The int32 indices that sort `x` along `axis`, as `sort` does. Equal values keep their order."""
     x, axis = along(exact(as_tensor(x)), axis if as_tensor(x).ndim else None)
     return f.moveaxis(lowest(f.moveaxis(x, axis, -1), x.shape[axis]), -1, axis)
 
 
 def sort(x: Any, axis: int | None = -1) -> Tensor:
-    """The values in rising order along an axis. NaN comes last."""
+    """The values of `x` in rising order along `axis` or, for None, all in a row. NaN comes last.
+
+    It is a sorting network, whose memory is linear in the length, for up to `2**22` values on the axis.
+    """
     x, axis = along(x, axis)
     rows = f.moveaxis(x, axis, -1)
     return f.moveaxis(along_rows(rows, argsort(rows)), -1, axis)
 
 
 def argpartition(x: Any, kth: int, axis: int | None = -1) -> Tensor:
-    """Indices with that of the `kth` lowest value in its place, and those of lower ones before it. These sort."""
+    """Indices along `axis` with that of the `kth` lowest value of `x` in its place, and those of lower ones before it.
+
+    It sorts fully, as `argsort` does.
+    """
     x, axis = along(x, axis)
     checks.checked("argpartition", "kth", kth, checks.integer(-x.shape[axis], x.shape[axis] - 1))
     return argsort(x, axis)
 
 
 def top_k(x: Any, k: int, sorted: bool = True) -> tuple[Tensor, Tensor]:
-    """The `k` highest values on the last axis, in falling order, and their indices."""
+    """The `k` highest values on the last axis of `x`, and their int32 indices, as a pair.
+
+    They are in falling order, whatever `sorted` says. Equal values keep their order. It has the limit of `sort`.
+
+    Example:
+        >>> values, indices = ops.top_k([1.0, 5.0, 3.0], 2)
+        >>> values.tolist(), indices.tolist()
+        ([5.0, 3.0], [1, 2])
+    """
     x, axis = along(x, -1)
     if (k := checks.checked("top_k", "k", k, checks.count)) > x.shape[axis]:
         raise ShapeError(f"top_k cannot take {k} values from the last axis of shape {x.shape}.")
@@ -92,19 +106,25 @@ def top_k(x: Any, k: int, sorted: bool = True) -> tuple[Tensor, Tensor]:
 
 
 def in_top_k(targets: Any, predictions: Any, k: int) -> Tensor:
-    """True where fewer than `k` classes have a higher prediction than the target."""
+    """True where fewer than `k` classes have a higher prediction than the target.
+
+    `targets` holds integer labels, and `predictions` has one more axis, the last, for the classes.
+    """
     own = take_along_axis(predictions, f.expand_dims(targets, -1), -1)
     higher = f.sum(f.greater(predictions, f.where(isnan(own), -math.inf, own)), -1)
     return f.less(higher, checks.checked("in_top_k", "k", k, checks.natural))
 
 
 def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """The index of the first minimum, as int32."""
+    """The index of the first minimum of `x`, as int32. `axis` and `keepdims` are as in `argmax`."""
     return f.argmax(mirrored(as_tensor(x)), axis, keepdims)
 
 
 def searchsorted(sorted_sequence: Any, values: Any, side: str = "left") -> Tensor:
-    """Where each value would go in a rising vector: before its equals or, with "right", behind them."""
+    """Where each of the `values` would go in the rising vector `sorted_sequence`, as int32.
+
+    With the `side` "left" that is before its equals, and with "right" behind them.
+    """
     table, values = p.alike(as_tensor(sorted_sequence), as_tensor(values))
     if table.ndim != 1 or table.size >= EXACT:
         raise ShapeError(f"searchsorted needs a vector of fewer than {EXACT:,} values, got the shape {table.shape}.")
@@ -119,14 +139,17 @@ def searchsorted(sorted_sequence: Any, values: Any, side: str = "left") -> Tenso
 
 
 def digitize(x: Any, bins: Any) -> Tensor:
-    """The number of each value's bin. The edges may rise or fall, and a bin includes its lower one."""
+    """The number of the bin of each value of `x`, as int32.
+
+    The edges `bins` may rise or fall, and a bin includes its lower one. What lies before the first edge gets 0.
+    """
     edges = as_tensor(bins)
     rising, falling = (searchsorted(one, x, "right") for one in (edges, f.flip(edges)))
     return f.where(edges[-1] < edges[0], edges.size - falling, rising)
 
 
 def isin(x1: Any, x2: Any, assume_unique: bool = False, invert: bool = False) -> Tensor:
-    """True where a value of `x1` is among those of `x2`."""
+    """True where a value of `x1` is among those of `x2` or, with `invert`, is not. `assume_unique` changes nothing."""
     values, table = exact(as_tensor(x1)), sort(exact(as_tensor(x2)), None)
     nearest = f.take(table, f.minimum(f.cast(searchsorted(table, values), FLOAT), table.size - 1))
     return f.not_equal(nearest, values) if invert else f.equal(nearest, values)

@@ -34,7 +34,14 @@ def along_rows(x: Tensor, places: Tensor) -> Tensor:
 
 
 def take_along_axis(x: Any, indices: Any, axis: int | None = None) -> Tensor:
-    """For each slice of `x` along an axis, the values at its own indices. The other axes broadcast."""
+    """For each slice of `x` along `axis`, the values at its own `indices`.
+
+    They have as many axes as `x`, and the others broadcast. With no axis, all values count as one row.
+
+    Example:
+        >>> ops.take_along_axis([[1.0, 2.0], [3.0, 4.0]], [[1], [0]], axis=1).tolist()
+        [[2.0], [3.0]]
+    """
     x, axis = along(x, axis)
     places = places_in(indices, x.shape[axis], "indices for take_along_axis")
     if places.ndim != x.ndim:
@@ -60,7 +67,14 @@ def _starts(owner: str, start_indices: Any, whole: Shape, part: Shape) -> list[A
 
 
 def slice(inputs: Any, start_indices: Any, shape: Sequence[int]) -> Tensor:
-    """The part of this shape that starts at these indices, which may be computed. A size of -1 goes to the end."""
+    """The part of `inputs` that has this `shape` and begins at `start_indices`, which may be computed.
+
+    A part that would stick out is moved inside. A size of -1 goes to the end, if its start is not computed.
+
+    Example:
+        >>> ops.slice([0.0, 1.0, 2.0, 3.0], [1], [2]).tolist()
+        [1.0, 2.0]
+    """
     x, sizes = as_tensor(inputs), integers_of(shape, "shape")
     for axis, start in enumerate(_starts("slice", start_indices, x.shape, tuple(max(size, 1) for size in sizes))):
         if isinstance(start, Tensor):
@@ -71,7 +85,10 @@ def slice(inputs: Any, start_indices: Any, shape: Sequence[int]) -> Tensor:
 
 
 def slice_update(inputs: Any, start_indices: Any, updates: Any) -> Tensor:
-    """`inputs` with `updates` in place of the part that starts at these indices, which may be computed."""
+    """A copy of `inputs` with `updates` as the part that begins at `start_indices`, which may be computed.
+
+    `updates` has as many axes as `inputs`. A part that would stick out is moved inside.
+    """
     x = as_tensor(inputs)
     new = f.cast(updates, x.dtype) if x.dtype in (INT, BOOL) else as_tensor(updates)
     is_new = as_tensor(True)
@@ -84,7 +101,7 @@ def slice_update(inputs: Any, start_indices: Any, updates: Any) -> Tensor:
 
 
 def unravel_index(indices: Any, shape: Sequence[int]) -> tuple[Tensor, ...]:
-    """Places among all values of a shape, as an index for each axis."""
+    """`indices` among all values of a `shape` in a row, as a tuple with the int32 indices on each axis."""
     sizes = checks.checked("unravel_index", "shape", shape, checks.sequence(checks.count))
     flat = f.cast(places_in(indices, math.prod(sizes), "indices for unravel_index"), INT)
     return tuple(flat // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))

@@ -42,7 +42,7 @@ def trunc(x: Any) -> Tensor:
 
 
 def round(x: Any, decimals: int = 0) -> Tensor:
-    """`x` rounded to so many decimals. A half goes to the even neighbour."""
+    """`x` rounded to so many `decimals`, which may be negative. A half goes to the even neighbour."""
     x, decimals = as_tensor(x), checks.checked("round", "decimals", decimals, checks.integer(-38, 38))
     if x.dtype == INT:
         return x if decimals >= 0 else f.cast(round(round(floats(x), decimals)), INT)
@@ -54,7 +54,7 @@ def round(x: Any, decimals: int = 0) -> Tensor:
 
 
 def fabs(x: Any) -> Tensor:
-    """The absolute value, as a float."""
+    """The absolute value of `x`, as a float."""
     return f.abs(floats(x))
 
 
@@ -64,17 +64,17 @@ def reciprocal(x: Any) -> Tensor:
 
 
 def fmod(x1: Any, x2: Any) -> Tensor:
-    """The remainder that has the sign of `x1`."""
+    """The remainder of `x1 / x2` that has the sign of `x1`. It has the limits of `mod`."""
     return f.multiply(f.sign(x1), mod(f.abs(x1), f.abs(x2)))
 
 
 def deg2rad(x: Any) -> Tensor:
-    """Degrees as radians."""
+    """The degrees `x` as radians."""
     return f.multiply(x, math.pi / 180)
 
 
 def rad2deg(x: Any) -> Tensor:
-    """Radians as degrees."""
+    """The radians `x` as degrees."""
     return f.multiply(x, 180 / math.pi)
 
 
@@ -109,19 +109,22 @@ def signbit(x: Any) -> Tensor:
 
 
 def isclose(x1: Any, x2: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
-    """True where `abs(x1 - x2) <= atol + rtol * abs(x2)`."""
+    """True where `abs(x1 - x2) <= atol + rtol * abs(x2)`. With `equal_nan`, also where both are NaN."""
     a, b = floats(x1), floats(x2)
     is_close = f.logical_or(f.equal(a, b), isfinite(a) & isfinite(b) & (f.abs(a - b) <= atol + rtol * f.abs(b)))
     return f.logical_or(is_close, isnan(a) & isnan(b)) if equal_nan else is_close
 
 
 def allclose(x1: Any, x2: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
-    """Whether `isclose` holds everywhere."""
+    """Whether `isclose(x1, x2, rtol, atol, equal_nan)` holds everywhere."""
     return f.all(isclose(x1, x2, rtol, atol, equal_nan))
 
 
 def nan_to_num(x: Any, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
-    """`x` with numbers in place of NaN and the infinities. Those become the largest floats by default."""
+    """`x` with `nan` in place of NaN, and `posinf` and `neginf` in place of the infinities.
+
+    For those, None means the largest float of that sign.
+    """
     if (tensor := as_tensor(x)).dtype in (INT, BOOL):
         return tensor
     ends = [LARGEST if posinf is None else posinf, -LARGEST if neginf is None else neginf]
@@ -129,12 +132,12 @@ def nan_to_num(x: Any, nan: float = 0.0, posinf: float | None = None, neginf: fl
 
 
 def fmax(x1: Any, x2: Any) -> Tensor:
-    """`maximum`, which prefers a number to NaN."""
+    """`maximum(x1, x2)`, which prefers a number to NaN."""
     return f.where(f.greater(x1, x2) | isnan(x2), x1, x2)
 
 
 def fmin(x1: Any, x2: Any) -> Tensor:
-    """`minimum`, which prefers a number to NaN."""
+    """`minimum(x1, x2)`, which prefers a number to NaN."""
     return f.where(f.less(x1, x2) | isnan(x2), x1, x2)
 
 
@@ -144,12 +147,12 @@ def heaviside(x1: Any, x2: Any) -> Tensor:
 
 
 def logical_xor(x1: Any, x2: Any) -> Tensor:
-    """True where just one is 0."""
+    """True where just one of `x1` and `x2` is 0."""
     return f.not_equal(f.logical_not(x1), f.logical_not(x2))
 
 
 def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Tensor:
-    """At each place the choice of the first condition that holds, or else `default`."""
+    """At each place, the entry of `choicelist` for the first condition in `condlist` that holds, or else `default`."""
     if not (isinstance(condlist, list | tuple) and isinstance(choicelist, list | tuple)) or (
         not 0 < len(condlist) == len(choicelist)
     ):
@@ -161,7 +164,7 @@ def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0)
 
 
 def saturate_cast(x: Any, dtype: Any) -> Tensor:
-    """`cast`, after `x` is limited to the range of the type."""
+    """`cast(x, dtype)`, after `x` is limited to the range of that type."""
     name = checks.checked("saturate_cast", "dtype", dtype, declared)
     limits: dict[str, tuple[float, float]] = {BOOL: (0, 1), "float16": (-65504, 65504)}
     if "int" in name:
@@ -175,7 +178,7 @@ def saturate_cast(x: Any, dtype: Any) -> Tensor:
 
 
 def real(x: Any) -> Tensor:
-    """`x`, since it is real."""
+    """`x` itself, since there are no complex tensors."""
     return f.copy(x)
 
 
@@ -183,12 +186,12 @@ conj = conjugate = real
 
 
 def imag(x: Any) -> Tensor:
-    """Zeros, since `x` is real."""
+    """Zeros in the shape of `x`, since there are no complex tensors."""
     return f.zeros_like(x)
 
 
 def isreal(x: Any) -> Tensor:
-    """True everywhere."""
+    """True at each place of `x`, since there are no complex tensors."""
     return f.ones_like(x, BOOL)
 
 

@@ -74,7 +74,16 @@ def _contracted(a: Tensor, left: _Labels, b: Tensor, right: _Labels, needed: set
 
 
 def einsum(subscripts: str, *operands: Any, optimize: Any = None, precision: Any = None) -> Tensor:
-    """Sums of products by an equation such as "bij,bjk->bik". Operands are taken from left to right, in float32."""
+    """Sums of products of the `operands`, by the equation `subscripts`, such as "bij,bjk->bik".
+
+    A letter names an axis, and "..." any others. Letters that the result lacks are summed over. Without "->", the
+    result has those that occur once, in alphabetical order. Operands are taken from left to right, with floats in
+    float32: `optimize` and `precision` change nothing.
+
+    Example:
+        >>> ops.einsum("bij,bjk->bik", np.ones((2, 3, 4)), np.ones((2, 4, 5))).shape
+        (2, 3, 5)
+    """
     xs = [as_tensor(x) for x in operands]
     inputs, output = _parsed(subscripts, xs)
     sizes: dict[Hashable, int] = {}
@@ -92,7 +101,10 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = None, precision: Any
 
 
 def tensordot(x1: Any, x2: Any, axes: Any = 2) -> Tensor:
-    """Sums of products over a pair of lists of axes, or over so many last axes of `x1` and first ones of `x2`."""
+    """Sums of products of `x1` and `x2` over some axes. The result has the others of `x1`, then those of `x2`.
+
+    `axes` is a pair with the axis or axes of each, or a number: so many last axes of `x1` and first ones of `x2`.
+    """
     a, b = as_tensor(x1), as_tensor(x2)
     if not isinstance(axes, list | tuple):
         count = checks.checked("tensordot", "axes", axes, checks.integer(0, min(a.ndim, b.ndim)))
@@ -113,13 +125,13 @@ def dot(x1: Any, x2: Any) -> Tensor:
 
 
 def inner(x1: Any, x2: Any) -> Tensor:
-    """Sums of products over the last axes."""
+    """Sums of products over the last axes of `x1` and `x2`."""
     a, b = as_tensor(x1), as_tensor(x2)
     return tensordot(a, b, (-1, -1) if a.ndim and b.ndim else 0)
 
 
 def vdot(x1: Any, x2: Any) -> Tensor:
-    """The sum of the products of all values."""
+    """The sum of the products of all values of `x1` and `x2`, each taken as one row."""
     return f.matmul(ravel(x1), ravel(x2))
 
 
@@ -137,12 +149,15 @@ def kron(x1: Any, x2: Any) -> Tensor:
 
 
 def trace(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    """The sum of a `diagonal`."""
+    """The sum of `diagonal(x, offset, axis1, axis2)`."""
     return f.sum(diagonal(x, offset, axis1, axis2), -1)
 
 
 def cross(x1: Any, x2: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Tensor:
-    """The cross product of vectors of 3 values. For two vectors of 2, it is its third value."""
+    """The cross product of the vectors of 3 values in `x1` and `x2`. For two vectors of 2, it is its third value.
+
+    They lie on `axisa` of `x1`, on `axisb` of `x2`, and on `axisc` of the result. `axis`, if given, sets all three.
+    """
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
     a, b = f.moveaxis(x1, axisa, -1), f.moveaxis(x2, axisb, -1)
     if not {a.shape[-1], b.shape[-1]} <= {2, 3}:

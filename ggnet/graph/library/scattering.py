@@ -58,29 +58,52 @@ def _segments(reduction: str, data: Any, segment_ids: Any, num_segments: int | N
 
 
 def segment_sum(data: Any, segment_ids: Any, num_segments: int | None = None, sorted: bool = False) -> Tensor:
-    """For each id, the sum of its rows. Ids out of range are dropped. Computed ids need `num_segments`."""
+    """For each id, the sum of the rows that have it.
+
+    Args:
+        data: The rows, along the first axis.
+        segment_ids: An integer for each row. Rows with an id out of range are dropped.
+        num_segments: The number of rows of the result. None means the highest id plus 1, which works only for ids that
+            are not computed from inputs or weights.
+        sorted: Changes nothing.
+
+    Example:
+        >>> ops.segment_sum([1.0, 2.0, 4.0], [0, 2, 0], 3).tolist()
+        [5.0, 0.0, 2.0]
+    """
     return _segments("add", data, segment_ids, num_segments)
 
 
 def segment_prod(data: Any, segment_ids: Any, num_segments: int | None = None, sorted: bool = False) -> Tensor:
-    """As `segment_sum`, with the product."""
+    """As `segment_sum(data, segment_ids, num_segments, sorted)`, with the product. An id with no row gets 1."""
     return _segments("mul", data, segment_ids, num_segments)
 
 
 def segment_max(data: Any, segment_ids: Any, num_segments: int | None = None, sorted: bool = False) -> Tensor:
-    """As `segment_sum`, with the maximum. An id with no row gets minus infinity."""
+    """As `segment_sum(data, segment_ids, num_segments, sorted)`, with the maximum.
+
+    An id with no row gets minus infinity. Unlike in Keras, three or more equal values share the gradient unevenly.
+    """
     return _segments("max", data, segment_ids, num_segments)
 
 
 def segment_min(data: Any, segment_ids: Any, num_segments: int | None = None, sorted: bool = False) -> Tensor:
-    """As `segment_sum`, with the minimum. An id with no row gets infinity."""
+    """As `segment_sum(data, segment_ids, num_segments, sorted)`, with the minimum. An id with no row gets infinity."""
     return _segments("min", data, segment_ids, num_segments)
 
 
 def scatter_update(inputs: Any, indices: Any, updates: Any, reduction: str | None = None) -> Tensor:
-    """`inputs` with `updates` at some places. The last axis of `indices` has a place's index on the first axes.
+    """A copy of a tensor with new values at some places.
 
-    A `reduction` of "add", "mul", "max" or "min" combines them with what is there. Without one, the last one counts.
+    Args:
+        inputs: The tensor.
+        indices: Its last axis has a place's index on the first axes of `inputs`. One out of range raises.
+        updates: A value for each place, or a slice if `inputs` has more axes.
+        reduction: "add", "mul", "max" or "min" combines them with what is there. With None, the last one counts.
+
+    Example:
+        >>> ops.scatter_update(np.zeros((2, 2)), [[0, 1], [1, 0]], [5.0, 7.0]).tolist()
+        [[0.0, 5.0], [7.0, 0.0]]
     """
     reduction = checks.checked("scatter_update", "reduction", reduction, checks.one_of(*_REDUCTIONS))
     x, indices = as_tensor(inputs), as_tensor(indices)
@@ -97,5 +120,5 @@ def scatter_update(inputs: Any, indices: Any, updates: Any, reduction: str | Non
 
 
 def scatter(indices: Any, values: Any, shape: Sequence[int]) -> Tensor:
-    """Zeros of this shape, with `values` added at the places that `indices` gives, as in `scatter_update`."""
+    """Zeros of this `shape`, with `values` added at the places that `indices` gives, as in `scatter_update`."""
     return scatter_update(f.zeros(shape, as_tensor(values).dtype), indices, values, "add")

@@ -42,7 +42,7 @@ def _counted(x: Any, dtype: Any) -> Tensor:
 
 
 def prod(x: Any, axis: Axes = None, keepdims: bool = False, dtype: Any = None) -> Tensor:
-    """The product over some axes, or over all."""
+    """The product of `x`, which is first cast to `dtype` if that is given. `axis` and `keepdims` are as in `sum`."""
     rows, shape = _rows(_counted(x, dtype), axis, keepdims)
     while (size := rows.shape[-1]) > 1:
         even = f.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, size % 2)], constant_values=1)
@@ -51,22 +51,25 @@ def prod(x: Any, axis: Axes = None, keepdims: bool = False, dtype: Any = None) -
 
 
 def cumprod(x: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
-    """The running products along an axis, or of all values in a row."""
+    """The running products of `x`. `axis` and `dtype` are as in `cumsum`."""
     return accumulated(*along(_counted(x, dtype), axis), "multiply")
 
 
 def count_nonzero(x: Any, axis: Axes = None) -> Tensor:
-    """How many values are not 0, as int32."""
+    """How many values of `x` are not 0, as int32, over `axis`: one axis, several, or None for all."""
     return f.sum(f.cast(f.not_equal(x, 0), INT), axis)
 
 
 def ptp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The maximum less the minimum."""
+    """The maximum of `x` less its minimum. `axis` and `keepdims` are as in `sum`."""
     return f.subtract(f.max(x, axis, keepdims), f.min(x, axis, keepdims))
 
 
 def average(x: Any, axis: Axes = None, weights: Any = None) -> Tensor:
-    """The weighted mean. `weights` has the shape of `x`, or that of the axes."""
+    """The weighted mean of `x` over `axis`: one axis, several, or None for all.
+
+    `weights` has the shape of `x`, or the sizes of those axes. With None, all values weigh the same.
+    """
     if weights is None:
         return f.mean(x, axis)
     x, weights = floats(x), floats(weights)
@@ -78,7 +81,7 @@ def average(x: Any, axis: Axes = None, weights: Any = None) -> Tensor:
 
 
 def diff(a: Any, n: int = 1, axis: int = -1) -> Tensor:
-    """Each value less the one before it along an axis, `n` times over."""
+    """Each value of `a` less the one before it along `axis`, `n` times over. The axis gets shorter by `n`."""
     x, axis = along(a, axis)
     for _ in range(checks.checked("diff", "n", n, checks.integer(0, 128))):
         x = (f.not_equal if x.dtype == BOOL else f.subtract)(part_of(x, axis, 1), part_of(x, axis, 0, -1))
@@ -86,14 +89,14 @@ def diff(a: Any, n: int = 1, axis: int = -1) -> Tensor:
 
 
 def trapezoid(y: Any, x: Any = None, dx: float = 1.0, axis: int = -1) -> Tensor:
-    """The area under the straight lines through the points (x, y), or through values `dx` apart."""
+    """The area under the straight lines through the values `y` along `axis`: at the places `x`, or `dx` apart."""
     y = f.moveaxis(floats(y), axis, -1)
     widths = dx if x is None else diff(x if as_tensor(x).ndim == 1 else f.moveaxis(x, axis, -1))
     return f.sum((y[..., 1:] + y[..., :-1]) * widths * 0.5, -1)
 
 
 def corrcoef(x: Any) -> Tensor:
-    """Pearson's correlations between the rows of a matrix."""
+    """The matrix of Pearson's correlations between the rows of `x`."""
     centred = f.subtract(x, f.mean(x, -1, True))
     units = centred / f.sqrt(f.sum(centred * centred, -1, True))
     products = units @ f.transpose(units)
@@ -101,7 +104,11 @@ def corrcoef(x: Any) -> Tensor:
 
 
 def histogram(x: Any, bins: Any = 10, range: Any = None) -> tuple[Tensor, Tensor]:
-    """The count in each bin, and the edges. `bins` is those edges, or a number of equal bins that cover `range`."""
+    """The pair of the count in each bin, for all values of `x`, and the bins' edges.
+
+    `bins` is those edges, or a number of equal bins that cover `range`: (low, high), or None for the ends of `x`. A bin
+    includes its lower edge, and the last its upper one too.
+    """
     x = ravel(floats(x))
     if as_tensor(bins).ndim:
         edges = floats(bins)
@@ -138,32 +145,44 @@ def _of_hundred(q: Any) -> Any:
 
 
 def quantile(x: Any, q: Any, axis: Axes = None, method: str = "linear", keepdims: bool = False) -> Tensor:
-    """The value below which the share `q` lies. Several shares give a new first axis."""
+    """The value below which a share of the values lies. It has the limit of `sort`.
+
+    Args:
+        x: The values. NaN among them gives NaN.
+        q: The share, from 0 to 1. Several shares give a new first axis.
+        axis: One axis, several, or None for all.
+        method: What to take between two values: "linear", "lower", "higher", "midpoint" or "nearest".
+        keepdims: Whether those axes stay, with size 1.
+
+    Example:
+        >>> ops.quantile([1.0, 2.0, 3.0, 4.0, 5.0], [0.25, 0.5]).tolist()
+        [2.0, 3.0]
+    """
     return _quantiles(x, q, axis, method, keepdims, False)
 
 
 def percentile(x: Any, q: Any, axis: Axes = None, method: str = "linear", keepdims: bool = False) -> Tensor:
-    """`quantile`, with `q` in percent."""
+    """`quantile(x, q, axis, method, keepdims)`, with `q` from 0 to 100."""
     return quantile(x, _of_hundred(q), axis, method, keepdims)
 
 
 def median(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The middle value, or the mean of the middle two."""
+    """The middle value of `x`, or the mean of the middle two. `axis` and `keepdims` are as in `sum`."""
     return quantile(x, 0.5, axis, keepdims=keepdims)
 
 
 def nanquantile(x: Any, q: Any, axis: Axes = None, method: str = "linear", keepdims: bool = False) -> Tensor:
-    """`quantile` of the values that are not NaN."""
+    """`quantile(x, q, axis, method, keepdims)` of the values that are not NaN."""
     return _quantiles(x, q, axis, method, keepdims, True)
 
 
 def nanpercentile(x: Any, q: Any, axis: Axes = None, method: str = "linear", keepdims: bool = False) -> Tensor:
-    """`percentile` of the values that are not NaN."""
+    """`percentile(x, q, axis, method, keepdims)` of the values that are not NaN."""
     return nanquantile(x, _of_hundred(q), axis, method, keepdims)
 
 
 def nanmedian(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """`median` of the values that are not NaN."""
+    """`median(x, axis, keepdims)` of the values that are not NaN."""
     return nanquantile(x, 0.5, axis, keepdims=keepdims)
 
 
@@ -177,56 +196,56 @@ def _unless_all_nan(result: Tensor, other: float, x: Any, axis: Axes, keepdims: 
 
 
 def nansum(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """`sum`, where NaN counts as 0."""
+    """`sum(x, axis, keepdims)`, where NaN counts as 0."""
     return f.sum(_filled(x, 0), axis, keepdims)
 
 
 def nanprod(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """`prod`, where NaN counts as 1."""
+    """`prod(x, axis, keepdims)`, where NaN counts as 1."""
     return prod(_filled(x, 1), axis, keepdims)
 
 
 def nancumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
-    """`cumsum`, where NaN counts as 0."""
+    """`cumsum(x, axis, dtype)`, where NaN counts as 0."""
     return f.cumsum(_filled(x, 0), axis, dtype)
 
 
 def nancumprod(x: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
-    """`cumprod`, where NaN counts as 1."""
+    """`cumprod(x, axis, dtype)`, where NaN counts as 1."""
     return cumprod(_filled(x, 1), axis, dtype)
 
 
 def nanmean(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """`mean` of the values that are not NaN."""
+    """`mean(x, axis, keepdims)` of the values that are not NaN."""
     return f.divide(nansum(floats(x), axis, keepdims), f.sum(~isnan(x), axis, keepdims))
 
 
 def nanvar(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """`var` of the values that are not NaN."""
+    """`var(x, axis, keepdims)` of the values that are not NaN."""
     centred = f.where(isnan(x), 0.0, f.subtract(x, nanmean(x, axis, True)))
     return f.divide(f.sum(centred * centred, axis, keepdims), f.sum(~isnan(x), axis, keepdims))
 
 
 def nanstd(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """`std` of the values that are not NaN."""
+    """`std(x, axis, keepdims)` of the values that are not NaN."""
     return f.sqrt(nanvar(x, axis, keepdims))
 
 
 def nanmax(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """`max` of the values that are not NaN."""
+    """`max(x, axis, keepdims)` of the values that are not NaN; NaN if there is none."""
     return _unless_all_nan(f.max(_filled(x, -math.inf), axis, keepdims), math.nan, x, axis, keepdims)
 
 
 def nanmin(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """`min` of the values that are not NaN."""
+    """`min(x, axis, keepdims)` of the values that are not NaN; NaN if there is none."""
     return _unless_all_nan(f.min(_filled(x, math.inf), axis, keepdims), math.nan, x, axis, keepdims)
 
 
 def nanargmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """`argmax` of the values that are not NaN; -1 if there is none."""
+    """`argmax(x, axis, keepdims)` of the values that are not NaN; -1 if there is none."""
     return _unless_all_nan(f.argmax(_filled(x, -math.inf), axis, keepdims), -1, x, axis, keepdims)
 
 
 def nanargmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """`argmin` of the values that are not NaN; -1 if there is none."""
+    """`argmin(x, axis, keepdims)` of the values that are not NaN; -1 if there is none."""
     return nanargmax(mirrored(as_tensor(x)), axis, keepdims)

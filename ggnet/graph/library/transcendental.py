@@ -60,12 +60,12 @@ def log1p(x: Any) -> Tensor:
 
 
 def log2(x: Any) -> Tensor:
-    """The logarithm to the base 2."""
+    """The logarithm of `x` to the base 2."""
     return f.divide(f.log(x), _LOG_2)
 
 
 def log10(x: Any) -> Tensor:
-    """The logarithm to the base 10."""
+    """The logarithm of `x` to the base 10."""
     return f.divide(f.log(x), math.log(10))
 
 
@@ -93,7 +93,7 @@ def logaddexp2(x1: Any, x2: Any) -> Tensor:
 
 
 def cbrt(x: Any) -> Tensor:
-    """The cube root."""
+    """The cube root of `x`, with its sign."""
     return f.multiply(_side(floats(x)), f.power(fabs(x), 1 / 3))
 
 
@@ -107,7 +107,7 @@ def hypot(x1: Any, x2: Any) -> Tensor:
 
 
 def tan(x: Any) -> Tensor:
-    """The tangent."""
+    """The tangent of `x`, in radians."""
     return f.divide(f.sin(x), f.cos(x))
 
 
@@ -119,18 +119,18 @@ def sinc(x: Any) -> Tensor:
 
 
 def sinh(x: Any) -> Tensor:
-    """The hyperbolic sine."""
+    """The hyperbolic sine of `x`."""
     return f.multiply(f.tanh(x), cosh(x))
 
 
 def cosh(x: Any) -> Tensor:
-    """The hyperbolic cosine."""
+    """The hyperbolic cosine of `x`."""
     x = floats(x)
     return f.add(f.exp(x - _LOG_2), f.exp(-x - _LOG_2))
 
 
 def arctan2(x1: Any, x2: Any) -> Tensor:
-    """The angle of the point (x2, x1), from -pi to pi."""
+    """The angle of the point that lies `x2` across and `x1` up, from -pi to pi."""
     y, x = floats(x1), floats(x2)
     is_steep = f.abs(y) > f.abs(x)
     short, long = f.where(is_steep, x, y), f.where(is_steep, y, x)
@@ -144,7 +144,7 @@ def arctan2(x1: Any, x2: Any) -> Tensor:
 
 
 def arctan(x: Any) -> Tensor:
-    """The inverse tangent."""
+    """The inverse tangent of `x`, from -pi/2 to pi/2."""
     return arctan2(x, 1.0)
 
 
@@ -153,12 +153,12 @@ def _other_leg(x: Any) -> Tensor:
 
 
 def arcsin(x: Any) -> Tensor:
-    """The inverse sine."""
+    """The inverse sine of `x`, from -pi/2 to pi/2."""
     return arctan2(x, _other_leg(x))
 
 
 def arccos(x: Any) -> Tensor:
-    """The inverse cosine."""
+    """The inverse cosine of `x`, from 0 to pi."""
     return arctan2(_other_leg(x), x)
 
 
@@ -168,18 +168,18 @@ def _unless_large(x: Tensor, function: _Piece) -> Tensor:
 
 
 def arcsinh(x: Any) -> Tensor:
-    """The inverse hyperbolic sine."""
+    """The inverse hyperbolic sine of `x`."""
     side = _side(x := floats(x))
     return f.multiply(side, _unless_large(side * x, lambda x: log1p(x + x * x / (1 + f.sqrt(1 + x * x)))))
 
 
 def arccosh(x: Any) -> Tensor:
-    """The inverse hyperbolic cosine."""
+    """The inverse hyperbolic cosine of `x`, which is NaN below 1."""
     return _unless_large(floats(x), lambda x: log1p(x - 1 + f.sqrt(x - 1) * f.sqrt(x + 1)))
 
 
 def arctanh(x: Any) -> Tensor:
-    """The inverse hyperbolic tangent."""
+    """The inverse hyperbolic tangent of `x`, which is NaN beyond -1 and 1."""
     return f.multiply(log1p(x) - log1p(-floats(x)), 0.5)
 
 
@@ -195,7 +195,7 @@ def erfc(x: Any) -> Tensor:
 
 
 def erfinv(x: Any) -> Tensor:
-    """The inverse of `erf`."""
+    """The value whose `erf` is `x`."""
     x = floats(x)
     w = -f.log((1 - x) * (1 + x))
     middle, tail = lambda w: _polynomial(_ERFINV_MIDDLE, w - 2.5), lambda w: _polynomial(_ERFINV_TAIL, f.sqrt(w) - 3)
@@ -203,6 +203,6 @@ def erfinv(x: Any) -> Tensor:
 
 
 def i0(x: Any) -> Tensor:
-    """The modified Bessel function of the first kind and order 0."""
+    """The modified Bessel function of `x`, of the first kind and order 0."""
     # The mean of a smooth periodic function needs few points.
     return f.mean(cosh(floats(x)[..., None] * np.cos((np.arange(16) + 0.5) * math.pi / 32)), -1)
