@@ -296,8 +296,8 @@ def conv_transpose(
         kernel: The window's sizes, and then (filters, channels).
         strides: The step between windows: one number, or one for each spatial axis.
         padding: "valid" keeps all that the windows cover. "same" gives the input's size times the stride.
-        output_padding: Picks among the sizes that `conv` would turn into the input's, counted from the smallest. It
-            must be less than `strides`. With None, `padding` alone decides.
+        output_padding: Cells to add at the end of each axis, fewer than `strides`. If it is given, "same" adds them to
+            `(size - 1) * strides`, and one more for a window of odd extent.
         data_format: "channels_last", which None also means, or "channels_first".
         dilation_rate: The distance between the kernel's taps: one number, or one for each spatial axis.
     """

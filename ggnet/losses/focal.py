@@ -46,7 +46,7 @@ class BinaryFocalCrossentropy(BinaryCrossentropy):
 
 
 class CategoricalFocalCrossentropy(CategoricalCrossentropy):
-    """For one-hot targets: each class's cross-entropy times `alpha * (1 - p) ** gamma`, where `p` is its probability."""
+    """For one-hot targets: each class's cross-entropy times `alpha * (1 - p) ** gamma`, with `p` its probability."""
 
     alpha: Annotated[Any, checks.numbers_array] = 0.25
     """One weight, or a list with one for each class."""

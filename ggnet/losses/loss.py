@@ -44,7 +44,7 @@ class Loss(Configurable):
     name: OptionalText = None
     """What messages call it. None means the class's name in snake case."""
     dtype: Float32 = None
-    """Changes nothing: a loss computes in float32."""
+    """None or "float32", in which a loss always computes."""
 
     _family = "loss"
     _positions = "name reduction dtype"

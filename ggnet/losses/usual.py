@@ -160,7 +160,7 @@ class SparseCategoricalCrossentropy(Crossentropy):
     """
 
     ignore_class: Annotated[int | None, checks.optional(checks.integer())] = None
-    """A label that does not count, such as -1 for padding. Compiled metrics leave it out too, but for your own
+    """A label that does not count, such as -1 for padding. Compiled metrics leave it out too, except your own
     functions."""
 
     _positions = "reduction axis name dtype"
