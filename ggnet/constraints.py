@@ -19,7 +19,10 @@ _Axes = Annotated[int | tuple[int, ...] | None, checks.optional(checks.one_or_ma
 
 
 class Constraint(Configurable):
-    """The base class. A subclass defines `__call__(w)` in `gg.ops`, and returns the value that the weight gets."""
+    """The base class. A subclass defines `__call__(w)` in `gg.ops`, and returns the value that the weight gets.
+
+    The optimizer applies it after each update. Give it to a layer, as in `kernel_constraint="non_neg"`.
+    """
 
     _family = "constraint"
 
@@ -48,10 +51,17 @@ class _Rescaling(Constraint):
 
 
 class MaxNorm(_Rescaling):
-    """Shrinks each vector along `axis` whose norm is above `max_value`."""
+    """Shrinks each vector along `axis` whose norm is above `max_value`.
+
+    Example:
+        >>> gg.constraints.MaxNorm(5)(np.array([[6.0], [8.0]])).round(3).tolist()
+        [[3.0], [4.0]]
+    """
 
     max_value: NonNegative = 2
+    """The largest Euclidean norm."""
     axis: _Axes = 0
+    """The axis, or the axes, of a vector; None is all. For a `Dense` kernel, 0 is each unit's incoming weights."""
 
     def _wanted(self, norms: Any) -> Any:
         return f.minimum(norms, self.max_value)
@@ -61,18 +71,23 @@ class UnitNorm(_Rescaling):
     """Scales each vector along `axis` to a norm of 1."""
 
     axis: _Axes = 0
+    """The axis, or the axes, of a vector; None is all. For a `Dense` kernel, 0 is each unit's incoming weights."""
 
     def _wanted(self, norms: Any) -> Any:
         return 1.0
 
 
 class MinMaxNorm(_Rescaling):
-    """Moves the norm of each vector along `axis` into a range: all the way, or by the share `rate`."""
+    """Moves the norm of each vector along `axis` into a range."""
 
     min_value: NonNegative = 0.0
+    """The smallest Euclidean norm."""
     max_value: NonNegative = 1.0
+    """The largest."""
     rate: Fraction = 1.0
+    """The share of the way into the range that each update goes."""
     axis: _Axes = 0
+    """The axis, or the axes, of a vector; None is all. For a `Dense` kernel, 0 is each unit's incoming weights."""
 
     def __post_init__(self) -> None:
         if self.min_value > self.max_value:
@@ -87,7 +102,10 @@ _BY_NAME = {"max_norm": MaxNorm, "min_max_norm": MinMaxNorm, "non_neg": NonNeg, 
 
 
 def get(identifier: Any) -> Any:
-    """The constraint with this name. None or a callable is returned as it is."""
+    """The constraint for `identifier`: a name such as "non_neg", or what `serialize` gave.
+
+    None or a callable is returned as it is.
+    """
     identifier = serializing.revived(identifier, "constraint")
     if isinstance(identifier, str):
         return look_up(identifier, _BY_NAME, "constraint")()

@@ -63,7 +63,14 @@ _Axes = Annotated[tuple[int, ...] | None, checks.optional(checks.sequence(checks
 
 
 class Initializer(Configurable):
-    """The base class. A subclass defines `__call__(shape, dtype=None)` and returns an array."""
+    """The base class. A subclass defines `__call__(shape, dtype=None)` and returns an array.
+
+    A random one fixes its seed when it is made, so one instance gives the same values at each call.
+
+    Example:
+        >>> gg.initializers.HeNormal(seed=1)((3, 4)).shape
+        (3, 4)
+    """
 
     _family = "initializer"
     #: At the peak, while the values are made.
@@ -93,9 +100,10 @@ class Ones(Initializer):
 
 
 class Constant(Initializer):
-    """A number, or an array that broadcasts to the weight."""
+    """Fills a weight with given values."""
 
     value: Annotated[Any, checks.numbers_array] = 0.0
+    """A number, or an array that broadcasts to the weight."""
 
     def _values(self, shape: Shape) -> Array:
         try:
@@ -105,9 +113,10 @@ class Constant(Initializer):
 
 
 class Identity(Initializer):
-    """`gain` times the identity matrix."""
+    """The identity matrix, for weights with two axes."""
 
     gain: Number = 1.0
+    """The value on the diagonal."""
 
     def _values(self, shape: Shape) -> Array:
         if len(shape) != 2:
@@ -131,9 +140,14 @@ class STFT(Initializer):
     """A kernel of shape (frame length, 1, frequencies), which gives one `side` of a short-time Fourier transform."""
 
     side: Annotated[str, checks.one_of("real", "imag")] = "real"
+    """"real" for the cosines, or "imag" for the sines."""
     window: Annotated[Any, _window] = "hann"
+    """A name that `scipy.signal.get_window` knows, a value for each sample, or None for no window and no scaling."""
     scaling: Annotated[str | None, checks.one_of("density", "spectrum", None)] = "density"
+    """"density" divides the window by its Euclidean norm, "spectrum" by the sum of its absolute values, and None by
+    nothing."""
     periodic: Flag = False
+    """Whether a named window is periodic, and not symmetric."""
     _bytes_per_value = 32
 
     def _values(self, shape: Shape) -> Array:
@@ -175,39 +189,50 @@ class _Random(Initializer):
 
 
 class RandomUniform(_Random):
-    """Uniform between `minval` and `maxval`."""
+    """Values from a uniform distribution."""
 
     minval: Number = -0.05
+    """The lower end."""
     maxval: Number = 0.05
+    """The upper end."""
     seed: Seed = None
+    """Fixes the values. None draws a seed when it is made, which `gg.utils.set_random_seed` decides."""
 
     def _values(self, shape: Shape) -> Array:
         return self._uniform(shape, self.minval, self.maxval)
 
 
 class RandomNormal(_Random):
-    """Normal."""
+    """Values from a normal distribution."""
 
     mean: Number = 0.0
+    """Its mean."""
     stddev: NonNegative = 0.05
+    """Its standard deviation."""
     seed: Seed = None
+    """Fixes the values. None draws a seed when it is made, which `gg.utils.set_random_seed` decides."""
 
     def _values(self, shape: Shape) -> Array:
         return self.mean + self.stddev * self._normal(shape)
 
 
 class TruncatedNormal(RandomNormal):
-    """Normal, redrawn beyond two deviations."""
+    """Values from a normal distribution, drawn again where they lie beyond two deviations."""
 
     def _values(self, shape: Shape) -> Array:
         return self.mean + self.stddev * self._normal(shape, truncated=True)
 
 
 class Orthogonal(_Random):
-    """A matrix whose rows or columns, whichever are fewer, are orthogonal."""
+    """A random matrix whose rows or columns, whichever are fewer, are orthogonal.
+
+    All axes but the last count as its rows.
+    """
 
     gain: Number = 1.0
+    """The length of those vectors."""
     seed: Seed = None
+    """Fixes the values. None draws a seed when it is made, which `gg.utils.set_random_seed` decides."""
     _bytes_per_value = 48
 
     def _values(self, shape: Shape) -> Array:
@@ -222,7 +247,10 @@ class Orthogonal(_Random):
 class _Scaled(_Random):
     _: KW_ONLY
     input_axes: _Axes = None
+    """The axes whose sizes multiply to fan_in. Unless both this and `output_axes` are given, the last two axes are the
+    inputs and the outputs, and the sizes of any others multiply both fans."""
     output_axes: _Axes = None
+    """The axes whose sizes multiply to fan_out."""
 
     _positions = "input_axes output_axes"
 
@@ -248,14 +276,18 @@ class _Scaled(_Random):
 
 
 class VarianceScaling(_Scaled):
-    """Variance `scale / fan`."""
+    """Random values with a mean of 0 and the variance `scale / fan`."""
 
     scale: Positive = 1.0
+    """The variance for a fan of 1."""
     mode: Annotated[str, checks.one_of("fan_in", "fan_out", "fan_avg")] = "fan_in"
+    """The fan: a unit's inputs for "fan_in", its outputs for "fan_out", or their mean for "fan_avg"."""
     distribution: Annotated[str, checks.one_of("truncated_normal", "normal", "untruncated_normal", "uniform")] = (
         "truncated_normal"
     )
+    """"uniform", "untruncated_normal", or "truncated_normal", for which "normal" also stands."""
     seed: Seed = None
+    """Fixes the values. None draws a seed when it is made, which `gg.utils.set_random_seed` decides."""
 
     def _values(self, shape: Shape) -> Array:
         return self._scaled(shape, self.scale, self.mode, self.distribution)
@@ -263,6 +295,7 @@ class VarianceScaling(_Scaled):
 
 class _Named(_Scaled):
     seed: Seed = None
+    """Fixes the values. None draws a seed when it is made, which `gg.utils.set_random_seed` decides."""
     _recipe = (1.0, "", "")
 
     def _values(self, shape: Shape) -> Array:
@@ -317,7 +350,10 @@ _BY_NAME |= {"uniform": RandomUniform, "normal": RandomNormal, "zero": Zeros, "o
 
 
 def get(identifier: Any) -> Callable[..., Any]:
-    """The initializer with this name. A callable is returned as it is."""
+    """The initializer for `identifier`: a name such as "he_normal", a class, or what `serialize` gave.
+
+    Any other callable is returned as it is.
+    """
     identifier = serializing.revived(identifier, "initializer")
     found = look_up(identifier, _BY_NAME, "initializer") if isinstance(identifier, str) else identifier
     if not callable(found):

@@ -17,7 +17,7 @@ __all__ = [
 
 
 class Regularizer(Configurable):
-    """The base class. A subclass defines `__call__(x)` in `gg.ops` and returns a scalar."""
+    """The base class. A subclass defines `__call__(x)` in `gg.ops` and returns a scalar, which is added to the loss."""
 
     _family = "regularizer"
 
@@ -26,38 +26,50 @@ class Regularizer(Configurable):
 
 
 class L1(Regularizer):
-    """`l1 * sum(abs(x))`."""
+    """The penalty `l1 * sum(abs(x))`."""
 
     l1: NonNegative = 0.01
+    """Its strength."""
 
     def __call__(self, x: Any) -> Any:
         return run_or_trace(lambda: self.l1 * f.sum(f.abs(x)))
 
 
 class L2(Regularizer):
-    """`l2 * sum(x * x)`."""
+    """The penalty `l2 * sum(x * x)`.
+
+    Example:
+        >>> float(gg.regularizers.L2(0.5)(np.array([1.0, 3.0])))
+        5.0
+        >>> layer = L.Dense(4, kernel_regularizer=gg.regularizers.L2(1e-4))
+    """
 
     l2: NonNegative = 0.01
+    """Its strength."""
 
     def __call__(self, x: Any) -> Any:
         return run_or_trace(lambda: self.l2 * f.sum(f.square(x)))
 
 
 class L1L2(Regularizer):
-    """The sum of both penalties."""
+    """The penalty `l1 * sum(abs(x)) + l2 * sum(x * x)`."""
 
     l1: NonNegative = 0.0
+    """The strength of the first term."""
     l2: NonNegative = 0.0
+    """The strength of the second."""
 
     def __call__(self, x: Any) -> Any:
         return L1(self.l1)(x) + L2(self.l2)(x)
 
 
 class OrthogonalRegularizer(Regularizer):
-    """`factor` times the mean absolute cosine between two of a matrix's "rows" or "columns"."""
+    """A penalty on the mean absolute cosine between two of a matrix's rows or columns."""
 
     factor: NonNegative = 0.01
+    """What that mean is multiplied by."""
     mode: Annotated[str, checks.one_of("rows", "columns")] = "rows"
+    """"rows" or "columns"."""
 
     def __call__(self, inputs: Any) -> Any:
         def build() -> Any:
@@ -76,7 +88,10 @@ _BY_NAME = {"l1": L1, "l2": L2, "l1_l2": L1L2, "orthogonal_regularizer": Orthogo
 
 
 def get(identifier: Any) -> Any:
-    """The regularizer with this name. None or a callable is returned as it is."""
+    """The regularizer for `identifier`: a name such as "l2", or what `serialize` gave.
+
+    None or a callable is returned as it is.
+    """
     identifier = serializing.revived(identifier, "regularizer")
     if isinstance(identifier, str):
         return look_up(identifier, _BY_NAME, "regularizer")()

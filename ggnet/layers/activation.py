@@ -56,9 +56,15 @@ ActivationLike = Annotated[Any, name_or_callable(activation_function, "layer")]
 
 
 class Activation(Layer):
-    """Applies an activation, given by name or as a function."""
+    """Applies an activation, given by name or as a function.
+
+    Shapes:
+        input: any shape
+        output: the same
+    """
 
     activation: ActivationLike
+    """A name from `gg.activations`, such as "relu", or a function that is written in `gg.ops`."""
     supports_masking = True
 
     def call(self, inputs: Tensor) -> Tensor:
@@ -66,11 +72,23 @@ class Activation(Layer):
 
 
 class ReLU(Layer):
-    """`x` above `threshold`, up to `max_value`; `negative_slope * (x - threshold)` below."""
+    """`x` above `threshold`, up to `max_value`; `negative_slope * (x - threshold)` below.
+
+    Shapes:
+        input: any shape
+        output: the same
+
+    Example:
+        >>> L.ReLU(max_value=6)(np.array([-1.0, 2.0, 9.0])).tolist()
+        [0.0, 2.0, 6.0]
+    """
 
     max_value: Annotated[float | None, checks.optional(checks.non_negative)] = None
+    """The largest output. None is no limit."""
     negative_slope: NonNegative = 0.0
+    """The slope below the threshold."""
     threshold: NonNegative = 0.0
+    """The value that an input must exceed to pass."""
     supports_masking = True
 
     def call(self, inputs: Tensor) -> Tensor:
@@ -83,9 +101,15 @@ class ReLU(Layer):
 
 
 class LeakyReLU(Layer):
-    """`x` where it is at least 0, else `negative_slope * x`. Keras 2's name `alpha` works too."""
+    """`x` where it is at least 0, else `negative_slope * x`.
+
+    Shapes:
+        input: any shape
+        output: the same
+    """
 
     negative_slope: NonNegative = 0.3
+    """The slope below 0. Keras 2's name `alpha` works too."""
     supports_masking = True
 
     def _as_fields(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -98,12 +122,22 @@ class LeakyReLU(Layer):
 
 
 class PReLU(Layer):
-    """`x` where it is positive, else `alpha * x`. It learns an `alpha` for each place, but one along `shared_axes`."""
+    """`x` where it is positive, else `alpha * x`, with a learned `alpha` for each place in a row.
+
+    Shapes:
+        input: (batch, ...)
+        output: the same
+        weights: `alpha`, with the shape of one row, but 1 on the `shared_axes`
+    """
 
     alpha_initializer: InitializerLike = "Zeros"
+    """Gives the first values of `alpha`: a name, an initializer or a function."""
     alpha_regularizer: RegularizerLike = None
+    """A penalty on `alpha` that is added to the loss."""
     alpha_constraint: ConstraintLike = None
+    """A limit on `alpha` that is applied after each update."""
     shared_axes: Annotated[int | Shape | None, checks.optional(checks.one_or_many(checks.integer()))] = None
+    """The axes along which one slope is shared, such as (1, 2) for one per channel of an image."""
     supports_masking = True
 
     def _alpha_shape(self, shape: OpenShape) -> Shape:
@@ -123,9 +157,15 @@ class PReLU(Layer):
 
 
 class ELU(Layer):
-    """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
+    """`x` where it is positive, else `alpha * (exp(x) - 1)`.
+
+    Shapes:
+        input: any shape
+        output: the same
+    """
 
     alpha: Number = 1.0
+    """Very negative inputs give `-alpha`."""
     supports_masking = True
 
     def call(self, inputs: Tensor) -> Tensor:
@@ -133,9 +173,18 @@ class ELU(Layer):
 
 
 class Softmax(Layer):
-    """Probabilities over one or more axes. Places where an explicit `mask` is false get 0."""
+    """Probabilities over one or more axes.
+
+    In `layer(x, mask=allowed)`, places where `allowed` is false get 0. A padding mask is only passed on, so a softmax
+    over time counts the padding.
+
+    Shapes:
+        input: any shape
+        output: the same
+    """
 
     axis: Axes = -1
+    """The axis, or the axes, over which the outputs sum to 1."""
     supports_masking = True
 
     def call(self, inputs: Tensor, mask: Any = None) -> Tensor:

@@ -24,7 +24,9 @@ class Adaptable(Layer):
 
     _: KW_ONLY
     lora_rank: OptionalCount = None
+    """If given, the layer is built with a low-rank adapter of this rank, as by `enable_lora`."""
     lora_alpha: OptionalPositive = None
+    """The adapter is scaled by `lora_alpha / lora_rank`. None makes that 1."""
     _adapted: ClassVar[str] = "kernel"
 
     def enable_lora(
@@ -34,7 +36,16 @@ class Adaptable(Layer):
         a_initializer: Any = "he_uniform",
         b_initializer: Any = "zeros",
     ) -> None:
-        """Freeze the kernel, and train `a` and `b` in `kernel + lora_alpha / rank * a @ b` instead."""
+        """Freeze the kernel, and train `a` and `b` in `kernel + lora_alpha / rank * a @ b` instead.
+
+        The layer must be built. An embedding adapts its table. Other weights train as before.
+
+        Args:
+            rank: The size of the axis that `a` and `b` share.
+            lora_alpha: The adapter's scale, times `rank`. None is `rank`.
+            a_initializer: Gives the first values of `a`.
+            b_initializer: Gives those of `b`. With zeros, the layer's output is at first unchanged.
+        """
         rank = checks.checked("enable_lora", "rank", rank, checks.count)
         alpha = checks.checked("enable_lora", "lora_alpha", lora_alpha, checks.optional(checks.positive))
         if self._adapted not in vars(self):

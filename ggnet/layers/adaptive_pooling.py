@@ -14,6 +14,7 @@ __all__ = [
 
 class _Adaptive(Spatial):
     output_size: Sizes2D
+    """The size of the result, whatever that of the input: a number, or one for each pooled axis."""
     data_format: DataFormat = None
     _pool: ClassVar[Any]
 
@@ -23,42 +24,72 @@ class _Adaptive(Spatial):
 
 
 class AdaptiveMaxPooling1D(_Adaptive):
-    """The maxima of `output_size` windows that cover a sequence evenly."""
+    """The maxima of `output_size` windows that cover a sequence evenly.
+
+    Shapes:
+        input: (batch, time, channels)
+        output: (batch, output_size, channels)
+    """
 
     output_size: Sizes1D
     _pool = staticmethod(nn.max_pool)
 
 
 class AdaptiveMaxPooling2D(_Adaptive):
-    """The maxima of `output_size` windows that cover an image evenly."""
+    """The maxima of `output_size` windows that cover an image evenly.
+
+    Shapes:
+        input: (batch, height, width, channels)
+        output: (batch, output_size..., channels)
+    """
 
     output_size: Sizes2D
     _pool = staticmethod(nn.max_pool)
 
 
 class AdaptiveMaxPooling3D(_Adaptive):
-    """The maxima of `output_size` windows that cover a volume evenly."""
+    """The maxima of `output_size` windows that cover a volume evenly.
+
+    Shapes:
+        input: (batch, depth, height, width, channels)
+        output: (batch, output_size..., channels)
+    """
 
     output_size: Sizes3D
     _pool = staticmethod(nn.max_pool)
 
 
 class AdaptiveAveragePooling1D(_Adaptive):
-    """The means of `output_size` windows that cover a sequence evenly."""
+    """The means of `output_size` windows that cover a sequence evenly.
+
+    Shapes:
+        input: (batch, time, channels)
+        output: (batch, output_size, channels)
+    """
 
     output_size: Sizes1D
     _pool = staticmethod(nn.average_pool)
 
 
 class AdaptiveAveragePooling2D(_Adaptive):
-    """The means of `output_size` windows that cover an image evenly."""
+    """The means of `output_size` windows that cover an image evenly.
+
+    Shapes:
+        input: (batch, height, width, channels)
+        output: (batch, output_size..., channels)
+    """
 
     output_size: Sizes2D
     _pool = staticmethod(nn.average_pool)
 
 
 class AdaptiveAveragePooling3D(_Adaptive):
-    """The means of `output_size` windows that cover a volume evenly."""
+    """The means of `output_size` windows that cover a volume evenly.
+
+    Shapes:
+        input: (batch, depth, height, width, channels)
+        output: (batch, output_size..., channels)
+    """
 
     output_size: Sizes3D
     _pool = staticmethod(nn.average_pool)

@@ -116,11 +116,15 @@ class Heads(Affine):
 
     _: KW_ONLY
     dropout: Rate = 0.0
+    """In training, the fraction of the attention weights that is dropped."""
     sliding_window: OptionalCount = None
-    #: In Keras this changes the speed and never the result.
+    """If given, a query sees only the keys that are fewer than so many steps away."""
     flash_attention: Annotated[bool | None, checks.optional(checks.flag)] = None
+    """Accepted as in Keras. It changes nothing."""
     use_gate: Flag = False
+    """Whether each head's result is multiplied by a sigmoid of one more projection of the query, `gate`."""
     seed: Seed = None
+    """Fixes its random draws, which still differ from step to step. None uses the model's seed."""
 
     supports_masking = True
     rope: bool = False

@@ -21,21 +21,46 @@ from ggnet.layers.symbolic import OpenShape
 
 
 class MultiHeadAttention(Heads):
-    """Attention over (batch, ..., features), called as `layer(query, value, key=None)`.
+    """Scaled dot-product attention with several heads, called as `layer(query, value, key=None)`.
 
-    `rope=True` rotates queries and keys by their positions. A query that may attend to nothing
-    gives the output's bias.
+    Without a `key`, the value is the key too. A call also takes `use_causal_mask=True`, which hides later steps; an
+    `attention_mask`, true where a query may see a key; and `return_attention_scores=True`, for `(output, scores)`.
+    Padded steps are left out. A query that may attend to nothing gives the output's bias.
+
+    Overriding Keras's private `_compute_attention` raises.
+
+    Shapes:
+        query: (batch, queries, features); more axes may stand before the features
+        value, key: (batch, keys, features), each with its own width
+        attention_mask: (batch, queries, keys), or with the heads after the batch
+        output: the query's shape, or with `output_shape` for its features
+        scores: (batch, num_heads, queries, keys)
+        weights: `query/kernel` and `key/kernel` (features, num_heads, key_dim), `value/kernel` (features, num_heads,
+            value_dim), `attention_output/kernel` (num_heads, value_dim, output features), and a `bias` for each
+
+    Example:
+        >>> query, value = np.ones((1, 5, 8)), np.ones((1, 7, 8))
+        >>> output, scores = L.MultiHeadAttention(2, 4)(query, value, return_attention_scores=True)
+        >>> output.shape, scores.shape
+        ((1, 5, 8), (1, 2, 5, 7))
     """
 
     num_heads: Count
+    """The number of heads."""
     key_dim: Count
+    """The width of each head's queries and keys."""
     value_dim: OptionalCount = None
+    """The width of each head's values. None is `key_dim`."""
     dropout: Rate = 0.0
     use_bias: Flag = True
     output_shape: Annotated[int | Shape | None, checks.optional(checks.one_or_many(checks.count))] = None
+    """The size, or the sizes, of the output's features. None is the query's width."""
     attention_axes: Annotated[int | Shape | None, checks.optional(checks.one_or_many(checks.integer()))] = None
+    """The axes to attend over. None is all between the batch and the features."""
     _: KW_ONLY
     rope: Flag = False
+    """Whether queries and keys are rotated by their positions, with base 10,000. Feature `i` pairs with `i + key_dim /
+    2`, so `key_dim` must be even. Keras lacks it."""
     _projections = "query_dense", "key_dense", "_gate_dense", "value_dense", "output_dense"
 
     def __post_init__(self) -> None:
@@ -53,16 +78,33 @@ class MultiHeadAttention(Heads):
 class TransformerBlock(Layer):
     """Pre-norm self-attention, then a pre-norm feed-forward network, each added to its input.
 
-    Its width is its input's, and `ff_dim` defaults to four times that.
+    That is `h = x + attention(attention_norm(x))`, then `h + ff_out(ff_in(ff_norm(h)))`. Attention leaves padded steps
+    out. Keras lacks this layer.
+
+    Shapes:
+        input: (batch, time, width)
+        output: the same
+        weights: those of the five parts, by names such as `attention/query/kernel` and `ff_in/kernel` (width, ff_dim)
+
+    Example:
+        >>> L.TransformerBlock(2, causal=True, rope=True)(np.ones((1, 5, 8))).shape
+        (1, 5, 8)
     """
 
     num_heads: Count
+    """The number of heads. It must divide the width."""
     ff_dim: OptionalCount = None
+    """The inner width of the feed-forward network. None is four times the input's."""
     activation: ActivationLike = "silu"
+    """That of `ff_in`: a name or a function."""
     norm: Annotated[str, checks.one_of("rms", "layer")] = "rms"
+    """"rms" for `RMSNormalization`, or "layer" for `LayerNormalization`."""
     causal: Flag = False
+    """Whether a step sees only itself and those before it."""
     rope: Flag = False
+    """Whether queries and keys are rotated by their positions. Each head's width must then be even."""
     dropout: Rate = 0.0
+    """In training, the rate of dropout on the attention weights and on both branches."""
     supports_masking = True
 
     def build(self, input_shape: OpenShape) -> None:

@@ -32,13 +32,28 @@ def _encoded(ids: Tensor, mode: str, depth: int, dtype: str | None, weights: Any
 
 
 class CategoryEncoding(Layer):
-    """A column for each id below `num_tokens`: one-hot, or whether or how often the id is in a row."""
+    """Turns ids into columns, one for each id below `num_tokens`. An id out of range has no column.
+
+    With "count", `layer(ids, count_weights=w)` sums a weight for each id in place of 1.
+
+    Shapes:
+        input: (batch, ids), or (ids,) for one row
+        output: (batch, num_tokens); for "one_hot", one more axis of that size, which replaces a last one of size 1
+
+    Example:
+        >>> L.CategoryEncoding(4, "count")(np.array([[0, 2, 2]])).tolist()
+        [[1.0, 0.0, 2.0, 0.0]]
+    """
 
     num_tokens: Count
+    """The number of different ids."""
     output_mode: Annotated[str, output_modes("one_hot", "multi_hot", "count")] = "multi_hot"
+    """"one_hot" for a vector for each id, or "multi_hot" or "count" for whether or how often each id is in a row."""
     sparse: DenseOnly = False
+    """Must be False: ggnet's tensors are dense."""
     _: KW_ONLY
     dtype: AnyType = None
+    """The type of the result. None is "float32"."""
 
     def call(self, inputs: Tensor, count_weights: Any = None) -> Tensor:
         if count_weights is not None and self.output_mode != "count":
@@ -62,14 +77,31 @@ def _thinned(sketch: Array, spacing: float) -> Array:
 
 
 class Discretization(Layer):
-    """The number of `bin_boundaries` at or below each value. `adapt` finds them as quantiles, within `epsilon`."""
+    """Puts numbers into bins. A value's id is the number of `bin_boundaries` at or below it.
+
+    Shapes:
+        input: (batch, values)
+        output: for "int", the same shape; for "one_hot", one more axis of bins, which replaces a last one of size 1;
+            else (batch, bins)
+
+    Example:
+        >>> L.Discretization([0.0, 10.0])(np.array([[-3.0, 0.0, 25.0]])).tolist()
+        [[0, 1, 2]]
+    """
 
     bin_boundaries: Annotated[tuple[float, ...] | None, checks.optional(_ascending)] = None
+    """Numbers in ascending order. There is one bin more than boundaries."""
     num_bins: OptionalCount = None
+    """In place of `bin_boundaries`: the number of bins, whose boundaries `adapt` finds as quantiles."""
     epsilon: Annotated[float, checks.share] = 0.01
+    """The error that `adapt` allows in a quantile, as a share of the data."""
     output_mode: Annotated[str, output_modes("int", "one_hot", "multi_hot", "count")] = "int"
+    """"int" for ids, "one_hot" for a vector for each value, or "multi_hot" or "count" for whether or how often each bin
+    is in a row."""
     sparse: DenseOnly = False
+    """Must be False: ggnet's tensors are dense."""
     dtype: AnyType = None
+    """The type of a result that is not ids. None is "float32"."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -93,7 +125,7 @@ class Discretization(Layer):
         return _thinned(both[:, np.argsort(both[0])], self.epsilon)
 
     def adapt(self, data: Any, steps: int | None = None) -> None:
-        """Find the boundaries in an array, or in the first `steps` batches of a source."""
+        """Find the boundaries in `data`: an array, or the first `steps` batches of a source. None is all of them."""
         if self.num_bins is None:
             raise StateError(f"{title_of(self)} was given its boundaries, so it cannot adapt. Give `num_bins` instead.")
         batches = batches_to_adapt(data, steps)

@@ -38,14 +38,22 @@ class Gates(Affine):
     """The weights of a built-in cell, and its run over a whole sequence."""
 
     units: Count
+    """The width of the state and of the output."""
     activation: ActivationLike = "tanh"
+    """What gives the state its new values: a name or a function."""
     _: KW_ONLY
     recurrent_initializer: InitializerLike = "orthogonal"
+    """Gives the first values of the recurrent kernel: a name, an initializer or a function."""
     recurrent_regularizer: RegularizerLike = None
+    """A penalty on the recurrent kernel that is added to the loss."""
     recurrent_constraint: ConstraintLike = None
+    """A limit on the recurrent kernel that is applied after each update."""
     dropout: Rate = 0.0
+    """In training, the fraction of the input's values that is dropped. One mask holds for all steps."""
     recurrent_dropout: Rate = 0.0
+    """The same for the state, where it enters the recurrent product."""
     seed: Seed = None
+    """Fixes its random draws, which still differ from step to step. None uses the model's seed."""
 
     _gates: ClassVar[int] = 1
     _states: ClassVar[int] = 1
@@ -116,6 +124,7 @@ class SimpleGates(Gates):
 
 class _Gated(Gates):
     recurrent_activation: ActivationLike = "sigmoid"
+    """The activation of the gates."""
 
     def _as_fields(self, arguments: dict[str, Any]) -> dict[str, Any]:
         # In Keras this only groups the products otherwise.
@@ -143,6 +152,7 @@ def with_open_forget_gate(initializer: Any) -> Callable[..., Array]:
 class LSTMGates(_Gated):
     _: KW_ONLY
     unit_forget_bias: Flag = True
+    """Whether the forget gate's bias starts at 1, so that it remembers at first."""
     _gates, _states = 4, 2
 
     def _build_bias(self, width: int) -> None:
@@ -156,6 +166,7 @@ class LSTMGates(_Gated):
 class GRUGates(_Gated):
     _: KW_ONLY
     reset_after: Flag = True
+    """Whether the reset gate acts after the recurrent product, which then has its own bias, or before it."""
     _gates = 3
 
     def _build_bias(self, width: int) -> None:
@@ -189,7 +200,7 @@ class _Cell(Gates):
         return self.units
 
     def get_initial_state(self, batch_size: int) -> Any:
-        """Zeros."""
+        """Its states for `batch_size` rows: a list of zeros."""
         return run_or_trace(lambda: self._zero_states(batch_size))
 
     def call(self, inputs: Tensor, states: Any, training: bool = False) -> Any:
@@ -200,15 +211,43 @@ class _Cell(Gates):
 
 
 class SimpleRNNCell(_Cell, SimpleGates):
-    """One step of a `SimpleRNN`: `output, states = cell(inputs, states)`."""
+    """One step of a `SimpleRNN`: `output, states = cell(inputs, states)`.
+
+    Shapes:
+        input: (batch, features)
+        output: (batch, units)
+        states: [h], of shape (batch, units)
+        weights: `kernel` (features, units), `recurrent_kernel` (units, units) and `bias` (units,)
+    """
 
 
 class LSTMCell(_Cell, LSTMGates):
-    """One step of an `LSTM`: `output, [h, c] = cell(inputs, [h, c])`."""
+    """One step of an `LSTM`: `output, [h, c] = cell(inputs, [h, c])`.
+
+    Shapes:
+        input: (batch, features)
+        output: (batch, units)
+        states: [h, c], each (batch, units)
+        weights: `kernel` (features, 4 · units), `recurrent_kernel` (units, 4 · units) and `bias` (4 · units,)
+
+    Example:
+        >>> cell = L.LSTMCell(4)
+        >>> output, (h, c) = cell(np.ones((2, 3)), cell.get_initial_state(2))
+        >>> output.shape
+        (2, 4)
+    """
 
 
 class GRUCell(_Cell, GRUGates):
-    """One step of a `GRU`: `output, states = cell(inputs, states)`."""
+    """One step of a `GRU`: `output, states = cell(inputs, states)`.
+
+    Shapes:
+        input: (batch, features)
+        output: (batch, units)
+        states: [h], of shape (batch, units)
+        weights: `kernel` (features, 3 · units), `recurrent_kernel` (units, 3 · units) and `bias` (2, 3 · units), or (3
+            · units,) without `reset_after`
+    """
 
 
 def a_cell(value: Any) -> Layer:
@@ -236,9 +275,17 @@ def build_cell(cell: Any, shape: OpenShape) -> None:
 
 
 class StackedRNNCells(Layer):
-    """Cells of which each takes the output of the one before. Its states are a list of theirs."""
+    """One cell made of several, of which each takes the output of the one before.
+
+    Shapes:
+        input: (batch, features)
+        output: that of the last cell
+        states: a list with each cell's states
+        weights: those of the cells
+    """
 
     cells: Annotated[Sequence[Layer], checks.sequence(a_cell)]
+    """At least one cell, from the first to the last."""
     _fixed = ("cells",)
 
     def __post_init__(self) -> None:
@@ -264,7 +311,7 @@ class StackedRNNCells(Layer):
             input_shape = (input_shape[0], _output_size(cell))
 
     def get_initial_state(self, batch_size: int) -> Any:
-        """Each cell's."""
+        """A list of each cell's first states, for `batch_size` rows."""
         return run_or_trace(lambda: [zero_states(cell, batch_size) for cell in self.cells])
 
     def call(self, inputs: Tensor, states: Any) -> Any:

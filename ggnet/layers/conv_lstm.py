@@ -46,19 +46,29 @@ def _gates(x: Tensor, kernel: Tensor, window: Window, mode: str, masks: Sequence
 
 class _ConvLSTM(Sliding, Affine, OwnCell):
     filters: Count
+    """The number of channels of the states and of the output."""
     kernel_size: Sizes2D
     strides: Sizes2D = (1, 1)
     padding: PaddingMode = "valid"
     _: KW_ONLY
     activation: ActivationLike = "tanh"
+    """The activation of the new values, and of the memory where it is read."""
     recurrent_activation: ActivationLike = "sigmoid"
+    """The activation of the gates."""
     recurrent_initializer: InitializerLike = "orthogonal"
+    """Gives the first values of the recurrent kernel: a name, an initializer or a function."""
     recurrent_regularizer: RegularizerLike = None
+    """A penalty on the recurrent kernel that is added to the loss."""
     recurrent_constraint: ConstraintLike = None
+    """A limit on the recurrent kernel that is applied after each update."""
     unit_forget_bias: Flag = True
+    """Whether the forget gate's bias starts at 1, so that it remembers at first."""
     dropout: Rate = 0.0
+    """In training, the fraction of the input's values that is dropped. One mask holds for all steps."""
     recurrent_dropout: Rate = 0.0
+    """The same for the state, where it enters the recurrent product."""
     seed: Seed = None
+    """Fixes its random draws, which still differ from step to step. None uses the model's seed."""
 
     def build(self, input_shape: OpenShape) -> None:
         rank, width = len(self.kernel_size) + 3, 4 * self.filters
@@ -110,7 +120,15 @@ class _ConvLSTM(Sliding, Affine, OwnCell):
 
 
 class ConvLSTM1D(_ConvLSTM):
-    """A convolutional LSTM over (batch, time, length, channels)."""
+    """An `LSTM` over a series of sequences, whose products are convolutions.
+
+    Shapes:
+        input: (batch, time, length, channels)
+        output: (batch, new length, filters), with time after the batch if `return_sequences`
+        states: [h, c], each like one step's output
+        weights: `kernel` (kernel_size..., channels, 4 · filters), `recurrent_kernel` (kernel_size..., filters, 4 ·
+            filters) and `bias` (4 · filters,)
+    """
 
     kernel_size: Sizes1D
     strides: Sizes1D = (1,)
@@ -119,7 +137,15 @@ class ConvLSTM1D(_ConvLSTM):
 
 
 class ConvLSTM2D(_ConvLSTM):
-    """A convolutional LSTM over (batch, time, height, width, channels)."""
+    """An `LSTM` over a series of images, whose products are convolutions.
+
+    Shapes:
+        input: (batch, time, height, width, channels)
+        output: (batch, new height, new width, filters), with time after the batch if `return_sequences`
+        states: [h, c], each like one step's output
+        weights: `kernel` (kernel_size..., channels, 4 · filters), `recurrent_kernel` (kernel_size..., filters, 4 ·
+            filters) and `bias` (4 · filters,)
+    """
 
     strides: Annotated[Any, checks.per_axis(2, checks.count)] = 1
     _: KW_ONLY
@@ -127,7 +153,15 @@ class ConvLSTM2D(_ConvLSTM):
 
 
 class ConvLSTM3D(_ConvLSTM):
-    """A convolutional LSTM over (batch, time, depth, height, width, channels)."""
+    """An `LSTM` over a series of volumes, whose products are convolutions.
+
+    Shapes:
+        input: (batch, time, depth, height, width, channels)
+        output: (batch, new depth, new height, new width, filters), with time after the batch if `return_sequences`
+        states: [h, c], each like one step's output
+        weights: `kernel` (kernel_size..., channels, 4 · filters), `recurrent_kernel` (kernel_size..., filters, 4 ·
+            filters) and `bias` (4 · filters,)
+    """
 
     kernel_size: Sizes3D
     strides: Annotated[Any, checks.per_axis(3, checks.count)] = 1

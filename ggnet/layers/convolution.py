@@ -34,10 +34,15 @@ class Sliding(Spatial):
 
     _: KW_ONLY
     kernel_size: Sizes2D
+    """The size of the window: a number, or one for each axis that it slides along."""
     strides: Sizes2D = (1, 1)
+    """How far the window moves at a time: a number, or one for each axis."""
     padding: PaddingMode = "valid"
+    """"valid" keeps the window inside the input. "same" adds zeros, so that a size n becomes `ceil(n / strides)`."""
     dilation_rate: Sizes2D = (1, 1)
+    """The spacing of the kernel's taps: a number, or one for each axis. It and `strides` cannot both exceed 1."""
     activation: ActivationLike = None
+    """A name such as "relu", or a function. None leaves the result linear."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -86,8 +91,10 @@ class Sliding(Spatial):
 
 class Convolution(Sliding, Affine, Adaptable):
     filters: Count
+    """The number of output channels."""
     _: KW_ONLY
     groups: Count = 1
+    """Splits the channels and the filters into so many groups, each convolved by itself. It must divide both."""
 
     def build(self, input_shape: OpenShape) -> None:
         channels = self._count_channels(input_shape)
@@ -102,7 +109,10 @@ class Convolution(Sliding, Affine, Adaptable):
         return f.reshape(by_group, (*by_group.shape[:4], -1))
 
     def convolution_op(self, inputs: Any, kernel: Any) -> Any:
-        """The convolution alone, with a kernel of the shape of its own. A subclass may call it, or override it."""
+        """The convolution of `inputs` with a `kernel` of the shape of its own, without bias or activation.
+
+        A subclass may call it, or override it.
+        """
 
         def with_this_kernel(x: Tensor, _: Tensor, *others: Any) -> Tensor:
             if (shape := as_tensor(kernel).shape) != self.kernel.shape:
@@ -120,11 +130,23 @@ class Convolution(Sliding, Affine, Adaptable):
 
 
 class Conv1D(Convolution):
-    """Convolution over (batch, time, channels). With `padding="causal"`, no output sees a later input."""
+    """Convolution along a sequence. It drops a padding mask.
+
+    Shapes:
+        input: (batch, time, channels)
+        output: (batch, new time, filters)
+        weights: `kernel` (kernel_size..., channels / groups, filters) and `bias` (filters,)
+
+    Example:
+        >>> L.Conv1D(8, 3, padding="causal")(np.ones((2, 10, 4))).shape
+        (2, 10, 8)
+    """
 
     kernel_size: Sizes1D
     strides: Sizes1D = (1,)
     padding: Annotated[str, checks.one_of("valid", "same", "causal")] = "valid"
+    """"valid" keeps the window inside the input. "same" adds zeros at both ends, so that a length n becomes `ceil(n /
+    strides)`. "causal" adds them at the start, so that no output sees a later input."""
     _: KW_ONLY
     dilation_rate: Sizes1D = (1,)
 
@@ -137,7 +159,17 @@ class Conv1D(Convolution):
 
 
 class Conv2D(Convolution):
-    """Convolution over (batch, height, width, channels)."""
+    """Convolution over an image.
+
+    Shapes:
+        input: (batch, height, width, channels)
+        output: (batch, new height, new width, filters)
+        weights: `kernel` (kernel_size..., channels / groups, filters) and `bias` (filters,)
+
+    Example:
+        >>> L.Conv2D(8, 3, activation="relu")(np.ones((2, 10, 10, 3))).shape
+        (2, 8, 8, 8)
+    """
 
     kernel_size: Sizes2D
     strides: Sizes2D = (1, 1)
@@ -151,13 +183,21 @@ class Conv2D(Convolution):
 class Depthwise(Sliding):
     _: KW_ONLY
     depth_multiplier: Count = 1
+    """The number of kernels for each input channel."""
     use_bias: Flag = True
+    """Whether a learned bias is added."""
     depthwise_initializer: InitializerLike = "glorot_uniform"
+    """Gives the first values of the depthwise kernel: a name, an initializer or a function."""
     bias_initializer: InitializerLike = "zeros"
+    """Gives the first values of the bias: a name, an initializer or a function."""
     depthwise_regularizer: RegularizerLike = None
+    """A penalty on the depthwise kernel that is added to the loss."""
     bias_regularizer: RegularizerLike = None
+    """A penalty on the bias that is added to the loss."""
     depthwise_constraint: ConstraintLike = None
+    """A limit on the depthwise kernel that is applied after each update."""
     bias_constraint: ConstraintLike = None
+    """A limit on the bias that is applied after each update."""
 
     def _add(self, name: str, kind: str, *shape: int) -> Variable:
         """A weight with the options whose names begin with `kind`."""
@@ -180,7 +220,13 @@ class Depthwise(Sliding):
 
 
 class DepthwiseConv2D(Depthwise):
-    """A convolution of each channel by itself, giving `depth_multiplier` channels for each."""
+    """A convolution of each channel of an image by itself, giving `depth_multiplier` channels for each.
+
+    Shapes:
+        input: (batch, height, width, channels)
+        output: (batch, new height, new width, channels · depth_multiplier)
+        weights: `kernel` (kernel_size..., channels, depth_multiplier) and `bias` (channels · depth_multiplier,)
+    """
 
     kernel_size: Sizes2D
     strides: Sizes2D = (1, 1)
@@ -190,8 +236,11 @@ class DepthwiseConv2D(Depthwise):
 
 class Transposed(Sliding, Affine):
     filters: Count
+    """The number of output channels."""
     _: KW_ONLY
     output_padding: Annotated[Shape | None, checks.optional(checks.per_axis(2, checks.natural))] = None
+    """Cells to add at the end of each axis, fewer than `strides`. If given, a size n becomes `(n - 1) * strides +
+    output_padding` plus the window's size for "valid", or plus that modulo 2 for "same"."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -215,11 +264,19 @@ class Transposed(Sliding, Affine):
 
 
 class Conv1DTranspose(Transposed):
-    """The transpose of Conv1D: `strides` lengthens the sequence."""
+    """The transpose of `Conv1D`: `strides` lengthens a sequence.
+
+    Shapes:
+        input: (batch, time, channels)
+        output: (batch, new time, filters)
+        weights: `kernel` (kernel_size..., filters, channels) and `bias` (filters,)
+    """
 
     kernel_size: Sizes1D
     strides: Sizes1D = (1,)
+    """The factor by which it enlarges: a number, or one for each axis."""
     padding: PaddingMode = "valid"
+    """With "same", a size n becomes `n * strides`. "valid" adds as much as the window exceeds the stride."""
     _: KW_ONLY
     dilation_rate: Sizes1D = (1,)
     output_padding: Annotated[Shape | None, checks.optional(checks.per_axis(1, checks.natural))] = None
@@ -231,8 +288,20 @@ class Conv1DTranspose(Transposed):
 
 
 class Conv2DTranspose(Transposed):
-    """The transpose of Conv2D: `strides` enlarges the image."""
+    """The transpose of `Conv2D`: `strides` enlarges an image.
+
+    Shapes:
+        input: (batch, height, width, channels)
+        output: (batch, new height, new width, filters)
+        weights: `kernel` (kernel_size..., filters, channels) and `bias` (filters,)
+
+    Example:
+        >>> L.Conv2DTranspose(8, 3, strides=2, padding="same")(np.ones((2, 5, 5, 3))).shape
+        (2, 10, 10, 8)
+    """
 
     kernel_size: Sizes2D
     strides: Sizes2D = (1, 1)
+    """The factor by which it enlarges: a number, or one for each axis."""
     padding: PaddingMode = "valid"
+    """With "same", a size n becomes `n * strides`. "valid" adds as much as the window exceeds the stride."""

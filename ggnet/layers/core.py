@@ -31,11 +31,17 @@ class Affine(Layer):
     use_bias: Flag = True
     """Whether a learned bias is added."""
     kernel_initializer: InitializerLike = "glorot_uniform"
+    """Gives the first values of the kernel: a name, an initializer or a function."""
     bias_initializer: InitializerLike = "zeros"
+    """Gives the first values of the bias: a name, an initializer or a function."""
     kernel_regularizer: RegularizerLike = None
+    """A penalty on the kernel that is added to the loss."""
     bias_regularizer: RegularizerLike = None
+    """A penalty on the bias that is added to the loss."""
     kernel_constraint: ConstraintLike = None
+    """A limit on the kernel that is applied after each update."""
     bias_constraint: ConstraintLike = None
+    """A limit on the bias that is applied after each update."""
 
     def _add_kernel(self, *shape: int) -> None:
         self.kernel = self.add_weight(
@@ -74,6 +80,7 @@ class Dense(Affine, Adaptable):
     use_bias: Flag = True
     _: KW_ONLY
     input_dim: OptionalCount = None
+    """The number of features, for the first layer of a `Sequential` without an `Input`."""
     supports_masking = True
     _fixed = ("input_dim",)
 
@@ -97,11 +104,25 @@ class Dense(Affine, Adaptable):
 
 
 class Dropout(Layer):
-    """In training, zeroes a fraction `rate` of the values, anew at each step, and scales up the rest."""
+    """In training, zeroes a fraction `rate` of the values, anew at each step, and scales up the rest.
+
+    Outside training it passes its input on.
+
+    Shapes:
+        input: any shape
+        output: the same
+
+    Example:
+        >>> np.unique(L.Dropout(0.5)(np.ones((4, 50)), training=True)).tolist()
+        [0.0, 2.0]
+    """
 
     rate: Rate
+    """The chance that a value is dropped: at least 0, and below 1."""
     noise_shape: Annotated[OpenShape | None, checks.optional(open_shape)] = None
+    """The shape of the draws, with the batch. An axis of size 1 shares one draw, and None is the input's size."""
     seed: Seed = None
+    """Fixes its random draws, which still differ from step to step. None uses the model's seed."""
     supports_masking = True
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
@@ -117,9 +138,18 @@ class Dropout(Layer):
 
 
 class Masking(Layer):
-    """Marks the steps whose features all equal `mask_value` as padding, and zeroes them."""
+    """Marks the steps whose features all equal `mask_value` as padding, and zeroes them.
+
+    Recurrent layers, attention, losses and metrics then leave those steps out.
+
+    Shapes:
+        input: (batch, time, ..., features)
+        output: the same
+        mask: the input's shape without its last axis
+    """
 
     mask_value: Number = 0.0
+    """The value that fills a padded step."""
 
     def call(self, inputs: Tensor) -> Tensor:
         return f.multiply(inputs, f.expand_dims(self.compute_mask(inputs, None), -1))
@@ -129,7 +159,12 @@ class Masking(Layer):
 
 
 class Identity(Layer):
-    """Passes its input on: a way to name an output."""
+    """Passes its input on: a way to name an output.
+
+    Shapes:
+        input: a tensor of any shape, or a nest of them
+        output: the same
+    """
 
     supports_masking = True
     _takes_list = None

@@ -23,9 +23,15 @@ def _cropped(x: Tensor, cropping: Sequence[tuple[int, int]]) -> Tensor:
 
 
 class Cropping1D(Layer):
-    """Cuts steps from the ends of a sequence: a number, or (before, after)."""
+    """Cuts steps from the ends of a sequence.
+
+    Shapes:
+        input: (batch, time, channels)
+        output: (batch, new time, channels)
+    """
 
     cropping: Annotated[Any, before_and_after] = (1, 1)
+    """How many: a number for both ends, or (before, after)."""
 
     def call(self, inputs: Tensor) -> Tensor:
         return _cropped(inputs, [self.cropping])
@@ -40,12 +46,24 @@ class _Cropping(Spatial):
 
 
 class Cropping2D(_Cropping):
-    """Cuts the edges of an image: a number, (rows, columns), or ((top, bottom), (left, right))."""
+    """Cuts the edges of an image.
+
+    Shapes:
+        input: (batch, height, width, channels)
+        output: (batch, new height, new width, channels)
+    """
 
     cropping: Annotated[Any, checks.per_axis(2, before_and_after)] = ((0, 0), (0, 0))
+    """How much of each: a number, (rows, columns), or ((top, bottom), (left, right))."""
 
 
 class Cropping3D(_Cropping):
-    """Cuts the edges of a volume: a number, one for each axis, or a (before, after) pair for each."""
+    """Cuts the edges of a volume.
+
+    Shapes:
+        input: (batch, depth, height, width, channels)
+        output: (batch, new depth, new height, new width, channels)
+    """
 
     cropping: Annotated[Any, checks.per_axis(3, before_and_after)] = ((1, 1), (1, 1), (1, 1))
+    """How much of each: a number, one for each axis, or a (before, after) pair for each."""

@@ -34,16 +34,31 @@ def _step_biases(shape: Shape, dtype: Any = None) -> Array:
 
 
 class GatedDeltaNet(Layer):
-    """A causal mixer of (batch, time, features), whose memory is one (value_dim, key_dim) matrix per value head.
+    """Causal linear attention by the gated delta rule, with a memory of fixed size. Keras lacks it.
 
-    Its output is as wide as its input. `value_dim` defaults to `key_dim`, and `num_value_heads`, a multiple of
-    `num_heads`, to that. A masked step leaves the memory alone.
+    It wraps `ops.gated_delta` in projections without biases. `q`, `k` and `v` pass a SiLU, `q` and `k` get the length
+    1, and `q` is divided by √key_dim. `beta` is a sigmoid, and the decay is `exp(-exp(log_rate) * softplus(x @ W +
+    step_bias))`. Each head's result is RMS-normalised and gated by a SiLU, and all are projected back to the input's
+    width.
+
+    A masked step leaves the memory alone. It has no convolution of its own: put a causal `Conv1D` before it for that.
+
+    Shapes:
+        input: (batch, time, features)
+        output: the same
+        memory: (batch, num_value_heads, value_dim, key_dim)
+        weights: `log_rate` and `step_bias` (num_value_heads,), `norm/scale` (value_dim,), and the kernels of `query`,
+            `key`, `value`, `decay`, `beta`, `gate` and `output`
     """
 
     num_heads: Count
+    """The number of heads of queries and keys."""
     key_dim: Count
+    """The width of each of those."""
     value_dim: OptionalCount = None
+    """The width of each head of values. None is `key_dim`."""
     num_value_heads: OptionalCount = None
+    """A multiple of `num_heads`. None is `num_heads`."""
     supports_masking = True
 
     def __post_init__(self) -> None:

@@ -32,21 +32,39 @@ def _equation(value: Any) -> str:
 
 
 class EinsumDense(Adaptable):
-    """`activation(einsum(equation, x, kernel) + bias)`. The bias spans the output's `bias_axes`, if there are any.
+    """A dense layer whose product is an equation: `activation(einsum(equation, x, kernel) + bias)`.
 
-    `output_shape` leaves out the batch and the ellipsis, and may have None for a size that the input gives.
+    Shapes:
+        input: the equation's first term
+        output: its last term
+        weights: `kernel`, as its second term; and `bias`, as the output from the first of `bias_axes` on, with 1 for
+            the other axes
+
+    Example:
+        >>> L.EinsumDense("abc,cde->abde", (None, 2, 4), bias_axes="de")(np.ones((1, 5, 3))).shape
+        (1, 5, 2, 4)
     """
 
     equation: Annotated[str, _equation]
+    """Like "ab,bc->ac", "...b,bc->...c" or "ab...,bc->ac..."."""
     output_shape: Annotated[Any, checks.one_or_many(checks.optional(checks.count))]
+    """The output's sizes without the batch and the ellipsis. None stands for one that the input gives."""
     activation: ActivationLike = None
+    """A name such as "relu", or a function. None leaves the result linear."""
     bias_axes: OptionalText = None
+    """The output's letters that the bias spans. None is no bias."""
     kernel_initializer: InitializerLike = "glorot_uniform"
+    """Gives the first values of the kernel: a name, an initializer or a function."""
     bias_initializer: InitializerLike = "zeros"
+    """Gives the first values of the bias: a name, an initializer or a function."""
     kernel_regularizer: RegularizerLike = None
+    """A penalty on the kernel that is added to the loss."""
     bias_regularizer: RegularizerLike = None
+    """A penalty on the bias that is added to the loss."""
     kernel_constraint: ConstraintLike = None
+    """A limit on the kernel that is applied after each update."""
     bias_constraint: ConstraintLike = None
+    """A limit on the bias that is applied after each update."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -43,12 +43,18 @@ class Vocabulary(_Table, Adaptable):
     """The base of layers with a vector for each id."""
 
     input_dim: Count
+    """The number of ids. One outside 0 to `input_dim - 1` raises."""
     output_dim: Count
+    """The width of each vector."""
     _: KW_ONLY
     embeddings_initializer: InitializerLike = "uniform"
+    """Gives the first values of the table: a name, an initializer or a function."""
     embeddings_regularizer: RegularizerLike = None
+    """A penalty on the table that is added to the loss."""
     embeddings_constraint: ConstraintLike = None
+    """A limit on the table that is applied after each update."""
     mask_zero: Flag = False
+    """Whether id 0 marks padding, which later layers, losses and metrics leave out."""
     _adapted = "embeddings"
 
     def _as_fields(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -84,9 +90,18 @@ class Vocabulary(_Table, Adaptable):
 
 
 class Embedding(Vocabulary):
-    """A vector for each id from 0 to `input_dim - 1`. With `mask_zero`, id 0 marks padding.
+    """A learned vector for each id from 0 to `input_dim - 1`.
 
     `weights=[table]` gives its first values. Keras 2's `input_length` changes nothing.
+
+    Shapes:
+        input: (batch, ...), of ids
+        output: (batch, ..., output_dim)
+        weights: `embeddings` (input_dim, output_dim)
+
+    Example:
+        >>> L.Embedding(100, 8, mask_zero=True)(np.array([[5, 9, 0]])).shape
+        (1, 3, 8)
     """
 
     embeddings_initializer: InitializerLike = "uniform"
@@ -99,15 +114,22 @@ class Embedding(Vocabulary):
 
 
 class PositionalEmbedding(_Table):
-    """Adds a learned vector to each position of (batch, time, features).
+    """Adds a learned vector to each position of a sequence. Keras lacks it.
 
-    `max_length` defaults to the input's length, and is needed when that is None.
+    Shapes:
+        input: (batch, time, features)
+        output: the same
+        weights: `embeddings` (max_length, features)
     """
 
     max_length: OptionalCount = None
+    """The most steps that it takes. None is the input's length, which must then be known."""
     embeddings_initializer: InitializerLike = "uniform"
+    """Gives the first values of the table: a name, an initializer or a function."""
     embeddings_regularizer: RegularizerLike = None
+    """A penalty on the table that is added to the loss."""
     embeddings_constraint: ConstraintLike = None
+    """A limit on the table that is applied after each update."""
     supports_masking = True
 
     def build(self, input_shape: OpenShape) -> None:

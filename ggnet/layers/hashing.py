@@ -60,6 +60,7 @@ def _mask_value(value: Any) -> str | int:
 
 class _Hashed(HostLayer):
     num_bins: Count
+    """The number of different ids."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,12 +75,25 @@ class _Hashed(HostLayer):
 
 
 class Hashing(_Hashed):
-    """Puts each string or integer into one of `num_bins` bins. With a `mask_value`, bin 0 is for that alone."""
+    """Puts each string or integer into one of `num_bins` bins, without a vocabulary.
+
+    It gives the ids of Keras on TensorFlow, and runs on the host.
+
+    Shapes:
+        input: (batch, values), of strings or integers
+        output: for "int", the same shape; for "one_hot", one more axis of num_bins, which replaces a last one of size
+            1; else (batch, num_bins)
+    """
 
     mask_value: Annotated[str | int | None, checks.optional(_mask_value)] = None
+    """A value that gets bin 0 to itself. None keeps no bin free."""
     salt: Salt = None
+    """An integer, or two, as the key of SipHash. None hashes by FarmHash, which needs `pyfarmhash`."""
     output_mode: Annotated[str, output_modes("int", "one_hot", "multi_hot", "count")] = "int"
+    """"int" for ids, "one_hot" for a vector for each value, or "multi_hot" or "count" for whether or how often each bin
+    is in a row."""
     sparse: DenseOnly = False
+    """Must be False: ggnet's tensors are dense."""
 
     def _prepare(self, *inputs: Any) -> Prepared:
         values = self._read(inputs[0])
@@ -94,10 +108,19 @@ class Hashing(_Hashed):
 
 
 class HashedCrossing(_Hashed):
-    """One of `num_bins` bins for each combination of several features, which are strings or integers."""
+    """One of `num_bins` bins for each combination of several features.
+
+    It gives the ids of Keras on TensorFlow, and runs on the host.
+
+    Shapes:
+        input: a list of two or more features, of strings or integers, all (batch,) or all (batch, 1)
+        output: the shape of one feature, or (batch, num_bins) for "one_hot"
+    """
 
     output_mode: Annotated[str, output_modes("int", "one_hot")] = "int"
+    """"int" for ids, or "one_hot"."""
     sparse: DenseOnly = False
+    """Must be False: ggnet's tensors are dense."""
 
     def _arguments(self, inputs: Any) -> Sequence[Any]:
         if not isinstance(inputs, list | tuple) or len(inputs) < 2:

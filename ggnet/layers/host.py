@@ -55,8 +55,12 @@ class HostLayer(Layer):
 
     _: KW_ONLY
     dtype: AnyType = None
+    """The type of what a hashing layer gives for a call on data. None is "int64" for ids, and else "float32". Layers
+    with a vocabulary ignore it: on data they give "int64", or "float32" for "tf_idf"."""
 
     output_mode: str
+    """"int" for ids, "one_hot" for a vector for each token, "multi_hot" or "count" for whether or how often each token
+    is in a row, or "tf_idf" for the counts times `log(1 + documents / (1 + documents with the token))`."""
     _takes_list: ClassVar[bool | None] = None
     _host_types: ClassVar[tuple[str, ...]] = dtypes.STRING, "int64"
 

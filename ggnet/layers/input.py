@@ -13,12 +13,22 @@ from ggnet.layers.symbolic import OpenShape, Spec, Symbol, symbol_of
 
 
 class InputLayer(Layer):
-    """The layer behind `Input`. Data is converted to its `dtype`, as by `ops.cast`; it may be "string"."""
+    """The layer behind `Input`, which a `Sequential` also takes as its first.
+
+    Keras 2's `batch_input_shape` is accepted for `batch_shape`.
+
+    Shapes:
+        output: (batch, shape...)
+    """
 
     shape: Annotated[OpenShape | None, checks.optional(open_shape)] = None
+    """The shape of one row. None in it is a free length."""
     batch_size: OptionalCount = None
+    """Accepted as in Keras. Any number of rows can run."""
     dtype: Annotated[str | None, checks.optional(dtypes.declared_or_string)] = None
+    """The type that data is converted to, as by `ops.cast`, or "string". None is "float32"."""
     batch_shape: Annotated[OpenShape | None, checks.optional(open_shape)] = None
+    """In place of `shape`: the same with the batch first."""
 
     _fixed = "shape", "batch_shape", "input_shape"
 
@@ -64,7 +74,23 @@ def Input(
     *,
     optional: bool = False,
 ) -> Symbol:
-    """A symbolic tensor for a model's data. `shape` leaves out the batch; None in it is a free length."""
+    """A symbolic tensor that stands for a model's data.
+
+    Args:
+        shape: The shape of one row, without the batch. None in it is a free length.
+        batch_size: Accepted as in Keras. Any number of rows can run.
+        dtype: The type that data is converted to, as by `ops.cast`, or "string". None is "float32". Ids from 2²⁴ on
+            need "int32".
+        sparse: Must be None or False.
+        ragged: Must be None or False.
+        batch_shape: In place of `shape`: the same with the batch first.
+        name: The key of its data in a dict. None makes one up.
+        optional: Must be False.
+
+    Example:
+        >>> (gg.Input((None, 3)) >> L.Dense(5)).shape
+        (None, None, 5)
+    """
     arguments: dict[str, Any] = {"shape": shape, "batch_shape": batch_shape, "name": name}
     return InputLayer(
         batch_size=batch_size, dtype=dtype, sparse=sparse, ragged=ragged, optional=optional, **arguments

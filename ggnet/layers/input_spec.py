@@ -11,7 +11,20 @@ __all__ = ["InputSpec"]
 
 @dataclass
 class InputSpec:
-    """As a layer's `input_spec`, it has each call's input checked. None stands for any size; types are not checked."""
+    """As a layer's `input_spec`, it has the shape of each call's input checked. None stands for anything.
+
+    Args:
+        dtype: Kept, but not checked.
+        shape: The input's shape, with the batch, whose size is not checked.
+        ndim: The number of axes.
+        max_ndim: The most axes.
+        min_ndim: The fewest axes.
+        axes: The sizes of some axes, such as `{-1: 8}`.
+        allow_last_axis_squeeze: Whether a last size of 1 in `shape` may be missing. The exact number of axes is then
+            not checked.
+        name: Shown in the error.
+        optional: Kept, but changes nothing.
+    """
 
     dtype: Any = None
     shape: Any = None

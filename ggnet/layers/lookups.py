@@ -38,7 +38,10 @@ _Method = Annotated[str, checks.one_of("floormod", "farmhash")]
 
 class _Lookup(WithVocabulary):
     salt: Any
+    """The key of SipHash, for hashing unknown tokens: an integer, or two. None hashes by FarmHash."""
     oov_method: str
+    """How an unknown integer picks among several ids: by its remainder, "floormod", or by its hash, "farmhash". Strings
+    are always hashed."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -100,20 +103,34 @@ class _Lookup(WithVocabulary):
 class StringLookup(_Lookup):
     """The id of each string in a vocabulary, or with `invert` the string of each id.
 
-    The ids start with one for `mask_token`, if there is one, and `num_oov_indices` for unknown strings.
+    The ids start with one for `mask_token`, if there is one, and `num_oov_indices` for unknown strings. It runs on the
+    host.
+
+    Shapes:
+        input: (batch, tokens), of `str` or `bytes`
+        output: for "int", the same shape; for "one_hot", one more axis of ids, which replaces a last one of size 1;
+            else (batch, ids)
+
+    Example:
+        >>> L.StringLookup(vocabulary=["red", "green"])([["green", "blue"]]).tolist()
+        [[2, 0]]
     """
 
     max_tokens: MaxTokens = None
     num_oov_indices: _Buckets = 1
+    """The number of ids for unknown strings. With 0, such a string raises."""
     mask_token: _String = None
     oov_token: _String = "[UNK]"
     vocabulary: Tokens = None
     idf_weights: IdfWeights = None
     invert: Flag = False
+    """Whether it turns ids into `str`. That needs "int", and works only on data, not in a model."""
     output_mode: Mode = "int"
     pad_to_max_tokens: Flag = False
     sparse: DenseOnly = False
+    """Must be False: ggnet's tensors are dense."""
     encoding: Encoding = "utf-8"
+    """That of input that is `bytes`, and of a vocabulary file."""
     _: KW_ONLY
     salt: Salt = None
     oov_method: _Method = "floormod"
@@ -122,18 +139,35 @@ class StringLookup(_Lookup):
 
 
 class IntegerLookup(_Lookup):
-    """As `StringLookup`, for integers of up to 64 bits."""
+    """The id of each integer of up to 64 bits in a vocabulary, or with `invert` the integer of each id.
+
+    The ids start with one for `mask_token`, if there is one, and `num_oov_indices` for unknown integers. It runs on the
+    host. A float32 of 2²⁴ or more raises, since it may have been rounded.
+
+    Shapes:
+        input: (batch, tokens), of integers
+        output: for "int", the same shape; for "one_hot", one more axis of ids, which replaces a last one of size 1;
+            else (batch, ids)
+
+    Example:
+        >>> L.IntegerLookup(vocabulary=[404, 200])([[200, 500]]).tolist()
+        [[2, 0]]
+    """
 
     max_tokens: MaxTokens = None
     num_oov_indices: _Buckets = 1
+    """The number of ids for unknown integers. With 0, such an integer raises."""
     mask_token: _Integer = None
     oov_token: _Integer = -1
     vocabulary: Tokens = None
     vocabulary_dtype: Annotated[str, checks.one_of("int64")] = "int64"
+    """Must be "int64"."""
     idf_weights: IdfWeights = None
     invert: Flag = False
+    """Whether it turns ids into tokens. That needs "int", and works only on data, not in a model."""
     output_mode: Mode = "int"
     sparse: DenseOnly = False
+    """Must be False: ggnet's tensors are dense."""
     pad_to_max_tokens: Flag = False
     oov_method: _Method = "floormod"
     salt: Salt = None

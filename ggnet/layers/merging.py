@@ -37,21 +37,40 @@ class Merge(Layer):
 
 
 class Add(Merge):
-    """The sum."""
+    """The sum of a list of tensors. Unlike `+`, it keeps a padding mask: a step is real if it is in any input.
+
+    Shapes:
+        input: a list of tensors of one shape, or of shapes that broadcast
+        output: that shape
+
+    Example:
+        >>> L.Add()([np.ones((1, 2)), np.ones((1, 2))]).tolist()
+        [[2.0, 2.0]]
+    """
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         return functools.reduce(f.add, self._operands(inputs))
 
 
 class Subtract(Merge):
-    """The first minus the second."""
+    """The first tensor minus the second.
+
+    Shapes:
+        input: a list of two tensors of one shape, or of shapes that broadcast
+        output: that shape
+    """
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         return f.subtract(*self._operands(inputs, 2))
 
 
 class Average(Merge):
-    """The mean."""
+    """The mean of a list of tensors.
+
+    Shapes:
+        input: a list of tensors of one shape, or of shapes that broadcast
+        output: that shape
+    """
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         return f.divide(functools.reduce(f.add, self._operands(inputs)), len(inputs))
@@ -65,7 +84,12 @@ def _where_real(x: Tensor, mask: Tensor | None, otherwise: Any) -> Tensor:
 
 
 class Multiply(Merge):
-    """The product. Padding counts as 1, and gives 0 where all inputs are padding."""
+    """The product of a list of tensors. Padding counts as 1, and gives 0 where all inputs are padding.
+
+    Shapes:
+        input: a list of tensors of one shape, or of shapes that broadcast
+        output: that shape
+    """
 
     def call(self, inputs: Sequence[Tensor], mask: Any = None) -> Tensor:
         factors = self._operands([_where_real(x, x.mask, 1) for x in inputs])
@@ -85,23 +109,39 @@ class _Extreme(Merge):
 
 
 class Maximum(_Extreme):
-    """The elementwise maximum."""
+    """The elementwise maximum of a list of tensors. Padding never wins over a real step.
+
+    Shapes:
+        input: a list of tensors of one shape, or of shapes that broadcast
+        output: that shape
+    """
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         return self._choose(f.maximum, inputs)
 
 
 class Minimum(_Extreme):
-    """The elementwise minimum."""
+    """The elementwise minimum of a list of tensors. Padding never wins over a real step.
+
+    Shapes:
+        input: a list of tensors of one shape, or of shapes that broadcast
+        output: that shape
+    """
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         return self._choose(f.minimum, inputs)
 
 
 class Concatenate(Merge):
-    """The inputs joined along `axis`."""
+    """A list of tensors, joined along an axis. Their padding masks are joined too.
+
+    Shapes:
+        input: a list of tensors whose shapes differ only on `axis`
+        output: that shape, with the sum of their sizes on `axis`
+    """
 
     axis: Integer = -1
+    """The axis to join along, where 0 is the batch."""
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         return f.concatenate(inputs, self.axis)
@@ -115,10 +155,21 @@ class Concatenate(Merge):
 
 
 class Dot(Merge):
-    """The dot product of two tensors along `axes`, row by row. With `normalize`, the cosine."""
+    """The dot product of two tensors, row by row. It drops padding masks.
+
+    Shapes:
+        input: a list of two tensors, with the same size on their `axes`
+        output: (batch, the first's other axes, the second's other axes), or (batch, 1) if there are none
+
+    Example:
+        >>> L.Dot(axes=2)([np.ones((2, 5, 3)), np.ones((2, 7, 3))]).shape
+        (2, 5, 7)
+    """
 
     axes: Annotated[Shape, checks.per_axis(2, checks.integer())]
+    """The axis to sum over, or one for each tensor. It cannot be the batch."""
     normalize: Flag = False
+    """Whether both are first scaled to the length 1 along it, which gives the cosine."""
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         self._operands(inputs, 2)
@@ -140,7 +191,7 @@ def _as_function(layer: type[Merge]) -> Callable[..., Any]:
         return layer(*args, **kwargs)(inputs)
 
     merge.__name__ = merge.__qualname__ = layer.__name__.lower()
-    merge.__doc__ = f"`{layer.__name__}(...)(inputs)`."
+    merge.__doc__ = f"`{layer.__name__}(*args, **kwargs)(inputs)`: makes the layer, and calls it on a list."
     return merge
 
 
@@ -149,5 +200,5 @@ maximum, minimum, concatenate = map(_as_function, (Maximum, Minimum, Concatenate
 
 
 def dot(inputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
-    """`Dot(...)(inputs)`, by default along the last axes."""
+    """`Dot(*args, **kwargs)(inputs)`, by default along the last axes."""
     return Dot(*args, **kwargs if args else {"axes": -1} | kwargs)(inputs)

@@ -47,14 +47,23 @@ class AlongAxes(Layer):
 class _Scaled(AlongAxes):
     _: KW_ONLY
     epsilon: NonNegative = 1e-3
+    """What is added to the variance, so that it never divides by 0."""
     center: Flag = True
+    """Whether a learned `beta` is added."""
     scale: Flag = True
+    """Whether the result is multiplied by a learned `gamma`."""
     beta_initializer: InitializerLike = "zeros"
+    """Gives the first values of `beta`: a name, an initializer or a function."""
     gamma_initializer: InitializerLike = "ones"
+    """Gives the first values of `gamma`: a name, an initializer or a function."""
     beta_regularizer: RegularizerLike = None
+    """A penalty on `beta` that is added to the loss."""
     gamma_regularizer: RegularizerLike = None
+    """A penalty on `gamma` that is added to the loss."""
     beta_constraint: ConstraintLike = None
+    """A limit on `beta` that is applied after each update."""
     gamma_constraint: ConstraintLike = None
+    """A limit on `gamma` that is applied after each update."""
 
     def _has_gamma_and_beta(self) -> tuple[bool, bool]:
         return self.scale, self.center
@@ -81,15 +90,29 @@ class _Scaled(AlongAxes):
 
 
 class BatchNormalization(_Scaled):
-    """Normalises each channel over the batch. Frozen or in inference, it uses its moving statistics."""
+    """Normalises each channel over the batch to mean 0 and variance 1, then scales and shifts it.
+
+    In training it uses the batch's statistics, without padded steps, and updates its moving ones. Frozen or in
+    inference, it uses the moving ones. Keras's `renorm` is missing.
+
+    Shapes:
+        input: (batch, ...), with the channels on `axis`
+        output: the same
+        weights: `gamma`, `beta`, `moving_mean` and `moving_variance`, each (channels,); the last two do not train
+    """
 
     axis: Integer = -1
+    """The axis of the channels. Statistics are taken over all others."""
     momentum: Fraction = 0.99
+    """The share of the moving statistics that each step keeps."""
     epsilon: NonNegative = 1e-3
     _: KW_ONLY
     moving_mean_initializer: InitializerLike = "zeros"
+    """Gives the first values of `moving_mean`."""
     moving_variance_initializer: InitializerLike = "ones"
+    """Gives the first values of `moving_variance`."""
     synchronized: Flag = False
+    """It changes nothing in one process. Under MPI, True raises: each rank normalises its own rows."""
 
     def build(self, input_shape: OpenShape) -> None:
         shape = self._measure(input_shape, self.axis)
@@ -120,13 +143,27 @@ class BatchNormalization(_Scaled):
 
 
 class LayerNormalization(_Scaled):
-    """Normalises each row over `axis` to mean 0 and variance 1, then scales and shifts it."""
+    """Normalises each row over `axis` to mean 0 and variance 1, then scales and shifts it.
+
+    It is the same in training and outside it. Over the time axis, it counts padding.
+
+    Shapes:
+        input: (batch, ...)
+        output: the same
+        weights: `gamma` and `beta`, with the input's sizes on `axis`
+
+    Example:
+        >>> L.LayerNormalization()(np.array([[10.0, 30.0]])).round(3).tolist()
+        [[-1.0, 1.0]]
+    """
 
     axis: Axes = -1
+    """The axis, or the axes, to take the statistics over."""
     epsilon: NonNegative = 1e-3
     _: KW_ONLY
-    #: As in Keras, it still divides by the deviation, but neither centres nor shifts, and always scales.
     rms_scaling: Flag = False
+    """As in Keras, it then still divides by the deviation, but neither centres nor shifts, and always scales. For the
+    root mean square, use `RMSNormalization`."""
 
     def _has_gamma_and_beta(self) -> tuple[bool, bool]:
         return (True, False) if self.rms_scaling else super()._has_gamma_and_beta()
@@ -146,10 +183,18 @@ class LayerNormalization(_Scaled):
 
 
 class RMSNormalization(AlongAxes):
-    """Divides each row by its root mean square over `axis`, then scales it."""
+    """Divides each row by its root mean square over `axis`, then scales it.
+
+    Shapes:
+        input: (batch, ...)
+        output: the same
+        weights: `scale`, with the input's sizes on `axis`
+    """
 
     axis: Axes = -1
+    """The axis, or the axes, to take the mean over."""
     epsilon: NonNegative = 1e-6
+    """What is added to the mean square, so that it never divides by 0."""
 
     def build(self, input_shape: OpenShape) -> None:
         self.scale = self.add_weight(self._measure(input_shape, self.axis), "ones", name="scale")
@@ -162,9 +207,15 @@ class RMSNormalization(AlongAxes):
 
 
 class UnitNormalization(Layer):
-    """Scales each row to the length 1 over `axis`."""
+    """Scales each row to the Euclidean length 1.
+
+    Shapes:
+        input: any shape
+        output: the same
+    """
 
     axis: Axes = -1
+    """The axis, or the axes, that the length is taken over."""
     supports_masking = True
 
     def _counts_padding(self, x: Spec) -> bool:
@@ -175,10 +226,20 @@ class UnitNormalization(Layer):
 
 
 class GroupNormalization(_Scaled):
-    """Normalises each row over all positions and each group of channels. `groups=-1` is one per channel."""
+    """Normalises each row over all positions and each group of channels, then scales and shifts it.
+
+    It passes a padding mask on, but counts the padded steps.
+
+    Shapes:
+        input: (batch, ...), with the channels on `axis`
+        output: the same
+        weights: `gamma` and `beta` (channels,)
+    """
 
     groups: Annotated[int, checks.integer(-1)] = 32
+    """The number of groups, which must divide the channels. -1 is one for each channel."""
     axis: Integer = -1
+    """The axis of the channels."""
     epsilon: NonNegative = 1e-3
 
     def build(self, input_shape: OpenShape) -> None:

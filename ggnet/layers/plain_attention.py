@@ -30,9 +30,14 @@ def _pair_sums(query: Tensor, key: Tensor) -> Tensor:
 class _Attending(Layer):
     _: KW_ONLY
     use_scale: Flag = False
+    """Whether the scores have a learned `scale`."""
     score_mode: Annotated[str, checks.one_of("dot", "concat")] = "dot"
+    """"dot" scores by `scale * query · key`, and "concat" by the sum of `tanh(scale * (query + key))`, times a learned
+    number."""
     dropout: Rate = 0.0
+    """In training, the fraction of the attention weights that is dropped."""
     seed: Seed = None
+    """Fixes its random draws, which still differ from step to step. None uses the model's seed."""
     _takes_list = True
     _fixed = "use_scale", "score_mode"
 
@@ -83,7 +88,17 @@ class _Attending(Layer):
 
 
 class Attention(_Attending):
-    """Luong's attention, called as `layer([query, value])` or `layer([query, value, key])`."""
+    """Luong's attention, without projections or heads: `layer([query, value])` or `layer([query, value, key])`.
+
+    A call also takes `use_causal_mask=True`, and `return_attention_scores=True` for `(output, scores)`. Padded values
+    are left out, and a padded query gives zeros.
+
+    Shapes:
+        input: query (batch, queries, width), value (batch, keys, value width) and key (batch, keys, width)
+        output: (batch, queries, value width)
+        scores: (batch, queries, keys)
+        weights: the scalars `scale`, with `use_scale`, and `concat_score_weight`, with "concat"
+    """
 
     use_scale: Flag = False
     score_mode: Annotated[str, checks.one_of("dot", "concat")] = "dot"
@@ -103,7 +118,16 @@ class Attention(_Attending):
 
 
 class AdditiveAttention(_Attending):
-    """Bahdanau's attention, called like `Attention`. A score is the sum of `scale * tanh(query + key)`."""
+    """Bahdanau's attention, called like `Attention`. A score is the sum of `scale * tanh(query + key)`.
+
+    Args:
+        score_mode: It changes nothing in this layer.
+
+    Shapes:
+        input: query (batch, queries, width), value (batch, keys, value width) and key (batch, keys, width)
+        output: (batch, queries, value width)
+        weights: `scale` (width,), with `use_scale`
+    """
 
     use_scale: Flag = True
     dropout: Rate = 0.0

@@ -18,8 +18,11 @@ from ggnet.layers.stream_state import StreamState
 
 class Pooling(Spatial):
     pool_size: Sizes2D
+    """The size of the window: a number, or one for each axis that it slides along."""
     strides: Annotated[Shape | None, checks.optional(checks.per_axis(2, checks.count))] = None
+    """How far the window moves at a time: a number, or one for each axis. None is `pool_size`."""
     padding: PaddingMode = "valid"
+    """"valid" keeps the window inside the input. With "same", a size n becomes `ceil(n / strides)`."""
     data_format: DataFormat = None
 
     def _pool(self, pool: Callable[..., Tensor], inputs: Tensor, stream: StreamState | None) -> Tensor:
@@ -35,7 +38,12 @@ class _Pooling1D(Pooling):
 
 
 class MaxPooling1D(_Pooling1D):
-    """The maximum of each window of a sequence. `strides` defaults to `pool_size`."""
+    """The maximum of each window of a sequence.
+
+    Shapes:
+        input: (batch, time, channels)
+        output: (batch, new time, channels)
+    """
 
     pool_size: Sizes1D = (2,)
 
@@ -44,7 +52,12 @@ class MaxPooling1D(_Pooling1D):
 
 
 class MaxPooling2D(Pooling):
-    """The maximum of each window of an image. `strides` defaults to `pool_size`."""
+    """The maximum of each window of an image.
+
+    Shapes:
+        input: (batch, height, width, channels)
+        output: (batch, new height, new width, channels)
+    """
 
     pool_size: Sizes2D = (2, 2)
 
@@ -53,14 +66,24 @@ class MaxPooling2D(Pooling):
 
 
 class AveragePooling1D(_Pooling1D):
-    """The mean of each window of a sequence, not counting padding."""
+    """The mean of each window of a sequence, not counting what `padding` adds.
+
+    Shapes:
+        input: (batch, time, channels)
+        output: (batch, new time, channels)
+    """
 
     def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
         return self._pool(nn.average_pool, inputs, stream)
 
 
 class AveragePooling2D(Pooling):
-    """The mean of each window of an image, not counting padding."""
+    """The mean of each window of an image, not counting what `padding` adds.
+
+    Shapes:
+        input: (batch, height, width, channels)
+        output: (batch, new height, new width, channels)
+    """
 
     def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
         return self._pool(nn.average_pool, inputs, stream)
@@ -69,27 +92,43 @@ class AveragePooling2D(Pooling):
 class GlobalPooling(Spatial):
     data_format: DataFormat = None
     keepdims: Flag = False
+    """Whether the pooled axes stay, with the size 1."""
 
     def _pool(self, reduce: Callable[..., Tensor], inputs: Tensor, rank: int) -> Tensor:
         return self._restored(reduce(self._last(inputs, rank), tuple(range(1, rank - 1)), self.keepdims))
 
 
 class GlobalMaxPooling1D(GlobalPooling):
-    """The maximum over time. As in Keras it ignores masks; `SequencePooling("max")` honours them."""
+    """The maximum over time. As in Keras it ignores masks; `SequencePooling("max")` honours them.
+
+    Shapes:
+        input: (batch, time, channels)
+        output: (batch, channels)
+    """
 
     def call(self, inputs: Tensor) -> Tensor:
         return self._pool(f.max, inputs, 3)
 
 
 class GlobalMaxPooling2D(GlobalPooling):
-    """The maximum of each channel."""
+    """The maximum of each channel of an image.
+
+    Shapes:
+        input: (batch, height, width, channels)
+        output: (batch, channels)
+    """
 
     def call(self, inputs: Tensor) -> Tensor:
         return self._pool(f.max, inputs, 4)
 
 
 class GlobalAveragePooling1D(GlobalPooling):
-    """The mean over the steps that are not padding."""
+    """The mean over the steps that are not padding.
+
+    Shapes:
+        input: (batch, time, channels)
+        output: (batch, channels)
+    """
 
     def call(self, inputs: Tensor, mask: Any = None) -> Tensor:
         pooled = _pool_sequence("mean", self._last(inputs, 3), mask)
@@ -97,16 +136,32 @@ class GlobalAveragePooling1D(GlobalPooling):
 
 
 class GlobalAveragePooling2D(GlobalPooling):
-    """The mean of each channel."""
+    """The mean of each channel of an image.
+
+    Shapes:
+        input: (batch, height, width, channels)
+        output: (batch, channels)
+    """
 
     def call(self, inputs: Tensor) -> Tensor:
         return self._pool(f.mean, inputs, 4)
 
 
 class SequencePooling(Layer):
-    """One vector from the steps that are not padding. A row with no such step gives zeros."""
+    """One vector from the steps that are not padding. A row with no such step gives zeros. Keras lacks it.
+
+    Shapes:
+        input: (batch, time, features)
+        output: (batch, features)
+
+    Example:
+        >>> x, real = np.array([[[1.0], [5.0], [9.0]]]), np.array([[True, True, False]])
+        >>> L.SequencePooling("last")(x, mask=real).tolist()
+        [[5.0]]
+    """
 
     mode: Annotated[str, checks.one_of("mean", "max", "first", "last")] = "mean"
+    """The "mean", "max", "first" or "last" of those steps."""
 
     def call(self, inputs: Tensor, mask: Any = None) -> Tensor:
         return _pool_sequence(self.mode, inputs, mask)

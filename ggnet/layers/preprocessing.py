@@ -43,10 +43,17 @@ class _Statistic:
 
 
 class Rescaling(Layer):
-    """`x * scale + offset`."""
+    """`x * scale + offset`, in training and outside it.
+
+    Shapes:
+        input: any shape
+        output: the same
+    """
 
     scale: Numbers
+    """A number, or an array that broadcasts to the input. 1 / 255 takes bytes to the range from 0 to 1."""
     offset: Numbers = 0.0
+    """A number or such an array, added after scaling."""
     supports_masking = True
 
     def call(self, inputs: Tensor) -> Tensor:
@@ -54,12 +61,29 @@ class Rescaling(Layer):
 
 
 class Normalization(AlongAxes):
-    """Standardises each feature on `axis`, with a given mean and variance or those that `adapt` finds."""
+    """Standardises each feature, with a given mean and variance or those that `adapt` finds.
+
+    Shapes:
+        input: (batch, ...)
+        output: the same
+        weights: none if the statistics are given; else `mean` and `variance`, with the input's sizes on `axis`, and an
+            unused scalar `count`, none of which trains
+
+    Example:
+        >>> layer = L.Normalization()
+        >>> layer.adapt(np.array([[0.0], [4.0]]))
+        >>> layer(np.array([[6.0]])).round(3).tolist()
+        [[2.0]]
+    """
 
     axis: Annotated[int | Shape | None, checks.optional(checks.one_or_many(checks.integer()))] = -1
+    """The axis, or the axes, on which each place has its own statistics. None is one mean and variance for all."""
     mean: OptionalNumbers = _Statistic()
+    """A number, or one for each feature. Give it together with `variance`, or leave both to `adapt`."""
     variance: OptionalNumbers = _Statistic()
+    """A number, or one for each feature."""
     invert: Flag = False
+    """Whether it undoes the standardisation instead."""
     #: Whether `adapt` has run, or the user has been told that it has not.
     _is_accounted_for = False
 

@@ -29,12 +29,18 @@ class Looping(Layer, Stateful):
 
     _: KW_ONLY
     return_sequences: Flag = False
+    """Whether it gives the output of every step, and not only the last."""
     return_state: Flag = False
+    """Whether it gives `(output, *states)`, with the states after the last step."""
     go_backwards: Flag = False
+    """Whether it reads the sequence from its end. The outputs come in the order of reading."""
     zero_output_for_mask: Flag = False
+    """Whether a masked step gives zeros, in place of the output before it."""
     stateful: Flag = False
-    #: In Keras this changes the speed and never the result.
+    """Whether each batch starts from the last states of the one before, until `reset_state()`. The first batch fixes
+    the number of rows. Pass `shuffle=False` to `fit`."""
     unroll: Flag = False
+    """Accepted as in Keras. It changes nothing."""
 
     #: Whether its first states may be other than zeros.
     _has_own_start: ClassVar[bool] = True
@@ -84,7 +90,7 @@ class Looping(Layer, Stateful):
         return (output, *tree.refill(zeros, states)) if self.return_state else output
 
     def get_initial_state(self, batch_size: int) -> Any:
-        """The states that it starts from, unless it is given others."""
+        """The list of states that it starts from for `batch_size` rows, unless it is given others."""
         return run_or_trace(lambda: self._zero_states(batch_size))
 
     def _require_sequences(self, x: Tensor) -> None:
@@ -171,21 +177,67 @@ class Recurrent(cells.Gates, OwnCell):
 
 
 class SimpleRNN(Recurrent, cells.SimpleGates):
-    """`h = activation(x @ kernel + h @ recurrent_kernel + bias)`."""
+    """The plain recurrent layer: `h = activation(x @ kernel + h @ recurrent_kernel + bias)` at each step.
+
+    Call it as `layer(x)`, or as `layer(x, initial_state=states)` to start from other states than zeros. A masked step
+    keeps the state and repeats the output before it.
+
+    Shapes:
+        input: (batch, time, features)
+        output: (batch, units), or (batch, time, units) with `return_sequences`
+        states: [h], of shape (batch, units)
+        weights: `kernel` (features, units), `recurrent_kernel` (units, units) and `bias` (units,)
+    """
 
 
 class _Gated(Recurrent):
     _: KW_ONLY
-    #: In Keras this changes the speed and never the result.
     use_cudnn: Annotated[str | bool, checks.one_of("auto", True, False)] = "auto"
+    """Accepted as in Keras. It changes nothing."""
 
 
 class LSTM(_Gated, cells.LSTMGates):
-    """Long short-term memory. The gates are in the order i, f, c, o, and the states are [h, c]."""
+    """Long short-term memory: a recurrent layer whose gates write to, keep and read a memory `c`.
+
+    Call it as `layer(x)`, or as `layer(x, initial_state=states)` to start from other states than zeros. A masked step
+    keeps the state and repeats the output before it.
+
+    The weights hold the gates in the order i, f, c, o. Its `cell` is the layer itself. Keras 2's `implementation` is
+    accepted, and changes nothing.
+
+    Shapes:
+        input: (batch, time, features)
+        output: (batch, units), or (batch, time, units) with `return_sequences`
+        states: [h, c], each (batch, units)
+        weights: `kernel` (features, 4 · units), `recurrent_kernel` (units, 4 · units) and `bias` (4 · units,)
+
+    Example:
+        >>> outputs, h, c = L.LSTM(4, return_sequences=True, return_state=True)(np.ones((2, 5, 3)))
+        >>> outputs.shape, h.shape
+        ((2, 5, 4), (2, 4))
+    """
 
 
 class GRU(_Gated, cells.GRUGates):
-    """Gated recurrent unit. The gates are in the order z, r, h."""
+    """Gated recurrent unit: a recurrent layer with one state, and gates that update and reset it.
+
+    Call it as `layer(x)`, or as `layer(x, initial_state=states)` to start from other states than zeros. A masked step
+    keeps the state and repeats the output before it.
+
+    The weights hold the gates in the order z, r, h. Its `cell` is the layer itself. Keras 2's `implementation` is
+    accepted, and changes nothing.
+
+    Shapes:
+        input: (batch, time, features)
+        output: (batch, units), or (batch, time, units) with `return_sequences`
+        states: [h], of shape (batch, units)
+        weights: `kernel` (features, 3 · units), `recurrent_kernel` (units, 3 · units) and `bias` (2, 3 · units), or (3
+            · units,) without `reset_after`
+
+    Example:
+        >>> L.GRU(4)(np.ones((2, 5, 3))).shape
+        (2, 4)
+    """
 
 
 def _cell_or_cells(value: Any) -> Layer:
@@ -195,11 +247,22 @@ def _cell_or_cells(value: Any) -> Layer:
 class RNN(Looping):
     """Runs a cell, or a list of them, over time.
 
-    A cell of your own is a layer with a `state_size` and a `call(inputs, states)` that returns `(output, states)`.
-    That is traced once, whatever the length.
+    A cell of your own is a layer with a `state_size`, a `call(inputs, states)` that returns `(output, states)`, and
+    perhaps a `get_initial_state(batch_size)`. Its `call` is traced once, whatever the length. `initial_state` and masks
+    work as in `LSTM`.
+
+    Shapes:
+        input: (batch, time, ...)
+        output: the cell's last, or (batch, time, ...) with `return_sequences`
+        weights: those of the cell
+
+    Example:
+        >>> L.RNN([L.GRUCell(6), L.LSTMCell(4)])(np.ones((2, 5, 3))).shape
+        (2, 4)
     """
 
     cell: Annotated[Layer, _cell_or_cells]
+    """A cell, or a list of them, which becomes a `StackedRNNCells`."""
     return_sequences: Flag = False
     return_state: Flag = False
     go_backwards: Flag = False

@@ -25,10 +25,17 @@ _SATURATED = -1.7580993408473766
 
 
 class GaussianNoise(Layer):
-    """In training, adds normal noise."""
+    """In training, adds normal noise with a mean of 0.
+
+    Shapes:
+        input: any shape
+        output: the same
+    """
 
     stddev: NonNegative
+    """The noise's standard deviation."""
     seed: Seed = None
+    """Fixes its random draws, which still differ from step to step. None uses the model's seed."""
     supports_masking = True
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
@@ -38,10 +45,17 @@ class GaussianNoise(Layer):
 
 
 class GaussianDropout(Layer):
-    """In training, multiplies by normal noise with the mean and the variance of a `Dropout`'s factors."""
+    """In training, multiplies by normal noise with the mean and the variance of a `Dropout`'s factors.
+
+    Shapes:
+        input: any shape
+        output: the same
+    """
 
     rate: Rate
+    """At least 0, and below 1. The noise has the mean 1 and the variance `rate / (1 - rate)`."""
     seed: Seed = None
+    """Fixes its random draws, which still differ from step to step. None uses the model's seed."""
     supports_masking = True
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
@@ -52,7 +66,12 @@ class GaussianDropout(Layer):
 
 
 class AlphaDropout(Dropout):
-    """Dropout for SELU: it saturates the values that it drops, and keeps a mean of 0 and a variance of 1."""
+    """Dropout for SELU: it saturates the values that it drops, and keeps a mean of 0 and a variance of 1.
+
+    Shapes:
+        input: any shape
+        output: the same
+    """
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         if not training or not self.rate:
@@ -67,10 +86,17 @@ def _without_channels(x: Tensor, axis: int, rate: float, seed: int | None) -> Te
 
 
 class SpatialDropout1D(Layer):
-    """Dropout of whole channels of a sequence."""
+    """In training, drops whole channels of a sequence, and scales up the rest.
+
+    Shapes:
+        input: (batch, time, channels)
+        output: the same
+    """
 
     rate: Rate
+    """The chance that a channel is dropped: at least 0, and below 1."""
     seed: Seed = None
+    """Fixes its random draws, which still differ from step to step. None uses the model's seed."""
     supports_masking = True
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
@@ -80,8 +106,10 @@ class SpatialDropout1D(Layer):
 
 class _SpatialDropout(Spatial):
     rate: Rate
+    """The chance that a channel is dropped: at least 0, and below 1."""
     data_format: DataFormat = None
     seed: Seed = None
+    """Fixes its random draws, which still differ from step to step. None uses the model's seed."""
     supports_masking = True
     _rank: ClassVar[int]
 
@@ -91,22 +119,39 @@ class _SpatialDropout(Spatial):
 
 
 class SpatialDropout2D(_SpatialDropout):
-    """Dropout of whole channels of an image."""
+    """In training, drops whole channels of an image, and scales up the rest.
+
+    Shapes:
+        input: (batch, height, width, channels)
+        output: the same
+    """
 
     _rank = 4
 
 
 class SpatialDropout3D(_SpatialDropout):
-    """Dropout of whole channels of a volume."""
+    """In training, drops whole channels of a volume, and scales up the rest.
+
+    Shapes:
+        input: (batch, depth, height, width, channels)
+        output: the same
+    """
 
     _rank = 5
 
 
 class ActivityRegularization(Layer):
-    """Passes its input on, and adds its L1 and L2 penalties per row to the loss."""
+    """Passes its input on, and adds its L1 and L2 penalties per row to the loss.
+
+    Shapes:
+        input: any shape
+        output: the same
+    """
 
     l1: NonNegative = 0.0
+    """The factor of the sum of absolute values."""
     l2: NonNegative = 0.0
+    """The factor of the sum of squares."""
     supports_masking = True
 
     def call(self, inputs: Tensor) -> Tensor:

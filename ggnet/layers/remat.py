@@ -28,7 +28,16 @@ class Remat(Layer):
 
 
 def remat(f: Callable[..., Any]) -> Callable[..., Any]:
-    """`f`, a function or a layer, but keeping only its inputs for the gradient. The rest is computed a second time."""
+    """`f`, but keeping only its inputs for the gradient. The rest is computed a second time, to save memory.
+
+    `f` is a layer, or any function inside a `call` or a transform. Values and derivatives stay the same: it is traced
+    once, so dropout draws one mask and running statistics move once.
+
+    Example:
+        >>> wide = gg.Sequential([L.Dense(64, "relu"), L.Dense(8)])
+        >>> gg.Sequential([gg.Input((8,)), gg.remat(wide)]).output_shape
+        (None, 8)
+    """
     checks.checked("remat", "f", f, checks.function)
     if isinstance(f, Layer) and (trace.is_building() or not trace.is_active()):
         return Remat(f, name=f.name)

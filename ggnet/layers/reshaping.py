@@ -16,7 +16,12 @@ from ggnet.layers.stream_state import StreamState
 
 
 class Flatten(Spatial):
-    """All axes after the batch as one. The channels go last, whatever `data_format` is."""
+    """All axes after the batch as one. The channels go last, whatever `data_format` is.
+
+    Shapes:
+        input: (batch, ...)
+        output: (batch, the product of the other sizes)
+    """
 
     data_format: DataFormat = None
 
@@ -25,18 +30,34 @@ class Flatten(Spatial):
 
 
 class Reshape(Layer):
-    """Each row in `target_shape`, where one size may be -1."""
+    """Gives each row another shape, with its values in the same order.
+
+    Shapes:
+        input: (batch, ...)
+        output: (batch, target_shape...)
+
+    Example:
+        >>> L.Reshape((-1, 2))(np.ones((4, 6))).shape
+        (4, 3, 2)
+    """
 
     target_shape: Annotated[Shape, checks.sequence(checks.integer(-1))]
+    """The new shape, without the batch. One size may be -1, for whatever is left."""
 
     def call(self, inputs: Tensor) -> Tensor:
         return f.reshape(inputs, inputs.shape[:1] + self.target_shape)
 
 
 class Permute(Layer):
-    """Reorders the axes after the batch, which count from 1."""
+    """Reorders the axes after the batch.
+
+    Shapes:
+        input: (batch, ...)
+        output: the same sizes, in the order of `dims`
+    """
 
     dims: Annotated[Shape, checks.sequence(checks.count)]
+    """The input's axes in their new order, counting from 1: (2, 1) swaps time and features."""
 
     def call(self, inputs: Tensor) -> Tensor:
         if sorted(self.dims) != list(range(1, inputs.ndim)):
@@ -45,9 +66,15 @@ class Permute(Layer):
 
 
 class RepeatVector(Layer):
-    """(batch, features) to (batch, n, features)."""
+    """Repeats each row's vector, to make a sequence of it.
+
+    Shapes:
+        input: (batch, features)
+        output: (batch, n, features)
+    """
 
     n: Count
+    """The number of copies."""
 
     def call(self, inputs: Tensor) -> Tensor:
         require_rank(inputs.shape, 2)
@@ -64,9 +91,15 @@ class ZeroPadding(Spatial):
 
 
 class ZeroPadding1D(ZeroPadding):
-    """Zeros before and after a sequence: a number, or (before, after)."""
+    """Adds zeros before and after a sequence.
+
+    Shapes:
+        input: (batch, time, channels)
+        output: (batch, new time, channels)
+    """
 
     padding: Annotated[Any, before_and_after] = 1
+    """How many steps: a number for both ends, or (before, after)."""
     data_format: DataFormat = None
 
     def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
@@ -74,9 +107,15 @@ class ZeroPadding1D(ZeroPadding):
 
 
 class ZeroPadding2D(ZeroPadding):
-    """Zeros around an image: a number, (rows, columns), or ((top, bottom), (left, right))."""
+    """Adds zeros around an image.
+
+    Shapes:
+        input: (batch, height, width, channels)
+        output: (batch, new height, new width, channels)
+    """
 
     padding: Annotated[Any, checks.per_axis(2, before_and_after)] = (1, 1)
+    """How many on each side: a number, (rows, columns), or ((top, bottom), (left, right))."""
     data_format: DataFormat = None
 
     def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
@@ -84,9 +123,15 @@ class ZeroPadding2D(ZeroPadding):
 
 
 class UpSampling1D(Layer):
-    """Repeats each step `size` times."""
+    """Lengthens a sequence by repeating each step.
+
+    Shapes:
+        input: (batch, time, features)
+        output: (batch, time · size, features)
+    """
 
     size: Count = 2
+    """How often each step appears."""
 
     def call(self, inputs: Tensor) -> Tensor:
         require_rank(inputs.shape, 3)
@@ -94,11 +139,18 @@ class UpSampling1D(Layer):
 
 
 class UpSampling2D(Spatial):
-    """Enlarges an image by whole factors."""
+    """Enlarges an image by whole factors.
+
+    Shapes:
+        input: (batch, height, width, channels)
+        output: (batch, new height, new width, channels)
+    """
 
     size: Sizes2D = (2, 2)
+    """The factor: a number, or (rows, columns)."""
     data_format: DataFormat = None
     interpolation: Annotated[str, checks.one_of("nearest", "bilinear", "bicubic", "lanczos3", "lanczos5")] = "nearest"
+    """"nearest", which repeats pixels, "bilinear", "bicubic", "lanczos3" or "lanczos5"."""
 
     def call(self, inputs: Tensor) -> Tensor:
         x = self._last(inputs, 4)

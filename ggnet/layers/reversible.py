@@ -18,12 +18,26 @@ __all__ = ["ReversibleEmbedding"]
 
 
 class ReversibleEmbedding(Vocabulary):
-    """An `Embedding` which, called with `reverse=True`, turns vectors into a logit for each id."""
+    """An `Embedding` which, called with `reverse=True`, turns vectors into a logit for each id.
+
+    Shapes:
+        input: ids of shape (batch, ...), or in reverse (batch, ..., output_dim)
+        output: (batch, ..., output_dim), or in reverse (batch, ..., input_dim)
+        weights: `embeddings` (input_dim, output_dim) and, if not tied, `reverse_embeddings` (output_dim, input_dim)
+
+    Example:
+        >>> layer = L.ReversibleEmbedding(100, 8)
+        >>> layer(layer(np.array([[5, 9]])), reverse=True).shape
+        (1, 2, 100)
+    """
 
     tie_weights: Flag = True
+    """Whether the reverse direction uses the same table, transposed."""
     _: KW_ONLY
     reverse_dtype: Float32 = None
+    """None or "float32", which are the same."""
     logit_soft_cap: OptionalPositive = None
+    """If given, the logits become `tanh(logits / cap) * cap`."""
 
     def build(self, input_shape: OpenShape | None = None) -> None:
         super().build(input_shape)

@@ -19,7 +19,13 @@ __all__ = ["DepthwiseConv1D", "SeparableConv1D", "SeparableConv2D", "SeparableCo
 
 
 class DepthwiseConv1D(Depthwise):
-    """A convolution of each channel of a sequence by itself, giving `depth_multiplier` channels for each."""
+    """A convolution of each channel of a sequence by itself, giving `depth_multiplier` channels for each.
+
+    Shapes:
+        input: (batch, time, channels)
+        output: (batch, new time, channels · depth_multiplier)
+        weights: `kernel` (kernel_size..., channels, depth_multiplier) and `bias` (channels · depth_multiplier,)
+    """
 
     kernel_size: Sizes1D
     strides: Sizes1D = (1,)
@@ -31,10 +37,14 @@ class DepthwiseConv1D(Depthwise):
 
 class _Separable(Depthwise):
     filters: Count
+    """The number of output channels."""
     _: KW_ONLY
     pointwise_initializer: InitializerLike = "glorot_uniform"
+    """Gives the first values of the pointwise kernel: a name, an initializer or a function."""
     pointwise_regularizer: RegularizerLike = None
+    """A penalty on the pointwise kernel that is added to the loss."""
     pointwise_constraint: ConstraintLike = None
+    """A limit on the pointwise kernel that is applied after each update."""
 
     def build(self, input_shape: OpenShape) -> None:
         channels, multiplier = self._count_channels(input_shape), self.depth_multiplier
@@ -53,7 +63,14 @@ class _Separable(Depthwise):
 
 
 class SeparableConv1D(_Separable):
-    """A `DepthwiseConv1D`, and then a convolution of size 1 that mixes the channels."""
+    """A `DepthwiseConv1D`, and then a convolution of size 1 that mixes the channels.
+
+    Shapes:
+        input: (batch, time, channels)
+        output: (batch, new time, filters)
+        weights: `depthwise_kernel` (kernel_size..., channels, depth_multiplier), `pointwise_kernel` (1, channels ·
+            depth_multiplier, filters) and `bias` (filters,)
+    """
 
     kernel_size: Sizes1D
     strides: Sizes1D = (1,)
@@ -63,7 +80,14 @@ class SeparableConv1D(_Separable):
 
 
 class SeparableConv2D(_Separable):
-    """A `DepthwiseConv2D`, and then a convolution of size 1 that mixes the channels."""
+    """A `DepthwiseConv2D`, and then a convolution of size 1 that mixes the channels.
+
+    Shapes:
+        input: (batch, height, width, channels)
+        output: (batch, new height, new width, filters)
+        weights: `depthwise_kernel` (kernel_size..., channels, depth_multiplier), `pointwise_kernel` (1, 1, channels ·
+            depth_multiplier, filters) and `bias` (filters,)
+    """
 
     kernel_size: Sizes2D
     strides: Sizes2D = (1, 1)

@@ -24,6 +24,8 @@ class Spatial(Layer):
 
     _: KW_ONLY
     data_format: DataFormat = None
+    """"channels_last", which None also means, or "channels_first" for the channels right after the batch. That moves
+    them last and back again, so it is never quicker."""
 
     @property
     def _channel_axis(self) -> int:

@@ -18,10 +18,17 @@ __all__ = ["SpectralNormalization"]
 class SpectralNormalization(Wrapper):
     """In training, `layer` runs with its kernel or its embeddings divided by their largest singular value.
 
-    As in Keras on JAX, a model's steps do not store the divided kernel, and a direct call on arrays does.
+    In inference it uses the kernel as it is stored. As in Keras on JAX, a model's steps do not store the divided
+    kernel. A direct call on arrays with `training=True` does, so make one before you predict.
+
+    Shapes:
+        input: that of `layer`
+        output: that of `layer`
+        weights: those of `layer`, and `vector_u` (1, the kernel's last size), which does not train
     """
 
     power_iterations: Annotated[int, checks.integer(1, 1000)] = 1
+    """How often each training call refines its estimate of the singular value."""
 
     def build(self, input_shape: Any = None) -> None:
         super().build(input_shape)

@@ -33,20 +33,39 @@ def _require_at_most(layer: Layer, smaller: str, larger: str) -> None:
 
 
 class STFTSpectrogram(Spatial):
-    """The short-time Fourier transform of each channel of (batch, time, channels), by kernels that can train.
+    """The short-time Fourier transform of each channel of a signal, by kernels that can train.
 
-    The frequencies of all channels become the features or, with `expand_dims`, an axis before the channels.
+    Shapes:
+        input: (batch, time, channels)
+        output: (batch, frames, channels · bins), where bins is `fft_length // 2 + 1`, or twice that for "stft"
+        weights: `real_kernel` and `imag_kernel` (frame_length, 1, fft_length // 2 + 1); "real" and "imag" have only
+            theirs
+
+    Example:
+        >>> L.STFTSpectrogram(frame_length=16)(np.ones((1, 64, 1))).shape
+        (1, 7, 9)
     """
 
     mode: Annotated[str, checks.one_of("log", "magnitude", "psd", "real", "imag", "angle", "stft")] = "log"
+    """"magnitude", its "log", the power spectral density "psd", "real", "imag", "angle", or "stft" for the real parts
+    and then the imaginary ones."""
     frame_length: Annotated[int, checks.integer(2)] = 256
+    """The number of samples in a frame."""
     frame_step: OptionalCount = None
+    """The samples from one frame to the next, at most `frame_length`. None is half of that."""
     fft_length: OptionalCount = None
+    """The size of the transform, at least `frame_length`. None is the first power of two that holds a frame."""
     window: Annotated[Any, lambda window: initializers.STFT(window=window).window] = "hann"
+    """A name that `scipy.signal.get_window` knows, `frame_length` values, or None for no window and no scaling."""
     periodic: Flag = False
+    """Whether a named window is periodic, and not symmetric."""
     scaling: Annotated[str | None, checks.one_of("density", "spectrum", None)] = "density"
+    """"density" divides the window by its Euclidean norm, "spectrum" by the sum of its absolute values, and None by
+    nothing."""
     padding: PaddingMode = "valid"
+    """"valid" takes only whole frames. "same" adds zeros, to give `ceil(time / frame_step)` frames."""
     expand_dims: Flag = False
+    """Whether the output is like an image: (batch, frames, bins, channels)."""
     data_format: DataFormat = None
 
     def __post_init__(self) -> None:
@@ -83,21 +102,39 @@ class STFTSpectrogram(Spatial):
 
 
 class MelSpectrogram(Layer):
-    """From (..., samples) to (..., `num_mel_bins`, frames). As in Keras, `top_db` counts from the batch's loudest."""
+    """The power of a sound in bands that are evenly spaced in mels, frame by frame.
+
+    Shapes:
+        input: (..., samples)
+        output: (..., num_mel_bins, frames), with `1 + samples // sequence_stride` frames for an even `fft_length`
+    """
 
     fft_length: Count = 2048
+    """The size of each frame's Fourier transform."""
     sequence_stride: Count = 512
+    """The samples from one frame to the next."""
     sequence_length: OptionalCount = None
+    """The length of the window, at most `fft_length`. None is `fft_length`."""
     window: Annotated[Any, None] = "hann"
+    """"hann", "hamming", `sequence_length` values, or None for no window."""
     sampling_rate: Positive = 16000
+    """The samples per second."""
     num_mel_bins: Count = 128
+    """The number of bands."""
     min_freq: NonNegative = 20.0
+    """Where the lowest band starts, in Hz."""
     max_freq: OptionalPositive = None
+    """Where the highest band ends, in Hz. None is half the sampling rate."""
     power_to_db: Flag = True
+    """Whether the result is in decibels."""
     top_db: NonNegative = 80.0
+    """How far below the loudest value the decibels are cut off. As in Keras, that is the whole batch's loudest."""
     mag_exp: Number = 2.0
+    """The exponent of the magnitudes: 2 gives power."""
     min_power: Positive = 1e-10
+    """The least power that is turned into decibels. Less is raised to it."""
     ref_power: Number = 1.0
+    """The power that is 0 dB."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

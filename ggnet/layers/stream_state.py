@@ -83,7 +83,10 @@ class StreamState(Opaque):
         self._is_dry = seen is None
 
     def state(self, name: str, shape: Sequence[int]) -> Variable:
-        """A variable that starts as zeros. What the layer passes to its `assign` is its value in the next chunk."""
+        """The variable of this `name` and `shape`, which starts as zeros.
+
+        What the layer passes to its `assign` is its value in the next chunk.
+        """
         if self._is_dry:
             sizes = checks.checked("stream.state", "shape", shape, checks.sequence(checks.count))
             self._carried.variables.setdefault(
@@ -96,7 +99,7 @@ class StreamState(Opaque):
         return self._feed("positions", (self._length,), lambda seen: np.arange(seen, seen + self._length))
 
     def refuse(self, why: str) -> NoReturn:
-        """Say that the layer cannot stream with the arguments that it has."""
+        """Raise an error that names the layer, and says `why` it cannot stream with the arguments that it has."""
         raise Mixed(trace.scope(), why)
 
     def turns(self, frequencies: Array) -> Tensor:

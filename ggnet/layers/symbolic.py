@@ -65,7 +65,16 @@ class Call:
 
 
 class Symbol(Operators):
-    """A tensor of a functional model. Its shape has None for the batch and for any free length."""
+    """A tensor of a functional model. Its shape has None for the batch and for any free length.
+
+    It has no values, and comes from `Input` or from calling a layer on another one. Operators, slices and `gg.ops` work
+    on it.
+
+    Args:
+        call: The use of a layer that gives it.
+        index: Its place among that call's outputs.
+        spec: Its shape, its type and the shape of its mask.
+    """
 
     #: Set by `operation`, which needs `Layer`, which needs this module.
     apply: ClassVar[Callable[..., Any]]

@@ -51,21 +51,43 @@ def _strings_in(result: Any, rank: int) -> Any:
 class TextVectorization(WithVocabulary):
     """Standardizes each text, splits it into tokens, adds their `ngrams`, and gives their ids or counts.
 
-    Id 0 is padding, and 1 stands for unknown tokens. `standardize` and `split` may be functions of a `str`.
+    With "int", id 0 is padding, and 1 stands for unknown tokens. It runs on the host. A function for `standardize` or
+    `split` is not saved, so give it to `load_model` in `custom_objects`.
+
+    Shapes:
+        input: (batch,) or (batch, 1), of `str` or `bytes`; with `split=None`, (batch, tokens)
+        output: (batch, tokens) for "int", (batch, tokens, ids) for "one_hot", and else (batch, ids)
+
+    Example:
+        >>> layer = L.TextVectorization(output_sequence_length=4)
+        >>> layer.adapt(["A good film.", "Good!"])
+        >>> layer.get_vocabulary()
+        ['', '[UNK]', 'good', 'film', 'a']
+        >>> layer(["a GOOD book"]).tolist()
+        [[4, 2, 1, 0]]
     """
 
     max_tokens: MaxTokens = None
     standardize: Annotated[Any, _name_or_function(_STANDARDS)] = "lower_and_strip_punctuation"
+    """"lower_and_strip_punctuation", "lower", "strip_punctuation", None, or a function of one `str`. As in TensorFlow,
+    the named ones know only ASCII's letters and punctuation."""
     split: Annotated[Any, _name_or_function(_SPLITS)] = "whitespace"
+    """"whitespace", "character", None for input that is tokens already, or a function from a `str` to a list."""
     ngrams: Annotated[int | tuple[int, ...] | None, checks.optional(checks.one_or_many(checks.integer(1, 1000)))] = None
+    """A number n for all runs of 1 to n tokens, a tuple for runs of just those lengths, or None for single tokens."""
     output_mode: Mode = "int"
     output_sequence_length: OptionalCount = None
+    """For "int", the length that each text is cut or padded to. With None, a batch is as long as its longest text, and
+    a model compiles each new length, which is slow."""
     pad_to_max_tokens: Flag = False
     vocabulary: Tokens = None
     idf_weights: IdfWeights = None
     sparse: DenseOnly = False
+    """Must be False: ggnet's tensors are dense."""
     ragged: DenseOnly = False
+    """Must be False."""
     encoding: Encoding = "utf-8"
+    """That of input that is `bytes`, and of a vocabulary file."""
 
     _host_types = (STRING,)
 
@@ -75,7 +97,11 @@ class TextVectorization(WithVocabulary):
             raise ArgumentError(f'{title_of(self)}: `output_sequence_length` needs output_mode="int".')
 
     def adapt(self, data: Any, batch_size: int | None = None, steps: int | None = None) -> None:  # type: ignore[override]
-        """Take the most frequent tokens of an array, a list, or the first `steps` batches of a source."""
+        """Make the vocabulary from the tokens of the texts in `data`, the most frequent first.
+
+        `data` is an array, a list, or a source of batches, of which it reads the first `steps`, or all for None.
+        `batch_size` changes nothing.
+        """
         super().adapt(data, steps)
 
     def _type_on_host(self) -> str:

@@ -66,17 +66,23 @@ class WithVocabulary(HostLayer):
     """Its state is in `vocabulary` and `idf_weights`, so its config holds all of it."""
 
     _: KW_ONLY
-    #: Whether `adapt` is ruled out. By default, it is once the constructor gets a vocabulary.
     has_input_vocabulary: Annotated[bool | None, checks.optional(checks.flag)] = None
+    """Whether `adapt` is ruled out. With None, it is if the constructor gets a vocabulary."""
 
     vocabulary: Any
+    """A list of tokens, or the path of a file with one on each line. With None, call `adapt` or `set_vocabulary`."""
     idf_weights: Any
+    """A weight for each token of `vocabulary`, which "tf_idf" needs and no other mode takes."""
     max_tokens: int | None
+    """The most ids, with those for the mask and for unknown tokens. None is no limit."""
     pad_to_max_tokens: bool
+    """Whether a mode other than "int" gives `max_tokens` columns, however small the vocabulary is."""
     # A subclass may make fields of these.
     num_oov_indices = 1
     mask_token: Any = ""
+    """The token that marks padding: id 0 for "int", and no column otherwise. None is no such token."""
     oov_token: Any = "[UNK]"
+    """What stands for unknown tokens in the vocabulary, and in the results of `invert`."""
     invert = False
     encoding = "utf-8"
 
@@ -156,7 +162,7 @@ class WithVocabulary(HostLayer):
             vars(self).pop(name, None)
 
     def get_vocabulary(self, include_special_tokens: bool = True) -> list[Any]:
-        """The token of each id."""
+        """The token of each id. Without `include_special_tokens`, those for the mask and the unknown are left out."""
         return [*(self._special if include_special_tokens else ()), *self._without_special(self.vocabulary or ())]
 
     def vocabulary_size(self) -> int:
@@ -205,7 +211,14 @@ class WithVocabulary(HostLayer):
         return tokens
 
     def set_vocabulary(self, vocabulary: Any, idf_weights: Any = None) -> None:
-        """Take a list of tokens, or a file with one on each line. It may start with the special ones."""
+        """Take a new vocabulary, in place of any that it has.
+
+        Args:
+            vocabulary: A list of tokens, which may start with the special ones, or the path of a file with one on each
+                line. The file is read once, in the layer's `encoding`. Spaces belong to a token; line ends, a byte
+                order mark and empty lines at the end do not.
+            idf_weights: A weight for each token, which "tf_idf" needs and no other mode takes.
+        """
         given = checks.checked(title_of(self), "vocabulary", vocabulary, _tokens_or_path)
         weights = checks.checked(title_of(self), "idf_weights", idf_weights, checks.optional(_weights))
         if (weights is None) == (self.output_mode == "tf_idf"):
@@ -264,7 +277,10 @@ class WithVocabulary(HostLayer):
         return values.reshape(rows, -1).tolist() if values.size else []
 
     def adapt(self, data: Any, steps: int | None = None) -> None:
-        """Take the most frequent tokens of an array, a list, or the first `steps` batches of a source."""
+        """Make the vocabulary from the tokens of `data`, the most frequent first.
+
+        `data` is an array, a list, or a source of batches, of which it reads the first `steps`, or all for None.
+        """
         if self.has_input_vocabulary:
             raise StateError(f"{title_of(self)} was given its vocabulary, so it cannot adapt. Use `set_vocabulary`.")
         counts, holders, total = collections.Counter[Any](), collections.Counter[Any](), 0

@@ -21,7 +21,13 @@ __all__ = [
 
 
 class Conv3D(Convolution):
-    """Convolution over (batch, depth, height, width, channels)."""
+    """Convolution over a volume.
+
+    Shapes:
+        input: (batch, depth, height, width, channels)
+        output: (batch, new depth, new height, new width, filters)
+        weights: `kernel` (kernel_size..., channels / groups, filters) and `bias` (filters,)
+    """
 
     kernel_size: Sizes3D
     strides: Sizes3D = (1, 1, 1)
@@ -31,11 +37,19 @@ class Conv3D(Convolution):
 
 
 class Conv3DTranspose(Transposed):
-    """The transpose of Conv3D: `strides` enlarges the volume."""
+    """The transpose of `Conv3D`: `strides` enlarges a volume.
+
+    Shapes:
+        input: (batch, depth, height, width, channels)
+        output: (batch, new depth, new height, new width, filters)
+        weights: `kernel` (kernel_size..., filters, channels) and `bias` (filters,)
+    """
 
     kernel_size: Sizes3D
     strides: Sizes3D = (1, 1, 1)
+    """The factor by which it enlarges: a number, or one for each axis."""
     padding: PaddingMode = "valid"
+    """With "same", a size n becomes `n * strides`. "valid" adds as much as the window exceeds the stride."""
     _: KW_ONLY
     dilation_rate: Sizes3D = (1, 1, 1)
     output_padding: Annotated[Shape | None, checks.optional(checks.per_axis(3, checks.natural))] = None
@@ -47,7 +61,12 @@ class _Pooling3D(Pooling):
 
 
 class MaxPooling3D(_Pooling3D):
-    """The maximum of each window of a volume. `strides` defaults to `pool_size`."""
+    """The maximum of each window of a volume.
+
+    Shapes:
+        input: (batch, depth, height, width, channels)
+        output: (batch, new depth, new height, new width, channels)
+    """
 
     pool_size: Sizes3D = (2, 2, 2)
 
@@ -56,30 +75,51 @@ class MaxPooling3D(_Pooling3D):
 
 
 class AveragePooling3D(_Pooling3D):
-    """The mean of each window of a volume, not counting padding."""
+    """The mean of each window of a volume, not counting what `padding` adds.
+
+    Shapes:
+        input: (batch, depth, height, width, channels)
+        output: (batch, new depth, new height, new width, channels)
+    """
 
     def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
         return self._pool(nn.average_pool, inputs, stream)
 
 
 class GlobalMaxPooling3D(GlobalPooling):
-    """The maximum of each channel of a volume."""
+    """The maximum of each channel of a volume.
+
+    Shapes:
+        input: (batch, depth, height, width, channels)
+        output: (batch, channels)
+    """
 
     def call(self, inputs: Tensor) -> Tensor:
         return self._pool(f.max, inputs, 5)
 
 
 class GlobalAveragePooling3D(GlobalPooling):
-    """The mean of each channel of a volume."""
+    """The mean of each channel of a volume.
+
+    Shapes:
+        input: (batch, depth, height, width, channels)
+        output: (batch, channels)
+    """
 
     def call(self, inputs: Tensor) -> Tensor:
         return self._pool(f.mean, inputs, 5)
 
 
 class ZeroPadding3D(ZeroPadding):
-    """Zeros around a volume: a number, one for each axis, or a (before, after) pair for each."""
+    """Adds zeros around a volume.
+
+    Shapes:
+        input: (batch, depth, height, width, channels)
+        output: (batch, new depth, new height, new width, channels)
+    """
 
     padding: Annotated[Any, checks.per_axis(3, before_and_after)] = ((1, 1), (1, 1), (1, 1))
+    """How many: a number, one for each axis, or a (before, after) pair for each."""
     data_format: DataFormat = None
 
     def call(self, inputs: Tensor, stream: StreamState | None = None) -> Tensor:
@@ -87,9 +127,15 @@ class ZeroPadding3D(ZeroPadding):
 
 
 class UpSampling3D(Spatial):
-    """Enlarges a volume by whole factors, repeating each cell."""
+    """Enlarges a volume by whole factors, repeating each cell.
+
+    Shapes:
+        input: (batch, depth, height, width, channels)
+        output: (batch, new depth, new height, new width, channels)
+    """
 
     size: Sizes3D = (2, 2, 2)
+    """The factor: a number, or one for each axis."""
     data_format: DataFormat = None
 
     def call(self, inputs: Tensor) -> Tensor:

@@ -35,12 +35,29 @@ _MERGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 class Bidirectional(Layer):
-    """Runs copies of a recurrent layer forwards and backwards, and merges their outputs."""
+    """Runs copies of a recurrent layer forwards and backwards, and merges their outputs.
+
+    With `return_sequences`, both outputs are in the input's order, and masked steps give zeros. States, whether
+    returned or given as `initial_state`, are the forward ones and then the backward ones.
+
+    Shapes:
+        input: (batch, time, features)
+        output: that of `layer`, but twice as wide with "concat"
+        weights: those of `forward_layer`, then those of `backward_layer`
+
+    Example:
+        >>> L.Bidirectional(L.GRU(4, return_sequences=True))(np.ones((2, 5, 3))).shape
+        (2, 5, 8)
+    """
 
     layer: Annotated[Looping, _recurrent]
+    """The recurrent layer to copy. Only its settings are used, not its weights."""
     merge_mode: Annotated[str | None, checks.one_of(*_MERGES, None)] = "concat"
+    """"concat", "sum", "mul", "ave", or None for both outputs."""
     _: KW_ONLY
     backward_layer: Annotated[Looping | None, checks.optional(_recurrent)] = None
+    """A layer for the other direction, with the opposite `go_backwards` and the same `return_sequences` and
+    `return_state`. None makes a copy."""
     _fixed = "layer", "backward_layer"
 
     def __post_init__(self) -> None:
@@ -109,9 +126,14 @@ class Bidirectional(Layer):
 
 
 class Wrapper(Layer):
-    """The base of layers that run one other `layer`. Its `build` builds that."""
+    """The base of layers that run one other `layer`. Its `build` builds that, and a subclass defines `call`.
+
+    Shapes:
+        weights: those of `layer`
+    """
 
     layer: Annotated[Layer, checks.instance_of(Layer, "a layer")]
+    """The layer that it runs."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -123,7 +145,19 @@ class Wrapper(Layer):
 
 
 class TimeDistributed(Wrapper):
-    """Applies one layer to every step of (batch, time, ...)."""
+    """Applies one layer, with the same weights, to every step.
+
+    It passes a padding mask on, but a `BatchNormalization` inside counts the padded steps.
+
+    Shapes:
+        input: (batch, time, ...)
+        output: (batch, time, ...), with what `layer` gives for one step
+        weights: those of `layer`
+
+    Example:
+        >>> L.TimeDistributed(L.Flatten())(np.ones((2, 5, 3, 4))).shape
+        (2, 5, 12)
+    """
 
     supports_masking = True
 
@@ -157,16 +191,28 @@ class TimeDistributed(Wrapper):
 
 
 class Lambda(Layer):
-    """Applies `function(inputs, **arguments)`, which is written in `gg.ops` and may take `mask` and `training` too.
+    """Applies a function as a layer: `function(inputs, **arguments)`.
 
-    A file holds only the function's name: supply it again in `custom_objects`. `mask` is the output's padding mask, or
-    a function `(inputs, mask)` that gives it. The output's shape is found by tracing, whatever `output_shape` says.
+    A file holds only the function's name, which for a `lambda` is "<lambda>": supply it again in `custom_objects`. For
+    anything with weights, write a subclass of `Layer`.
+
+    Shapes:
+        input: whatever the function takes
+        output: whatever it gives
+
+    Example:
+        >>> L.Lambda(lambda x: x * x)(np.array([[2.0, 3.0]])).tolist()
+        [[4.0, 9.0]]
     """
 
     function: Annotated[Callable[..., Any], checks.function]
+    """It is written in `gg.ops`, and may take `mask` and `training` too."""
     output_shape: Annotated[Any, None] = None
+    """Accepted as in Keras. The shape is found by tracing, whatever this says."""
     mask: Annotated[Any, None] = None
+    """The output's padding mask, or a function `(inputs, mask)` that gives it."""
     arguments: Annotated[dict[str, Any] | None, checks.optional(checks.instance_of(dict, "a dict"))] = None
+    """More keyword arguments for the function."""
     _takes_list = None
 
     def call(self, inputs: Any, mask: Any = None, training: bool = False) -> Any:

@@ -86,6 +86,7 @@ class ImageLayer(Spatial):
 
     _: KW_ONLY
     bounding_box_format: OptionalText = None
+    """Accepted as in Keras, but a dict with "bounding_boxes" is refused."""
 
     _takes_list = None
     _takes_images = True
@@ -125,6 +126,8 @@ class Augmentation(ImageLayer, CountedDraws):
 
     _: KW_ONLY
     seed: Seed = None
+    """Gives it a sequence of draws of its own, which is saved with the model, so two layers with one seed change an
+    image and its mask alike. None uses the model's draws."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -28,16 +28,35 @@ def _cut(batch: Batch, top: int, left: int, size: Shape) -> Batch:
 
 
 class Resizing(ImageLayer):
-    """Stretches images to a size, or first crops or pads them to its aspect ratio."""
+    """Stretches images to a size, or first crops or pads them to its aspect ratio, in training and outside it.
+
+    Integers are rounded back to integers, as int32.
+
+    Shapes:
+        input: (batch, rows, columns, channels), one such image, or a dict with "images"
+        output: the same, with `height` rows and `width` columns
+
+    Example:
+        >>> L.Resizing(4, 6)(np.ones((2, 8, 8, 3))).shape
+        (2, 4, 6, 3)
+    """
 
     height: Count
+    """The number of rows of the result."""
     width: Count
+    """The number of its columns."""
     interpolation: Annotated[str, sizing.resizing_method] = "bilinear"
+    """"bilinear", "nearest", "bicubic", "lanczos3" or "lanczos5"."""
     crop_to_aspect_ratio: Flag = False
+    """Whether it first cuts out the largest middle part that has the new aspect ratio."""
     pad_to_aspect_ratio: Flag = False
+    """Whether it first pads to the new aspect ratio. It cannot both crop and pad."""
     fill_mode: Annotated[str, checks.one_of("constant")] = "constant"
+    """Must be "constant"."""
     fill_value: Number = 0.0
+    """The value that it pads with."""
     antialias: Flag = False
+    """Whether it smooths where it shrinks."""
     data_format: DataFormat = None
 
     def __post_init__(self) -> None:
@@ -55,10 +74,19 @@ class Resizing(ImageLayer):
 
 
 class CenterCrop(ImageLayer):
-    """The middle of each image. Of one that is too small, the largest part with the right aspect ratio, enlarged."""
+    """The middle of each image, in training and outside it.
+
+    Of an image that is too small, it enlarges the largest part with the right aspect ratio.
+
+    Shapes:
+        input: (batch, rows, columns, channels), one such image, or a dict with "images"
+        output: the same, with `height` rows and `width` columns
+    """
 
     height: Count
+    """The number of rows of the result."""
     width: Count
+    """The number of its columns."""
     data_format: DataFormat = None
 
     def _changed_batch(self, batch: Batch, training: bool) -> Batch:
@@ -70,15 +98,23 @@ class CenterCrop(ImageLayer):
 class RandomCrop(Augmentation):
     """In training, cuts a part from the same random place of all images in a batch.
 
-    Otherwise it leaves them whole, as in Keras 3. With `resizes_at_inference` it fits them to its size, as in Keras 2.
+    Otherwise it leaves them whole, as in Keras 3, and warns if they have another size.
+
+    Shapes:
+        input: (batch, rows, columns, channels), one such image, or a dict with "images"
+        output: the same, with `height` rows and `width` columns
     """
 
     height: Count
+    """The number of rows of the result."""
     width: Count
+    """The number of its columns."""
     seed: Seed = None
     data_format: DataFormat = None
     _: KW_ONLY
     resizes_at_inference: Flag = False
+    """Whether, outside training, it crops images to its aspect ratio and resizes them, as Keras 2 did. Keras 3 lacks
+    this."""
 
     def _changed_batch(self, batch: Batch, training: bool) -> Batch:
         size = self.height, self.width

@@ -33,9 +33,24 @@ def _kept(check: checks.Check) -> checks.Check:
 
 
 class RandomFlip(Augmentation):
-    """Flips each image with a chance of one half. As in Keras, "horizontal_and_vertical" flips both ways or neither."""
+    """In training, flips each image with a chance of one half.
+
+    Like all random image layers, it also acts when it is called on arrays, unless you pass `training=False`. In a dict,
+    "segmentation_masks" move with their "images".
+
+    Shapes:
+        input: (batch, height, width, channels), one such image, or a dict with "images"
+        output: the same
+
+    Example:
+        >>> images = np.arange(4.0).reshape(1, 2, 2, 1)
+        >>> np.array_equal(L.RandomFlip("horizontal")(images, training=False), images)
+        True
+    """
 
     mode: Annotated[str, checks.one_of(*_FLIPPED_AXES)] = "horizontal_and_vertical"
+    """"horizontal", "vertical" or "horizontal_and_vertical". As in Keras, the last flips both ways or neither; for four
+    outcomes, use one layer for each way."""
     seed: Seed = None
     data_format: DataFormat = None
 
@@ -47,8 +62,12 @@ class Warp(Augmentation):
     """The base of those that read between the pixels."""
 
     interpolation: str
+    """"bilinear" or "nearest". Segmentation masks always move by the nearest pixel."""
     fill_mode: str
+    """What lies beyond the edges: "reflect", "mirror" (which does not repeat the edge), "wrap", "nearest" or
+    "constant"."""
     fill_value: float
+    """The value beyond the edges, where they are filled with a constant."""
 
     def _sampling(self, interpolation: str) -> Sampling:
         return Sampling(interpolation, self.fill_mode, self.fill_value)
@@ -67,9 +86,15 @@ class Warp(Augmentation):
 
 
 class RandomRotation(Warp):
-    """Turns each image about its centre, by a fraction of a full turn within `factor`."""
+    """In training, turns each image about its centre by a random angle.
+
+    Shapes:
+        input: (batch, height, width, channels), one such image, or a dict with "images"
+        output: the same
+    """
 
     factor: Signed
+    """The range of the angle, in full turns: a pair, or f for (-f, f)."""
     fill_mode: FillMode = "reflect"
     interpolation: Interpolation = "bilinear"
     seed: Seed = None
@@ -83,10 +108,17 @@ class RandomRotation(Warp):
 
 
 class RandomZoom(Warp):
-    """Zooms each image about its centre: out for a positive factor. With no `width_factor`, it keeps proportions."""
+    """In training, zooms each image about its centre: out for a positive factor, and in for a negative one.
+
+    Shapes:
+        input: (batch, height, width, channels), one such image, or a dict with "images"
+        output: the same
+    """
 
     height_factor: Signed
+    """The range of the zoom, where 0.2 shows 20% more rows: a pair, or f for (-f, f)."""
     width_factor: Annotated[Any, checks.optional(span(-1, 1))] = None
+    """The same for the columns. None keeps the proportions."""
     fill_mode: FillMode = "reflect"
     interpolation: Interpolation = "bilinear"
     seed: Seed = None
@@ -102,10 +134,17 @@ class RandomZoom(Warp):
 
 
 class RandomTranslation(Warp):
-    """Shifts each image by fractions of its height and width: down and to the right for positive ones."""
+    """In training, shifts each image: down and to the right for positive factors.
+
+    Shapes:
+        input: (batch, height, width, channels), one such image, or a dict with "images"
+        output: the same
+    """
 
     height_factor: Signed
+    """The range of the shift, as a fraction of the height: a pair, or f for (-f, f)."""
     width_factor: Signed
+    """The same for the width."""
     fill_mode: FillMode = "reflect"
     interpolation: Interpolation = "bilinear"
     seed: Seed = None
@@ -120,10 +159,17 @@ class RandomTranslation(Warp):
 
 
 class RandomShear(Warp):
-    """Slants each image, with slopes within the factors and a random sign."""
+    """In training, slants each image, with slopes within the factors and a random sign.
+
+    Shapes:
+        input: (batch, height, width, channels), one such image, or a dict with "images"
+        output: the same
+    """
 
     x_factor: Annotated[Any, _kept(span(0, 1))] = 0.0
+    """The range of the slope by which rows slide sideways: a pair, or f for (-f, f)."""
     y_factor: Annotated[Any, _kept(span(0, 1))] = 0.0
+    """The same for the columns, which slide up or down."""
     interpolation: Interpolation = "bilinear"
     fill_mode: FillMode = "reflect"
     fill_value: Number = 0.0
@@ -137,10 +183,18 @@ class RandomShear(Warp):
 
 
 class RandomPerspective(Warp):
-    """With a chance within `factor`, moves an image's corners by up to half of `scale` times their coordinates."""
+    """In training, changes the perspective of some images, by moving their corners.
+
+    Shapes:
+        input: (batch, height, width, channels), one such image, or a dict with "images"
+        output: the same
+    """
 
     factor: Unsigned = 1.0
+    """The range that an image's chance is drawn from: a pair, or f for (0, f). So 1 changes half of the images, and (1,
+    1) all."""
     scale: Fraction = 1.0
+    """From 0 to 1. A corner moves by up to half of this times its coordinates."""
     interpolation: Interpolation = "bilinear"
     fill_value: Number = 0.0
     seed: Seed = None
@@ -157,14 +211,23 @@ class RandomPerspective(Warp):
 
 
 class RandomElasticTransform(Warp):
-    """With a chance within `factor`, moves an image's pixels by smooth noise, whose strength is within `scale`."""
+    """In training, moves the pixels of some images by smooth noise.
+
+    Shapes:
+        input: (batch, height, width, channels), one such image, or a dict with "images"
+        output: the same
+    """
 
     factor: Unsigned = 1.0
+    """The range that an image's chance is drawn from: a pair, or f for (0, f). So 1 changes half of the images, and (1,
+    1) all."""
     scale: Unsigned = 1.0
+    """The range of the noise's strength, of which a batch draws one: a pair, or f for (0, f)."""
     interpolation: Interpolation = "bilinear"
     fill_mode: FillMode = "reflect"
     fill_value: Number = 0.0
     value_range: ValueRange = BYTES
+    """The lowest and the highest value that a pixel can have."""
     seed: Seed = None
     data_format: DataFormat = None
 

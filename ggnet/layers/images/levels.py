@@ -35,9 +35,15 @@ def _levels(x: Tensor, bins: int) -> Tensor:
 
 
 class AutoContrast(ImageLayer):
-    """Stretches each channel of each image to fill `value_range`, in training and outside it."""
+    """Stretches each channel of each image to fill `value_range`, in training and outside it.
+
+    Shapes:
+        input: (batch, height, width, channels), one such image, or a dict with "images"
+        output: the same
+    """
 
     value_range: ValueRange = BYTES
+    """The lowest and the highest value that a pixel can have."""
 
     def _changed_batch(self, batch: Batch, training: bool) -> Batch:
         x, (bottom, top) = batch.images, self.value_range
@@ -48,10 +54,19 @@ class AutoContrast(ImageLayer):
 
 
 class Equalization(ImageLayer):
-    """In training, flattens each channel's histogram. As in Keras, that is the histogram of the whole batch."""
+    """In training, flattens each channel's histogram. As in Keras, that is the histogram of the whole batch.
+
+    Under MPI, it sees only the rows of its own rank.
+
+    Shapes:
+        input: (batch, height, width, channels), one such image, or a dict with "images"
+        output: the same
+    """
 
     value_range: ValueRange = BYTES
+    """The lowest and the highest value that a pixel can have."""
     bins: Annotated[int, checks.integer(1, 2**16)] = 256
+    """The number of bins of the histogram."""
     data_format: DataFormat = None
 
     def _changed_batch(self, batch: Batch, training: bool) -> Batch:
@@ -70,11 +85,19 @@ class Equalization(ImageLayer):
 
 
 class ContrastLimitedAdaptiveHistogramEqualization(ImageLayer):
-    """Flattens the histogram of each tile, also outside training. No bin counts over `clip_limit` times the mean."""
+    """Flattens the histogram of each tile of an image, and blends between tiles, in training and outside it.
+
+    Shapes:
+        input: (batch, height, width, channels), one such image, or a dict with "images"
+        output: the same
+    """
 
     value_range: ValueRange = BYTES
+    """The lowest and the highest value that a pixel can have."""
     clip_limit: Number = 4.0
+    """No bin counts more than this times the mean; the excess is spread over all. 0 or less is no limit."""
     tile_grid_size: Annotated[Shape, checks.per_axis(2, checks.integer(1, 2**10))] = (8, 8)
+    """The number of tiles: one for both ways, or (down, across)."""
     data_format: DataFormat = None
 
     def _changed_batch(self, batch: Batch, training: bool) -> Batch:

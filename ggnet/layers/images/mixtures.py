@@ -47,9 +47,22 @@ def _blended(x: Tensor | None, order: Tensor, own: Tensor) -> Any:
 
 
 class MixUp(Augmentation):
-    """Blends each image and its label with others of the batch, by a share from Beta(`alpha`, `alpha`)."""
+    """In training, blends each image and its label with others of the batch. Give it one-hot labels.
+
+    Under MPI, it sees only the rows of its own rank.
+
+    Shapes:
+        input: (batch, height, width, channels), or a dict of such "images" and of "labels" (batch, classes)
+        output: the same
+
+    Example:
+        >>> mixed = L.MixUp()({"images": np.ones((2, 4, 4, 3)), "labels": np.eye(2)})
+        >>> mixed["labels"].sum(1).round(3).tolist()
+        [1.0, 1.0]
+    """
 
     alpha: Positive = 0.2
+    """An image's own share is drawn from Beta(alpha, alpha). A small one keeps most shares near 0 or 1."""
     data_format: DataFormat = None
     seed: Seed = None
 
@@ -60,12 +73,17 @@ class MixUp(Augmentation):
 
 
 class CutMix(Augmentation):
-    """Fills a box in each image from another of the batch, and blends their labels by area.
+    """In training, fills a box in each image from another of the batch, and blends their labels by area.
 
-    The areas are from Beta(alpha, alpha), with an alpha within `factor`.
+    Give it one-hot labels. Under MPI, it sees only the rows of its own rank.
+
+    Shapes:
+        input: (batch, height, width, channels), or a dict of such "images" and of "labels" (batch, classes)
+        output: the same
     """
 
     factor: Unsigned = 1.0
+    """The areas are from Beta(alpha, alpha), with an alpha from this range: a pair, or f for (0, f)."""
     seed: Seed = None
     data_format: DataFormat = None
 
@@ -79,15 +97,22 @@ class CutMix(Augmentation):
 
 
 class RandomErasing(Augmentation):
-    """With a chance within `factor`, fills a box in an image, whose share of the area is within `scale`.
+    """In training, fills a box at a random place in some images.
 
-    `fill_value` is a number, one for each channel, or None for noise.
+    Shapes:
+        input: (batch, height, width, channels), one such image, or a dict with "images"
+        output: the same
     """
 
     factor: Unsigned = 1.0
+    """The range that an image's chance is drawn from: a pair, or f for (0, f). So 1 changes half of the images, and (1,
+    1) all."""
     scale: Unsigned = (0.02, 0.33)
+    """The range of the box's share of the area: a pair, or f for (0, f)."""
     fill_value: Annotated[Any, checks.optional(checks.one_or_many(checks.number()))] = None
+    """A number, one for each channel, or None for noise."""
     value_range: ValueRange = BYTES
+    """The lowest and the highest value that a pixel can have."""
     seed: Seed = None
     data_format: DataFormat = None
 

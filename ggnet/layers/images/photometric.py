@@ -26,10 +26,17 @@ class Recolouring(Augmentation):
 
 
 class RandomBrightness(Recolouring):
-    """Adds a fraction of `value_range`, within `factor`, to each image."""
+    """In training, adds a random amount to each image, and clips the result to `value_range`.
+
+    Shapes:
+        input: (batch, height, width, channels), one such image, or a dict with "images"
+        output: the same
+    """
 
     factor: Signed
+    """The range of the amount, as a fraction of `value_range`: a pair, or f for (-f, f)."""
     value_range: ValueRange = BYTES
+    """The lowest and the highest value that a pixel can have."""
     seed: Seed = None
 
     def _recoloured(self, x: Tensor, batch: Batch, draws: Draws) -> Tensor:
@@ -38,10 +45,18 @@ class RandomBrightness(Recolouring):
 
 
 class RandomContrast(Recolouring):
-    """Scales each channel about its mean, by `1 - factor[0]` to `1 + factor[1]`. One number f stands for (0, f)."""
+    """In training, scales each channel of each image about its mean, and clips the result to `value_range`.
+
+    Shapes:
+        input: (batch, height, width, channels), one such image, or a dict with "images"
+        output: the same
+    """
 
     factor: Unsigned
+    """A pair (a, b) scales by `1 - a` to `1 + b`. As in Keras, one number f stands for (0, f), and so only raises the
+    contrast."""
     value_range: ValueRange = BYTES
+    """The lowest and the highest value that a pixel can have."""
     seed: Seed = None
 
     def _recoloured(self, x: Tensor, batch: Batch, draws: Draws) -> Tensor:
@@ -50,9 +65,15 @@ class RandomContrast(Recolouring):
 
 
 class RandomGrayscale(Recolouring):
-    """Turns each image grey with the chance `factor`. It keeps its channels."""
+    """In training, turns some images grey. They keep their channels.
+
+    Shapes:
+        input: (batch, height, width, 1 or 3), one such image, or a dict with "images"
+        output: the same
+    """
 
     factor: Fraction = 0.5
+    """The chance for each image."""
     data_format: DataFormat = None
     seed: Seed = None
 
@@ -61,10 +82,18 @@ class RandomGrayscale(Recolouring):
 
 
 class RandomInvert(Recolouring):
-    """With a chance within `factor`, subtracts an image from the top of `value_range`."""
+    """In training, subtracts some images from the top of `value_range`.
+
+    Shapes:
+        input: (batch, height, width, channels), one such image, or a dict with "images"
+        output: the same
+    """
 
     factor: Unsigned = 1.0
+    """The range that an image's chance is drawn from: a pair, or f for (0, f). So 1 changes half of the images, and (1,
+    1) all."""
     value_range: ValueRange = BYTES
+    """The lowest and the highest value that a pixel can have."""
     seed: Seed = None
     data_format: DataFormat = None
 
@@ -77,12 +106,21 @@ class Adjustment(Recolouring):
 
     factor: Unsigned
     value_range: ValueRange = BYTES
+    """The lowest and the highest value that a pixel can have."""
     data_format: DataFormat = None
     seed: Seed = None
 
 
 class RandomHue(Adjustment):
-    """Turns each image's hue either way, by a fraction of half the colour wheel within `factor`."""
+    """In training, turns each image's hue either way.
+
+    Args:
+        factor: The range of the turn, as a fraction of half the colour wheel: a pair, or f for (0, f).
+
+    Shapes:
+        input: (batch, height, width, 3), one such image, or a dict with "images"
+        output: the same
+    """
 
     def _recoloured(self, x: Tensor, batch: Batch, draws: Draws) -> Tensor:
         turn = f.sign(0.5 - batch.each(draws)) * batch.each(draws, self.factor) / 2
@@ -91,9 +129,16 @@ class RandomHue(Adjustment):
 
 
 class RandomSaturation(Adjustment):
-    """Scales each image's saturation, for a number within `factor`: 0 gives grey, and 0.5 changes nothing."""
+    """In training, scales each image's saturation.
+
+    Shapes:
+        input: (batch, height, width, 3), one such image, or a dict with "images"
+        output: the same
+    """
 
     factor: Signed
+    """The range of a number for which 0 gives grey, 0.5 changes nothing and more saturates: a pair, or f for (-f,
+    f)."""
 
     def _recoloured(self, x: Tensor, batch: Batch, draws: Draws) -> Tensor:
         amount, (hue, saturation, value) = batch.each(draws, self.factor), f.split(rgb_to_hsv(x), 3, 3)
@@ -102,9 +147,15 @@ class RandomSaturation(Adjustment):
 
 
 class RandomColorDegeneration(Adjustment):
-    """Blends each image with its grey version, by a fraction within `factor`."""
+    """In training, blends each image with its grey version.
+
+    Shapes:
+        input: (batch, height, width, 1 or 3), one such image, or a dict with "images"
+        output: the same
+    """
 
     factor: Signed
+    """The range of the grey version's share: a pair, or f for (-f, f)."""
 
     def _recoloured(self, x: Tensor, batch: Batch, draws: Draws) -> Tensor:
         grey = rgb_to_grayscale(x)
@@ -112,7 +163,15 @@ class RandomColorDegeneration(Adjustment):
 
 
 class RandomSharpness(Adjustment):
-    """Blurs or sharpens each image, for a number within `factor`: 0 blurs, and 0.5 changes nothing."""
+    """In training, blurs or sharpens each image.
+
+    Args:
+        factor: The range of a number for which 0 blurs, 0.5 changes nothing and 1 sharpens: a pair, or f for (0, f).
+
+    Shapes:
+        input: (batch, height, width, channels), one such image, or a dict with "images"
+        output: the same
+    """
 
     def _recoloured(self, x: Tensor, batch: Batch, draws: Draws) -> Tensor:
         smooth = filtered(x, np.pad([[5.0]], 1, constant_values=1) / 13)
@@ -124,9 +183,16 @@ def _bits(value: Any) -> Shape:
 
 
 class RandomPosterization(Adjustment):
-    """Keeps the first of 8 bits in each value: from `factor[0]` to just below `factor[1]`, or exactly that if equal."""
+    """In training, coarsens each image's colours, by keeping only the first of 8 bits in each value.
+
+    Shapes:
+        input: (batch, height, width, channels), one such image, or a dict with "images"
+        output: the same
+    """
 
     factor: Annotated[Any, _bits]
+    """The bits to keep: a pair (a, b) draws from a to `b - 1`, or is exactly a if they are equal. One number n stands
+    for (1, n)."""
 
     def _recoloured(self, x: Tensor, batch: Batch, draws: Draws) -> Tensor:
         (low, high), shape = self.factor, (x.shape[0], 1, 1, 1)
@@ -138,11 +204,21 @@ class RandomPosterization(Adjustment):
 
 
 class Solarization(Recolouring):
-    """Brightens each image, and inverts the values from a threshold on. The factors are fractions of `value_range`."""
+    """In training, brightens each image, and inverts the values from a threshold on.
+
+    As in Keras, only the upper end of each factor is a fraction of `value_range`. The lower end counts in 255ths of it.
+
+    Shapes:
+        input: (batch, height, width, channels), one such image, or a dict with "images"
+        output: the same
+    """
 
     addition_factor: Unsigned = 0.0
+    """The range of what is added: a pair, or f for (0, f)."""
     threshold_factor: Unsigned = 0.0
+    """The range of the threshold: a pair, or f for (0, f). With 0, all values are inverted."""
     value_range: ValueRange = BYTES
+    """The lowest and the highest value that a pixel can have."""
     seed: Seed = None
 
     def _recoloured(self, x: Tensor, batch: Batch, draws: Draws) -> Tensor:
@@ -159,12 +235,22 @@ def _odd(value: Any) -> int:
 
 
 class RandomGaussianBlur(Recolouring):
-    """With a chance within `factor`, blurs an image. The widths across and down are within `sigma`, one for a batch."""
+    """In training, blurs some images.
+
+    Shapes:
+        input: (batch, height, width, channels), one such image, or a dict with "images"
+        output: the same
+    """
 
     factor: Unsigned = 1.0
+    """The range that an image's chance is drawn from: a pair, or f for (0, f). So 1 changes half of the images, and (1,
+    1) all."""
     kernel_size: Annotated[Any, checks.per_axis(2, _odd)] = 3
+    """The size of the filter: an odd number, or (across, down)."""
     sigma: Unsigned = 1.0
+    """The range of the widths across and down, in pixels, which a batch draws once: a pair, or f for (0, f)."""
     value_range: ValueRange = BYTES
+    """The lowest and the highest value that a pixel can have."""
     data_format: DataFormat = None
     seed: Seed = None
 

@@ -32,9 +32,20 @@ _a_layer = checks.instance_of(Layer, "a layer")
 
 
 class Pipeline(Layer):
-    """Calls layers one after another. Unlike a `Sequential` it passes dicts on, and is tied to no shape."""
+    """Calls layers one after another. Unlike a `Sequential` it passes dicts on, and is tied to no shape.
+
+    Shapes:
+        input: what the first layer takes
+        output: what the last one gives
+
+    Example:
+        >>> batch = {"images": np.ones((2, 8, 8, 3)), "segmentation_masks": np.ones((2, 8, 8, 1))}
+        >>> L.Pipeline([L.RandomFlip(), L.CenterCrop(4, 4)])(batch)["segmentation_masks"].shape
+        (2, 4, 4, 1)
+    """
 
     layers: Annotated[list[Layer], lambda value: list(checks.sequence(_a_layer)(value))]
+    """The layers, in the order in which they run."""
 
     _takes_list = None
 
@@ -47,13 +58,23 @@ class Pipeline(Layer):
 
 
 class RandomColorJitter(Augmentation):
-    """`RandomBrightness`, `RandomContrast`, `RandomSaturation` and `RandomHue` in turn, each if it has a factor."""
+    """In training, changes the brightness, contrast, saturation and hue in turn, each if it has a factor.
+
+    Shapes:
+        input: (batch, height, width, 3), one such image, or a dict with "images"
+        output: the same
+    """
 
     value_range: ValueRange = BYTES
+    """The lowest and the highest value that a pixel can have."""
     brightness_factor: _OptionalSigned = None
+    """The `factor` of a `RandomBrightness`."""
     contrast_factor: _OptionalUnsigned = None
+    """The `factor` of a `RandomContrast`."""
     saturation_factor: _OptionalSigned = None
+    """The `factor` of a `RandomSaturation`."""
     hue_factor: _OptionalUnsigned = None
+    """The `factor` of a `RandomHue`."""
     seed: Seed = None
     data_format: DataFormat = None
 
@@ -74,8 +95,11 @@ class Policy(Augmentation):
     """The base of those that choose among other augmentations."""
 
     factor: Any
+    """The range of each augmentation's strength: a pair, or f for (0, f)."""
     value_range: Any
+    """The lowest and the highest value that a pixel can have."""
     interpolation: str
+    """"bilinear" or "nearest", for the augmentations that move pixels."""
 
     def _choices(self, with_colours: bool = True) -> list[ImageLayer]:
         """They are made for each trace, so they follow its settings, and files need not hold them."""
@@ -112,10 +136,19 @@ class Policy(Augmentation):
 
 
 class RandAugment(Policy):
-    """Applies `num_ops` of eleven augmentations, chosen for each batch, with a strength within `factor`."""
+    """In training, applies `num_ops` of eleven augmentations, which it chooses for each batch.
+
+    They are shear, translation, rotation, brightness, colour degeneration, contrast, sharpness, posterization,
+    solarization, auto-contrast and equalization. Every choice is computed, so each step costs what all do.
+
+    Shapes:
+        input: (batch, height, width, 1 or 3), one such image, or a dict with "images"
+        output: the same
+    """
 
     value_range: ValueRange = BYTES
     num_ops: _Steps = 2
+    """How many are applied in turn, up to 16."""
     factor: Unsigned = 0.5
     interpolation: Interpolation = "bilinear"
     seed: Seed = None
@@ -128,14 +161,25 @@ class RandAugment(Policy):
 
 
 class AugMix(Policy):
-    """Blends a batch with `num_chains` copies, each of which has passed up to `chain_depth` random augmentations."""
+    """In training, blends a batch with copies of it that have passed chains of random augmentations.
+
+    It chooses among those of `RandAugment`. Every choice is computed, so each step costs what all do.
+
+    Shapes:
+        input: (batch, height, width, 1 or 3), one such image, or a dict with "images"
+        output: the same
+    """
 
     value_range: ValueRange = BYTES
     num_chains: Annotated[int, checks.integer(1, 16)] = 3
+    """The number of copies, up to 16."""
     chain_depth: _Steps = 3
+    """The most augmentations in a chain, up to 16."""
     factor: Unsigned = 0.3
     alpha: Positive = 1.0
+    """The original's share is from Beta(alpha, alpha), and the copies divide the rest by Dirichlet(alpha)."""
     all_ops: Flag = True
+    """Whether brightness, colour degeneration, contrast and sharpness are among the choices."""
     interpolation: Interpolation = "bilinear"
     seed: Seed = None
     data_format: DataFormat = None
