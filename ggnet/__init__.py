@@ -102,9 +102,14 @@ def __dir__() -> list[str]:
 
 
 def devices(*, retry: bool = False) -> "pd.DataFrame":
-    """Each device with its driver and memory in bytes, the CPU kernels in use, and why Vulkan is missing or refused.
+    """Lists the CPU and each Vulkan device.
 
     A Vulkan device is tried once, and the verdict is remembered. `retry` tries and times each again.
+
+    Returns:
+        A DataFrame with the columns `backend` (the name that `Model.to` takes), `available`, `name`, `kind`, `memory`
+        in bytes, `detail`, `ggml` and `driver`. `detail` has the CPU kernels in use, or why Vulkan is missing or a
+        device is refused.
     """
     import pandas as pd
 

@@ -14,7 +14,7 @@ _policy = DTypePolicy()
 
 
 def backend() -> str:
-    """ "ggml"."""
+    """The name of what computes: always "ggml"."""
     return "ggml"
 
 
@@ -29,7 +29,7 @@ def floatx() -> str:
 
 
 def set_floatx(value: str) -> None:
-    """Only "float32" is accepted."""
+    """Accepts only the `value` "float32"."""
     checks.checked("set_floatx", "value", value, checks.one_of(floatx()))
 
 
@@ -39,7 +39,7 @@ def image_data_format() -> str:
 
 
 def set_image_data_format(data_format: str) -> None:
-    """Only "channels_last" is accepted. For the other, give each layer its `data_format`."""
+    """Accepts only "channels_last". For the other, give each layer its `data_format`."""
     checks.checked("set_image_data_format", "data_format", data_format, checks.one_of(image_data_format()))
 
 
@@ -49,7 +49,7 @@ def dtype_policy() -> DTypePolicy:
 
 
 def set_dtype_policy(policy: Any) -> None:
-    """A mixed policy is accepted with a warning: ggnet goes on computing in float32."""
+    """Sets `policy`, a `DTypePolicy` or its name. A mixed one warns: ggnet goes on computing in float32."""
     global _policy
     _policy = policy_of("set_dtype_policy", policy)
 

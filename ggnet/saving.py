@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ggnet.base import later
+from ggnet.base import docstrings, later
 from ggnet.base.custom_objects import (
     CustomObjectScope,
     custom_object_scope,
@@ -22,13 +22,15 @@ __all__ = [
 ]  # fmt: skip
 
 
+@docstrings.borrowing(Model.save_weights)
 def save_weights(model: Model, filepath: PathLike, overwrite: bool = True) -> None:
-    """As `Model.save_weights`."""
+    """Writes the weights of `model`, as `Model.save_weights` does."""
     model.save_weights(filepath, overwrite)
 
 
+@docstrings.borrowing(Model.load_weights, ["by_name"])
 def load_weights(model: Model, filepath: PathLike, skip_mismatch: bool = False, **options: Any) -> None:
-    """As `Model.load_weights`."""
+    """Gives `model` the weights from a file. It is `Model.load_weights`, and passes any `options` on to that."""
     model.load_weights(filepath, **options, **{"skip_mismatch": True} if skip_mismatch else {})
 
 

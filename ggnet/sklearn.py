@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ggnet import layers, losses, optimizers
-from ggnet.base import checks, seeds
+from ggnet.base import checks, docstrings, seeds
 from ggnet.callbacks import EarlyStopping
 from ggnet.data.arrays import as_array, as_pandas, column_names, is_frame
 from ggnet.data.order import stratified
@@ -39,7 +39,11 @@ _RESPONSE = "(response)"
 
 class _Base(BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train a new model or, with `warm_start`, go on with the last one."""
+        """Trains a new model on the rows `X` and the targets `y`, and returns the estimator.
+
+        With `warm_start`, it goes on with the last one. `sample_weight` has a weight per row, and only their ratios
+        count.
+        """
         before = dict(vars(self))
         try:
             self._fit(X, y, sample_weight)
@@ -176,11 +180,33 @@ class _Estimator(_Base):
 
 
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    """A neural-network classifier. By default: one hidden layer on standardised inputs, trained by AdamW.
+    """A neural-network classifier for dense numbers. By default: one hidden layer on standardised inputs, by AdamW.
 
-    `model` may be a function `(n_features, n_classes)` that returns your own model, compiled or not, ending
-    in a softmax. Training stops once the loss has not fallen by `tol` for `n_iter_no_change` epochs. With
-    `early_stopping`, that is the loss of a held-out `validation_fraction`, and the best epoch is kept.
+    Args:
+        model: A function `(n_features, n_classes)` that returns your own model, ending in a softmax. If that is
+            compiled, its optimizer and loss are used.
+        hidden_layer_sizes: The units of each hidden layer of the default network.
+        activation: That of those layers.
+        learning_rate: AdamW's rate.
+        weight_decay: AdamW's decay.
+        epochs: The most passes over the rows.
+        batch_size: The rows in each step. None is 200.
+        tol: The least fall of the loss that counts as one.
+        n_iter_no_change: Training stops after so many epochs without such a fall. None never stops early.
+        standardize: Whether to scale the features to mean 0 and variance 1.
+        warm_start: Whether `fit` goes on training the last model.
+        random_state: A number or a NumPy `RandomState` that fixes the first weights and the batches.
+        backend: The device, as in `Model.to`.
+        verbose: As in `Model.fit`.
+        early_stopping: True watches the loss of held-out rows, and keeps the best epoch. False watches the training
+            loss. "auto" is True from 200 rows, unless `n_iter_no_change` is None or `warm_start` is set.
+        validation_fraction: The share of the rows that is then held out.
+
+    Attributes:
+        model_: The fitted network.
+        classes_: The sorted labels.
+        n_iter_: The number of epochs that ran.
+        loss_curve_: The training loss of each.
     """
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
@@ -202,21 +228,27 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.classes_: Array = classes
 
     def predict_proba(self, X: Any) -> Array:
-        """Each row's probability of each of `classes_`."""
+        """For each row of `X`, the probability of each of `classes_`, as (rows, classes)."""
         chances = probabilities(self._outputs(X), getattr(_loss_of(self.model_), "from_logits", False))
         return np.asarray(chances / chances.sum(1, keepdims=True))
 
     def predict(self, X: Any) -> Array:
-        """The likeliest of `classes_` for each row."""
+        """The likeliest of `classes_` for each row of `X`."""
         chosen = self.predict_proba(X).argmax(1)
         return np.asarray(self.classes_[chosen])
 
 
+@docstrings.borrowing(Classifier)
 class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
-    """A neural-network regressor. By default: one hidden layer on standardised data, trained by AdamW.
+    """A neural-network regressor for dense numbers. By default: one hidden layer on standardised data, by AdamW.
 
-    `model` may be a function `(n_features, n_targets)` that returns your own model, compiled or not.
-    Training stops as for `Classifier`.
+    After `fit`, it has `model_`, `n_iter_` and `loss_curve_`, as a `Classifier` does.
+
+    Args:
+        model: A function `(n_features, n_targets)` that returns your own model. If that is compiled, its optimizer and
+            loss are used.
+        standardize: Whether to scale the features to mean 0 and variance 1. The targets are scaled too, unless the last
+            layer has an activation or the loss depends on more than the errors.
     """
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
@@ -232,7 +264,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         self._y_scaling: Scaling = scaling
 
     def predict(self, X: Any) -> Array:
-        """The targets, in their own units."""
+        """The targets for the rows `X`, in their own units: (rows,) for one target, and otherwise (rows, targets)."""
         outputs = self._outputs(X)
         values = np.asarray(self._y_scaling.undo(outputs))
         return values[:, 0] if values.shape[1] == 1 else values
@@ -290,8 +322,14 @@ class _Dnn(_Base):
         return tags
 
 
+@docstrings.borrowing(dnn)
 class DNNClassifier(ClassifierMixin, _Dnn):  # type: ignore[misc]
-    """`gg.dnn` as a classifier, for frames with text, dates and gaps. `fit_` is the fit, with all its verbs."""
+    """`gg.dnn` as a classifier, for frames with text, dates and gaps. `fit_` is the fit, with all its verbs.
+
+    Args:
+        random_state: A number or a NumPy `RandomState` that fixes the folds, the first weights and the batches.
+        family: "binomial", "multinomial" or "ordinal". "auto" goes by the labels.
+    """
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
         own, y = getattr(y, "dtype", None), column_or_1d(y, warn=True)
@@ -303,25 +341,30 @@ class DNNClassifier(ClassifierMixin, _Dnn):  # type: ignore[misc]
         self._train(X, labels, sample_weight, "auto")
 
     def predict_proba(self, X: Any) -> Array:
-        """Each row's probability of each of `classes_`."""
+        """For each row of `X`, the probability of each of `classes_`, as (rows, classes)."""
         return np.asarray(self._predicted(X).reindex(columns=map(plain_level, self.classes_), fill_value=0.0))
 
     def predict(self, X: Any) -> Array:
-        """Each row's likeliest class."""
+        """The likeliest of `classes_` for each row of `X`."""
         if np.isnan(chances := self.predict_proba(X)).any():
             raise DataError('With na_action="drop", a row with a gap has no class. Drop such rows, or use "impute".')
         return np.asarray(self.classes_[chances.argmax(1)])
 
 
+@docstrings.borrowing(DNNClassifier)
 class DNNRegressor(RegressorMixin, _Dnn):  # type: ignore[misc]
-    """`gg.dnn` as a regressor, gaussian by default, for frames as they are. `fit_` is the fit, with all its verbs."""
+    """`gg.dnn` as a regressor, gaussian by default, for frames as they are. `fit_` is the fit, with all its verbs.
+
+    Args:
+        family: One of those that `gg.dnn` has for numbers, such as "poisson". "auto" is "gaussian".
+    """
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
         assert_all_finite(y := column_or_1d(y, warn=True, dtype=float), input_name="y")
         self._train(X, y, sample_weight, "gaussian")
 
     def predict(self, X: Any) -> Array:
-        """The targets, in their own units."""
+        """The target of each row of `X`, in its own units."""
         return np.array(self._predicted(X))
 
 

@@ -30,9 +30,10 @@ __all__ = ["clear_session", "set_random_seed", "to_categorical", "unpack_x_y_sam
 
 
 def set_random_seed(seed: int) -> None:
-    """Fix the initial weights, dropout masks and shuffles of the models made from now on.
+    """Fixes the initial weights, dropout masks and shuffles of the models made from now on.
 
-    As in Keras, Python's and NumPy's global generators are seeded too; ggnet draws from neither.
+    `seed` is a whole number from 0. One seed, thread count and machine give one result, in any process. As in Keras,
+    Python's and NumPy's global generators are seeded too; ggnet draws from neither.
     """
     seed = checks.checked("set_random_seed", "seed", seed, checks.natural)
     seeds.reseed(seed)
@@ -41,7 +42,14 @@ def set_random_seed(seed: int) -> None:
 
 
 def to_categorical(x: Any, num_classes: int | None = None) -> Array:
-    """Integer labels as one-hot float32 rows. A last axis of size 1 is dropped."""
+    """The integer labels `x` as one-hot float32 rows, along a new last axis.
+
+    That axis has the size `num_classes`, by default the largest label plus 1. A last axis of size 1 in `x` is dropped.
+
+    Example:
+        >>> gg.utils.to_categorical([0, 2]).tolist()
+        [[1.0, 0.0, 0.0], [0.0, 0.0, 1.0]]
+    """
     given = np.atleast_1d(x)
     # Some data sets give their labels as strings of digits.
     is_digits = given.dtype.kind in "OU" and all(isinstance(one, str) and one.isdecimal() for one in given.flat)

@@ -60,11 +60,17 @@ def share_host(local_rank: int, neighbours: int, rivals: int) -> None:
 def configure(
     *, threads: int | str | None = None, matmul_precision: str | None = None, cpu_kernels: bool | None = None
 ) -> dict[str, Any]:
-    """Change process-wide settings, and return all of them.
+    """Changes settings of the whole process. One that is None stays as it is.
 
-    `threads` is a number or "auto", which follows CPU affinity, cgroup quotas, `OMP_NUM_THREADS` and MPI ranks.
-    `matmul_precision` lets matrix products round their operands, for speed: "f16" on Vulkan, "bf16" on the CPU.
-    `cpu_kernels=False` runs stock ggml ops on the CPU in place of ggnet's kernels.
+    Args:
+        threads: A number, or "auto", which follows CPU affinity, cgroup quotas, `OMP_NUM_THREADS` and MPI ranks.
+        matmul_precision: "f32"; or, for speed, a type to which matrix products may round their operands: "f16" on
+            Vulkan, "bf16" on a CPU with AVX512-BF16. Sums and weights stay float32. "f16" cannot be turned on or off
+            once a Vulkan device is in use.
+        cpu_kernels: False runs stock ggml ops on the CPU in place of ggnet's kernels.
+
+    Returns:
+        All three settings, as a dict.
     """
     changes: dict[str, Any] = {}
     if threads is not None:

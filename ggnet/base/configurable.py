@@ -174,7 +174,7 @@ class Configurable(Watched):
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
-        """The inverse of `get_config`."""
+        """A new object from `config`, the dict that `get_config` gave."""
         return cls(**config)
 
     def _saved_class(self) -> type["Configurable"]:

@@ -29,7 +29,10 @@ def get_custom_objects() -> dict[str, Any]:
 
 
 def register_keras_serializable(package: str = "Custom", name: str | None = None) -> Callable[[Registered], Registered]:
-    """A decorator: files then call the class or function "package>name", and loading finds it."""
+    """A decorator for your own class or function, so that loading finds it without `custom_objects`.
+
+    Files call it "package>name", from `package` and `name`, which by default is its own.
+    """
     if not isinstance(package, str):
         raise ArgumentTypeError("Call the decorator: @register_keras_serializable().")
     checks.checked("register_keras_serializable", "name", name, checks.optional(checks.text))
@@ -42,13 +45,16 @@ def register_keras_serializable(package: str = "Custom", name: str | None = None
 
 
 def get_registered_name(obj: Any) -> str:
-    """The name that a class or function was registered under, or else its own."""
+    """The name that the class or function `obj` was registered under, or else its own."""
     found = (name for name, known in _registered.items() if known is obj and ">" in name)
     return next(found, getattr(obj, "__name__", type(obj).__name__))
 
 
 def get_registered_object(name: str, custom_objects: Any = None, module_objects: Any = None) -> Any:
-    """The user's class or function of this name, or None."""
+    """Your class or function that is called `name`, or None.
+
+    It is looked for in the dict `custom_objects`, the open scopes, the registry, and last in the dict `module_objects`.
+    """
     known = _checked(module_objects) | known_objects(custom_objects)
     return known.get(name, known.get(name.rpartition(">")[2]))
 
@@ -62,7 +68,7 @@ def known_objects(custom_objects: Any) -> dict[str, Any]:
 
 
 class CustomObjectScope:
-    """Inside a `with` block, loading finds these classes and functions."""
+    """Inside a `with` block, loading finds the classes and functions that `custom_objects` has by name."""
 
     def __init__(self, custom_objects: Mapping[str, Any]) -> None:
         self.custom_objects = _checked(custom_objects)

@@ -6,6 +6,10 @@ import inspect
 import itertools
 import re
 import textwrap
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+Documented = TypeVar("Documented", bound=Callable[..., Any])
 
 _ARGS = re.compile(r"^Args:\n((?: {4}.*\n?)+)", re.MULTILINE)
 _AFTER_ARGS = re.compile(r"^(?:Attributes|Returns|Raises|Shapes|Examples?):$|\Z", re.MULTILINE)
@@ -38,10 +42,26 @@ def arguments_in(docstring: str) -> dict[str, str]:
 @functools.cache
 def with_arguments(cls: type, docstring: str) -> str:
     """`docstring` with each argument in the signature's order. What it says of one wins over the field's own text."""
+    fields = {name: text for base in reversed(cls.__mro__) for name, text in _described_in(base).items()}
+    return _completed(docstring, inspect.signature(cls).parameters, fields)
+
+
+def borrowing(source: Any, options: Iterable[str] = ()) -> Callable[[Documented], Documented]:
+    """A decorator: arguments with no entry get that of `source`. `options` are those that come as `**options`."""
+
+    def complete(target: Documented) -> Documented:
+        names = [*inspect.signature(target).parameters, *options]
+        target.__doc__ = _completed(target.__doc__ or "", names, arguments_in(inspect.getdoc(source) or ""))
+        return target
+
+    return complete
+
+
+def _completed(docstring: str, names: Iterable[str], elsewhere: dict[str, str]) -> str:
     docstring = inspect.cleandoc(docstring)
     written = arguments_in(docstring)
-    known = {name: text for base in reversed(cls.__mro__) for name, text in _described_in(base).items()} | written
-    entries = {name: known[name] for name in inspect.signature(cls).parameters if name in known} | written
+    known = elsewhere | written
+    entries = {name: known[name] for name in names if name in known} | written
     if not entries:
         return docstring
     wrap = textwrap.TextWrapper(110, " " * 4, " " * 8, break_long_words=False, break_on_hyphens=False).fill

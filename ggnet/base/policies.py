@@ -17,7 +17,10 @@ def _name_of(policy: Any) -> Any:
 
 @dataclass(frozen=True)
 class DTypePolicy:
-    """ "float32", "mixed_float16" or "mixed_bfloat16". Under each, ggnet computes and keeps weights in float32."""
+    """A policy for types. Under each, ggnet computes and keeps weights in float32.
+
+    `name` is "float32", "mixed_float16" or "mixed_bfloat16".
+    """
 
     name: str = "float32"
 

@@ -14,10 +14,16 @@ __all__ = ["Progbar"]
 
 
 class Progbar:
-    """Counts up to `target`, which is None if it is not known, and reports as `fit` does.
+    """A progress report like that of `fit`, for a loop of your own. It shows the mean of each value so far.
 
-    It shows the mean of each value so far. The `stateful_metrics`, or else all but the `stateless_metrics`, are shown
-    as they came last. The bar fits the terminal and sets its own pace, whatever `width` and `interval` say.
+    Args:
+        target: The count at the end, or None if it is not known.
+        width: Ignored: the bar fits the terminal.
+        verbose: 0 for silence, 1 for a bar, 2 for the closing line alone, or "auto".
+        interval: Ignored: the bar sets its own pace.
+        stateful_metrics: The names of values to show as they came last.
+        stateless_metrics: Instead, the names of the only values to average.
+        unit_name: The word for what is counted.
     """
 
     def __init__(
@@ -45,7 +51,10 @@ class Progbar:
     def update(
         self, current: int, values: Iterable[tuple[str, Any]] | None = None, finalize: bool | None = None
     ) -> None:
-        """Move on to the count `current`. At the `target`, or with `finalize`, the closing line is printed."""
+        """Moves on to the count `current`, with `values` as pairs of a name and a number.
+
+        At the `target`, or with `finalize`, the closing line is printed.
+        """
         weight, self._seen = max(current - self._seen, 1), current
         for name, value in values or ():
             if (name in self._named) == self._averages_named:
@@ -63,5 +72,5 @@ class Progbar:
                 self._progress.show(current, logs)
 
     def add(self, n: int, values: Iterable[tuple[str, Any]] | None = None) -> None:
-        """Move on by `n`."""
+        """Moves on by `n`. `values` are as in `update`."""
         self.update(self._seen + n, values)

@@ -42,7 +42,7 @@ def _entry(value: Any) -> Any:
 
 
 def serialize_keras_object(obj: Any) -> Any:
-    """A layer, loss, optimizer or the like as a dict that JSON can hold. Lists and dicts may hold several."""
+    """`obj`, a layer, loss, optimizer or the like, as a dict that JSON can hold. Lists and dicts may hold several."""
     return tree.transform(_entry, obj)
 
 
@@ -81,7 +81,10 @@ def revived(data: Any, family: str = "") -> Any:
 
 
 def deserialize_keras_object(config: Any, custom_objects: Any = None, safe_mode: bool = True) -> Any:
-    """The inverse of `serialize_keras_object`. Names are only looked up, whatever `safe_mode` says."""
+    """The object that `serialize_keras_object` described as `config`.
+
+    `custom_objects` has your own classes and functions by name. Names are only looked up, whatever `safe_mode` says.
+    """
     with CustomObjectScope(custom_objects):
         return revived(config)
 
@@ -90,11 +93,11 @@ def for_module(family: str, get: Callable[[Any], Any] = str) -> tuple[Callable[.
     """A module's `serialize` and `deserialize`. Its `get` finds an object by name."""
 
     def serialize(obj: Any, /) -> Any:
-        """It as a dict that JSON can hold. A name stays a name."""
+        """`obj` as a dict that JSON can hold. A name stays a name."""
         return serialize_keras_object(obj)
 
     def deserialize(config: Any, custom_objects: Any = None) -> Any:
-        """The inverse of `serialize`. It also takes a name."""
+        """The object for `config`: a dict from `serialize`, or a name. `custom_objects` has your classes."""
         with CustomObjectScope(custom_objects):
             return get_registered_object(config) or get(config) if isinstance(config, str) else revived(config, family)
 

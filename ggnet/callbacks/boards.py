@@ -38,21 +38,26 @@ def _metadata(value: Any) -> Any:
 
 
 class TensorBoard(Callback):
-    """Writes the logs into the folders "train" and "validation" of `log_dir`. It needs tensorboardX.
-
-    `update_freq`, "batch" or a number of steps, adds the logs within an epoch. Every `histogram_freq` epochs it writes
-    the weights' histograms and, with `write_images`, their pictures; every `embeddings_freq` epochs, the embeddings.
-    """
+    """Writes the logs for TensorBoard, into the folders "train" and "validation". It needs tensorboardX."""
 
     log_dir: Annotated[str, _local_folder] = "logs"
+    """A local folder. Look at it with `tensorboard --logdir`."""
     histogram_freq: Level = 0
+    """Writes the weights' histograms every so many epochs. 0 never does."""
     write_graph: Flag = True
+    """Whether to write the graph of a functional or Sequential model's layers."""
     write_images: Flag = False
+    """Whether pictures of the weights go with the histograms. They need Pillow."""
     write_steps_per_second: Flag = False
+    """Whether to log the speed of training."""
     update_freq: Annotated[int | str, _frequency] = "epoch"
+    """"epoch"; or "batch" or a number of steps, which adds the logs within an epoch."""
     profile_batch: Annotated[Any, lambda value: value] = 0
+    """Any but 0 only warns. Use `Model.profile`."""
     embeddings_freq: Natural = 0
+    """Writes each `Embedding` table for the projector every so many epochs. 0 never does."""
     embeddings_metadata: Annotated[Any, _metadata] = None
+    """The path of a file with the labels of a table's rows, or a dict of those by the layers' names."""
 
     def __post_init__(self) -> None:
         self._runs: dict[str, Run] = {}

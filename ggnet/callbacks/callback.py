@@ -20,6 +20,17 @@ class Callback(Configurable):
 
     Epochs and batches count from 0. Set `self.model.stop_training = True` to end `fit`; for `evaluate` and
     `predict` there are `stop_evaluating` and `stop_predicting`.
+
+    Only the events that you define are called. One on each training batch makes a GPU wait for the host.
+
+    Example:
+        >>> class StopAtOnce(gg.callbacks.Callback):
+        ...     def on_epoch_end(self, epoch, logs=None):
+        ...         self.model.stop_training = True
+        >>> model = gg.Sequential([L.Dense(1)])
+        >>> model.compile("sgd", "mse")
+        >>> model.fit(np.ones((4, 2)), np.ones(4), epochs=9, verbose=0, callbacks=[StopAtOnce()]).epoch
+        [0]
     """
 
     _family = "callback"
@@ -33,65 +44,66 @@ class Callback(Configurable):
     _shows_progress = False
 
     def set_model(self, model: Any) -> None:
-        """Called before the first event."""
+        """Called with the `model` before the first event."""
         self.model = model
 
     def set_params(self, params: dict[str, Any]) -> None:
-        """Called with "epochs", "steps" and "verbose". `fit` adds "initial_epoch" and the names of the "metrics".
+        """Called with `params`, a dict of "epochs", "steps" and "verbose", before the first event.
 
-        Under MPI it also has the "rank". Callbacks run on every rank, so let only rank 0 print and write.
+        `fit` adds "initial_epoch" and the names of the "metrics". Under MPI it also has the "rank". Callbacks run on
+        every rank, so let only rank 0 print and write.
         """
         self.params = params
 
     def on_train_begin(self, logs: Any = None) -> None:
-        """Before the first epoch."""
+        """Before the first epoch. `logs` is empty."""
 
     def on_train_end(self, logs: Any = None) -> None:
-        """After the last epoch, with its logs."""
+        """After the last epoch, with its `logs`."""
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        """Before each epoch."""
+        """Before each `epoch`, which counts from 0. `logs` is empty."""
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        """After each epoch and its validation. What you add to `logs` reaches the history."""
+        """After each `epoch` and its validation. `logs` has the results by name; what you add reaches the history."""
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        """Before each step."""
+        """Before each step. `batch` counts from 0 in each epoch, and `logs` is empty."""
         self.on_batch_begin(batch, logs)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        """After each step, with the epoch's logs so far."""
+        """After the step number `batch`, with the epoch's `logs` so far."""
         self.on_batch_end(batch, logs)
 
     def on_batch_begin(self, batch: int, logs: Any = None) -> None:
-        """Another name for `on_train_batch_begin`."""
+        """Another name for `on_train_batch_begin(batch, logs)`."""
 
     def on_batch_end(self, batch: int, logs: Any = None) -> None:
-        """Another name for `on_train_batch_end`."""
+        """Another name for `on_train_batch_end(batch, logs)`."""
 
     def on_test_begin(self, logs: Any = None) -> None:
-        """Before each validation, and before `evaluate`."""
+        """Before each validation, and before `evaluate`. `logs` is empty."""
 
     def on_test_batch_begin(self, batch: int, logs: Any = None) -> None:
-        """Before each batch of those."""
+        """Before each `batch` of validation or `evaluate`. `logs` is empty."""
 
     def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
-        """After each batch of those, with the logs so far."""
+        """After each `batch` of validation or `evaluate`, with the `logs` so far."""
 
     def on_test_end(self, logs: Any = None) -> None:
-        """After each validation and after `evaluate`, with the logs."""
+        """After each validation and after `evaluate`, with the results in `logs`."""
 
     def on_predict_begin(self, logs: Any = None) -> None:
-        """Before `predict`."""
+        """Before `predict`. `logs` is empty."""
 
     def on_predict_batch_begin(self, batch: int, logs: Any = None) -> None:
-        """Before each batch of `predict`."""
+        """Before each `batch` of `predict`. `logs` is empty."""
 
     def on_predict_batch_end(self, batch: int, logs: Any = None) -> None:
-        """After each batch of `predict`, with its "outputs" in the logs."""
+        """After each `batch` of `predict`, with its "outputs" in `logs`."""
 
     def on_predict_end(self, logs: Any = None) -> None:
-        """After `predict`."""
+        """After `predict`. `logs` is empty."""
 
     def _param(self, name: str, default: Any) -> Any:
         """A loop of the user's own may give few `params`, or none."""
@@ -150,7 +162,17 @@ def callbacks_in(owner: str, callbacks: Any) -> list[Callback]:
 
 
 class LambdaCallback(Callback):
-    """A callback from functions, each named after its event."""
+    """A callback from functions, each named after its event.
+
+    Args:
+        on_epoch_begin: Called with `(epoch, logs)` before each epoch.
+        on_epoch_end: Likewise after it.
+        on_train_begin: Called with `logs` before the first epoch.
+        on_train_end: Likewise after the last.
+        on_train_batch_begin: Called with `(batch, logs)` before each step.
+        on_train_batch_end: Likewise after it.
+        **others: Functions for any other event of `Callback`.
+    """
 
     def __init__(
         self,
@@ -171,10 +193,12 @@ class LambdaCallback(Callback):
 
 
 class LearningRateScheduler(Callback):
-    """Before each epoch, sets the learning rate to `schedule(epoch, rate)` or `schedule(epoch)`."""
+    """Sets the learning rate of `model.optimizer` before each epoch, and logs it as "learning_rate"."""
 
     schedule: Function
+    """A function `(epoch, rate)` or `(epoch)` that returns the new rate. Epochs count from 0."""
     verbose: Level = 0
+    """1 prints each rate."""
 
     _applied_to = None
 

@@ -23,8 +23,11 @@ class Monitor(Callback):
 
     _: KW_ONLY
     monitor: Text = "val_loss"
+    """The name of the log to follow. One that is not logged raises. NaN and infinity never count as best."""
     mode: Annotated[str, checks.one_of("auto", "min", "max")] = "auto"
+    """Whether "min" or "max" is best. "auto" goes by the loss or metric; set it for a log that a callback adds."""
     verbose: Level = 0
+    """1 prints a line when it acts."""
 
     #: The attributes that a checkpoint keeps.
     _kept: ClassVar[tuple[str, ...]] = ()
@@ -102,18 +105,31 @@ class Monitor(Callback):
 
 
 class EarlyStopping(Monitor):
-    """Ends `fit` after `patience` epochs without improvement.
+    """Ends `fit` when a log no longer improves.
 
-    With `restore_best_weights`, the best epoch's weights and statistics come back when `fit` returns, early or not.
+    Afterwards it has the `best` value, the `best_epoch`, and the `stopped_epoch`, which is 0 if it did not stop the
+    run.
+
+    Example:
+        >>> model = gg.Sequential([L.Dense(1)])
+        >>> model.compile(gg.optimizers.SGD(0.0), "mse")
+        >>> stop = gg.callbacks.EarlyStopping("loss", patience=2)
+        >>> model.fit(np.ones((4, 2)), np.ones(4), epochs=9, verbose=0, callbacks=[stop]).epoch
+        [0, 1, 2]
     """
 
     monitor: Text = "val_loss"
     min_delta: Number = 0.0
+    """An improvement must be larger than this to count."""
     patience: Natural = 0
+    """It stops after so many epochs without improvement."""
     _: KW_ONLY
     baseline: OptionalNumber = None
+    """An improvement renews the patience only if it also beats this value."""
     restore_best_weights: Flag = False
+    """Whether the best epoch's weights and statistics come back when `fit` returns, early or not."""
     start_from_epoch: Natural = 0
+    """Epochs before this one, counting from 0, are not looked at."""
 
     _positions = "verbose mode baseline restore_best_weights start_from_epoch"
     _kept = "best", "best_epoch", "wait"
@@ -158,15 +174,23 @@ class EarlyStopping(Monitor):
 
 
 class ReduceLROnPlateau(Monitor):
-    """Multiplies the learning rate by `factor` after `patience` epochs without improvement."""
+    """Lowers the rate of `model.optimizer` when a log no longer improves, and logs it as "learning_rate".
+
+    A rate that follows a schedule is refused.
+    """
 
     monitor: Text = "val_loss"
     factor: Rate = 0.1
+    """What the rate is multiplied by, below 1."""
     patience: Natural = 10
+    """It acts after so many epochs without improvement."""
     _: KW_ONLY
     min_delta: Number = 1e-4
+    """An improvement must be larger than this to count."""
     cooldown: Natural = 0
+    """The epochs after a change before it starts to count again."""
     min_lr: NonNegative = 0.0
+    """The rate never falls below this."""
 
     _positions = "verbose mode min_delta cooldown min_lr"
     _kept = "best", "wait", "cooldown_counter"

@@ -82,19 +82,23 @@ class _Pruned:
 
 
 class BlockPruning(Callback):
-    """Zeroes the weakest blocks of 4 inputs by 8 outputs, until the share `density` is left in each matrix.
+    """Zeroes the weakest blocks of 4 inputs by 8 outputs in each matrix, while `fit` runs.
 
-    The density falls from the share `start` of the run to the share `end`, fast at first, and training then
-    recovers. It prunes the Dense, Conv1D, Conv1DTranspose, GRU and LSTM matrices that divide into such blocks, in
-    all layers or in the named `layers`. Frozen weights and a recurrent matrix's diagonals are left alone.
-    `export_c(..., sparse=True)` skips the zero blocks. The log "density" is the share of all their blocks left.
+    The density falls fast at first, and training then recovers. It prunes the Dense, Conv1D, Conv1DTranspose, GRU and
+    LSTM matrices that divide into such blocks. Frozen weights and a recurrent matrix's diagonals are left alone.
+    `export_c(..., sparse=True)` skips the zero blocks. The log "density" is the share of all their blocks left. A later
+    `fit` keeps the zeros only if it has this callback too.
     """
 
     density: Annotated[float, checks.number("a number above 0 and at most 1", lambda value: 0 < value <= 1)]
+    """The share of each matrix's blocks that is left in the end."""
     _: KW_ONLY
     start: Fraction = 0.1
+    """The share of the run after which pruning begins."""
     end: Fraction = 0.7
+    """The share of the run at which `density` is reached."""
     layers: Annotated[str | tuple[str, ...] | None, checks.optional(checks.one_or_many(checks.text))] = None
+    """A layer's name, or a list of them. None prunes all."""
 
     def __post_init__(self) -> None:
         if self.start > self.end:

@@ -23,16 +23,19 @@ _NAMES = "latest.gguf", "previous.gguf"
 
 
 class BackupAndRestore(Callback):
-    """Backs up the run after each epoch, or every `save_freq` steps. The same `fit`, called again, goes on from there.
+    """Backs up the run, so that the same `fit`, called again after a stop or a kill, goes on at the very batch.
 
-    With `double_checkpoint`, the backup before is kept too, in case the latest gets damaged. With `delete_checkpoint`,
-    both are deleted when `fit` returns.
+    The run then ends as an undisturbed one would. List this callback last, so that it sees what the others did.
     """
 
     backup_dir: FilePath
+    """A folder for this model's backups alone."""
     save_freq: SaveFrequency = "epoch"
+    """"epoch", or a number of steps."""
     double_checkpoint: Flag = False
+    """Whether the backup before is kept too, in case the latest gets damaged."""
     delete_checkpoint: Flag = True
+    """Whether the backups are deleted when `fit` returns."""
 
     @property
     def _paths(self) -> list[str]:
@@ -111,12 +114,13 @@ class BackupAndRestore(Callback):
 
 
 class TerminateOnNaN(Callback):
-    """Ends `fit` at a step that is not finite, where it would raise `NonFiniteError`. That step is not applied.
+    """Ends `fit` at a step that is not finite, where it would raise `NonFiniteError`.
 
-    The epoch is logged with a loss of NaN. With `raise_error`, a RuntimeError is raised instead.
+    That step is not applied, and the epoch is logged with a loss of NaN.
     """
 
     raise_error: Flag = False
+    """Whether to raise a RuntimeError instead."""
 
     def _stop(self, why: str) -> None:
         if self.raise_error:

@@ -13,7 +13,10 @@ __all__ = ["CallbackList", "History", "ProgbarLogger"]
 
 
 class History(history.History, Callback):
-    """Collects the logs of every epoch that it sees, as the `History` that `fit` returns does for one run."""
+    """Collects the logs of every epoch that it sees, as the `History` that `fit` returns does for one run.
+
+    `history` maps each log's name to its values, `epoch` lists the epochs, and `params` are those of `set_params`.
+    """
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         history.append(self, epoch, logs or {})
@@ -76,7 +79,15 @@ class ProgbarLogger(Callback):
 
 
 class CallbackList(Callback):
-    """Passes each event on to its `callbacks`. `params` are those of `set_params`."""
+    """Passes each event on to several callbacks, for a loop of your own.
+
+    Args:
+        callbacks: A list of them. `BackupAndRestore` and `BlockPruning` work only in `fit`.
+        add_history: Whether to add a `History`, unless there is one.
+        add_progbar: Whether to add a `ProgbarLogger`, unless there is one.
+        model: Passed to `set_model`.
+        **params: Passed to `set_params`, such as `epochs`, `steps` and `verbose`.
+    """
 
     def __init__(
         self,
@@ -96,11 +107,11 @@ class CallbackList(Callback):
             self.set_params(params)
 
     def append(self, callback: Callback) -> None:
-        """Add one more."""
+        """Adds one more `callback`."""
         self.callbacks += callbacks_in("CallbackList", callback)
 
     def set_model(self, model: Any) -> None:
-        """Give it to each callback. A `History` among them becomes `model.history`."""
+        """Gives `model` to each callback. A `History` among them becomes `model.history`."""
         self.model = model
         for callback in self.callbacks:
             callback.set_model(model)
@@ -108,7 +119,7 @@ class CallbackList(Callback):
                 model.history = callback
 
     def set_params(self, params: dict[str, Any]) -> None:
-        """Give them to each callback."""
+        """Gives `params` to each callback."""
         self.params = params
         for callback in self.callbacks:
             callback.set_params(params)

@@ -12,12 +12,10 @@ __all__ = ["SwapEMAWeights"]
 
 
 class SwapEMAWeights(Callback):
-    """Puts the optimizer's averages in place of the weights for each validation. It needs `use_ema=True`.
-
-    With `swap_on_epoch`, the callbacks after it also see them at the end of each epoch.
-    """
+    """Puts the optimizer's averages in place of the weights for each validation. It needs `use_ema=True`."""
 
     swap_on_epoch: Flag = False
+    """Whether the callbacks after it, such as a `ModelCheckpoint`, also see the averages at the end of each epoch."""
 
     def _show(self, averaged: bool) -> None:
         if not getattr(self.model.optimizer, "use_ema", False):

@@ -23,19 +23,24 @@ SaveFrequency = Annotated[int | str, lambda value: value if value == "epoch" els
 
 
 class ModelCheckpoint(Monitor):
-    """Saves the model after each epoch, or after every `save_freq` steps.
+    """Saves the model during `fit`: each time, or only when it is the best so far.
 
-    `filepath` may hold fields such as `{epoch}` and `{val_loss:.3f}`. With `save_best_only`, a model
-    that has been trained before never replaces a file that holds a better score.
+    A path that cannot be written raises before the first step.
     """
 
     filepath: FilePath
+    """The GGUF file. It may hold fields such as `{epoch}`, which counts from 1, and `{val_loss:.3f}`."""
     monitor: Text = "val_loss"
     _: KW_ONLY
     save_best_only: Flag = False
+    """Whether to save only when `monitor` has improved. A model that has been trained before then never replaces a file
+    that holds a better score."""
     save_weights_only: Flag = False
+    """Whether to write as `save_weights` does, and not as `save`."""
     save_freq: SaveFrequency = "epoch"
+    """"epoch", or a number of steps."""
     initial_value_threshold: OptionalNumber = None
+    """With `save_best_only`, the value that the first save must beat."""
 
     _positions = "verbose save_best_only save_weights_only mode save_freq initial_value_threshold"
 
@@ -130,11 +135,14 @@ def _one_character(value: Any) -> str:
 
 
 class CSVLogger(Callback):
-    """Writes one row of logs per epoch. With `append`, it continues a file under that file's columns."""
+    """Writes one row of logs per epoch. The first column is "epoch", which counts from 0."""
 
     filename: FilePath
+    """The file to write."""
     separator: Annotated[str, _one_character] = ","
+    """The one character between the columns."""
     append: Flag = False
+    """Whether to continue a file that exists, under that file's columns."""
 
     def on_train_begin(self, logs: Any = None) -> None:
         if not self._is_first_rank:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ggnet.base import checks, files
+from ggnet.base import checks, docstrings, files
 from ggnet.base.machine import require_memory
 from ggnet.base.warning import warn
 from ggnet.errors import ArgumentError, ArgumentTypeError, FileFormatError, MissingExtraError, ShapeError
@@ -58,7 +58,15 @@ def load_img(
     interpolation: str = "nearest",
     keep_aspect_ratio: bool = False,
 ) -> Any:
-    """A file as a Pillow image, resized to `target_size`, which is (height, width)."""
+    """Reads an image file as a Pillow image.
+
+    Args:
+        path: A path, or a `BytesIO`.
+        color_mode: "rgb", "rgba" or "grayscale".
+        target_size: The (height, width) to resize it to. None keeps its size.
+        interpolation: "nearest", "bilinear", "bicubic", "hamming", "box" or "lanczos".
+        keep_aspect_ratio: Whether to cut out the middle before resizing, so that nothing is stretched.
+    """
     modes = _MODES[checks.checked("load_img", "color_mode", color_mode, checks.one_of(*_MODES))]
     method = checks.checked("load_img", "interpolation", interpolation, _INTERPOLATION)
     size = checks.checked("load_img", "target_size", target_size, checks.optional(checks.sequence(checks.count)))
@@ -87,7 +95,10 @@ def _is_channels_first(owner: str, data_format: Any) -> bool:
 
 
 def img_to_array(img: Any, data_format: str | None = None, dtype: Any = None) -> Array:
-    """A Pillow image as an array of (height, width, channels), in float32 by default."""
+    """The Pillow image `img` as an array of (height, width, channels), in `dtype` or else float32.
+
+    With `data_format="channels_first"`, the channels come first.
+    """
     x = _values("img_to_array", img, dtype)
     if x.ndim not in (2, 3):
         raise ShapeError(f"img_to_array takes one image, with 2 or 3 axes, got the shape {x.shape}.")
@@ -96,7 +107,14 @@ def img_to_array(img: Any, data_format: str | None = None, dtype: Any = None) ->
 
 
 def array_to_img(x: Any, data_format: str | None = None, scale: bool = True, dtype: Any = None) -> Any:
-    """An array as a Pillow image. With `scale`, its values are stretched to run from 0 to 255."""
+    """An array as a Pillow image.
+
+    Args:
+        x: One image as (height, width, channels), with 1, 3 or 4 channels.
+        data_format: "channels_first" if the channels come first.
+        scale: Whether its values are stretched to run from 0 to 255.
+        dtype: The type to read them as. None is float32.
+    """
     given = _values("array_to_img", x, dtype)
     x = np.moveaxis(given, 0, -1) if _is_channels_first("array_to_img", data_format) and given.ndim else given
     if x.ndim != 3 or x.shape[2] not in (1, 3, 4) or not x.size:
@@ -109,10 +127,17 @@ def array_to_img(x: Any, data_format: str | None = None, scale: bool = True, dty
     return pillow().fromarray(x[..., 0].astype(np.int32 if x.max() > 255 else np.uint8))
 
 
+@docstrings.borrowing(array_to_img)
 def save_img(
     path: Any, x: Any, data_format: str | None = None, file_format: str | None = None, scale: bool = True, **kwargs: Any
 ) -> None:
-    """Write an array to an image file, or to an open one. Other arguments go to Pillow's `save`."""
+    """Writes an array to an image file. A failed save leaves an earlier file whole.
+
+    Args:
+        path: A path, or an open file.
+        file_format: Such as "png". None goes by the ending of the name.
+        **kwargs: Passed to Pillow's `save`.
+    """
     image, is_open = array_to_img(x, data_format, scale), hasattr(path, "write")
     name = str(getattr(path, "name", "")) if is_open else checks.checked("save_img", "path", path, checks.file_path)
     wanted = (
@@ -135,6 +160,9 @@ def save_img(
 def smart_resize(
     x: Any, size: Sequence[int], interpolation: str = "bilinear", data_format: str = "channels_last"
 ) -> Any:
-    """The largest middle part of images that has the aspect ratio of `size`, resized to it, as floats."""
+    """The largest middle part of the images `x` that has the aspect ratio of `size`, resized to it, as floats.
+
+    `size` is (height, width). `interpolation` and `data_format` are as in `ops.image.resize`.
+    """
     options: dict[str, Any] = {"crop_to_aspect_ratio": True, "data_format": data_format}
     return run_or_trace(lambda: resize(f.copy(f.cast(x, "float32")), size, interpolation, **options))

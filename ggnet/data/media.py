@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ggnet.base import checks, files
+from ggnet.base import checks, docstrings, files
 from ggnet.base.machine import require_memory, usable_cores
 from ggnet.data import image_files
 from ggnet.data.directories import Directory
@@ -74,9 +74,31 @@ def image_dataset_from_directory(
     format: str = "tf",
     verbose: bool = True,
 ) -> Any:
-    """Batches of (images, labels) from BMP, GIF, JPEG and PNG files, with pixels from 0 to 255.
+    """Batches of (images, labels) from BMP, GIF, JPEG and PNG files. It needs Pillow.
 
-    `subset="both"` gives the training and the validation dataset. Each has `class_names` and `file_paths`.
+    Args:
+        directory: A folder with a folder for each class.
+        labels: "inferred" takes them from those folders. Or a list with one for each file, in the order of their paths;
+            or None for no labels.
+        label_mode: "int" gives (batch,), "categorical" one-hot rows, and "binary" (batch, 1). None gives no labels.
+        class_names: The folders to use, in the order of their labels. None takes all, sorted.
+        color_mode: "rgb", "rgba" or "grayscale".
+        batch_size: None gives single examples.
+        image_size: The (height, width) that each is resized to.
+        shuffle: Whether each pass takes the files in a new order.
+        seed: Fixes the order and the split. A shuffled split needs one.
+        validation_split: The share of the files to hold out. It goes with `subset`.
+        subset: "training", "validation", or "both" for a list of the two.
+        interpolation: How to resize, such as "bilinear", "nearest", "bicubic" or "area".
+        follow_links: Whether to enter links to folders inside a class's folder.
+        crop_to_aspect_ratio: Whether to cut out the middle, so that nothing is stretched.
+        pad_to_aspect_ratio: Whether to add black margins instead.
+        data_format: "channels_first" puts the channels before the height.
+        format: "tf" or "grain". Both give the same.
+        verbose: Whether to print how many files were found.
+
+    Returns:
+        A `Dataset` with `class_names` and `file_paths`. Images are (batch, height, width, channels), from 0 to 255.
     """
     found = Directory(
         "image_dataset_from_directory", (".bmp", ".gif", ".jpeg", ".jpg", ".png"), directory, labels, label_mode,
@@ -105,6 +127,7 @@ def image_dataset_from_directory(
     return found.datasets(load, min(usable_cores(), _MOST_THREADS), batch)
 
 
+@docstrings.borrowing(image_dataset_from_directory)
 def text_dataset_from_directory(
     directory: Any,
     labels: Any = "inferred",
@@ -120,7 +143,14 @@ def text_dataset_from_directory(
     format: str = "tf",
     verbose: bool = True,
 ) -> Any:
-    """Batches of (texts, labels) from .txt files. A text is the first `max_length` bytes of its file, less a BOM."""
+    """Batches of (texts, labels) from .txt files.
+
+    Args:
+        max_length: Only so many bytes of each file are kept, after any byte order mark of UTF-8.
+
+    Returns:
+        A `Dataset` with `class_names` and `file_paths`. Texts are (batch,) of bytes.
+    """
     found = Directory(
         "text_dataset_from_directory", (".txt",), directory, labels, label_mode,
         class_names, shuffle, seed, validation_split, subset, follow_links, verbose,
@@ -150,6 +180,7 @@ def _sound(path: str) -> tuple[int, Array]:
     return rate, (samples if samples.ndim > 1 else samples[:, None]).astype(np.float32)
 
 
+@docstrings.borrowing(image_dataset_from_directory)
 def audio_dataset_from_directory(
     directory: Any,
     labels: Any = "inferred",
@@ -166,9 +197,15 @@ def audio_dataset_from_directory(
     follow_links: bool = False,
     verbose: bool = True,
 ) -> Any:
-    """Batches of (sounds, labels) from .wav files, cut or padded to `output_sequence_length` or to the longest.
+    """Batches of (sounds, labels) from .wav files.
 
-    Nothing is resampled: a file must have the `sampling_rate`, if one is given.
+    Args:
+        sampling_rate: If given, each file must have so many samples a second. Nothing is resampled.
+        output_sequence_length: The samples that each is cut or padded to. None pads to the batch's longest.
+        ragged: Must be False.
+
+    Returns:
+        A `Dataset` with `class_names` and `file_paths`. Sounds are (batch, samples, channels), from -1 to 1.
     """
     found = Directory(
         "audio_dataset_from_directory", (".wav",), directory, labels, label_mode,

@@ -37,6 +37,14 @@ class Dataset(Replayable):
     """A sequence of elements that can be read many times. Start one with `from_tensor_slices` or `from_generator`.
 
     Each method gives a new dataset. Functions are plain Python, and are called for each element as it is read.
+
+    An element is read-only NumPy arrays in tuples and dicts, and strings are bytes. `fit`, `evaluate` and `predict`
+    take a dataset of batches. The methods are those of `tf.data.Dataset`, and need no TensorFlow.
+
+    Example:
+        >>> batches = gg.utils.Dataset.range(5).map(lambda x: x * 2).batch(2)
+        >>> [batch.tolist() for batch in batches]
+        [[0, 2], [4, 6], [8]]
     """
 
     #: For `num_parallel_calls` and `prefetch`.
@@ -56,14 +64,14 @@ class Dataset(Replayable):
 
     @staticmethod
     def from_tensor_slices(tensors: Any, name: str | None = None) -> "Dataset":
-        """The rows of an array, or of arrays in tuples and dicts. They are not copied."""
+        """The rows of `tensors`: an array, or arrays in tuples and dicts. They are not copied. `name` is ignored."""
         arrays = elements.element(tensors)
         count = elements.rows_in(arrays, "from_tensor_slices")
         return Rows(listed(range(count)), lambda rows: elements.rows_of(arrays, rows))
 
     @staticmethod
     def from_tensors(tensors: Any, name: str | None = None) -> "Dataset":
-        """One element."""
+        """A dataset whose one element is `tensors`. `name` is ignored."""
         return listed([elements.element(tensors)])
 
     @staticmethod
@@ -83,12 +91,15 @@ class Dataset(Replayable):
 
     @staticmethod
     def range(*args: int) -> "Dataset":
-        """The numbers of Python's `range`."""
+        """The numbers of Python's `range(*args)`."""
         return Dataset.from_tensor_slices(np.arange(*(_integer("range", "args", x, -(2**63)) for x in args)))
 
     @staticmethod
     def zip(*args: Any, datasets: Any = None, name: str | None = None) -> "Dataset":
-        """The elements of several datasets side by side, nested as those are, until one ends."""
+        """The elements of several datasets side by side, nested as those are, until one ends.
+
+        They come as `args`, or as one nest in `datasets`. `name` is ignored.
+        """
         nest = datasets or (args[0] if len(args) == 1 else args)
         nest = tuple(nest) if isinstance(nest, list) else nest
         parts = [_require_dataset("zip", part) for part in tree.leaves(nest) or [nest]]
@@ -110,6 +121,8 @@ class Dataset(Replayable):
         """`map_func` of each element, in order. A tuple gives it several arguments.
 
         Only a number of `num_parallel_calls` starts threads. `AUTOTUNE` keeps seeded random draws in their order.
+
+        `deterministic` and `name` are ignored.
         """
         checks.checked("map", "map_func", map_func, checks.function)
         threads = _integer("map", "num_parallel_calls", num_parallel_calls or 1, -1)
@@ -137,7 +150,11 @@ class Dataset(Replayable):
         deterministic: bool | None = None,
         name: str | None = None,
     ) -> "Dataset":
-        """`map_func` makes a dataset of each element. `cycle_length` of those take turns to give `block_length`."""
+        """`map_func` makes a dataset of each element. `cycle_length` of those take turns to give `block_length`.
+
+        None is 4 for the first, on every machine, and 1 for the second. `num_parallel_calls`, `deterministic` and
+        `name` are ignored.
+        """
         checks.checked("interleave", "map_func", map_func, checks.function)
         cycle = _integer("interleave", "cycle_length", _CYCLE if cycle_length in (None, -1) else cycle_length, 1)
         block = _integer("interleave", "block_length", 1 if block_length is None else block_length, 1)
@@ -151,7 +168,7 @@ class Dataset(Replayable):
         return Dataset(lambda turn: stages.interleaved(passes(turn), cycle, block))
 
     def flat_map(self, map_func: Callable[..., "Dataset"], name: str | None = None) -> "Dataset":
-        """`map_func` makes a dataset of each element, and those follow each other."""
+        """`map_func` makes a dataset of each element, and those follow each other. `name` is ignored."""
         return self.interleave(map_func, 1)
 
     def window(
@@ -162,7 +179,10 @@ class Dataset(Replayable):
         drop_remainder: bool = False,
         name: str | None = None,
     ) -> "Dataset":
-        """Datasets of `size` elements that lie `stride` apart, one starting every `shift`; nested as an element is."""
+        """Datasets of `size` elements that lie `stride` apart, one starting every `shift`; nested as an element is.
+
+        `shift` is by default `size`. `drop_remainder` leaves out the shorter ones at the end. `name` is ignored.
+        """
         given = {"size": size, "shift": size if shift is None else shift, "stride": stride}
         size, shift, stride = (_integer("window", key, value, 1) for key, value in given.items())
 
@@ -176,32 +196,32 @@ class Dataset(Replayable):
         )
 
     def enumerate(self, start: int = 0, name: str | None = None) -> "Dataset":
-        """Pairs of a running number and an element."""
+        """Pairs of a number that counts from `start` and an element. `name` is ignored."""
         first = _integer("enumerate", "start", start, -(2**63))
         return Dataset(
             lambda turn: ((np.array(n, np.int64), x) for n, x in enumerate(self._read(turn), first)), self._count
         )
 
     def filter(self, predicate: Callable[..., Any], name: str | None = None) -> "Dataset":
-        """The elements for which `predicate` is true."""
+        """The elements for which `predicate` is true. `name` is ignored."""
         checks.checked("filter", "predicate", predicate, checks.function)
         return self._then(lambda turn: (x for x in self._read(turn) if predicate(*elements.arguments_of(x))), _UNKNOWN)
 
     def take(self, count: int, name: str | None = None) -> "Dataset":
-        """The first `count` elements, or all for -1."""
+        """The first `count` elements, or all for -1. `name` is ignored."""
         if (count := _integer("take", "count", count, -1)) < 0:
             return self._then(self._read)
         return self._then(lambda turn: itertools.islice(self._read(turn), count), float(np.minimum(self._count, count)))
 
     def skip(self, count: int, name: str | None = None) -> "Dataset":
-        """All but the first `count` elements, or none for -1."""
+        """All but the first `count` elements, or none for -1. `name` is ignored."""
         if (count := _integer("skip", "count", count, -1)) < 0:
             return self.take(0)
         left = float(np.maximum(self._count - count, 0))
         return self._then(lambda turn: itertools.islice(self._read(turn), count, None), left)
 
     def concatenate(self, dataset: "Dataset", name: str | None = None) -> "Dataset":
-        """These elements, and then those of `dataset`."""
+        """These elements, and then those of `dataset`. `name` is ignored."""
         parts = self, _require_dataset("concatenate", dataset)
 
         def read(turn: Pass | None) -> Iterator[Any]:
@@ -211,7 +231,7 @@ class Dataset(Replayable):
         return self._then(read, self._count + dataset._count)
 
     def repeat(self, count: int | None = None, name: str | None = None) -> "Dataset":
-        """`count` passes, or passes without end."""
+        """`count` passes, or with None or -1 passes without end. `name` is ignored."""
         times = -1 if count is None else _integer("repeat", "count", count, -1)
 
         def read(turn: Pass | None) -> Iterator[Any]:
@@ -228,7 +248,11 @@ class Dataset(Replayable):
     def shuffle(
         self, buffer_size: int, seed: int | None = None, reshuffle_each_iteration: bool = True, name: str | None = None
     ) -> "Dataset":
-        """Each element is drawn from the next `buffer_size`. By default, every pass has another order."""
+        """Each element is drawn from the next `buffer_size`. The orders are not TensorFlow's.
+
+        Every pass has another order, unless `reshuffle_each_iteration` is False. In `fit`, it depends only on the
+        epoch, and on `seed` or else the model's. `name` is ignored.
+        """
         size = _integer("shuffle", "buffer_size", buffer_size, 1)
         own, passes = seeds.draw() if seed is None else _integer("shuffle", "seed", seed, 0), itertools.count()
 
@@ -260,18 +284,24 @@ class Dataset(Replayable):
         deterministic: bool | None = None,
         name: str | None = None,
     ) -> "Dataset":
-        """Runs of `batch_size` elements, stacked along a new first axis."""
+        """Runs of `batch_size` elements, stacked along a new first axis.
+
+        `drop_remainder` leaves out a shorter last one. `num_parallel_calls`, `deterministic` and `name` are ignored.
+        """
         return self._grouped(batch_size, drop_remainder, elements.stacked)
 
     def padded_batch(
         self, batch_size: int, padded_shapes: Any = None, padding_values: Any = None, drop_remainder: bool = False
     ) -> "Dataset":
-        """As `batch`, with each axis padded at its end, to the batch's longest or to `padded_shapes`."""
+        """As `batch`, with each axis padded at its end, to the batch's longest or to `padded_shapes`.
+
+        `padding_values` fill the gaps, by default zeros. `batch_size` and `drop_remainder` are as there.
+        """
         padding = padded_shapes, padding_values
         return self._grouped(batch_size, drop_remainder, lambda items: elements.stacked(items, padding))
 
     def unbatch(self, name: str | None = None) -> "Dataset":
-        """The rows of each element."""
+        """The rows of each element. `name` is ignored."""
         return Dataset(
             lambda turn: (
                 elements.rows_of(x, n) for x in self._read(turn) for n in range(elements.rows_in(x, "unbatch"))
@@ -279,11 +309,14 @@ class Dataset(Replayable):
         )
 
     def rebatch(self, batch_size: int, drop_remainder: bool = False, name: str | None = None) -> "Dataset":
-        """The same rows in batches of another size."""
+        """The same rows in batches of `batch_size`. `drop_remainder` is as in `batch`, and `name` is ignored."""
         return self.unbatch().batch(batch_size, drop_remainder)
 
     def cache(self, filename: str = "", name: str | None = None) -> "Dataset":
-        """Keeps the first whole pass in memory, with its order and its random draws."""
+        """Keeps the first whole pass in memory, with its order and its random draws.
+
+        A `filename` is refused, and `name` is ignored.
+        """
         if filename:
             raise ArgumentError("cache: a dataset is cached in memory only. Leave out `filename`.")
         # Whichever pass fills it, the order is the same.
@@ -303,7 +336,7 @@ class Dataset(Replayable):
         return self._then(read)
 
     def prefetch(self, buffer_size: int, name: str | None = None) -> "Dataset":
-        """A thread makes the next `buffer_size` elements while one is in use."""
+        """A thread makes the next `buffer_size` elements while one is in use. `AUTOTUNE` is 2. `name` is ignored."""
         size = _integer("prefetch", "buffer_size", buffer_size, -1)
         return self._then(lambda turn: stages.prefetched(self._read(turn), _PREFETCHED if size < 0 else size))
 

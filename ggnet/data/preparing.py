@@ -19,7 +19,7 @@ __all__ = ["normalize", "pack_x_y_sample_weight", "pad_sequences", "split_datase
 
 
 def normalize(x: Any, axis: int = -1, order: float = 2) -> Array:
-    """An array divided by its norms along `axis`. Zeros stay zeros."""
+    """The array `x` divided by its norms of this `order` along `axis`. Zeros stay zeros."""
     array = to_numpy(x, "x")
     axis = checks.checked("normalize", "axis", axis, checks.integer(-array.ndim, array.ndim - 1))
     norms = np.linalg.norm(array, order, axis, keepdims=True)
@@ -41,7 +41,20 @@ def pad_sequences(
     truncating: str = "pre",
     value: Any = 0.0,
 ) -> Array:
-    """One array of sequences, each filled with `value` or cut to `maxlen`, at its start ("pre") or end ("post")."""
+    """Sequences of different lengths as one array of (sequences, maxlen, ...).
+
+    Args:
+        sequences: A list of lists or arrays.
+        maxlen: The length of the result. None is that of the longest.
+        dtype: The type of the result.
+        padding: Whether a short one is filled at its start, "pre", or at its end, "post".
+        truncating: Likewise, where a long one is cut.
+        value: What fills it.
+
+    Example:
+        >>> gg.utils.pad_sequences([[1, 2, 3], [4]], maxlen=2).tolist()
+        [[2, 3], [0, 4]]
+    """
     side = checks.one_of("pre", "post")
     pads_start = checks.checked("pad_sequences", "padding", padding, side) == "pre"
     cuts_start = checks.checked("pad_sequences", "truncating", truncating, side) == "pre"
@@ -82,9 +95,25 @@ def timeseries_dataset_from_array(
     end_index: int | None = None,
     format: str = "tf",
 ) -> Dataset:
-    """Batches of windows of `data`. The window that starts at row i has the target `targets[i]`.
+    """A `Dataset` of batches of windows of a series, each with its target.
 
-    Windows start every `sequence_stride` rows, and take every `sampling_rate`-th row.
+    Args:
+        data: An array whose first axis is time.
+        targets: The window that starts at row i has the target `targets[i]`. None gives the windows alone.
+        sequence_length: The rows in a window.
+        sequence_stride: A window starts every so many rows.
+        sampling_rate: The distance between the rows in a window.
+        batch_size: None gives single windows.
+        shuffle: Whether each pass takes the windows in a new order.
+        seed: Fixes those orders.
+        start_index: The first row to use.
+        end_index: The row to stop before.
+        format: "tf" or "grain". Both give the same.
+
+    Example:
+        >>> x, y = next(iter(gg.utils.timeseries_dataset_from_array([1, 2, 3, 4], [3, 4], 2)))
+        >>> x.tolist(), y.tolist()
+        ([[1, 2], [2, 3]], [3, 4])
     """
 
     def checked(name: str, value: Any, check: checks.Check = checks.count) -> Any:
@@ -138,9 +167,16 @@ def split_dataset(
     seed: int | None = None,
     preferred_backend: str | None = None,
 ) -> tuple[Dataset, Dataset]:
-    """The first and the last elements of a dataset, or rows of arrays, in memory. A size is a count or a share.
+    """Two `Dataset`s in memory: the first and the last elements of another.
 
-    A dataset whose last step is `batch` is split by rows, and batched again.
+    Args:
+        dataset: A dataset, or arrays, whose rows are split. One whose last step is `batch` is split by rows, and
+            batched again.
+        left_size: The first part, as a count or a share. None is what the second leaves.
+        right_size: The second part, likewise.
+        shuffle: Whether to shuffle before the split.
+        seed: Fixes that shuffle.
+        preferred_backend: Ignored.
     """
     if isinstance(dataset, np.ndarray | list | tuple):
         dataset = Dataset.from_tensor_slices(dataset if isinstance(dataset, np.ndarray) else tuple(dataset))

@@ -30,6 +30,12 @@ def penguins() -> "pd.DataFrame":
 
     Collected by Kristen Gorman and the Palmer Station LTER, and published under CC0 by Allison Horst,
     Alison Hill and Kristen Gorman (2020), doi:10.5281/zenodo.3960218.
+
+    It comes with ggnet, so nothing is downloaded.
+
+    Returns:
+        A DataFrame of `species`, `island`, `bill_length_mm`, `bill_depth_mm`, `flipper_length_mm`, `body_mass_g`, `sex`
+        and `year`.
     """
     import pandas as pd
 

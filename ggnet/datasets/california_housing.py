@@ -16,7 +16,17 @@ _ROWS = {"large": None, "small": 600}
 def load_data(
     version: str = "large", path: Any = "california_housing.npz", test_split: float = 0.2, seed: int | None = 113
 ) -> stored.Split:
-    """20,640 rows of 8 features, or 600 if "small", with median prices in dollars."""
+    """20,640 rows of 8 features, or 600 if "small", with median prices in dollars.
+
+    Args:
+        version: "large" or "small".
+        path: The download's name in Keras's cache.
+        test_split: The share of the rows for the test.
+        seed: Fixes the shuffle before that split.
+
+    Returns:
+        `(x_train, y_train), (x_test, y_test)`.
+    """
     rows = _ROWS[checks.checked("load_data", "version", version, checks.one_of(*_ROWS))]
     checks.checked("load_data", "test_split", test_split, checks.rate)
     x, y = stored.arrays_of(stored.fetch("california_housing.npz", CHECKSUM, path), "x", "y")

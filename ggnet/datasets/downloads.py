@@ -106,9 +106,24 @@ def get_file(
     cache_dir: Any = None,
     force_download: bool = False,
 ) -> str:
-    """The path of a local copy of `origin`, which is downloaded unless it is there and has the `file_hash`.
+    """Downloads a file, unless it is in the cache and has its checksum. A failed download leaves no file.
 
-    With `extract` or `untar`, the path of the folder that it was unpacked into.
+    Args:
+        fname: The file's name, with no folder. None takes it from the address.
+        origin: The address.
+        untar: As `extract`, for a tar archive.
+        md5_hash: An MD5 checksum, if there is no `file_hash`.
+        file_hash: The checksum that the file must have, in hexadecimal.
+        cache_subdir: The folder inside `cache_dir`.
+        hash_algorithm: "sha256" or "md5". "auto" goes by the length of `file_hash`.
+        extract: Whether to unpack it. An archive gives only folders and plain files, inside its own folder.
+        archive_format: "tar", "zip", a list of those, or "auto".
+        cache_dir: None is `$KERAS_HOME` or `~/.keras`. If it cannot be written to, `.keras` in the temporary folder is
+            used.
+        force_download: Whether to download it even if it is there.
+
+    Returns:
+        The path of the local copy, or of the folder that it was unpacked into.
     """
 
     def checked(name: str, value: Any, check: checks.Check) -> Any:

@@ -23,5 +23,8 @@ def _part(stem: str) -> tuple[Array, Array]:
 
 
 def load_data() -> stored.Split:
-    """60,000 and 10,000 uint8 images of shape (28, 28), with their labels."""
+    """60,000 and 10,000 uint8 images of shape (28, 28), with their labels.
+
+    They come as `(x_train, y_train), (x_test, y_test)`, and are downloaded once, into Keras's cache.
+    """
     return _part("train"), _part("t10k")

@@ -22,9 +22,20 @@ def load_data(
     oov_char: int | None = 2,
     index_from: int = 3,
 ) -> stored.Split:
-    """25,000 and 25,000 reviews. Those of `maxlen` words or more are left out.
+    """25,000 and 25,000 film reviews, each as a list of its words' numbers, labelled by sentiment.
 
-    A word's number is its rank plus `index_from`. One below `skip_top`, or from `num_words` on, becomes `oov_char`.
+    Args:
+        path: The download's name in Keras's cache.
+        num_words: A number from this one on becomes `oov_char`.
+        skip_top: So does a number below this one.
+        maxlen: Texts of so many words or more are left out.
+        seed: Fixes their order.
+        start_char: The number that starts each text, or None.
+        oov_char: The number for a word that is not kept. None leaves such words out.
+        index_from: A word's number is its rank by frequency plus this.
+
+    Returns:
+        `(x_train, y_train), (x_test, y_test)`.
     """
     arrays = stored.arrays_of(stored.fetch("imdb.npz", CHECKSUM, path), "x_train", "y_train", "x_test", "y_test")
     generator = np.random.RandomState(seed)
@@ -35,5 +46,5 @@ def load_data(
 
 
 def get_word_index(path: Any = "imdb_word_index.json") -> dict[str, int]:
-    """Each word's rank by frequency, from 1."""
+    """Each word's rank by frequency, from 1. `path` names the download in Keras's cache."""
     return numbered.word_index(stored.fetch("imdb_word_index.json", INDEX_CHECKSUM, path))

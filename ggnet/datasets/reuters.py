@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ggnet.base import checks
-from ggnet.datasets import numbered, stored
+from ggnet.base import checks, docstrings
+from ggnet.datasets import imdb, numbered, stored
 
 __all__ = ["get_label_names", "get_word_index", "load_data"]
 
@@ -16,6 +16,7 @@ carcass crude nat-gas cpi money-fx interest gnp meal-feed alum oilseed gold tin 
 iron-steel rubber heat jobs lei bop zinc orange pet-chem dlr gas silver wpi hog lead"""
 
 
+@docstrings.borrowing(imdb.load_data)
 def load_data(
     path: Any = "reuters.npz",
     num_words: int | None = None,
@@ -27,7 +28,14 @@ def load_data(
     oov_char: int | None = 2,
     index_from: int = 3,
 ) -> stored.Split:
-    """11,228 newswires and their topics. The words are numbered as in `imdb.load_data`."""
+    """11,228 newswires, each as a list of its words' numbers, and their topics.
+
+    Args:
+        test_split: The share of the texts for the test.
+
+    Returns:
+        `(x_train, y_train), (x_test, y_test)`.
+    """
     checks.checked("load_data", "test_split", test_split, checks.fraction)
     x, y = stored.arrays_of(stored.fetch("reuters.npz", CHECKSUM, path), "x", "y")
     words = numbered.Words(num_words, skip_top, maxlen, start_char, oov_char, index_from)
@@ -36,7 +44,7 @@ def load_data(
 
 
 def get_word_index(path: Any = "reuters_word_index.json") -> dict[str, int]:
-    """Each word's rank by frequency, from 1."""
+    """Each word's rank by frequency, from 1. `path` names the download in Keras's cache."""
     return numbered.word_index(stored.fetch("reuters_word_index.json", INDEX_CHECKSUM, path))
 
 

@@ -22,13 +22,17 @@ def export_onnx(
     input_signature: Any = None,
     opset_version: int | None = None,
 ) -> None:
-    """Write an ONNX file that gives what `predict` does. The batch and any free length stay free.
+    """Writes an ONNX file that gives what `predict` does. It needs the `onnx` extra.
 
-    A model that was fitted on a table takes one input per raw column. Weights past 2 GB go in `<filepath>.data`.
-    `input_signature` has an `InputSpec` for each input, with other sizes than the model's own. `opset_version` is by
-    default the lowest from 18 on that the ops need.
+    The batch and any free length stay free. A model that was fitted on a table takes one vector per raw column. One
+    error names all that has no ONNX form, before a file is written.
 
-    One error names all that has no ONNX form, before a file is written.
+    Args:
+        model: A built model, or a fit of `gg.dnn`. A quantized model is written with its dequantized weights.
+        filepath: The file to write. Weights past 2 GB go in `<filepath>.data`, which must stay beside it.
+        input_signature: A `gg.InputSpec` for each input, with other sizes than the model's own. None in a shape is a
+            free size.
+        opset_version: None is the lowest from 18 on that the ops need.
     """
     try:
         from ggnet.export.onnx.onnx_file import export
@@ -48,17 +52,26 @@ def export_c(
     struct: str | None = None,
     window: int | None = None,
 ) -> "pd.DataFrame":
-    """Write `<name>.h` and `<name>.c` into `folder`: C99 that runs the model with no allocation and only libm.
+    """Writes `<name>.h` and `<name>.c`: C99 that runs the model with no allocation and only libm.
 
-    `name` is a C identifier, and defaults to the model's name. `quantize` stores matrices as int8, and `sparse` leaves
-    out their zero blocks (see `callbacks.BlockPruning`), in all layers or in the named ones. With a `window`, causal
-    attention sees only so many of the latest frames.
-
-    `style="opus"` writes the weights alone, for the builds of Opus and RNNoise: `<name>_data.h`, `<name>_data.c` and
-    `<name>_blob.bin`. `struct` is their name for the model's type: by default `name`, or RNNoise for "rnnoise".
-
-    The report has a row per matrix: its form, bytes and density, and the reason where it stays float or dense. One
+    `<name>_run` predicts one example, and for a model that can stream, `<name>_frame` takes one step at a time. One
     error names all that has no C form, before a file is written.
+
+    Args:
+        model: A built model, or a fit of `gg.dnn`.
+        folder: Where the files go.
+        name: A C identifier that starts the names of the files and functions. None is the model's name.
+        quantize: True stores matrices as int8; a list of layers' names does so for those only. Their inputs must be a
+            multiple of 4, and their outputs of 8.
+        sparse: Likewise, to leave out the zero blocks that `callbacks.BlockPruning` makes.
+        style: "opus" writes the weights alone, for the builds of Opus and RNNoise: `<name>_data.h`, `<name>_data.c` and
+            `<name>_blob.bin`.
+        struct: Their name for the model's type. None is `name`, or RNNoise for "rnnoise".
+        window: Causal attention sees only so many of the latest frames.
+
+    Returns:
+        A DataFrame with a row per matrix: its `layer`, its C name `matrix`, `inputs`, `outputs`, `form`, `bytes`, the
+        `density` of stored blocks, and the `reason` where it stays float or dense.
     """
     from ggnet.export.c.exporting import export
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ggnet.base import checks
+from ggnet.base import checks, docstrings
 from ggnet.base.progress import Progress, verbosity
 from ggnet.base.warning import once, warn
 from ggnet.errors import ArgumentError, DataError
+from ggnet.fits.fit import dnn
 from ggnet.fits.judging import Judge, dealt
 from ggnet.fits.learnt import Learnt, per_row, planned, weighted
 from ggnet.fits.options import Settings
@@ -66,13 +67,27 @@ def _scores(learnt: Learnt, rows: pd.DataFrame) -> dict[str, float]:
     return judge.scores(learnt.links(table).mean(1, keepdims=True))
 
 
+@docstrings.borrowing(dnn, Settings._fields)
 def cv(
     formula: str, data: Any, folds: int = 5, *, groups: Any = None, time: Any = None, **options: Any
 ) -> pd.DataFrame:
-    """Cross-validate `gg.dnn` with these `options`. Gives a row of scores for each fold.
+    """Cross-validates `gg.dnn`: it fits afresh for each fold. Its `options` are those of `gg.dnn`.
 
-    With `groups`, a column's name or a value per row, no group is split. With `time`, each fold is tested on a
-    period after all that it was trained on.
+    Args:
+        folds: The number of fits, each of which is tested on rows that it did not train on.
+        groups: A column's name or a value per row. No group is split between folds.
+        time: Instead, numbers or dates, given likewise. Each fold is tested on a period after all that it was trained
+            on.
+        model: In place of `hidden`, your own model or a function that makes one, as in `gg.dnn`. Each fold trains a
+            copy.
+
+    Returns:
+        A DataFrame with a row for each fold, from 1: `train_rows`, `test_rows` and the family's scores.
+
+    Example:
+        >>> scores = gg.cv("body_mass_g ~ species", gg.datasets.penguins(), folds=2, hidden=(), verbose=0)
+        >>> list(scores)
+        ['train_rows', 'test_rows', 'rmse', 'r_squared']
     """
     count = checks.checked("cv", "folds", folds, checks.integer(1 if time is not None else 2))
     if groups is not None and time is not None:

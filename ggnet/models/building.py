@@ -34,7 +34,7 @@ class SelfBuilding(Steps):
         return self._signature
 
     def build(self, input_shape: Any) -> None:
-        """Make the weights, by tracing `call` on inputs of this shape, or of a list or dict of shapes."""
+        """Makes the weights, by tracing `call` on inputs of `input_shape`: a shape, or a list or dict of shapes."""
 
         if overridden(type(self), "build", "call") == ["call"]:
             self._build_for(_specs_of(input_shape, title_of(self)))

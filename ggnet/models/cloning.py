@@ -49,8 +49,12 @@ def clone_model(
 ) -> Model:
     """A model with the same architecture and new weights.
 
-    `clone_function(layer)` gives the layer that takes its place, and `call_function(layer, *args, **kwargs)` calls
-    that. With `recursive`, they also get the layers of nested models.
+    Args:
+        model: Any model. The other arguments need a functional or Sequential one.
+        input_tensors: Symbolic inputs to draw it from, in place of new ones.
+        clone_function: Takes a layer, and gives the layer that takes its place.
+        call_function: `call_function(layer, *args, **kwargs)` calls that new layer.
+        recursive: Whether those two also get the layers of nested models.
     """
     checks.checked("clone_model", "model", model, a_model)
     if input_tensors is clone_function is call_function is None:
@@ -82,7 +86,10 @@ def clone_model(
 
 
 def model_from_json(json_string: str | bytes, custom_objects: Mapping[str, Any] | None = None) -> Model:
-    """A model with new weights, from what `to_json` gave in ggnet or in Keras. No code from it runs."""
+    """A model with new weights, from the `json_string` that `to_json` gave in ggnet or in Keras.
+
+    No code from it runs: `custom_objects` has your own classes and functions by name.
+    """
     try:
         config = json.loads(json_string)
     except (ValueError, TypeError, RecursionError) as error:

@@ -60,9 +60,19 @@ def plot_model(
     show_layer_activations: bool = False,
     show_trainable: bool = False,
 ) -> Any:
-    """Draw the layers into an image file, and return the figure. It needs matplotlib, and no Graphviz.
+    """Draws the layers into an image file, and returns the figure. It needs matplotlib, and no Graphviz.
 
-    A model that is not drawn is one box. A very large picture gets a lower `dpi`.
+    Args:
+        model: A built model. One that is no graph of layers is one box.
+        to_file: A name that ends in .png, .jpg, .jpeg, .svg or .pdf.
+        show_shapes: Whether a box has its outputs' shapes.
+        show_dtype: Whether it has their types.
+        show_layer_names: Whether it has the layer's name beside its class.
+        rankdir: "TB" draws from top to bottom, and "LR" from left to right.
+        expand_nested: Whether a nested model's layers take the place of its box.
+        dpi: Pixels per inch. A very large picture gets fewer.
+        show_layer_activations: Whether a box names its activation.
+        show_trainable: Whether it has its frozen mark.
     """
     from ggnet import plots
 

@@ -76,18 +76,33 @@ def _id_count(name: str, layer: Any) -> int:
 
 
 class FeatureSpace(Layer):
-    """Encodes a dict of columns, as one matrix or as a dict.
+    """Encodes a dict of columns, as one matrix or as a dict. Call `adapt` first.
 
-    Each of `features` is made by a method such as `float_normalized`, or is that method's name.
-    `crosses` are tuples of features' names, or come from `cross`.
+    Shapes:
+        input: a dict of columns, each (batch,) or (batch, 1)
+        output: (batch, the widths of all features and crosses together), or a dict of (batch, width)
+
+    Example:
+        >>> space = gg.utils.FeatureSpace({"town": "string_categorical", "age": "float_normalized"})
+        >>> columns = {"town": ["Bern", "Oslo", "Bern"], "age": [25, 61, 40]}
+        >>> space.adapt(columns)
+        >>> space(columns).shape
+        (3, 4)
     """
 
     features: Annotated[Any, checks.instance_of(dict, "a dict of features by name")]
+    """By each column's name, what a method such as `float_normalized` gives, or that method's name."""
     output_mode: Annotated[str, checks.one_of("concat", "dict")] = "concat"
+    """"concat" gives one matrix: the features in the order of their names, and then the crosses. "dict" keeps them
+    apart."""
     crosses: Annotated[Any, checks.optional(checks.sequence(checks.sequence(lambda item: item)))] = None
+    """A list of tuples of features' names, or of what `cross` gives."""
     crossing_dim: OptionalCount = 32
+    """The bins of a cross that is given as a tuple."""
     hashing_dim: Count = 32
+    """The bins of a hashed feature that is given by name."""
     num_discretization_bins: Count = 32
+    """The bins of a discretized feature that is given by name."""
 
     _takes_list = None
     _fixed = "features", "output_mode", "crosses", "crossing_dim", "hashing_dim", "num_discretization_bins"
@@ -134,7 +149,7 @@ class FeatureSpace(Layer):
         }
 
     def adapt(self, dataset: Any) -> None:
-        """Find vocabularies, statistics and bins in a dict of columns, a data frame, or a source of either."""
+        """Finds vocabularies, statistics and bins in `dataset`: a dict of columns, a frame, or a source of either."""
         parts = list(map(self._arrays, inputs_of(dataset, "dataset") if is_source(dataset) else [dataset]))
         for name, layer in self.preprocessors.items():
             if _needs_data(layer):
@@ -189,7 +204,7 @@ class FeatureSpace(Layer):
         return x
 
     def save(self, filepath: PathLike) -> None:
-        """Write a file that `gg.load_model` opens."""
+        """Writes a file at `filepath` that `gg.load_model` opens."""
         from ggnet.formats.gguf.model_file import save_model
 
         save_model(self._drawn(), filepath, around={"feature_space": {}})
@@ -199,7 +214,10 @@ class FeatureSpace(Layer):
 
     @classmethod
     def cross(cls, feature_names: Sequence[str], crossing_dim: int | None, output_mode: str = "one_hot") -> Cross:
-        """The combinations of some features' ids, hashed into `crossing_dim` bins."""
+        """The combinations of the ids of `feature_names`, hashed into `crossing_dim` bins.
+
+        `output_mode` is "one_hot" or "int".
+        """
         return Cross(
             _checked("feature_names", feature_names, checks.sequence(checks.text)),
             _checked("crossing_dim", crossing_dim, checks.count),
@@ -208,7 +226,7 @@ class FeatureSpace(Layer):
 
     @classmethod
     def feature(cls, dtype: Any, preprocessor: Layer, output_mode: str) -> Feature:
-        """A column that passes any layer. `output_mode` is "float", "int" or "one_hot"."""
+        """A column of `dtype`, through the layer `preprocessor`. `output_mode` is "float", "int" or "one_hot"."""
         return Feature(
             _checked("dtype", dtype, declared_or_string),
             _checked("preprocessor", preprocessor, checks.instance_of(Layer, "a layer")),
@@ -217,48 +235,57 @@ class FeatureSpace(Layer):
 
     @classmethod
     def float_rescaled(cls, scale: Any = 1.0, offset: Any = 0.0, name: str | None = None) -> Feature:
-        """Numbers, through `Rescaling`."""
+        """Numbers times `scale` plus `offset`, through a `Rescaling` that is named after `name`."""
         return cls.feature(FLOAT, L.Rescaling(scale, offset, **_named(name)), "float")
 
     @classmethod
     def float_normalized(cls, name: str | None = None) -> Feature:
-        """Numbers, through `Normalization`."""
+        """Numbers with mean 0 and variance 1, through a `Normalization` that is named after `name`."""
         return cls.feature(FLOAT, L.Normalization(**_named(name)), "float")
 
     @classmethod
     def float_discretized(
         cls, num_bins: int | None, bin_boundaries: Any = None, output_mode: str = "one_hot", name: str | None = None
     ) -> Feature:
-        """Numbers, through `Discretization`."""
+        """Numbers in `num_bins` bins or between `bin_boundaries`, through a `Discretization` named after `name`.
+
+        `output_mode` is "one_hot" or "int".
+        """
         return cls.feature(FLOAT, L.Discretization(bin_boundaries, num_bins, **_named(name)), output_mode)
 
     @classmethod
     def integer_categorical(
         cls, max_tokens: int | None = None, num_oov_indices: int = 1, output_mode: str = "one_hot", name: Any = None
     ) -> Feature:
-        """Integers, through `IntegerLookup`."""
+        """Integers as categories, through an `IntegerLookup` that is named after `name`.
+
+        `max_tokens` and `num_oov_indices` go to that layer. `output_mode` is "one_hot" or "int".
+        """
         return cls.feature(INT, L.IntegerLookup(max_tokens, num_oov_indices, **_named(name)), output_mode)
 
     @classmethod
     def string_categorical(
         cls, max_tokens: int | None = None, num_oov_indices: int = 1, output_mode: str = "one_hot", name: Any = None
     ) -> Feature:
-        """Strings, through `StringLookup`."""
+        """Strings as categories, through a `StringLookup` that is named after `name`.
+
+        `max_tokens` and `num_oov_indices` go to that layer. `output_mode` is "one_hot" or "int".
+        """
         return cls.feature(STRING, L.StringLookup(max_tokens, num_oov_indices, **_named(name)), output_mode)
 
     @classmethod
     def integer_hashed(cls, num_bins: int, output_mode: str = "one_hot", name: str | None = None) -> Feature:
-        """Integers, through `Hashing`."""
+        """Integers in `num_bins` bins, through a `Hashing` named after `name`. `output_mode` is "one_hot" or "int"."""
         return cls.feature(INT, L.Hashing(num_bins, **_named(name)), output_mode)
 
     @classmethod
     def string_hashed(cls, num_bins: int, output_mode: str = "one_hot", name: str | None = None) -> Feature:
-        """Strings, through `Hashing`."""
+        """Strings in `num_bins` bins, through a `Hashing` named after `name`. `output_mode` is "one_hot" or "int"."""
         return cls.feature(STRING, L.Hashing(num_bins, **_named(name)), output_mode)
 
     @classmethod
     def float(cls, name: str | None = None) -> Feature:
-        """Numbers, as they are."""
+        """Numbers as they are, through an `Identity` that is named after `name`."""
         return cls.feature(FLOAT, L.Identity(**_named(name)), "float")
 
 

@@ -83,7 +83,10 @@ class Functional(Model):
         return list(dict.fromkeys([*drawn, *(() if is_built_in(self._saved_class()) else Layer._sublayers(self))]))
 
     def build(self, input_shape: Any) -> None:
-        """A functional model is built as it is drawn."""
+        """Makes the weights for inputs of `input_shape`, which includes the batch.
+
+        A functional model has them already, since it is built as it is drawn.
+        """
 
     def _build_for(self, shapes: Any) -> None:
         self.build(shapes)
@@ -107,6 +110,10 @@ class Functional(Model):
         return list(signature_of(self).output_names)
 
     def call(self, inputs: Any, mask: Any = None) -> Any:
+        """Computes the outputs for `inputs`, nested as the model's are. A subclass may define its own.
+
+        `mask` has a padding mask for each input, in place of those that they carry.
+        """
         wiring = wiring_of(self)
         values = tree.leaves(match(inputs, wiring.input_names, "inputs", "input"))
         masks, values = [x.mask for x in values], list(map(_of_rank, values, wiring.accepted))

@@ -28,7 +28,12 @@ class Steps(Network):
     """Each step is traced once per batch shape, so a Python side effect in it runs once, and not at every batch."""
 
     def train_step(self, data: Any) -> dict[str, Any]:
-        """Train on one batch, and return the logs by name. `data` is `x`, `(x, y)` or `(x, y, sample_weight)`."""
+        """Train on one batch, and return the logs by name. `data` is `x`, `(x, y)` or `(x, y, sample_weight)`.
+
+        Define your own to change how `fit` trains: take gradients with `gg.GradientTape`, and pass them to
+        `self.optimizer.apply`. It is traced once per batch shape, so keep what changes in a `gg.Variable` or a metric.
+        A log that is a metric's `result()` covers the epoch, and any other is the last batch's value.
+        """
         with GradientTape() as tape:
             loss, scored = self._scored(data, True)
             loss = self.optimizer.scale_loss(loss)
@@ -38,11 +43,11 @@ class Steps(Network):
         return self.compute_metrics(*scored)
 
     def test_step(self, data: Any) -> dict[str, Any]:
-        """The logs of one batch of `evaluate` or of validation."""
+        """The logs by name for one batch of `evaluate` or of validation. `data` is as in `train_step`."""
         return self.compute_metrics(*self._scored(data, False)[1])
 
     def predict_step(self, data: Any) -> Any:
-        """What `predict` gives for one batch of inputs."""
+        """What `predict` gives for `data`, one batch of inputs."""
         return self(data)
 
     def _scored(self, data: Any, training: bool) -> tuple[Tensor, tuple[Any, ...]]:
@@ -57,13 +62,24 @@ class Steps(Network):
     def compute_loss(
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
     ) -> Any:
-        """The sum of the compiled losses and of `losses`."""
+        """The sum of the compiled losses and of `losses`. Define your own to change what a step minimises.
+
+        Args:
+            x: The batch's inputs, for your own version to use.
+            y: Its targets.
+            y_pred: The model's outputs.
+            sample_weight: Its weights, or None.
+            training: Whether the step trains, for your own version to use.
+        """
 
         scorer = objective_of(self).trackers[1]
         return run_or_trace(lambda: self._total([*scorer.losses(y, y_pred, sample_weight), *self.losses]))
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> dict[str, Any]:
-        """Update the compiled metrics, and return `get_metrics_result`."""
+        """Updates the compiled metrics, and returns `get_metrics_result()`.
+
+        `x`, `y`, `y_pred` and `sample_weight` are as in `compute_loss`.
+        """
         if _has_metrics(self):
             objective_of(self).trackers[1].update_state(y, y_pred, sample_weight)
         return self.get_metrics_result()
@@ -98,7 +114,10 @@ class Steps(Network):
         return tree.transform(lambda x: losses.get(x) if isinstance(x, str) else x, objective.settings["loss"])
 
     def compiled_loss(self, y: Any, y_pred: Any, sample_weight: Any = None, regularization_losses: Any = None) -> Any:
-        """As in Keras 2: the sum of the compiled losses and of those given, which it counts in the metric "loss"."""
+        """As in Keras 2: the compiled losses of `y` and `y_pred` under `sample_weight`, plus `regularization_losses`.
+
+        It counts that sum in the metric "loss".
+        """
         tracker, scorer = objective_of(self).trackers
 
         def total() -> Tensor:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from ggnet.base import checks, tree
+from ggnet.base import checks, docstrings, tree
 from ggnet.base.codec import Decoder, Encoder
 from ggnet.base.configurable import BUILT_IN
 from ggnet.base.custom_objects import known_objects
@@ -70,8 +70,25 @@ def _recorded(compile: Callable[..., Any]) -> Callable[..., Any]:
 class Model(SelfBuilding):
     """A layer that can be compiled, fitted and saved.
 
-    `Model(inputs, outputs)` has the layers between symbolic tensors, which come alone or in a list or dict.
-    A subclass makes its layers in `__init__` and defines `call`, or a `train_step`, or both.
+    `Model(inputs, outputs)` has the layers between symbolic tensors. A subclass instead makes its layers in `__init__`
+    and defines `call`, or a `train_step`, or both; the first data builds it. Those methods are traced once for each
+    batch shape, so a Python side effect in them does not happen at every batch.
+
+    Args:
+        inputs: What `gg.Input` gave: one tensor, or a list or dict of them.
+        outputs: The tensors that layers made of those, likewise.
+        **kwargs: The arguments of any layer, such as `name` and `trainable`.
+
+    Attributes:
+        optimizer: The optimizer that `compile` set.
+        history: The `History` of the latest `fit`, even an interrupted one.
+        stop_training: A callback sets it to end `fit`.
+
+    Example:
+        >>> x = gg.Input((4,))
+        >>> model = gg.Model(x, x >> L.Dense(8, "relu") >> L.Dense(2))
+        >>> model.output_shape, model.count_params()
+        ((None, 2), 58)
     """
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -123,9 +140,15 @@ class Model(SelfBuilding):
         layer_range: Sequence[str] | None = None,
         **unknown: Any,
     ) -> None:
-        """Print each layer's output shape, parameter count and frozen mark, and the backend.
+        """Prints each layer's output shape, parameter count and frozen mark, and the backend. A notebook gets a table.
 
-        Columns are as wide as their text, whatever `line_length` and `positions` say.
+        Args:
+            line_length: Ignored: columns are as wide as their text.
+            positions: Ignored likewise.
+            print_fn: A function that takes the text in place of `print`.
+            expand_nested: Whether to list the layers inside nested models too.
+            show_trainable: Whether to show the column of frozen marks.
+            layer_range: Two regular expressions for the starts of the names of the first and the last layer to list.
         """
         checks.reject_unknown(self.summary, unknown)
         checks.checked("summary", "line_length", line_length, checks.optional(checks.count))
@@ -162,10 +185,31 @@ class Model(SelfBuilding):
         backend: str | None = None,
         **unknown: Any,
     ) -> None:
-        """Choose the optimizer, the loss and the metrics; each of the last two may be a list or dict by output.
+        """Chooses the optimizer, the loss and the metrics for `fit` and `evaluate`.
 
-        `backend` is as in `to`. By default the model stays where it was put, and otherwise "auto" decides.
-        The four arguments before it are Keras's, and change nothing: every step is compiled.
+        A combination that is almost surely a mistake, such as a cross-entropy of probabilities on a last layer with no
+        activation, warns and names the mend.
+
+        Args:
+            optimizer: One from `gg.optimizers`, or its name, such as "adam".
+            loss: A name such as "mse", one from `gg.losses`, or a function `(y_true, y_pred)`. With several outputs, it
+                may be a list of them, or a dict by the outputs' names.
+            loss_weights: Each output's factor in the total loss, as a list or dict.
+            metrics: A list of names, objects from `gg.metrics` or functions; with several outputs, a list or dict by
+                output. They ignore sample weights. One that is named by a string follows the loss: under
+                `from_logits=True` it gets probabilities.
+            weighted_metrics: As `metrics`, but these use the sample weights.
+            run_eagerly: Ignored: every step is compiled.
+            steps_per_execution: Ignored.
+            jit_compile: Ignored.
+            auto_scale_loss: Ignored.
+            backend: The device, as in `to`. With None the model stays where it was put, and otherwise "auto" decides.
+
+        Example:
+            >>> model = gg.Sequential([gg.Input((4,)), L.Dense(3, "softmax")])
+            >>> model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
+            >>> model.metrics_names
+            ['loss', 'accuracy']
         """
         checks.reject_unknown(self.compile, unknown)
         compile_model(self, optimizer, loss, loss_weights, metrics, weighted_metrics, backend)
@@ -201,13 +245,58 @@ class Model(SelfBuilding):
         distribute: str | None = None,
         **unknown: Any,
     ) -> History:
-        """Train from epoch `initial_epoch` up to `epochs`. The arguments are Keras's.
+        """Trains the model, which must be compiled. Another call goes on from the weights that it has.
 
-        `x` may also be a formula such as "species ~ . - year", with a DataFrame as `data`. Rows with
-        missing values are then dropped, or refused with `na_action="raise"`.
-        Or it is a source of (x, y) batches: a generator function, an iterable, or an object with a length and items.
+        After Ctrl-C or an error, the weights stand at the end of a step. With `initial_epoch=model.history.next_epoch`,
+        the run then ends as an undisturbed one would, also after `save` and `load_model`.
 
-        `distribute="mpi"` shares each batch among the ranks of an MPI job.
+        Args:
+            x: The inputs: an array with a row for each example, which may be memory-mapped; a list or dict of those for
+                several inputs; or a data frame. Or a formula such as "species ~ . - year", with the frame as `data`. Or
+                a source of `(x, y)` or `(x, y, sample_weight)` batches: a generator function, an iterable such as a
+                `gg.utils.Dataset`, or an object with a length and items.
+            y: The targets, nested as the outputs are. None with a formula or a source.
+            batch_size: The rows in each step. None is 32. A source has its own.
+            epochs: The epoch to stop at, so `epochs - initial_epoch` of them run.
+            verbose: 0 for silence, 1 for a bar, 2 for a line per epoch. "auto" gives the bar in a terminal or notebook,
+                and prints only about ten of the lines of a run past 20 epochs.
+            callbacks: A list of objects from `gg.callbacks`.
+            validation_split: The share of the rows to validate on, and not train on: the last ones, or with a formula a
+                seeded, stratified sample. Not for a source.
+            validation_data: `(x, y)`, `(x, y, sample_weight)`, a source of batches, or a frame that holds the response.
+                Its logs start with "val_".
+            shuffle: Whether each epoch takes the rows in a new order. Of sources, it affects only the batches of one
+                that is read by index.
+            class_weight: A dict from classes to their weights in the training loss. With a formula, the keys are the
+                original labels. It cannot go with `sample_weight` or several outputs.
+            sample_weight: A weight for each row, each step of a sequence, or each output element. With a formula, it
+                may name a column.
+            initial_epoch: The first epoch, counting from 0.
+            steps_per_epoch: The batches in an epoch; the next epoch goes on where the last ended. None is one pass over
+                the data. An endless source needs it.
+            validation_steps: Validate on only so many batches, the first ones.
+            data: The frame for a formula, from pandas, polars, pyarrow or the like. The first `fit` learns how to
+                encode its columns, and the model keeps that.
+            na_action: For a frame's rows with missing values: "drop", which warns, or "raise".
+            validation_batch_size: None is `batch_size`.
+            validation_freq: Validate after every so many epochs, or after those in a list, counting from 1.
+            distribute: "mpi" shares each batch among the ranks of an MPI job, which all make this call with all the
+                data.
+
+        Returns:
+            A `History` with each epoch's logs. It is also `model.history`.
+
+        Raises:
+            DataError: The data has NaN, infinity, or a label or token id out of range. The message names the row.
+            NonFiniteError: A loss or gradient is not finite. That step was not applied.
+
+        Example:
+            >>> x = np.linspace(0, 1, 40).reshape(20, 2)
+            >>> model = gg.Sequential([gg.Input((2,)), L.Dense(1)])
+            >>> model.compile("adam", "mse")
+            >>> history = model.fit(x, x.sum(1), epochs=3, validation_split=0.2, verbose=0)
+            >>> history.epoch, list(history.history)
+            ([0, 1, 2], ['loss', 'val_loss'])
         """
         checks.reject_unknown(self.fit, unknown)
         plan = fitting.Schedule(
@@ -225,6 +314,7 @@ class Model(SelfBuilding):
         given = Given(x, y, sample_weight, data, na_action)
         return fitting.fit(self, plan, given, class_weight, validation_data, callbacks, distribute)
 
+    @docstrings.borrowing(fit)
     def evaluate(
         self,
         x: Any = None,
@@ -239,7 +329,20 @@ class Model(SelfBuilding):
         data: Any = None,
         **unknown: Any,
     ) -> Any:
-        """The loss; with metrics or several outputs, a list that starts with it, or a dict by name."""
+        """The loss and the metrics on some data, without training.
+
+        They are what one batch of all the rows would give, unless one is no mean or sum over rows.
+
+        Args:
+            x: Inputs or a source of batches, as in `fit`, or a frame that also holds the response.
+            verbose: 0 for silence, 1 for a bar, 2 for one line, or "auto".
+            steps: Use only so many batches, the first ones.
+            return_dict: Whether to give the results as a dict by name.
+            data: The frame, if `x` is a formula.
+
+        Returns:
+            The loss. With metrics or several outputs, a list in the order of `metrics_names`.
+        """
         checks.reject_unknown(self.evaluate, unknown)
         given = Given(x, y, sample_weight, data)
         return trainer.evaluate(self, given, batch_size, steps, verbose, return_dict, callbacks)
@@ -250,28 +353,55 @@ class Model(SelfBuilding):
     def train_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, class_weight: Any = None, return_dict: bool = False
     ) -> Any:
-        """One step. It returns that batch's loss and metrics, as `evaluate` does."""
+        """Takes one step on all the rows of `x` and `y`, and returns that batch's loss and metrics.
+
+        `sample_weight` and `class_weight` are as in `fit`. The result and `return_dict` are as in `evaluate`.
+        """
         return trainer.train_on_batch(self, Given(x, y, sample_weight), class_weight, return_dict)
 
     def test_on_batch(self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False) -> Any:
-        """As `evaluate`, with all rows in one batch."""
+        """`evaluate` with all the rows of `x`, `y` and `sample_weight` in one batch. `return_dict` is as there."""
         return trainer.evaluate(self, Given(x, y, sample_weight), sys.maxsize, None, 0, return_dict)
 
     def predict_on_batch(self, x: Any) -> Any:
-        """As `predict`, with all rows in one batch."""
+        """`predict` with all the rows of `x` in one batch."""
         return self.predict(x, sys.maxsize, 0)
 
     def stream(self, batch_size: int = 1, window: int | None = None) -> "Stream":
-        """Run a sequence model chunk by chunk, carrying its state from one chunk to the next.
+        """Runs a sequence model chunk by chunk, carrying its state from one chunk to the next.
 
-        With a `window`, causal attention sees only so many of the latest steps, and its memory does not grow.
+        A layer that needs the whole sequence, such as `Bidirectional` or attention that is not causal, is refused.
+
+        Args:
+            batch_size: The number of sequences that run side by side.
+            window: Causal attention sees only so many of the latest steps, so its memory does not grow. With None it
+                forgets nothing.
+
+        Returns:
+            A `Stream`.
+
+        Example:
+            >>> model = gg.Sequential([gg.Input((None, 3)), L.Conv1D(2, 3, padding="causal")])
+            >>> stream = model.stream()
+            >>> stream.feed(np.ones((1, 5, 3))).shape, stream.position
+            ((1, 5, 2), 5)
         """
         from ggnet.streaming.stream import Stream
 
         return Stream(self, batch_size, window)
 
     def profile(self, x: Any, y: Any = None, batch_size: int | None = None, repeats: int = 20) -> "pd.DataFrame":
-        """Where one training step's time goes, per layer and op. Without `y`, one prediction's. Changes nothing."""
+        """Measures where one training step's time goes, per layer and op. The model does not change.
+
+        Args:
+            x: Inputs, of which the first batch is used.
+            y: Their targets. With None, a prediction is measured, unless the model has steps of its own.
+            batch_size: None is 32.
+            repeats: How often each op is timed.
+
+        Returns:
+            A DataFrame of `layer`, `phase`, `op`, `calls`, `ms` and `share`, the slowest first.
+        """
         from ggnet.training.profiling import profile
 
         return profile(self, x, y, batch_size, repeats)
@@ -279,21 +409,43 @@ class Model(SelfBuilding):
     # Saving
 
     def save(self, filepath: PathLike, overwrite: bool = True, *, include_optimizer: bool = True) -> None:
-        """Write one GGUF file that resumes training exactly. A failed save leaves an earlier file whole."""
+        """Writes one GGUF file for `gg.load_model`, from which training resumes exactly.
+
+        It holds the architecture, the weights, frozen marks, what `compile` was given, the random state, a data frame's
+        encoding and the latest history. A failed save leaves an earlier file whole.
+
+        Args:
+            filepath: The file, best named ".gguf". For a file that Keras opens, use `export`.
+            overwrite: With False, a file that exists raises `FileAccessError`.
+            include_optimizer: False leaves out the states of optimizers, metrics and stateful layers.
+
+        Example:
+            >>> gg.Sequential([gg.Input((4,)), L.Dense(2)]).save("model.gguf")
+            >>> gg.load_model("model.gguf").output_shape
+            (None, 2)
+        """
         from ggnet.formats.gguf.model_file import save_model
 
         save_model(self, filepath, overwrite, include_optimizer)
 
+    @docstrings.borrowing(save)
     def save_weights(self, filepath: PathLike, overwrite: bool = True) -> None:
-        """Write the weights, the running statistics and any data frame's encoding."""
+        """Writes the weights, the running statistics and any data frame's encoding, for `load_weights`.
+
+        Unlike in Keras, the optimizer's state is left out.
+        """
         from ggnet.formats.gguf.model_file import save_weights
 
         save_weights(self, filepath, overwrite)
 
     def export(self, filepath: PathLike, format: str | None = None, verbose: Any = None, **unknown: Any) -> None:
-        """Write a file for Keras 3 to open and train on, or one for ONNX's run times, as `gg.export_onnx` does.
+        """Writes a file for Keras 3 to open and train on, or one for ONNX's run times.
 
-        `format` is "keras" or "onnx", and by default the ending of the name.
+        Args:
+            filepath: The file to write.
+            format: "keras" or "onnx". None goes by the ending of the name. For ONNX, it also takes the
+                `input_signature` and `opset_version` of `gg.export_onnx`.
+            verbose: Whether to print the path afterwards.
         """
         from ggnet.formats.keras.writing import export
 
@@ -314,9 +466,14 @@ class Model(SelfBuilding):
     def load_weights(
         self, filepath: PathLike, skip_mismatch: bool = False, *, by_name: bool = False, **unknown: Any
     ) -> None:
-        """Take the weights from a file of a model with the same structure, whatever its layers' names.
+        """Takes the weights from a file of a model with the same structure, whatever its layers' names.
 
-        With `by_name`, only layers of the same names get weights. `skip_mismatch` warns of what does not fit.
+        On a mismatch it names the weight, and changes nothing.
+
+        Args:
+            filepath: A file from `save` or `save_weights`, ggnet's or Keras's.
+            skip_mismatch: Whether to take what fits, and only warn of the rest.
+            by_name: Whether only layers with the same names get weights.
         """
         from ggnet.formats.loading import load_weights
 
@@ -336,7 +493,10 @@ class Model(SelfBuilding):
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], custom_objects: Mapping[str, Any] | None = None) -> Self:
-        """A model with this architecture and new weights."""
+        """A model with new weights, from the `config` that `get_config` gave.
+
+        `custom_objects` has your own classes and functions by name.
+        """
         if not is_built_in(cls) and not (config.keys() & {"class", "custom_class"}):
             return cls(**config)
         model: Self = Decoder({cls.__name__: cls, **(custom_objects or {})})(dict(config))
@@ -380,9 +540,22 @@ def load_model(
     backend: str = "auto",
     **unknown: Any,
 ) -> Model | Any:
-    """Open a model that `Model.save` or Keras wrote, or a fit of `gg.dnn`. No code from the file runs.
+    """Opens a saved model. No code from the file runs.
 
-    That holds whatever `safe_mode` says. `custom_objects` supplies your own classes and functions, by name.
+    Args:
+        filepath: A GGUF file that ggnet saved, or Keras's ".keras" or ".h5".
+        custom_objects: Your own classes and functions by name, unless they are registered. Without a custom loss or
+            metric, the model still predicts.
+        compile: False leaves the model uncompiled, without its optimizer.
+        safe_mode: Ignored: loading is always safe.
+        backend: The device, as in `Model.to`. A file names none.
+
+    Returns:
+        The `Model`; or the `Fit` or `FeatureSpace`, if one of those wrote the file.
+
+    Raises:
+        FileFormatError: The file is damaged, foreign or too new.
+        MissingFileError: There is no such file.
     """
     from ggnet.formats import loading
 
@@ -390,6 +563,7 @@ def load_model(
     return loading.load_model(filepath, known_objects(custom_objects), compile, backend, AROUND_MODEL)
 
 
+@docstrings.borrowing(Model.save)
 def save_model(model: Model, filepath: PathLike, overwrite: bool = True, *, include_optimizer: bool = True) -> None:
-    """As `Model.save`."""
+    """Writes `model` to one GGUF file, as `Model.save` does."""
     checks.checked("save_model", "model", model, a_model).save(filepath, overwrite, include_optimizer=include_optimizer)

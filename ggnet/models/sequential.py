@@ -28,9 +28,19 @@ def _type_for(first: Layer) -> str | None:
 
 
 class Sequential(Functional):
-    """A chain of layers. Without an `Input` first, it is built when it first sees data.
+    """A chain of layers, each with one input and one output.
 
     `model >> layer` is a new Sequential that shares the layers.
+
+    Args:
+        layers: The layers in order. Without a `gg.Input` first, the model is built when it first sees data.
+        trainable: False freezes all of them.
+        name: None gives an automatic one.
+
+    Example:
+        >>> model = gg.Sequential([gg.Input((4,)), L.Dense(8, "relu")]) >> L.Dense(1)
+        >>> model.predict(np.ones((5, 4))).shape
+        (5, 1)
     """
 
     _takes_list = False
@@ -71,7 +81,7 @@ class Sequential(Functional):
         return list(self._chain)
 
     def add(self, layer: Any) -> None:
-        """Append a layer, or start with an `Input`."""
+        """Appends `layer`. The first may be a `gg.Input`."""
         if isinstance(layer, Symbol) and isinstance(layer.call.layer, InputLayer):
             layer = layer.call.layer
         if not isinstance(layer, Layer):
@@ -114,7 +124,7 @@ class Sequential(Functional):
         set_preprocessor(self, (known := preprocessor_of(model)) and known.for_inputs_only())
 
     def build(self, input_shape: Any) -> None:
-        """Make the weights for inputs of this shape, which includes the batch."""
+        """Makes the weights for inputs of `input_shape`, which includes the batch."""
         shape = checks.checked(title_of(self), "input_shape", input_shape, open_shape)
         if not self.built:
             if not self._chain:

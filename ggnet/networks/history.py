@@ -18,7 +18,13 @@ class Unfinished(int):
 
 @dataclass(repr=False)
 class History(Opaque):
-    """`history` maps each log's name to its values, and `epoch` lists the epochs, counting from 0."""
+    """The record of a `fit`, which returns it.
+
+    Args:
+        params: What the run's callbacks were told, such as "epochs" and "steps".
+        epoch: The epochs that ran, counting from 0.
+        history: Maps each log's name, such as "val_loss", to its values in those epochs.
+    """
 
     params: dict[str, Any] = field(default_factory=dict)
     epoch: list[int] = field(default_factory=list)

@@ -66,7 +66,7 @@ class Network(Layer):
         return self._sublayers()
 
     def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
-        """A layer by its index in `layers`, its name, or a path such as "blk1/attention"."""
+        """A layer by its `index` in `layers`, or by its `name`, which may be a path such as "blk1/attention"."""
         if (name is None) == (index is None):
             raise ArgumentError("get_layer takes either `name` or `index`.")
         if name is not None:
@@ -80,16 +80,26 @@ class Network(Layer):
         return prediction.call(self, x, lambda encoded: Layer.__call__(self, encoded, *rest, **kwargs))
 
     def freeze(self, *layers: Any, prefix: str | None = None) -> Self:
-        """Stop training some layers, from the next step on; all of them if none is given.
+        """Stops training some layers, or all if none is given, and returns the model.
 
-        Choose them by name, by index or slice of `layers`, or by the `prefix` of their weights' names.
+        It holds from the next step, with no new `compile`, and is saved. Frozen weights keep their optimizer state. A
+        frozen `BatchNormalization` uses its stored statistics.
+
+        Args:
+            *layers: Names, paths such as "blk1/attention", or indices or slices of `model.layers`.
+            prefix: The start of the names of their weights.
+
+        Example:
+            >>> model = gg.Sequential([gg.Input((4,)), L.Dense(8, name="hidden"), L.Dense(1)])
+            >>> len(model.freeze("hidden").trainable_weights)
+            2
         """
         for layer in selection.select(self, layers, prefix):
             layer.trainable = False
         return self
 
     def unfreeze(self, *layers: Any, prefix: str | None = None) -> Self:
-        """The reverse of `freeze`."""
+        """Lets layers train again, and returns the model. `layers` and `prefix` choose them as in `freeze`."""
         for layer in selection.select(self, layers, prefix):
             layer.trainable = True
         return self
@@ -100,7 +110,13 @@ class Network(Layer):
         return self._runtime.device(self).name
 
     def to(self, backend: str) -> Self:
-        """Move the weights and the optimizer's state to "cpu", "vulkan", "vulkan:N" or "auto"."""
+        """Moves the weights and the optimizer's state to a device, and returns the model.
+
+        Args:
+            backend: "cpu"; "vulkan" for the best Vulkan device; "vulkan:N" for one of `gg.devices()`; or "auto", which
+                takes a real GPU if the model is large and the GPU was quicker, and otherwise the CPU. Only "auto" falls
+                back to the CPU, with a warning, where the GPU cannot run the model.
+        """
         runtime = Runtime()
         runtime.select(backend)
         vars(runtime).update({name: getattr(self._runtime, name) for name in _KEPT.values()})
@@ -120,9 +136,20 @@ class Network(Layer):
         callbacks: Any = None,
         **unknown: Any,
     ) -> Any:
-        """The outputs for `x`, as arrays. By default a bar appears only if it takes over a second.
+        """The model's outputs for `x`, computed in batches and without training.
 
-        A model that was fitted on a DataFrame returns one for one, with a column per class or response.
+        Args:
+            x: An array with a row for each example, a list or dict of those for several inputs, a data frame, or a
+                source of batches.
+            batch_size: The rows computed at once. None is 32.
+            verbose: 0 for silence, 1 for a bar, 2 for one line. With "auto", a bar appears only if it takes over a
+                second.
+            steps: Use only so many batches, the first ones.
+            callbacks: A list of objects from `gg.callbacks`.
+
+        Returns:
+            NumPy arrays, nested as the outputs are. A model that was fitted on a DataFrame returns one for one, on the
+            same index, with a column per class or response.
         """
         if unknown:
             checks.reject_unknown(self.predict, unknown)
@@ -138,6 +165,8 @@ class Network(Layer):
         """The index of each row's highest output; for a single unit, 1 where its probability exceeds 0.5.
 
         A model that was fitted on a DataFrame returns a Series of the original labels.
+
+        `x`, `batch_size` and `verbose` are as in `predict`.
         """
         return prediction.predict_classes(self, x, batch_size, verbose)
 

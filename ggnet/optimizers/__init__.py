@@ -36,7 +36,10 @@ def _by_name() -> dict[str, type[Optimizer]]:
 
 
 def get(identifier: Any) -> Optimizer:
-    """A new optimizer with this name. An optimizer is returned as it is."""
+    """A new optimizer for `identifier`: a name such as "adam", or a dict from `serialize`.
+
+    An optimizer is returned as it is, and a `LossScaleOptimizer` gives its inner one.
+    """
     identifier = serializing.revived(identifier, "optimizer")
     if isinstance(identifier, str):
         identifier = look_up(identifier, _by_name(), "optimizer")()

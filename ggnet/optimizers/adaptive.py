@@ -34,7 +34,9 @@ class Adagrad(_Summing):
     """Divides the gradient by the root of the sum of all its squares so far."""
 
     initial_accumulator_value: NonNegative = 0.1
+    """Where that sum starts."""
     epsilon: Positive = 1e-7
+    """Added under the root, to keep the divisor from 0."""
 
     def _slot_names(self, weight: Variable) -> Sequence[str]:
         return ["squares"]
@@ -51,7 +53,9 @@ class Adadelta(Optimizer):
     """Scales the gradient by the ratio of the running sizes of the steps and of the gradients."""
 
     rho: Fraction = 0.95
+    """The share of both running mean squares that each update keeps."""
     epsilon: Positive = 1e-7
+    """Added under both roots. It sets the size of the first steps."""
 
     def _slot_names(self, weight: Variable) -> Sequence[str]:
         return ["squares", "squared_steps"]
@@ -70,8 +74,11 @@ class Adamax(Optimizer):
     """Adam, with a fading maximum of the gradient's size in place of the second moment."""
 
     beta_1: Rate = 0.9
+    """The share of the gradient's running mean that each update keeps."""
     beta_2: Fraction = 0.999
+    """What each update multiplies the maximum by."""
     epsilon: Positive = 1e-7
+    """Added to the maximum, to keep the divisor from 0."""
 
     def _slot_names(self, weight: Variable) -> Sequence[str]:
         return ["momentum", "norm"]
@@ -92,7 +99,9 @@ class Lion(Optimizer):
     """Steps by the sign of a blend of the gradient and its momentum."""
 
     beta_1: _AboveZero = 0.9
+    """The momentum's share in that blend."""
     beta_2: Fraction = 0.99
+    """The share of the momentum that each update keeps."""
 
     def _slot_names(self, weight: Variable) -> Sequence[str]:
         return ["momentum"]
@@ -115,8 +124,11 @@ class Nadam(Optimizer):
     """Adam with Nesterov's momentum, which warms up to `beta_1`."""
 
     beta_1: Rate = 0.9
+    """The share of the gradient's running mean that each update keeps."""
     beta_2: Rate = 0.999
+    """The same for the running mean of its square."""
     epsilon: Positive = 1e-7
+    """Added to the root of that, to keep the divisor from 0."""
     _is_bounded = False
 
     def _slot_names(self, weight: Variable) -> Sequence[str]:
@@ -147,11 +159,17 @@ class Ftrl(_Summing):
     """Follow the regularized leader. Its L1 penalty makes weights exactly 0."""
 
     learning_rate_power: Annotated[float, checks.number("a number of at most 0", lambda value: value <= 0)] = -0.5
+    """Each value's rate follows the sum of its squared gradients to this power. 0 keeps it fixed."""
     initial_accumulator_value: NonNegative = 0.1
+    """Where that sum starts."""
     l1_regularization_strength: NonNegative = 0.0
+    """The L1 penalty. A value whose summed gradient stays within it is 0."""
     l2_regularization_strength: NonNegative = 0.0
+    """An L2 penalty that enters the step's divisor."""
     l2_shrinkage_regularization_strength: NonNegative = 0.0
+    """An L2 penalty that enters the gradient."""
     beta: NonNegative = 0.0
+    """Added to the step's divisor, which damps the first steps."""
     _is_bounded = False
 
     def _slot_names(self, weight: Variable) -> Sequence[str]:
@@ -173,9 +191,13 @@ class ScheduleFreeAdamW(Optimizer):
 
     learning_rate: LearningRate = CurrentRate(0.0025)
     beta_1: _AboveZero = 0.9
+    """The weights lie this share of the way from the path to its average."""
     beta_2: Rate = 0.999
+    """The share of the gradient's running mean square that each update keeps."""
     epsilon: Positive = 1e-8
+    """Added to the root of that, to keep the divisor from 0."""
     warmup_steps: Natural = 0
+    """The rate rises linearly over so many updates."""
     _is_bounded = False
 
     def _slot_names(self, weight: Variable) -> Sequence[str]:

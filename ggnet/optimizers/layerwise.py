@@ -28,8 +28,11 @@ class Lamb(Optimizer):
     """Adam, with each weight's step scaled to that weight's norm."""
 
     beta_1: Rate = 0.9
+    """The share of the gradient's running mean that each update keeps."""
     beta_2: Rate = 0.999
+    """The same for the running mean of its square."""
     epsilon: Positive = 1e-7
+    """Added to the root of that, to keep the divisor from 0."""
     _is_bounded = False
 
     def _slot_names(self, weight: Variable) -> Sequence[str]:
@@ -47,16 +50,18 @@ class Lamb(Optimizer):
 
 
 class Adafactor(Optimizer):
-    """Keeps only the means of a matrix's squared gradient by row and by column, so it needs little memory.
-
-    As in Keras, the rate is at most `1 / sqrt(step)`, whatever `relative_step` says.
-    """
+    """Keeps only the means of a matrix's squared gradient by row and by column, so it needs little memory."""
 
     beta_2_decay: Annotated[float, checks.number("a number of at most 0", lambda value: value <= 0)] = -0.8
+    """The latest squares get the share `step ** beta_2_decay` in those means."""
     epsilon_1: Positive = 1e-30
+    """Added to each square, to keep the divisor from 0."""
     epsilon_2: NonNegative = 1e-3
+    """A step scales with the weight's root mean square, or with this if it is larger."""
     clip_threshold: Positive = 1.0
+    """The largest root mean square of a step, before it is scaled."""
     relative_step: Flag = True
+    """Ignored: as in Keras, the rate is always at most `1 / sqrt(step)`."""
     _is_bounded = False
 
     def _slot_names(self, weight: Variable) -> Sequence[str]:
@@ -89,27 +94,39 @@ class Adafactor(Optimizer):
 
 
 class Muon(Optimizer):
-    """Steps matrices along their orthogonalized momentum, and all other weights by AdamW.
-
-    AdamW also gets embeddings, and the weights whose `path` a regular expression in `exclude_layers` finds.
-    """
+    """Steps matrices along their orthogonalized momentum, and all other weights by AdamW."""
 
     adam_beta_1: Rate = 0.9
+    """The `beta_1` of AdamW."""
     adam_beta_2: Rate = 0.999
+    """Its `beta_2`."""
     adam_weight_decay: Decay = 0.004
+    """Its `weight_decay`."""
     epsilon: Positive = 1e-7
+    """Its `epsilon`."""
     weight_decay: Decay = 0.004
+    """The decoupled decay of the matrices that AdamW does not get."""
     _: KW_ONLY
     exclude_layers: Annotated[Any, checks.optional(checks.sequence(regular_expression))] = None
+    """Regular expressions. AdamW also gets the weights whose `path` one of them finds."""
     exclude_embeddings: Flag = True
+    """Whether AdamW also gets those with "embedding" in their path."""
     muon_a: Number = 3.4445
+    """The linear coefficient of the Newton-Schulz polynomial that orthogonalizes."""
     muon_b: Number = -4.775
+    """Its cubic coefficient."""
     muon_c: Number = 2.0315
+    """Its quintic coefficient."""
     adam_lr_ratio: NonNegative = 1
+    """AdamW's rate, as a multiple of `learning_rate`."""
     momentum: Fraction = 0.95
+    """The share of a matrix's momentum that each update keeps."""
     ns_steps: Annotated[int, checks.integer(0, 100)] = 5
+    """How often the polynomial is applied."""
     nesterov: Flag = True
+    """Whether to look ahead by the momentum."""
     rms_rate: OptionalPositive = 0.2
+    """A matrix's step is multiplied by this and by the root of its longer side. None does neither."""
     _is_bounded = False
 
     def _uses_adam(self, weight: Variable) -> bool:

@@ -69,23 +69,35 @@ class CurrentRate:
 
 
 class Optimizer(Configurable, Stateful):
-    """The base class. `weight_decay` is decoupled, and at most one kind of clipping may be set.
+    """The base class of optimizers.
 
     A subclass makes its state in `build` and defines `update_step`. Clipping, decay and accumulation come for free.
     """
 
     learning_rate: LearningRate = CurrentRate(0.001)
+    """A number, or a schedule from `gg.optimizers.schedules`. The attribute reads as the next step's rate, and setting
+    it rebuilds nothing."""
     _: KW_ONLY
     weight_decay: Decay = None
+    """Each update shrinks a weight by this share times the rate, apart from the gradient."""
     clipnorm: OptionalPositive = None
+    """The largest norm of each weight's gradient. Set at most one kind of clipping."""
     clipvalue: OptionalPositive = None
+    """The largest size of each value of a gradient."""
     global_clipnorm: OptionalPositive = None
+    """The largest norm of all gradients together."""
     use_ema: Flag = False
+    """Whether to keep a moving average of each weight. When `fit` ends, the weights take their averages."""
     ema_momentum: Fraction = 0.99
+    """The share of that average that each update keeps."""
     ema_overwrite_frequency: OptionalCount = None
+    """The weights also take their averages every so many updates."""
     loss_scale_factor: OptionalPositive = None
+    """`scale_loss` multiplies by it, and `apply` divides by it. It makes no difference to `fit`."""
     gradient_accumulation_steps: Annotated[int | None, checks.optional(checks.integer(2))] = None
+    """Updates once in so many batches, by the mean of their gradients. At least 2."""
     name: OptionalText = None
+    """A label, which changes nothing."""
 
     _family = "optimizer"
     _caches = frozenset(("_state", "learning_rate"))
@@ -108,44 +120,54 @@ class Optimizer(Configurable, Stateful):
         vars(self)["_state"] = OptimizerState()
 
     def apply(self, grads: Iterable[Any], trainable_variables: Iterable[Variable] | None = None) -> None:
-        """Take one step, now or in a trace. Variables that are frozen, or whose gradient is None, stay as they are."""
+        """Takes one step, now or in a trace, by the list `grads` for the list `trainable_variables`.
+
+        None stands for the variables that it was built with. Those that are frozen, or whose gradient is None, stay as
+        they are.
+        """
         variables = self._state.known if trainable_variables is None else trainable_variables
         if not (isinstance(grads, list | tuple | Iterator) and isinstance(variables, list | tuple | dict | Iterator)):
             raise ArgumentTypeError(f"apply takes a list of gradients and a list of variables.{users_line()}")
         self._state.apply(self, tuple(grads), tuple(variables))
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> None:
-        """As `apply`, for pairs of a gradient and its variable."""
+        """As `apply`, for `grads_and_vars`: pairs of a gradient and its variable."""
         pairs = list(grads_and_vars)
         if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
             raise ArgumentTypeError(f"apply_gradients takes pairs, such as zip(grads, variables).{users_line()}")
         self.apply([g for g, _ in pairs], [x for _, x in pairs])
 
     def scale_loss(self, loss: Any) -> Any:
-        """The loss times `loss_scale_factor`, by which `apply` divides the gradients."""
+        """`loss` times `loss_scale_factor`, by which `apply` divides the gradients."""
         return loss * self.loss_scale_factor if self.loss_scale_factor else loss
 
     def finalize_variable_values(self, var_list: Iterable[Variable]) -> None:
-        """With `use_ema`, give these variables their moving averages. `fit` does so at its end."""
+        """With `use_ema`, gives the variables in `var_list` their moving averages. `fit` does so at its end."""
         averages.finalize(self, var_list)
 
     # What a user's subclass defines and uses
 
     def build(self, variables: Sequence[Variable]) -> None:
-        """Make the state for these variables. The first step calls it."""
+        """Makes the state for `variables`. The first step calls it."""
         known = self._state.known
         for variable in variables:
             known.setdefault(variable, len(known))
         vars(self)["built"] = True
 
     def update_step(self, gradient: Any, variable: Variable, learning_rate: Any) -> None:
-        """Assign one variable and its state, using `gg.ops`. It is traced."""
+        """A subclass's rule: assigns one `variable` and its state, from its `gradient` and the `learning_rate`.
+
+        It is traced, so compute with `gg.ops`.
+        """
         updates.step_by_rule(self, gradient, variable, learning_rate * rates.correction_in_trace(self))
 
     def add_variable(
         self, shape: Sequence[int], initializer: Any = "zeros", dtype: Any = None, *, name: str | None = None
     ) -> Variable:
-        """A variable of its own. Keep it in an attribute, and it is saved."""
+        """A new variable of `shape` and `dtype`, called `name`, that starts as `initializer` says.
+
+        Keep it in an attribute, and it is saved.
+        """
         with trace.suspended():
             self._state.made.append(Variable(initializer, shape, dtype, False, name=name))
         return self._state.made[-1]
@@ -153,7 +175,10 @@ class Optimizer(Configurable, Stateful):
     def add_variable_from_reference(
         self, reference_variable: Variable, name: str | None = None, initializer: Any = "zeros"
     ) -> Variable:
-        """A variable of the same shape, for the state that belongs to one weight."""
+        """A variable for the state called `name` of one weight, `reference_variable`.
+
+        It has that weight's shape, and starts as `initializer` says.
+        """
         state, kind = self._state, (name or "variable").replace("/", "_")
         taken = state.handed_out.setdefault(reference_variable, [])
         taken.append(kind := names.distinct([*updates.common_slots(self), *taken, kind])[-1])
@@ -165,7 +190,10 @@ class Optimizer(Configurable, Stateful):
     def add_optimizer_variables(
         self, trainable_variables: Sequence[Variable], name: str | Sequence[str], initializer: Any = "zeros"
     ) -> Any:
-        """A list with `add_variable_from_reference` for each variable. For several names, a tuple of such lists."""
+        """A list with `add_variable_from_reference` for each of `trainable_variables`.
+
+        If `name` is a list, it gives a tuple of such lists, and `initializer` may be a list too.
+        """
         if isinstance(name, str):
             return [self.add_variable_from_reference(x, name, initializer) for x in trainable_variables]
         starts = initializer if isinstance(initializer, list | tuple) else [initializer] * len(name)
@@ -239,7 +267,10 @@ class Optimizer(Configurable, Stateful):
         return listing.listed(self, listing.trained_by(self))
 
     def set_weights(self, weights: Iterable[Any]) -> None:
-        """Take a list as `get_weights` gives, or values for `variables`. A new optimizer needs `build` first."""
+        """Takes `weights`: a list as `get_weights` gives, or values for `variables`.
+
+        A new optimizer needs `build` first.
+        """
         listing.set_weights(self, list(weights))
 
     def _own_variables(self, weights: Sequence[Variable]) -> dict[str, Variable]:
@@ -302,7 +333,11 @@ class Optimizer(Configurable, Stateful):
     def exclude_from_weight_decay(
         self, var_list: Sequence[Variable] | None = None, var_names: Sequence[str] | None = None
     ) -> None:
-        """Spare these weights, and those whose short name (such as "bias") one of the regular expressions finds."""
+        """Spares some weights from decay, in place of any that were spared before.
+
+        They are those in `var_list`, and those whose short name, such as "bias", a regular expression in `var_names`
+        finds.
+        """
         owner = "exclude_from_weight_decay"
         weights = checks.checked(
             owner, "var_list", var_list or (), checks.sequence(checks.instance_of(Variable, "a weight"))

@@ -19,7 +19,9 @@ class SGD(Optimizer):
 
     learning_rate: LearningRate = CurrentRate(0.01)
     momentum: Fraction = 0.0
+    """The share of the last step that is added to the next."""
     nesterov: Flag = False
+    """Whether to look ahead by the momentum, as Nesterov's method does."""
 
     def _slot_names(self, weight: Variable) -> Sequence[str]:
         return ["momentum"] if self.momentum else []
@@ -35,9 +37,13 @@ class SGD(Optimizer):
 class _Adam(Optimizer):
     _: KW_ONLY
     beta_1: Rate = 0.9
+    """The share of the gradient's running mean that each update keeps."""
     beta_2: Rate = 0.999
+    """The same for the running mean of its square."""
     epsilon: Positive = 1e-7
+    """Keeps the divisor from 0. As in Keras, it is added to the root of the uncorrected mean square."""
     amsgrad: Flag = False
+    """Whether to divide by the largest mean square so far, and not by the latest."""
 
     def _slot_names(self, weight: Variable) -> Sequence[str]:
         return ["momentum", "velocity", "peak_velocity"][: 2 + self.amsgrad]
@@ -62,7 +68,14 @@ class _Adam(Optimizer):
 
 
 class Adam(_Adam):
-    """Adam. As in Keras, `epsilon` is added to the root of the uncorrected second moment."""
+    """Steps by the gradient's running mean, divided by the root of its running mean square.
+
+    Example:
+        >>> weight = gg.Variable([1.0])
+        >>> gg.optimizers.Adam(0.1).apply([np.array([5.0])], [weight])
+        >>> round(weight.numpy().item(), 3)
+        0.9
+    """
 
     beta_1: Rate = 0.9
     beta_2: Rate = 0.999
@@ -84,9 +97,13 @@ class RMSprop(Optimizer):
     """Divides the gradient by the root of its running mean square."""
 
     rho: Fraction = 0.9
+    """The share of the running mean square that each update keeps."""
     momentum: Fraction = 0.0
+    """The share of the last step that is added to the next."""
     epsilon: Positive = 1e-7
+    """Added under the root, to keep the divisor from 0."""
     centered: Flag = False
+    """Whether to divide by the gradient's running standard deviation instead."""
 
     def _slot_names(self, weight: Variable) -> Sequence[str]:
         return ["velocity", *["momentum"] * bool(self.momentum), *["average_gradient"] * self.centered]

@@ -16,9 +16,13 @@ class LossScaleOptimizer(Configurable, Stateful):
     """
 
     inner_optimizer: Annotated[Optimizer, checks.instance_of(Optimizer, "an optimizer such as Adam()")]
+    """The optimizer that does the work."""
     initial_scale: Positive = 2.0**15
+    """Ignored."""
     dynamic_growth_steps: Count = 2000
+    """Ignored."""
     name: OptionalText = None
+    """A label, which changes nothing."""
 
     _family = "optimizer"
 

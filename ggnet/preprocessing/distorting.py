@@ -114,7 +114,7 @@ class Distortions:
         return np.asarray(x)
 
     def get_random_transform(self, img_shape: Any, seed: int | None = None) -> dict[str, Any]:
-        """The parameters of one random change, for `apply_transform`."""
+        """The parameters of one random change to an image of `img_shape`, for `apply_transform`. `seed` fixes them."""
         height, width = img_shape[1:] if self.data_format == sliding.FIRST else img_shape[:2]
         # Always as many draws, so that with one seed an image and its mask move alike, whatever else differs.
         generator = np.random.default_rng(seeds.draw() if seed is None else seed)
@@ -151,7 +151,7 @@ class Distortions:
         return np.stack(planes, -1)
 
     def apply_transform(self, x: Any, transform_parameters: Mapping[str, Any]) -> Array:
-        """One image, changed by any of the parameters that `get_random_transform` gives."""
+        """One image `x`, changed by `transform_parameters`: any of those that `get_random_transform` gives."""
         given = transform_parameters
         image = self._warped(np.moveaxis(self._images(x, 3), self._channel_axis, -1), given)
         if (tint := given.get("channel_shift_intensity")) is not None:
@@ -163,11 +163,11 @@ class Distortions:
         return np.moveaxis(image, -1, self._channel_axis)
 
     def random_transform(self, x: Any, seed: int | None = None) -> Array:
-        """One image, changed at random."""
+        """One image `x`, changed at random. `seed` fixes the change."""
         return self.apply_transform(x, self.get_random_transform(self._images(x, 3).shape, seed))
 
     def standardize(self, x: Any) -> Array:
-        """A copy of images, after `preprocessing_function`, `rescale` and the normalizations."""
+        """A copy of the images `x`, after `preprocessing_function`, `rescale` and the normalizations."""
         x = np.array(x, self.dtype)
         x = np.asarray(self.preprocessing_function(x) if self.preprocessing_function else x) * (self.rescale or 1)
         if self.samplewise_center:
@@ -185,7 +185,10 @@ class Distortions:
         return np.asarray(x)
 
     def fit(self, x: Any, augment: bool = False, rounds: int = 1, seed: int | None = None) -> None:
-        """Learn what the featurewise normalizations need; with `augment`, from `rounds` changed copies."""
+        """Learns what the featurewise normalizations need from the batch of images `x`.
+
+        With `augment`, it learns from `rounds` changed copies of them, which `seed` fixes.
+        """
         x = self._images(x, 4).astype(self.dtype) * (self.rescale or 1)
         if augment:
             with seeds.using(seeds.draw() if seed is None else seed):

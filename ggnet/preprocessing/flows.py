@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ggnet.base import checks, seeds
+from ggnet.base import checks, docstrings, seeds
 from ggnet.base.warning import warn
 from ggnet.data.directories import files_in, folders_in
 from ggnet.data.image_files import img_to_array, load_img, save_img
@@ -118,7 +118,34 @@ def _packed(x: Any, targets: list[Any], weights: Array | None, rows: Array) -> A
 
 
 class ImageDataGenerator(Distortions):
-    """Makes endless batches of randomly changed images, on the host. The augmentation layers are faster."""
+    """Makes endless batches of randomly changed images, on the host. The augmentation layers are faster.
+
+    Args:
+        featurewise_center: Whether to subtract each channel's mean, which `fit` learns.
+        samplewise_center: Whether to subtract each image's own mean.
+        featurewise_std_normalization: Whether to centre, and divide by each channel's standard deviation from `fit`.
+        samplewise_std_normalization: Whether to centre, and divide by each image's own.
+        zca_whitening: Whether to centre and decorrelate the pixels, by a matrix that `fit` learns.
+        zca_epsilon: Keeps the whitening's divisors from 0.
+        rotation_range: The largest turn to either side, in degrees.
+        width_shift_range: A float is the largest shift, an integer n gives 0 to n - 1 pixels, and a list has the
+            choices. Below 1, they are shares of the size. As in Keras, this one moves along the height.
+        height_shift_range: Likewise. As in Keras, it moves along the width.
+        brightness_range: The least and the largest factor for the brightness.
+        shear_range: The largest shear, in degrees.
+        zoom_range: The least and the largest factor, or z for 1 - z to 1 + z. Each axis draws its own.
+        channel_shift_range: The largest amount that is added to or taken from all values.
+        fill_mode: For what comes from outside the image: "nearest", "constant", "reflect", "wrap" or "mirror".
+        cval: The value for "constant".
+        horizontal_flip: Whether half of the images swap left and right.
+        vertical_flip: Whether half of them swap top and bottom.
+        rescale: A factor for all values, such as 1 / 255.
+        preprocessing_function: A function of one image, which runs after the random changes and before `rescale`.
+        data_format: "channels_first" if the channels come before the height.
+        validation_split: The share of the images, the first ones, in the `subset` "validation".
+        interpolation_order: That of the spline that moves pixels, from 0 to 5.
+        dtype: The type of the batches. None is float32.
+    """
 
     def _subset(self, subset: str | None, count: int) -> slice:
         """Validation takes the first rows."""
@@ -131,7 +158,21 @@ class ImageDataGenerator(Distortions):
         seed: int | None = None, save_to_dir: Any = None, save_prefix: str = "", save_format: str = "png",
         ignore_class_split: bool = False, subset: str | None = None,
     ) -> Flow:  # fmt: skip
-        """Batches from an array of images. In `(images, others)`, the other arrays pass unchanged."""
+        """Batches from an array of images, for `fit`. Index the result, or iterate over it without end.
+
+        Args:
+            x: A batch of images. In `(images, others)`, the other arrays pass unchanged.
+            y: Their targets, or None.
+            batch_size: The images in a batch.
+            shuffle: Whether each epoch has a new order.
+            sample_weight: A weight for each image.
+            seed: Fixes the orders and the changes, so two flows with one seed stay in step.
+            save_to_dir: A folder into which each changed image is also written.
+            save_prefix: The start of those files' names.
+            save_format: Their ending.
+            ignore_class_split: Whether the two subsets may hold different classes.
+            subset: "training" or "validation", under a `validation_split`.
+        """
         images, others = (x[0], _listed(x[1])) if isinstance(x, list | tuple) and len(x) == 2 else (x, [])
         given = [self._images(images, 4), y, sample_weight, *others]
         if len(lengths := {len(one) for one in given if one is not None}) > 1:
@@ -173,13 +214,26 @@ class ImageDataGenerator(Distortions):
         vars(flow).update(vars(found), filepaths=paths, samples=len(paths), num_classes=count, image_shape=shape)
         return flow
 
+    @docstrings.borrowing(flow)
     def flow_from_directory(
         self, directory: Any, target_size: Any = (256, 256), color_mode: str = "rgb", classes: Any = None,
         class_mode: str | None = "categorical", batch_size: int = 32, shuffle: bool = True, seed: int | None = None,
         save_to_dir: Any = None, save_prefix: str = "", save_format: str = "png", follow_links: bool = False,
         subset: str | None = None, interpolation: str = "nearest", keep_aspect_ratio: bool = False,
     ) -> Flow:  # fmt: skip
-        """Batches from a folder with one folder for each class. The result has `class_indices` and `classes`."""
+        """Batches from a folder with one folder for each class. The result has `class_indices` and `classes`.
+
+        Args:
+            directory: That folder.
+            target_size: The (height, width) that each image is resized to.
+            color_mode: "rgb", "rgba" or "grayscale".
+            classes: The names of the classes to use, in the order of their labels. None takes all, sorted.
+            class_mode: The targets: one-hot for "categorical", numbers for "binary" and "sparse", the images for
+                "input", and none for None.
+            follow_links: Whether to enter links to folders inside a class's folder.
+            interpolation: As in `load_img`.
+            keep_aspect_ratio: As in `load_img`.
+        """
         owner = "flow_from_directory"
         directory = checks.checked(owner, "directory", directory, checks.file_path)
         mode = checks.checked(owner, "class_mode", class_mode, checks.one_of(*_WITH_CLASSES, "input", None))
@@ -198,6 +252,7 @@ class ImageDataGenerator(Distortions):
         )  # fmt: skip
         return self._from_files(found, load, None, batch_size, shuffle, seed, save_to_dir, save_prefix, save_format)
 
+    @docstrings.borrowing(flow_from_directory)
     def flow_from_dataframe(
         self, dataframe: Any, directory: Any = None, x_col: str = "filename", y_col: Any = "class",
         weight_col: str | None = None, target_size: Any = (256, 256), color_mode: str = "rgb", classes: Any = None,
@@ -205,7 +260,19 @@ class ImageDataGenerator(Distortions):
         save_to_dir: Any = None, save_prefix: str = "", save_format: str = "png", subset: str | None = None,
         interpolation: str = "nearest", validate_filenames: bool = True,
     ) -> Flow:  # fmt: skip
-        """Batches from a pandas frame of file names and labels. For "categorical", a label may be a list of classes."""
+        """Batches from a pandas frame of file names and labels.
+
+        Args:
+            dataframe: The frame, with a row for each image.
+            directory: The folder that the names start from, if they are no whole paths.
+            x_col: The column of file names.
+            y_col: The column of labels, which are strings; for "categorical", a label may be a list of them. For "raw"
+                and "multi_output", one or several columns of any values.
+            weight_col: A column of sample weights.
+            class_mode: As in `flow_from_directory`; or "raw" for the values of `y_col`, or "multi_output" for a list
+                with each of its columns.
+            validate_filenames: Whether rows that name no image file are left out, with a warning.
+        """
         modes = checks.one_of(*_WITH_CLASSES, "input", "raw", "multi_output", None)
         mode = checks.checked("flow_from_dataframe", "class_mode", class_mode, modes)
         needed = [x_col, *([] if mode in ("input", None) else _listed(y_col)), *filter(None, [weight_col])]

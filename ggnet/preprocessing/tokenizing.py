@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ggnet.base import checks
+from ggnet.base import checks, docstrings
 from ggnet.base.machine import require_memory
 from ggnet.errors import ArgumentTypeError, DataError, FileFormatError, StateError
 from ggnet.graph.tensor import Array
@@ -24,7 +24,14 @@ Analyzer = Callable[[str], Iterable[str]]
 
 
 def text_to_word_sequence(input_text: str, filters: str = _FILTERS, lower: bool = True, split: str = " ") -> list[str]:
-    """The words of a text. Each character of `filters` parts words, as `split` does."""
+    """The words of a text, as a list.
+
+    Args:
+        input_text: One string.
+        filters: Characters that part words, as `split` does.
+        lower: Whether to put the text in lower case.
+        split: The string between words.
+    """
     if not isinstance(input_text, str):
         raise DataError(f"A text must be a string, got {input_text!r:.100}. Drop or fill those that are missing.")
     split = checks.checked("text_to_word_sequence", "split", split, checks.text)
@@ -36,6 +43,7 @@ def _md5(word: str) -> int:
     return int(hashlib.md5(word.encode(), usedforsecurity=False).hexdigest(), 16)
 
 
+@docstrings.borrowing(text_to_word_sequence)
 def hashing_trick(
     text: str,
     n: int,
@@ -45,7 +53,12 @@ def hashing_trick(
     split: str = " ",
     analyzer: Analyzer | None = None,
 ) -> list[int]:
-    """A number from 1 to `n - 1` for each word. The default hash is "md5", which is the same in every process."""
+    """A number from 1 to `n - 1` for each word of `text`. Words may share one.
+
+    Args:
+        hash_function: A function from a word to an integer. None is "md5", which is the same in every process.
+        analyzer: A function from a text to its words, in place of `filters`, `lower` and `split`.
+    """
     slots = checks.checked("hashing_trick", "n", n, checks.integer(2)) - 1
     if hash_function in (None, "md5"):
         hash_function = _md5
@@ -54,6 +67,7 @@ def hashing_trick(
     return [1 + hash_function(word) % slots for word in words]
 
 
+@docstrings.borrowing(hashing_trick)
 def one_hot(
     input_text: str,
     n: int,
@@ -62,15 +76,31 @@ def one_hot(
     split: str = " ",
     analyzer: Analyzer | None = None,
 ) -> list[int]:
-    """`hashing_trick` with its default hash. In spite of the name, it gives numbers, which words may share."""
+    """`hashing_trick` with its default hash. In spite of the name, it gives numbers, which words may share.
+
+    Each word of `input_text` gets one from 1 to `n - 1`.
+    """
     return hashing_trick(input_text, n, None, filters, lower, split, analyzer)
 
 
+@docstrings.borrowing(hashing_trick)
 @dataclass(eq=False)
 class Tokenizer:
     """Numbers words from 1 on, the most frequent first. A text is a string, or a list of its words.
 
-    Words that are unknown, or whose number is not below `num_words`, become `oov_token`; with none, they are left out.
+    `word_index` has the numbers after `fit_on_texts`. Unlike `TextVectorization`, it is not saved with a model.
+
+    Args:
+        num_words: Words whose number is not below it count as unknown. None keeps all.
+        char_level: Whether each character is a word.
+        oov_token: The word that stands for unknown ones, with the number 1. With None they are left out.
+        document_count: The number of texts that it has seen.
+
+    Example:
+        >>> tokenizer = gg.preprocessing.text.Tokenizer(oov_token="?")
+        >>> tokenizer.fit_on_texts(["the cat", "the dog"])
+        >>> tokenizer.texts_to_sequences(["The bird"])
+        [[2, 1]]
     """
 
     num_words: int | None = None
@@ -111,7 +141,7 @@ class Tokenizer:
         return [x for x in known if x is not None]
 
     def fit_on_texts(self, texts: Iterable[Any]) -> None:
-        """Count the words of more texts, and number all words anew."""
+        """Counts the words of more `texts`, and numbers all words anew."""
         for words in self._each(texts):
             self.document_count += 1
             self.word_counts.update(words)
@@ -122,35 +152,38 @@ class Tokenizer:
         self.index_docs = Counter({self.word_index[word]: count for word, count in self.word_docs.items()})
 
     def fit_on_sequences(self, sequences: Iterable[Iterable[int]]) -> None:
-        """Count in how many sequences each number occurs, for the mode "tfidf"."""
+        """Counts in how many of the `sequences` each number occurs, for the mode "tfidf"."""
         for numbers in sequences:
             self.document_count += 1
             self.index_docs.update(set(map(int, numbers)))
 
     def texts_to_sequences_generator(self, texts: Iterable[Any]) -> Iterator[list[int]]:
-        """`texts_to_sequences`, one text at a time."""
+        """`texts_to_sequences(texts)`, one text at a time."""
         return (self._kept(map(self.word_index.get, words)) for words in self._each(texts))
 
     def texts_to_sequences(self, texts: Iterable[Any]) -> list[list[int]]:
-        """The numbers of each text's words."""
+        """For each of the `texts`, a list of its words' numbers."""
         return list(self.texts_to_sequences_generator(texts))
 
     def sequences_to_texts_generator(self, sequences: Iterable[Iterable[int]]) -> Iterator[str]:
-        """`sequences_to_texts`, one sequence at a time."""
+        """`sequences_to_texts(sequences)`, one sequence at a time."""
         for numbers in sequences:
             kept = self._kept(x if x in self.index_word else None for x in numbers)
             yield " ".join(self.index_word[x] for x in kept)
 
     def sequences_to_texts(self, sequences: Iterable[Iterable[int]]) -> list[str]:
-        """The words of each sequence, with spaces between them."""
+        """The words of each of the `sequences`, with spaces between them."""
         return list(self.sequences_to_texts_generator(sequences))
 
     def texts_to_matrix(self, texts: Iterable[Any], mode: str = "binary") -> Array:
-        """`sequences_to_matrix` of the texts' numbers."""
+        """`sequences_to_matrix` of the numbers of `texts`, in this `mode`."""
         return self.sequences_to_matrix(self.texts_to_sequences(texts), mode)
 
     def sequences_to_matrix(self, sequences: Any, mode: str = "binary") -> Array:
-        """A row for each sequence and a column for each number. `mode` is "binary", "count", "freq" or "tfidf"."""
+        """A row for each of the `sequences`, and a column for each number.
+
+        `mode` is "binary", "count", "freq" or "tfidf".
+        """
         mode = checks.checked("Tokenizer", "mode", mode, checks.one_of("binary", "count", "freq", "tfidf"))
         if not (self.num_words or self.word_index) or (mode == "tfidf" and not self.document_count):
             raise StateError("This Tokenizer has seen no text. Call `fit_on_texts` first.")
@@ -172,12 +205,12 @@ class Tokenizer:
         return {name: getattr(self, name) for name in _ARGUMENTS} | tables
 
     def to_json(self, **kwargs: Any) -> str:
-        """What `tokenizer_from_json` reads, here and in Keras. The arguments go to `json.dumps`."""
+        """What `tokenizer_from_json` reads, here and in Keras. `kwargs` go to `json.dumps`."""
         return json.dumps({"class_name": type(self).__name__, "config": self.get_config()}, **kwargs)
 
 
 def tokenizer_from_json(json_string: str) -> Tokenizer:
-    """The tokenizer that `to_json` described, here or in Keras."""
+    """The tokenizer that `to_json` described as `json_string`, here or in Keras."""
     try:
         config = json.loads(json_string)["config"]
         tokenizer = Tokenizer(**{name: config[name] for name in _ARGUMENTS})

@@ -14,9 +14,19 @@ from ggnet.graph.tensor import Array
 
 @dataclass(eq=False, repr=False)
 class TimeseriesGenerator(PyDataset):
-    """Batches of `(data[i - length : i : sampling_rate], targets[i])`, for every `stride`-th `i` up to `end_index`.
+    """Batches of windows of a series, as `(data[i - length : i : sampling_rate], targets[i])`.
 
-    With `shuffle`, each batch draws its `i` at random, from all of them and with replacement.
+    Args:
+        data: An array whose first axis is time.
+        targets: An array of the same length.
+        length: The steps that a window spans.
+        sampling_rate: The distance between the steps in a window.
+        stride: The distance from one `i` to the next.
+        start_index: The step at which the first window starts.
+        end_index: The last `i`. None is the last step.
+        shuffle: Whether each batch draws its `i` at random, from all of them and with replacement.
+        reverse: Whether a window has its latest step first.
+        batch_size: The windows in a batch.
     """
 
     data: Any

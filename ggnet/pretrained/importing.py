@@ -118,11 +118,31 @@ def load(
     revision: str | None = None,
     backend: str = "auto",
 ) -> Any:
-    """A model from the hub, a folder or a GGUF file of llama.cpp's. No code from it runs.
+    """A pretrained model, as a functional model that brings its loss and its tokenizer. No code from it runs.
 
-    `head` asks for a new head with so many logits, or with classes of these names; 0 gives the features before it.
-    `quantize` and `overrides` are as in `gg.quantize`. With `remat`, training keeps only each block's input.
-    With `truncate`, a text past the context length is cut, and not refused.
+    It reads the model types llama, mistral, qwen2, qwen3, gpt2, bert, distilbert, roberta, xlm-roberta, resnet, vit and
+    dinov2, and needs the `pretrained` extra.
+
+    Args:
+        source: "owner/name" on the Hugging Face hub; a folder with config.json and safetensors; or a GGUF file of
+            llama.cpp's, here or as "owner/name/file.gguf".
+        head: None keeps the checkpoint's own. A number asks for a new one with so many logits, and a list of names for
+            one with those classes. 0 gives the features before it, one vector for each row.
+        quantize: A type as in `gg.quantize`, applied a few rows at a time as they are read. A new head stays float32.
+            With None, a GGUF file's quantized tensors keep their bytes, and all else becomes float32.
+        overrides: Other types for some matrices, as in `gg.quantize`.
+        remat: Whether training keeps only each block's input, and computes the rest again. That saves memory and costs
+            time.
+        truncate: Whether a text past the context length is cut, and not refused: a prompt at its start, and any other
+            at its end.
+        revision: A branch, tag or commit on the hub.
+        backend: The device, as in `Model.to`.
+
+    Returns:
+        A `LanguageModel` if it predicts the next token, and otherwise a `Pretrained`.
+
+    Raises:
+        FileFormatError: The checkpoint has an architecture or an option that ggnet lacks.
     """
     check = functools.partial(checks.checked, "load")
     source, head = check("source", source, checks.file_path), check("head", head, _head)

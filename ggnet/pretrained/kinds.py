@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ggnet import losses
-from ggnet.base import checks
+from ggnet.base import checks, docstrings
 from ggnet.graph import functions as f
 from ggnet.graph.matrices import padded_batch
 from ggnet.graph.tensor import Tensor
@@ -21,7 +21,18 @@ _LOSSES: dict[str, Any] = {
 
 
 class Pretrained(Functional):
-    """A functional model that brings its loss, the names of its classes and, for text, its tokenizer."""
+    """A functional model that brings its loss, the names of its classes and, for text, its tokenizer.
+
+    `pretrained.load` makes one. It takes images as (n, height, width, 3) from 0 to 255, or a list of texts, of pairs of
+    texts or of token ids.
+
+    Args:
+        inputs: As for `Model`.
+        outputs: As for `Model`.
+        task: What the head predicts, which sets the default loss: "language", "steps" (a class for each token),
+            "classes", "tags" (several labels at once), "numbers" or None.
+        **kwargs: As for `Model`.
+    """
 
     def __init__(self, inputs: Any = None, outputs: Any = None, *, task: str | None = None, **kwargs: Any) -> None:
         super().__init__(inputs, outputs, **kwargs)
@@ -50,8 +61,16 @@ class Pretrained(Functional):
         return tokens.tokenizer() if isinstance(tokens, Tokens) and tokens.definition else None
 
 
+@docstrings.borrowing(Pretrained)
 class LanguageModel(Pretrained):
-    """It gives the logits of each next token. `fit` and `evaluate` need no targets."""
+    """A pretrained model that gives the logits of each next token. `fit` and `evaluate` need no targets.
+
+    A row of its data is a text or token ids, which it learns whole; a list of chat messages, of which it learns the
+    assistant's replies; or a dict of a "prompt" and a "completion", of which it learns the latter.
+
+    Args:
+        **kwargs: As for `Model`.
+    """
 
     makes_targets = True
 
@@ -74,9 +93,22 @@ class LanguageModel(Pretrained):
         seed: int | None = None,
         stop: str | int | Sequence[str | int] = (),
     ) -> Any:
-        """The text that follows a text, the reply to chat messages, or the ids that follow ids. A list gives a list.
+        """Continues a prompt, token by token.
 
-        It ends before the model's own stop tokens, before any text or id in `stop`, and at the context length.
+        It ends before one of the model's own stop tokens, or at the context length. The checkpoint's settings for
+        sampling are not used. The first call compiles.
+
+        Args:
+            prompt: A text, a list of chat messages such as `{"role": "user", "content": "Hi"}`, or token ids. Or a list
+                of such prompts.
+            max_tokens: The most new tokens.
+            temperature: Divides the logits before each draw. 0 takes the likeliest token.
+            top_p: Draws only among the fewest of the likeliest tokens that have this probability together.
+            seed: Fixes the draws.
+            stop: More texts or ids to end before, one or a list.
+
+        Returns:
+            The new text without the prompt, the reply to messages, or an array of the new ids. A list gives a list.
         """
         sampler = generation.Sampler(max_tokens, temperature, top_p, seed, stop)
         # Taken out while it runs, so that another thread makes its own.

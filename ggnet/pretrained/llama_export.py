@@ -140,9 +140,14 @@ def _adapter_metadata(model: Any, named: dict[str, Variable]) -> dict[str, Any]:
 
 
 def export_gguf(model: Any, filepath: str | os.PathLike[str], type: str = "f16", adapter: bool = False) -> None:
-    """Write a file for llama.cpp, with the matrices in `type` and any adapters added in. The model does not change.
+    """Writes a file for llama.cpp, with the tokenizer, the chat template and any adapters added in.
 
-    With `adapter`, it holds the adapters alone, for llama.cpp's `--lora`.
+    Args:
+        model: A language model of the Llama family, from `pretrained.load`. It does not change.
+        filepath: The file to write.
+        type: "f32" or a type of `gg.quantize`, for all matrices. Rows that are no whole blocks get a type with smaller
+            ones.
+        adapter: Whether to write the adapters alone, for llama.cpp's `--lora`. They need one alpha.
     """
     check = functools.partial(checks.checked, "export_gguf")
     path, wanted = (

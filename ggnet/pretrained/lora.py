@@ -58,10 +58,25 @@ def _classifiers(model: Layer) -> dict[Layer, Pretrained]:
 
 
 def lora(model: M, rank: int = 8, alpha: float = 16, targets: Any = None) -> M:
-    """Freeze the model in place, and give its matrices adapters that train instead: `w + alpha / rank * a @ b`.
+    """Freezes a model in place, and gives its matrices adapters that train instead: `w + alpha / rank * a @ b`.
 
-    `targets` is a regular expression, or a list of them, that is searched for in the paths of its layers.
-    Without it, embeddings and the head of a pretrained model get none. A classifier's head trains as it is.
+    `b` starts at zero, so the model starts as it was. A pretrained classifier's head goes on training as it is, unless
+    it is quantized.
+
+    Args:
+        model: A built model or layer, which may be quantized.
+        rank: The inner size of `a @ b`.
+        alpha: Scales the adapters, as above.
+        targets: A regular expression such as "q_proj|v_proj", or a list of them, that is searched for in the layers'
+            paths. None takes all matrices but embeddings and the head of a pretrained model.
+
+    Returns:
+        The same model.
+
+    Example:
+        >>> model = gg.lora(gg.Sequential([gg.Input((64,)), L.Dense(32)]), rank=4)
+        >>> [weight.shape for weight in model.trainable_weights]
+        [(64, 4), (4, 32)]
     """
     _built("lora", model)
     rank = checks.checked("lora", "rank", rank, checks.count)
@@ -111,7 +126,10 @@ def _adapted(owner: str, model: Layer) -> list[Variable]:
 
 
 def merge_lora(model: M) -> M:
-    """Add the adapters into their matrices, in place, and remove them. A quantized matrix becomes float32."""
+    """Adds the adapters of `model` into their matrices, in place, removes them, and returns it.
+
+    A quantized matrix becomes float32. The model stays frozen.
+    """
     weights, layers = _adapted("merge_lora", model), adapters.owners(model)
     require_memory(4 * (sum(x.size for x in weights if x.packed) + 2 * max(x.size for x in weights)), "Merging")
     with LOCK:
@@ -123,7 +141,10 @@ def merge_lora(model: M) -> M:
 
 
 def save_lora(model: Layer, filepath: PathLike, overwrite: bool = True) -> None:
-    """Write the adapters alone, with a classifier's head and whatever else trains."""
+    """Writes the adapters of `model` alone to `filepath`, with a classifier's head and whatever else trains.
+
+    With `overwrite=False`, a file that exists raises `FileAccessError`.
+    """
     _adapted("save_lora", model)
     path, named, layers = checked_target(filepath, overwrite), weights_by_name(model), adapters.owners(model)
     plain, heads = set(adapters.plain_names(model)), _classifiers(model)
@@ -141,7 +162,10 @@ def save_lora(model: Layer, filepath: PathLike, overwrite: bool = True) -> None:
 
 
 def load_lora(model: M, filepath: PathLike) -> M:
-    """Give a model the adapters from `save_lora`, in place of any that it has. Only what the file holds then trains."""
+    """Gives `model` the adapters that `save_lora` wrote to `filepath`, in place of any that it has, and returns it.
+
+    The layers' names and shapes must match, but the base's type need not. Only what the file holds then trains.
+    """
     _built("load_lora", model)
     with archive.opened(filepath, of_adapters=True) as file:
         records, values = file.document["adapters"], file.tensors("adapter")

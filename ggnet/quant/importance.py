@@ -36,6 +36,8 @@ class Importance(Mapping[str, Array]):
     """Maps each weight matrix's name to the mean square of each of its inputs. Two of one model add up with `+`.
 
     `gg.importance` and `Importance.load` make one.
+
+    The argument `contents` is for their use only.
     """
 
     def __init__(self, contents: imatrix.Contents) -> None:
@@ -85,12 +87,12 @@ class Importance(Mapping[str, Array]):
         return self if isinstance(other, int) and not other else NotImplemented
 
     def save(self, filepath: PathLike) -> None:
-        """Write it in llama.cpp's GGUF form."""
+        """Writes it to `filepath`, in llama.cpp's GGUF form."""
         imatrix.write(checks.checked("save", "filepath", filepath, checks.file_path), self._contents)
 
     @classmethod
     def load(cls, filepath: PathLike) -> "Importance":
-        """Read llama.cpp's GGUF form, or its older imatrix.dat."""
+        """Reads `filepath`, in llama.cpp's GGUF form or as its older imatrix.dat."""
         return cls(imatrix.read(checks.checked("load", "filepath", filepath, checks.file_path)))
 
     def _require_from(self, model: Model) -> None:
@@ -157,7 +159,19 @@ def _measure(model: Model, data: Dataset, rows: Rows, count: int, step: int) -> 
 
 
 def importance(model: Model, x: Any, batch_size: int | None = None, verbose: int | str = "auto") -> Importance:
-    """Collect the squared inputs of every weight matrix, without padding, over data that `predict` would take."""
+    """Measures how large each input of each weight matrix is, so that `gg.quantize` can favour the weights that count.
+
+    Padded positions are left out. After more training, collect it again.
+
+    Args:
+        model: A built model.
+        x: Typical data, in any form that `predict` takes.
+        batch_size: The rows computed at once. None is 32.
+        verbose: As in `predict`.
+
+    Returns:
+        An `Importance`.
+    """
     require_ready(checks.checked("importance", "model", model, a_model))
     level, totals, counts = verbosity("importance", verbose), dict[Variable, Array](), list[int]()
     with _feed(model, x, batch_size) as feed, Progress(level, feed.steps, "importance") as progress:

@@ -71,9 +71,13 @@ def _copied(weight: Variable) -> packing.Held:
 
 
 def mix(a: Model, b: Model, regex: str) -> tuple[Model, "pd.DataFrame"]:
-    """A copy of `a` with those weights of `b`, in their type, whose names the regular expression finds.
+    """A copy of the model `a` with those weights of `b`, in their type, whose names `regex` finds.
 
-    The report has a row per swapped weight: its new type, and the cosine and relative RMS error from `a` to `b`.
+    A layer that becomes quantized is frozen, and one that returns to float32 is unfrozen.
+
+    Returns:
+        The new model, and a DataFrame with a row per swapped weight: its `name`, its new `type`, and the `cosine` and
+        the relative RMS `error` from `a` to `b`.
     """
     import pandas as pd
 
@@ -89,9 +93,18 @@ def mix(a: Model, b: Model, regex: str) -> tuple[Model, "pd.DataFrame"]:
 def sensitivity(
     a: Model, b: Model, x: Any, batch_size: int | None = None, verbose: int | str = "auto"
 ) -> "pd.DataFrame":
-    """Give `a` the weights of `b` one layer at a time, and rank the layers by how much the outputs on `x` change.
+    """Ranks the layers by how much the outputs change when each alone gets the weights of another model.
 
-    `error` is the relative RMS change, and `largest_change` that of the one output that moved most.
+    Args:
+        a: The model to start from, such as the float32 one. It does not change.
+        b: The model whose weights are tried, such as the quantized one.
+        x: Inputs, as arrays or a data frame.
+        batch_size: As in `predict`.
+        verbose: As in `predict`.
+
+    Returns:
+        A DataFrame of `layer`, `type`, `error` and `largest_change`, the largest error first. `error` is the relative
+        RMS change, and `largest_change` that of the one output that moved most.
     """
     import pandas as pd
 

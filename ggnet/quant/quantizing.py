@@ -127,10 +127,24 @@ def quantize(
     importance: Importance | PathLike | None = None,
     overrides: Mapping[str, str] | None = None,
 ) -> Model:
-    """A new model whose weight matrices are held in `type`, such as "q4_0". Their layers are frozen.
+    """A new model whose weight matrices are held in fewer bits. Their layers are frozen.
 
-    `importance` is from `gg.importance`, or the path of a saved one. `overrides` maps regular expressions on
-    weights' names to other types, "f32" included; the first that matches counts. See `quantization_report`.
+    It covers the kernels of dense, attention, convolution and recurrent layers, and embedding tables. Biases, norms and
+    the weights of your own layers stay float32. The optimizer starts afresh. A matrix gets a more precise type where
+    padding makes that no larger; `quantization_report` tells.
+
+    Args:
+        model: A built model. It does not change.
+        type: "f16" or "bf16"; in blocks of 32, "q8_0", "q5_1", "q5_0", "q4_1", "q4_0" or "iq4_nl"; in blocks of 256,
+            "q6_k", "q5_k", "q4_k", "q3_k" or "q2_k"; or "f32".
+        importance: From `gg.importance`, or the path of a saved one. "f16", "bf16" and "q8_0" make no use of it.
+        overrides: Maps regular expressions on the weights' names to other types. The first that matches counts, and one
+            that matches nothing raises.
+
+    Example:
+        >>> small = gg.quantize(gg.Sequential([gg.Input((64,)), L.Dense(8)]), "q4_0")
+        >>> gg.quantization_report(small)[["type", "bytes"]].values.tolist()
+        [['q4_0', 288], ['f32', 32]]
     """
     require_ready(checks.checked("quantize", "model", model, a_model))
     chosen = chosen_types("quantize", model, type, overrides)
@@ -155,7 +169,10 @@ def quantize(
 
 
 def quantization_report(model: Model) -> "pd.DataFrame":
-    """Each weight's shape, type, bytes and relative RMS error, and the reason for any fallback."""
+    """A DataFrame with a row for each weight of `model`.
+
+    Its columns are `name`, `shape`, `type`, `bytes`, the relative RMS `error`, and the `reason` for any fallback.
+    """
     import pandas as pd
 
     matrices, rows = quantizable(checks.checked("quantization_report", "model", model, a_model)), []

@@ -55,6 +55,9 @@ class Stream(Opaque):
     """Runs a model on `batch_size` sequences, a chunk at a time. `Model.stream` makes one.
 
     The outputs of the chunks and of `flush`, joined along time, are those of `predict` on the whole sequences.
+
+    With a `window`, causal attention in the `model` sees only so many of the latest steps. The stream uses the model's
+    current weights and device. Each new chunk length builds a program once.
     """
 
     _forgets = True
@@ -97,9 +100,11 @@ class Stream(Opaque):
         return self._plan.delay
 
     def feed(self, chunk: Any) -> Any:
-        """The outputs for the next steps, which come as (batch, time, ...). On an error, the state stays as it was.
+        """The outputs for `chunk`, the next steps as (batch, time, ...), nested as the model's inputs are.
 
-        An output that summarises the sequence is that of all steps so far, or None if no new step has reached it.
+        With strides or "valid" padding, it gives as many steps as it completes, which may be none. An output that
+        summarises the sequence is that of all steps so far, or None if no new step has reached it. Pass an input that
+        is no sequence with every chunk. On an error, the state stays as it was.
         """
         plan, (arrays, length) = self._plan, self._arrays(chunk)
         with LOCK:
@@ -138,7 +143,7 @@ class Stream(Opaque):
             return StreamSnapshot(self._position, self._layout, values | self._steady)
 
     def restore(self, snapshot: StreamSnapshot) -> None:
-        """Go on from a snapshot's state."""
+        """Goes on from the state in `snapshot`, which may be of any stream of this model, batch size and window."""
         checks.checked("restore", "snapshot", snapshot, checks.instance_of(StreamSnapshot, "from stream.snapshot()"))
         if _essence(snapshot._layout) != _essence(self._layout):
             theirs, ours = (layout[0][0][0] for layout in (snapshot._layout, self._layout))

@@ -73,10 +73,19 @@ def _reported(logs: dict[str, Any], as_dict: bool) -> Any:
 
 
 class Trainer(Opaque):
-    """Trains a compiled model in place, one batch at a time.
+    """Trains a compiled model in place, one batch at a time, for a loop of your own. A `with` block closes it.
 
-    `step` takes batches of any size; `batch_size` is for `evaluate` and `predict`.
-    With `distribute="mpi"`, every rank makes the same calls with the same whole batches, and computes its share.
+    Args:
+        model: The compiled model.
+        batch_size: For `evaluate` and `predict`; None is 32. `step` takes batches of any size.
+        distribute: With "mpi", every rank makes the same calls with the same whole batches, and computes its share.
+
+    Example:
+        >>> model = gg.Sequential([gg.Input((2,)), L.Dense(1, kernel_initializer="zeros")])
+        >>> model.compile("sgd", "mse")
+        >>> with gg.Trainer(model) as trainer:
+        ...     trainer.step(np.ones((4, 2)), np.full(4, 3.0)), trainer.steps
+        (9.0, 1)
     """
 
     # So that a misspelt `trainer.lr = 0.1` raises.
@@ -120,14 +129,24 @@ class Trainer(Opaque):
         return int(optimizer_state(self.model.optimizer).steps)
 
     def step(self, x: Any = None, y: Any = None, sample_weight: Any = None, *, data: Any = None) -> float:
-        """Train on one batch, and return its loss before the update: the log "loss", or else the step's first log.
-        `sample_weight` has one weight per row, per step of a sequence, or per output element.
+        """Trains on one batch, and returns its loss before the update: the log "loss", or else the step's first log.
+
+        Args:
+            x: The inputs, a frame that also holds the response, or a formula.
+            y: The targets.
+            sample_weight: A weight for each row, each step of a sequence, or each output element.
+            data: The frame, if `x` is a formula.
         """
         logs = self._step(Given(x, y, sample_weight, data))
         return float(logs["loss"] if "loss" in logs else np.mean(next(iter(logs.values()), math.nan)))
 
     def gradients(self, x: Any, y: Any = None, sample_weight: Any = None) -> dict[str, Array]:
-        """The gradients that `step` would use, before clipping, by weight name. Changes nothing."""
+        """The gradients that `step` would use for `x`, `y` and `sample_weight`, before clipping. Changes nothing.
+
+        Returns:
+            A dict from each trainable weight's name to an array of its shape. For a `train_step` of your own, that is
+            the weight's first gradient outside a loop.
+        """
         found: dict[str, Array] = {}
         for _, gradients in reversed(losses_and_gradients(self, x, y, sample_weight)):
             found |= gradients
@@ -144,11 +163,15 @@ class Trainer(Opaque):
         return_dict: bool = False,
         data: Any = None,
     ) -> Any:
-        """As `Model.evaluate`."""
+        """As `Model.evaluate`.
+
+        It uses the trainer's `batch_size`, and takes `x`, `y`, `sample_weight`, `steps`, `verbose`, `return_dict` and
+        `data` as that does.
+        """
         return self._score(Given(x, y, sample_weight, data), self.batch_size, steps, verbose, return_dict)
 
     def predict(self, x: Any) -> Any:
-        """As `Model.predict`. Under MPI it is this rank's own work."""
+        """`Model.predict` of `x`, in batches of the trainer's `batch_size`. Under MPI it is this rank's own work."""
         return self.model.predict(x, None if is_source(x) else self.batch_size, 0)
 
     def snapshot(self) -> Any:
@@ -157,7 +180,10 @@ class Trainer(Opaque):
             return copy.deepcopy(self.model)
 
     def restore(self, snapshot: Network) -> None:
-        """Go back to a snapshot's weights, optimizer state, learning rate and random state."""
+        """Goes back to the weights, optimizer state, learning rate and random state of `snapshot`.
+
+        The states of metrics and stateful layers go back too. Frozen marks stay as they are.
+        """
         model, pairs = self.model, self._paired_weights("restore", snapshot)
         ours, theirs = model.optimizer, snapshot.optimizer
         if type(ours) is not type(theirs):
