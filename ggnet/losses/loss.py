@@ -185,7 +185,7 @@ def _described(cls: type, remark: str) -> str:
     """It only names the arguments, since their descriptions would have to be read from the source."""
     own = ", ".join(f"`{name}`" for name in _own_fields(cls))
     rest = f"are the class's own arguments, in this order: {own}" if own else "must be empty"
-    title = f"gg.{cls.__module__.split('.')[1]}.{cls.__name__}"
+    title = f"gg.{'losses' if issubclass(cls, Loss) else 'metrics'}.{cls.__name__}"
     summary = f"The values of `{title}` for the targets `y_true` and the outputs `y_pred`, not yet reduced."
     return "\n\n".join(filter(None, [summary, remark, f"`*args` and `**kwargs` {rest}."]))
 
