@@ -67,7 +67,9 @@ def aligned(model: Any, tree: Any) -> Any:
     """`tree`, nested alike, with its dicts in the order of those in `model`."""
     if isinstance(model, dict):
         return {key: aligned(branch, tree[key]) for key, branch in model.items()}
-    return [aligned(*pair) for pair in zip(model, tree, strict=True)] if isinstance(model, _BRANCHING) else tree
+    if isinstance(model, _BRANCHING):
+        return _like(tree, [aligned(*pair) for pair in zip(model, tree, strict=True)])
+    return tree
 
 
 def paths(tree: Any) -> list[tuple[Any, ...]]:

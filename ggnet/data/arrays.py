@@ -146,11 +146,12 @@ def require_finite(array: Array, what: str, row_of: Callable[[int], int] = int) 
             )
 
 
-def as_array(value: Any, what: str, lazy: bool = False, keeps_type: bool = False) -> Array:
+def as_array(value: Any, what: str, lazy: bool = False, keeps_type: bool = False, keeps_int32: bool = False) -> Array:
     """An array of finite numbers with at least one row. It may be the caller's own, so never write to it.
 
     With `lazy`, a memory-mapped array is not read, and its values are left for a `MappedDataset` to check.
-    `keeps_type` is for integers, which float32 would round.
+    `keeps_type` is for integers, which float32 would round. `keeps_int32` is for data whose type nothing declares:
+    int32 stays so, and other integers become it if they need to.
     """
     array = value if type(value) is np.ndarray and value.dtype is FLOAT32 else _numeric(value, what)
     if not array.ndim or not array.size:
@@ -160,6 +161,8 @@ def as_array(value: Any, what: str, lazy: bool = False, keeps_type: bool = False
     # One small dot product clears the common case, a few rows to predict.
     if not (array.size < 1024 and array.dtype is FLOAT32 and math.isfinite(np.vdot(array, array))):
         require_finite(array, what)
+    if keeps_int32 and (array.dtype.name == "int32" or needs_integers(array)):
+        return array.astype(np.int32, copy=False)
     if array.size > _CONVERTED_WHOLE or keeps_type:
         return array
     return np.ascontiguousarray(array, FLOAT32)
@@ -237,9 +240,7 @@ def nested_arrays(value: Any, what: str, arrays: dict[str, Array]) -> Any:
         arrays[what] = value
         return Slot(len(arrays) - 1)
     if not is_nest(value):
-        array = as_array(value, what, True, True)
-        keeps_type = array.dtype == np.int32 or needs_integers(array)
-        arrays[what] = array.astype(np.int32, copy=False) if keeps_type else as_array(array, what, True)
+        arrays[what] = as_array(value, what, lazy=True, keeps_int32=True)
         return Slot(len(arrays) - 1)
     if isinstance(value, Mapping):
         return {key: nested_arrays(item, f"{what}[{key!r}]", arrays) for key, item in value.items()}

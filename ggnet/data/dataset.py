@@ -48,8 +48,9 @@ class Dataset:
                     f"`{self.names[0]}` has {self.stop} rows (shape {self.arrays[0].shape}), "
                     f"but `{name}` has {len(array)} (shape {array.shape})."
                 )
+        integer_types = tuple([x.dtype.name if x.dtype.kind in "iu" else None for x in self.arrays])
         #: With the number of rows, all that a program depends on.
-        self.layout: tuple[Any, ...] = self.names, self._row_shapes()
+        self.layout: tuple[Any, ...] = self.names, self._row_shapes(), integer_types
         #: Whether each batch is cut to its own longest row, by `narrowed`.
         self.is_ragged = any(isinstance(x, Prepared) and x.lengths is not None for x in self.arrays)
         self._is_checked = False

@@ -8,14 +8,17 @@ import numpy as np
 
 from ggnet import optimizers
 from ggnet.base.progress import Progress
+from ggnet.errors import NonFiniteError
 from ggnet.fits.judging import Judge
 from ggnet.fits.options import Settings
 from ggnet.graph.tensor import Array
 from ggnet.models import Model
 from ggnet.networks.history import History, record
 from ggnet.networks.prediction import predict_arrays
+from ggnet.networks.runtime import runtime_of
 from ggnet.tabular.design import Design, packed
 from ggnet.tabular.planning import sampled
+from ggnet.training.trainer import divergence
 
 #: For 3,000 rows.
 _STEPS = 2500
@@ -59,6 +62,16 @@ def _batches(rows: Array, size: int, generator: np.random.Generator) -> Iterator
         yield from generator.permutation(rows)[: len(rows) // size * size].reshape(-1, size)
 
 
+def _train(model: Model, x: Array, y: Array, pace: Pace, epoch: int, done: int) -> None:
+    """On the batches that follow the first `done` of an epoch."""
+    before = runtime_of(model).random.steps
+    try:
+        model.fit(x, y, pace.batch_size, verbose=0, shuffle=False)
+    except NonFiniteError as error:
+        done += runtime_of(model).random.steps - before
+        raise divergence(model, error, f"epoch {epoch + 1}, step {done + 1}") from None
+
+
 def descend(
     model: Model, design: Design, table: Array, judge: Judge, settings: Settings, level: int, linear: Array | None
 ) -> float:
@@ -80,7 +93,7 @@ def descend(
             for done in range(0, pace.steps, chunk):
                 chosen = np.concatenate([next(batches) for _ in range(min(chunk, pace.steps - done))])
                 x, y = design.floats(table[chosen]), packed(judge.targets.rows(chosen), judge.folds[chosen])
-                model.fit(x, y, pace.batch_size, verbose=0, shuffle=False)
+                _train(model, x, y, pace, epoch, done)
             links = network_links(model, design, judged_table)
             blends = {1.0: links} if linear is None else {x: x * links + (1 - x) * linear for x in _SHARES}
             for share, blend in blends.items():

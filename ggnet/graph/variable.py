@@ -8,7 +8,7 @@ import numpy as np
 
 from ggnet.base import checks, seeds
 from ggnet.base.machine import require_memory
-from ggnet.base.warning import users_line
+from ggnet.base.warning import users_line, warn
 from ggnet.base.watching import Edits
 from ggnet.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError, StateError
 from ggnet.graph import trace
@@ -26,6 +26,11 @@ if TYPE_CHECKING:
 #: Roles. A loose variable belongs to whichever layer has it as an attribute. State is no weight, and changes in
 #: prediction too. A total is a metric's state, which the processes of a job add up.
 OWNED, LOOSE, STATE, TOTAL = "owned", "loose", "state", "total"
+_QUANTIZED = "it is quantized. Call model.dequantize() first, or train adapters with gg.lora."
+_NOT_LEARNED = (
+    "it holds statistics or integers, or was made with trainable=False. "
+    "To train a variable later, make it trainable, and then set `trainable = False` until then."
+)
 
 
 class Storage(Protocol):
@@ -153,14 +158,16 @@ class Variable(Tensor):
     def trainable(self) -> bool:
         """Whether training changes it. Set it to freeze or unfreeze.
 
-        It stays False for running statistics, for a quantized weight, and for one made with `trainable=False`.
+        It stays False, with a warning, for running statistics, a quantized weight, and one made with `trainable=False`.
         """
         return self._trainable
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
-        self._trainable = bool(value) and self.learned and not self.packed
-        Edits.total += 1
+        set_trainable(self, value)
+        if value and not self._trainable:
+            why = _QUANTIZED if self.packed else _NOT_LEARNED
+            warn(f"The variable {self.path!r} stays frozen: {why}")
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "constraint":
@@ -302,6 +309,12 @@ class Variable(Tensor):
 
     def __repr__(self) -> str:
         return f"<Variable {self.name} {self.shape}>"
+
+
+def set_trainable(variable: Variable, value: bool) -> None:
+    """For many at a time, where it goes without saying that some cannot train."""
+    variable._trainable = bool(value) and variable.learned and not variable.packed
+    Edits.total += 1
 
 
 #: A function of C code, such as `setattr`, and its arguments.

@@ -14,7 +14,7 @@ from ggnet.errors import ArgumentError, StateError
 from ggnet.graph import trace
 from ggnet.graph.low_rank import Adapter
 from ggnet.graph.tensor import Array
-from ggnet.graph.variable import Variable
+from ggnet.graph.variable import Variable, set_trainable
 from ggnet.layers.layer import Layer
 from ggnet.layers.structure import own_weights, title_of, walk, weights_by_name
 
@@ -112,7 +112,8 @@ def attach(layer: Layer, weight: Variable, rank: int, alpha: float, split: int, 
 def detach(layer: Layer, weight: Variable) -> None:
     assert weight.adapter
     layer._weights[:] = [x for x in layer._weights if x not in weight.adapter[:2]]
-    weight.adapter, weight.trainable = None, layer.trainable
+    weight.adapter = None
+    set_trainable(weight, layer.trainable)
     _note(layer, weight)
 
 

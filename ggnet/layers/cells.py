@@ -292,8 +292,6 @@ class StackedRNNCells(Layer):
         super().__post_init__()
         if not self.cells:
             raise ArgumentError(f"{title_of(self)} needs at least one cell.")
-        if not self.trainable:
-            self.trainable = False
 
     @property
     def state_size(self) -> list[Any]:

@@ -26,7 +26,7 @@ from ggnet.graph import trace
 from ggnet.graph.matrices import Matrix
 from ggnet.graph.primitives import as_float, with_mask
 from ggnet.graph.tensor import Array, Tensor, as_tensor
-from ggnet.graph.variable import LOOSE, Variable
+from ggnet.graph.variable import LOOSE, Variable, set_trainable
 from ggnet.layers import settings
 from ggnet.layers.input_spec import require_fit
 from ggnet.layers.linears import Linears
@@ -148,6 +148,7 @@ class Layer(Configurable):
             names.reserve(self.name)
         else:
             self.__dict__["name"] = names.automatic(names.snake_case(name_of(type(self))).lstrip("_"))
+        self._freeze_if_frozen(self._held())
 
     # What a subclass defines
 
@@ -225,7 +226,7 @@ class Layer(Configurable):
         if not seeds.is_restoring():
             values = initializers.get(initializer)(sizes, dtype="float32")
             weight.write(weight.convert(evaluate(lambda: values) if isinstance(values, Tensor) else values))
-        weight.trainable = self.trainable
+        set_trainable(weight, self.trainable)
         current.made.append(weight)
         self._weights.append(weight)
         return weight
@@ -318,7 +319,7 @@ class Layer(Configurable):
         call = Call(self, args, kwargs, infer(self._call_on_tensors, args, kwargs))
         self._remember(call)
         if not seeds.is_restoring() and (masked := [x.spec for x in call.inputs if x.spec.mask_shape]):
-            if not self._handles_masks:
+            if not (self._handles_masks or any(spec.mask_shape for spec in tree.leaves(call.specs))):
                 warn(f"{title_of(self)} drops the padding mask: later layers will see padding as data.")
             elif len(call.inputs) == 1 and self._counts_padding(masked[0]):
                 warn(
@@ -436,7 +437,7 @@ class Layer(Configurable):
 
             @functools.wraps(init)
             def init_as_build(self: Layer, *args: Any, **kwargs: Any) -> None:
-                with trace.building():
+                with self._making_parts():
                     init(self, *args, **kwargs)
 
             cls.__init__ = init_as_build  # type: ignore[method-assign, assignment]
@@ -445,7 +446,7 @@ class Layer(Configurable):
             @functools.wraps(build)
             def build_and_mark(self: Layer, *args: Any, **kwargs: Any) -> None:
                 if not self.built:
-                    with trace.building():
+                    with self._making_parts():
                         build(self, *args, **kwargs)
                     self._built_for = args, kwargs
                     self.built = self.built or type(self).build is build_and_mark
@@ -560,7 +561,7 @@ class Layer(Configurable):
         for layer in walk(self):
             layer.__dict__["trainable"] = value
             for weight in own_weights(layer):
-                weight.trainable = value
+                set_trainable(weight, value)
         Edits.total += 1
 
     def _assigned(self, name: str, value: Any) -> None:
@@ -569,10 +570,26 @@ class Layer(Configurable):
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        if not self.trainable:
-            for part in tree.leaves(value):
-                if isinstance(part, Layer) or (isinstance(part, Variable) and part.role == LOOSE):
-                    part.trainable = False
+        self._freeze_if_frozen([value])
+
+    def _held(self, kind: Any = object) -> Iterator[Any]:
+        """All that lies in its attributes of this kind."""
+        for name, value in list(vars(self).items()):
+            yield from tree.leaves(value) if isinstance(value, kind) and name not in BOOKKEEPING else ()
+
+    def _freeze_if_frozen(self, values: Iterable[Any]) -> None:
+        """What a frozen layer takes in is frozen too."""
+        for part in () if self.trainable else tree.leaves(list(values)):
+            if isinstance(part, Layer) or (isinstance(part, Variable) and part.role == LOOSE):
+                part.trainable = False
+
+    @contextmanager
+    def _making_parts(self) -> Iterator[None]:
+        """Around `__init__` and `build`, which may add to a list or a dict with no assignment to say so."""
+        known = set() if self.trainable else set(map(id, self._held(list | dict)))
+        with trace.building():
+            yield
+        self._freeze_if_frozen(x for x in self._held(list | dict) if id(x) not in known)
 
     if not TYPE_CHECKING:
 

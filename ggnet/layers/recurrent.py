@@ -74,6 +74,11 @@ class Looping(Layer, Stateful):
             states = list(map(as_tensor, carried))
         x = f.swapaxes(sequences, 0, 1)
         if mask is not None:
+            if (given := as_tensor(mask).shape)[2:]:
+                raise ShapeError(
+                    f"Its padding mask has the shape {given}, but it can skip only whole steps. Masking marks each "
+                    "place of the other axes, so give it steps that are flat, and reshape them with TimeDistributed."
+                )
             mask = f.transpose(f.broadcast_to(f.not_equal(mask, 0), (batch, length)))
         if self.go_backwards:
             x, mask = f.flip(x, 0), None if mask is None else f.flip(mask, 0)
@@ -268,11 +273,6 @@ class RNN(Looping):
     go_backwards: Flag = False
     stateful: Flag = False
     _fixed = ("cell",)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.trainable:
-            self.trainable = False
 
     def build(self, input_shape: OpenShape) -> None:
         require_steps(input_shape)

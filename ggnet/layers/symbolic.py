@@ -13,6 +13,7 @@ from ggnet.base import tree
 from ggnet.errors import ArgumentTypeError, ShapeError
 from ggnet.graph.dtypes import BOOL, FLOAT, STRING
 from ggnet.graph.operators import Operators
+from ggnet.graph.primitives import with_mask
 from ggnet.graph.shaping import axes_of, require_room
 from ggnet.graph.tensor import Tensor, ancestors, placeholder
 from ggnet.graph.trace import Trace
@@ -159,9 +160,9 @@ def _probe(run: Callable[..., Any], args: Any, kwargs: Any, batch: int, length: 
     def stand_in(leaf: Any) -> Any:
         if not isinstance(leaf, Symbol):
             return leaf
-        tensor = filled(leaf.shape, leaf.dtype)
-        tensor.mask = None if leaf.spec.mask_shape is None else filled(leaf.spec.mask_shape)
-        return tensor
+        # As a layer's result has it, since a reshape would otherwise keep a mask that it drops in a run.
+        mask = None if leaf.spec.mask_shape is None else filled(leaf.spec.mask_shape)
+        return with_mask(filled(leaf.shape, leaf.dtype), mask)
 
     with Trace(training=None, is_dry=True, free_length=length).active():
         results = run(*tree.transform(stand_in, args), **tree.transform(stand_in, kwargs))

@@ -61,21 +61,23 @@ class Bidirectional(Layer):
     _fixed = "layer", "backward_layer"
 
     def __post_init__(self) -> None:
+        # It holds only copies, so freezing must not reach this one.
+        given: Looping = vars(self).pop("layer")
         super().__post_init__()
 
         def copy(prefix: str, go_backwards: bool) -> Looping:
-            changes = {"name": prefix + self.layer.name, "go_backwards": go_backwards}
-            config = self.layer.get_config() | changes
+            changes = {"name": prefix + given.name, "go_backwards": go_backwards}
+            config = given.get_config() | changes
             if "cell" in config:
                 encode = Encoder()
                 described = encode(config["cell"])
                 config["cell"] = Decoder(encode.custom_objects)(described)
-            return type(self.layer).from_config(config)
+            return type(given).from_config(config)
 
-        self.forward_layer = forward = copy("forward_", self.layer.go_backwards)
-        self._backward = backward = self.backward_layer or copy("backward_", not self.layer.go_backwards)
+        self.forward_layer = forward = copy("forward_", given.go_backwards)
+        self._backward = backward = self.backward_layer or copy("backward_", not given.go_backwards)
         self._made_backward, self.__dict__["backward_layer"] = self.backward_layer is None, backward
-        self.__dict__["layer"] = copy("", self.layer.go_backwards)
+        self.__dict__["layer"] = copy("", given.go_backwards)
         self.layer.__dict__["_is_pattern"] = True
         same_outputs = (forward.return_sequences, forward.return_state) == (
             backward.return_sequences,
@@ -134,11 +136,6 @@ class Wrapper(Layer):
 
     layer: Annotated[Layer, checks.instance_of(Layer, "a layer")]
     """The layer that it runs."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.trainable:
-            self.layer.trainable = False
 
     def build(self, input_shape: Any = None) -> None:
         build_cell(self.layer, input_shape)

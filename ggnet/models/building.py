@@ -49,6 +49,8 @@ class SelfBuilding(Steps):
         vars(self).update(_signature=Signature.of(shapes, outputs), built=True)
 
     def _call_on_tensors(self, *args: Any, **kwargs: Any) -> Any:
+        if self._signature and args:
+            args = self._signature.in_order(args[0]), *args[1:]
         outputs = super()._call_on_tensors(*args, **kwargs)
         self.built, takes_data = True, all(isinstance(x, Tensor) and x.ndim for x in tree.leaves(args))
         if self._io_signature is None and takes_data and len(args) == 1 and kwargs.keys() <= {"training", "mask"}:

@@ -91,6 +91,11 @@ class Scorer(metrics.Metric):
         self._heads: list[Head] = []
         self._losses: dict[str, metrics.Mean] = {}
 
+    @property
+    def heads(self) -> list[Head]:
+        """Those that it has last scored."""
+        return self._heads
+
     def _use(self, keys: Sequence[str]) -> None:
         if list(keys) != self._keys:
             self._keys, self._heads = list(keys), heads_for(self._settings, keys) if keys else []

@@ -21,7 +21,7 @@ from ggnet.graph.trace import Trace
 from ggnet.layers.host_calls import Plan, offer
 from ggnet.layers.structure import title_of
 from ggnet.layers.symbolic import require_numbers
-from ggnet.networks.prediction import Encoded, checked_inputs, input_specs, undoing_build
+from ggnet.networks.prediction import Encoded, batch_specs, checked_inputs, undoing_build
 from ggnet.networks.runtime import has_own_steps, signature_of
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class HostSteps(Opaque):
         with undoing_build(model):
             x = _by_input(model, raw.x)
             arrays = checked_inputs(model, x if model._io_signature else _with_stand_ins(x, "x"), keeps_types=True)
-            specs = input_specs(model, [getattr(x, "row_shape", x.shape[1:]) for x in arrays.values()], 0)
+            specs = batch_specs(model, Dataset(arrays), 0)
             return Encoded(self.completed(model, arrays, [spec[1] for spec in specs], [predictions], "call"))
 
     def completed(

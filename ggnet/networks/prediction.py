@@ -102,7 +102,8 @@ def checked_inputs(
     def checked(value: Any, label: str, shape: OpenShape, dtype: str) -> Any:
         value = unwrap(value, len(shape))
         if dtype != STRING:
-            return fit_to_shape(as_array(value, label, lazy, keeps_types or dtype == INT), shape, label)
+            array = as_array(value, label, lazy, keeps_types or dtype == INT, keeps_int32=not model._is_drawn)
+            return fit_to_shape(array, shape, label)
         strings = value.strings if isinstance(value, Prepared) else as_strings(value, f"`{label}`")
         return Prepared.standing_for(fit_to_shape(strings, shape, label))
 
@@ -139,10 +140,24 @@ def undoing_build(model: "Network") -> Iterator[None]:
         raise
 
 
-def input_specs(model: "Network", shapes: Sequence[Shape], count: int) -> tuple[InputSpec, ...]:
+def input_types(model: "Network", data: Dataset) -> tuple[str, ...] | None:
+    """Those that the data gives the inputs of a model that is not drawn. None for one that declares its own."""
+    if model._is_drawn:
+        return None
+    pairs = zip(data.layout[2], signature_of(model).input_specs, strict=False)
+    return tuple(INT if kind == INT or (kind and spec.dtype == INT) else FLOAT for kind, spec in pairs)
+
+
+def input_specs(
+    model: "Network", shapes: Sequence[Shape], count: int, types: tuple[str, ...] | None = None
+) -> tuple[InputSpec, ...]:
     """For rows of these shapes. Only integers must come as what they are; `call` converts the rest."""
-    dtypes = [spec.dtype for spec in signature_of(model).input_specs]
-    return tuple(spec_for(x, count, INT if dtypes[n : n + 1] == [INT] else FLOAT) for n, x in enumerate(shapes))
+    types = types or tuple(spec.dtype for spec in signature_of(model).input_specs)
+    return tuple(spec_for(x, count, INT if types[n : n + 1] == (INT,) else FLOAT) for n, x in enumerate(shapes))
+
+
+def batch_specs(model: "Network", data: Dataset, count: int) -> tuple[InputSpec, ...]:
+    return input_specs(model, data.layout[1], count, input_types(model, data))
 
 
 def spec_for(row: Shape, count: int, dtype: str) -> InputSpec:
@@ -165,7 +180,7 @@ def forward(model: "Network", inputs: Sequence[Tensor]) -> list[Tensor]:
 
 
 class Predictor(Function):
-    def __init__(self, device: Device, model: "Network", shapes: tuple[Shape, ...], count: int) -> None:
+    def __init__(self, device: Device, model: "Network", specs: Sequence[InputSpec], count: int) -> None:
         def body(*inputs: Tensor) -> list[Tensor]:
             trace, signature = current(), signature_of(model)
             trace.is_sealed = True
@@ -183,18 +198,25 @@ class Predictor(Function):
                     raise ShapeError(f"The output {name!r} has the shape {y.shape} for a batch of {count} rows.")
             return outputs
 
-        super().__init__(device, input_specs(model, shapes, count), body)
+        super().__init__(device, specs, body)
 
 
-def predictor(model: "Network", shapes: tuple[Shape, ...], count: int) -> Predictor:
-    return model._runtime.function(model, (shapes, count), lambda device: Predictor(device, model, shapes, count))
+def predictor(
+    model: "Network", shapes: tuple[Shape, ...], count: int, types: tuple[str, ...] | None = None
+) -> Predictor:
+    def build(device: Device) -> Predictor:
+        return Predictor(device, model, input_specs(model, shapes, count, types), count)
+
+    return model._runtime.function(model, (shapes, count, types), build)
 
 
 def _predict_batch(model: "Network", x: Array) -> Any:
     """The short way for one clean batch that has been seen before, where Python's own time matters."""
-    runtime = model._runtime
+    runtime, types = model._runtime, None if model._is_drawn else (FLOAT,)
+    if types and x.dtype.kind in "iu":
+        return None  # since their type may depend on their values
     with LOCK:
-        function = runtime.known_function(model, ((x.shape[1:],), len(x)))
+        function = runtime.known_function(model, ((x.shape[1:],), len(x), types))
         if function is None or function.input_checks or function.is_random or len(function.outputs) > 1:
             return None
         function.inputs[0][...] = as_array(x, "x", False, True)
@@ -286,7 +308,7 @@ def _outputs(model: "Network", feed: ArrayFeed, progress: Progress | None = None
             function = None
         with LOCK:
             if function is None or (data, count) != built_for or not function.program.is_current():
-                function, built_for = predictor(model, data.layout[1], count), (data, count)
+                function, built_for = predictor(model, data.layout[1], count, input_types(model, data)), (data, count)
                 data.check(function)
                 fill = data.filler(function.inputs)
             fill(rows)

@@ -97,6 +97,10 @@ class Signature:
         self.accepted = [(None,) * len(spec.shape) for spec in self.input_specs]
         return self
 
+    def in_order(self, x: Any) -> Any:
+        """Inputs with their dicts in the model's order, since a user's code may go through them by position."""
+        return tree.aligned(self.inputs, x) if tree.leaves_along(self.inputs, x) else x
+
     def set_specs(self, inputs: Any, outputs: Any) -> None:
         """From symbols."""
         self.input_specs = [x.spec for x in tree.leaves(inputs)]

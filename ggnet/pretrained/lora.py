@@ -14,7 +14,7 @@ from ggnet.base.watching import runs_users_code
 from ggnet.errors import ArgumentError, ShapeError, StateError
 from ggnet.formats.gguf import archive
 from ggnet.formats.gguf.model_file import checked_target
-from ggnet.graph.variable import Variable
+from ggnet.graph.variable import Variable, set_trainable
 from ggnet.layers import adapters
 from ggnet.layers.layer import Layer
 from ggnet.layers.structure import quantizable, title_of, walk, weights_by_name
@@ -189,7 +189,7 @@ def load_lora(model: M, filepath: PathLike) -> M:
         packing.assign({name: own[name] for name in values}, values.values())
         model.trainable = False
         for name in values:
-            own[name].trainable = not own[name].adapter
+            set_trainable(own[name], not own[name].adapter)
             if name in shapes and not own[name].packed:
                 vars(layers[own[name]])["trainable"] = True
         for outer, classes in zip(_classifiers(model).values(), labels, strict=False):

@@ -148,7 +148,7 @@ def _feed(model: Model, x: Any, batch_size: Any) -> Feed:
 
 def _measure(model: Model, data: Dataset, rows: Rows, count: int, step: int) -> dict[Variable, Array]:
     """One batch's sums of squares for each weight, followed by its number of rows."""
-    runtime, specs = runtime_of(model), prediction.input_specs(model, data.layout[1], count)
+    runtime, specs = runtime_of(model), prediction.batch_specs(model, data, count)
     with LOCK:
         collector = runtime.function(model, ("importance", specs), lambda device: _Collector(device, specs, model))
         data.check(collector)

@@ -1,5 +1,6 @@
 """Inputs, targets and weights as one dataset for a compiled model."""
 
+import contextlib
 import functools
 import numbers
 from collections.abc import Mapping
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ggnet import losses
+from ggnet.backend.process import LOCK
 from ggnet.base import checks
 from ggnet.base.warning import warn
 from ggnet.base.watching import Edits
@@ -16,8 +18,9 @@ from ggnet.data.dataset import Dataset, UnevenBatch, training_count
 from ggnet.data.feeds import ArrayFeed, Feed, Limit, SourceFeed
 from ggnet.data.mapped import dataset_of
 from ggnet.data.sources import Source, is_source, refuse_beside_source
-from ggnet.errors import ArgumentError, ArgumentTypeError
-from ggnet.graph.tensor import Array
+from ggnet.errors import ArgumentError, ArgumentTypeError, ShapeError
+from ggnet.graph.tensor import Array, placeholder
+from ggnet.graph.trace import Trace
 from ggnet.layers.structure import title_of
 from ggnet.networks.heads import Head
 from ggnet.networks.network import Network
@@ -90,16 +93,14 @@ def gather_split(
 def _for_own_step(model: Network, x: Any, y: Any, sample_weight: Any, class_weight: Any) -> Dataset:
     """The step alone knows what the arrays mean, so they keep their nesting and are matched with nothing."""
     arrays = dict[str, Array]()
-    parts = [nested_arrays(x, "x", arrays)]
+    signature = known_signature(model)
+    parts = [nested_arrays(signature.in_order(x) if signature else x, "x", arrays)]
     if y is not None or sample_weight is not None:
         parts.append(None if y is None else nested_arrays(y, "y", arrays))
     if class_weight is not None:
         if sample_weight is not None or "y" not in arrays:
             raise ArgumentError("`class_weight` needs one array `y`, and cannot go with `sample_weight`.")
-        labels = arrays["y"]
-        width = labels.shape[-1] if labels.shape[1:][-1:] > (1,) else int(labels.max()) + 1
-        shape = signature.output_specs[0].shape if (signature := known_signature(model)) else (None, width)
-        sample_weight = _weights_by_class(class_weight, labels, shape)
+        sample_weight = _weights_by_class(class_weight, arrays["y"], _output_shape(model, x, arrays["y"]))
     if sample_weight is not None:
         parts.append(nested_arrays(sample_weight, "sample_weight", arrays))
     nesting = tuple(parts) if len(parts) > 1 or isinstance(parts[0], tuple) else parts[0]
@@ -112,9 +113,27 @@ def _for_own_step(model: Network, x: Any, y: Any, sample_weight: Any, class_weig
     return data
 
 
+def _output_shape(model: Network, x: Any, y: Array) -> tuple[int | None, ...]:
+    """That which tells what the labels of an own step mean. Only the step can build the model, so it is traced."""
+    if known_signature(model) is None:
+        data = _for_own_step(model, x, y, np.ones(len(y), np.float32), None)
+        with LOCK, contextlib.suppress(ShapeError), Trace(is_dry=True).active():
+            logs_of(model, data, [placeholder(*spec) for spec in specs_for(data, len(data))], True)
+    if signature := known_signature(model):
+        return signature.output_specs[0].shape
+    # The step never calls the model itself.
+    if y.ndim == 1 or y.shape[-1] == 1 or y.max() > 1:
+        return *y.shape, int(y.max()) + 1
+    if not np.allclose(y.sum(-1), 1, atol=1e-3):
+        raise ArgumentError(
+            f"`class_weight` cannot tell the classes in `y` of shape {y.shape}: its rows are not one-hot, and "
+            f"{title_of(model)} has no outputs to compare them with. Use `sample_weight`."
+        )
+    return tuple(y.shape)
+
+
 def _nested(arrays: dict[str, Array], nesting: Any) -> Dataset:
     data = (dataset_of if len(set(map(len, arrays.values()))) == 1 else UnevenBatch)(arrays)
-    data.layout += (tuple(array.dtype == np.int32 for array in arrays.values()),)
     data.nesting = nesting
     return data
 
@@ -190,14 +209,18 @@ def _classes_present(y: Array, output_shape: tuple[int | None, ...]) -> Array:
 
 def warn_of_missing_classes(model: Network, training: Dataset, validation: Dataset) -> None:
     """Data sorted by class leaves one side of `validation_split` without some classes."""
-    if has_own_steps(model) or (preprocessor_of(model) is not None and preprocessor_of(model).formula):
+    objective, signature = objective_of(model), known_signature(model)
+    if signature is None or (preprocessor_of(model) is not None and preprocessor_of(model).formula):
         return
-    heads = objective_of(model).heads(model)
-    for head, spec in zip(heads, signature_of(model).output_specs, strict=True):
+    # A step of the user's own may score something else than the outputs, or nothing.
+    heads = objective.trackers[1].heads if has_own_steps(model) else objective.heads(model)
+    specs = dict(zip(signature.output_names, signature.output_specs, strict=True))
+    for head in heads:
+        if (spec := specs.get(head.name)) is None or (label := label_of("y", head, heads)) not in training.names:
+            continue
         is_multilabel = isinstance(head.loss, losses.BinaryCrossentropy) and spec.shape[1:] not in ((), (1,))
         if not isinstance(head.loss, losses.Crossentropy) or is_multilabel or len(spec.shape) > 2:
             continue
-        label = label_of("y", head, heads)
         first, last = (
             _classes_present(x.arrays[x.names.index(label)][x.start : x.stop], spec.shape)
             for x in (training, validation)

@@ -26,7 +26,7 @@ from ggnet.networks.heads import Head
 from ggnet.networks.network import Network
 from ggnet.networks.objective import objective_of
 from ggnet.networks.parts import own_metrics
-from ggnet.networks.prediction import forward, input_specs
+from ggnet.networks.prediction import batch_specs, forward
 from ggnet.networks.preprocessor import preprocessor_of
 from ggnet.networks.runtime import runtime_of, signature_of
 from ggnet.optimizers.optimizer import optimizer_state
@@ -121,7 +121,7 @@ class Measurement(Function):
                 return f.concatenate([f.reshape(part, -1) for part in (norm, *parts)])
 
         # The rates ride along with the batch, so a step needs one upload. So does the largest squared norm.
-        specs = [*input_specs(model, data.layout[1], held or rows), *[((2 + self.is_remote,), FLOAT)] * training]
+        specs = [*batch_specs(model, data, held or rows), *[((2 + self.is_remote,), FLOAT)] * training]
         super().__init__(device, specs, body, training, stages=training)
         self.report = self.outputs[0]
         self.rates: Any = self.inputs[-1]

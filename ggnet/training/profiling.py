@@ -48,7 +48,7 @@ def profile(model: Network, x: Any, y: Any, batch_size: Any, repeats: Any) -> pd
         data = Dataset(prediction.input_arrays(model, x)) if predicts else examples.gather(model, Given(x, y))
         rows, count = next(data.batches(size))
         if predicts:
-            function = prediction.predictor(model, data.layout[1], count)
+            function = prediction.predictor(model, data.layout[1], count, prediction.input_types(model, data))
             data.check(function)
             data.filler(function.inputs)(rows)
             programs = {"forward": function.program}

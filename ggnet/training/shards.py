@@ -30,7 +30,7 @@ from ggnet.graph.trace import Trace
 from ggnet.graph.variable import Action, Variable
 from ggnet.losses import Loss
 from ggnet.networks.network import Network
-from ggnet.networks.prediction import input_specs
+from ggnet.networks.prediction import batch_specs
 from ggnet.networks.runtime import has_own_steps, runtime_of
 from ggnet.training.measurement import SQUARED_NORM, Measurement
 from ggnet.training.own_step import OwnStep, logs_of, specs_for
@@ -64,7 +64,7 @@ class _Survey(Measurement):
         self.terms: list[Tensor] = []
         self.titles: list[str] = []
         with Trace(training=training, is_dry=True, sharing=Sharing()).active() as self.trace:
-            self._forward(model, data, [placeholder(*spec) for spec in input_specs(model, data.layout[1], rows)])
+            self._forward(model, data, [placeholder(*spec) for spec in batch_specs(model, data, rows)])
 
     def _term(self, value: Tensor, owner: str) -> Tensor:
         self.terms.append(value)

@@ -72,6 +72,18 @@ def _reported(logs: dict[str, Any], as_dict: bool) -> Any:
     return logs if as_dict else list(logs.values()) if len(logs) != 1 else next(iter(logs.values()))
 
 
+def divergence(model: Network, error: NonFiniteError, place: str) -> NonFiniteError:
+    """The error of a refused step, with its `place` in the run. A loop around `fit` may give it another."""
+    what = vars(error).get("what", str(error))
+    rate = "" if has_own_steps(model) else f" (now {model.optimizer.learning_rate:g})"
+    explained = NonFiniteError(
+        f"The {what} at {place}. "
+        f"That step was not applied. Lower the learning rate{rate}, scale the inputs, or clip the gradients."
+    )
+    vars(explained).update(what=what, is_explained=True)
+    return explained
+
+
 class Trainer(Opaque):
     """Trains a compiled model in place, one batch at a time, for a loop of your own. A `with` block closes it.
 
@@ -345,13 +357,7 @@ class Trainer(Opaque):
     def _divergence(self, where: str, tally: Tally, error: NonFiniteError) -> NonFiniteError:
         if "is_explained" in vars(error):
             return error
-        rate = "" if has_own_steps(self.model) else f" (now {self.model.optimizer.learning_rate:g})"
-        explained = NonFiniteError(
-            f"The {vars(error).get('what', error)} at {where}step {(tally.batches if where else self.steps) + 1}. "
-            f"That step was not applied. Lower the learning rate{rate}, scale the inputs, or clip the gradients."
-        )
-        vars(explained)["is_explained"] = True
-        return explained
+        return divergence(self.model, error, f"{where}step {(tally.batches if where else self.steps) + 1}")
 
     def _evaluate(self, feed: Feed, level: int, hooks: Hooks) -> dict[str, Any]:
         flags = vars(self.model)

@@ -24,6 +24,7 @@ from ggnet.formats.gguf.training_state import (
     restore_training,
     saved_parts,
 )
+from ggnet.graph.variable import set_trainable
 from ggnet.layers.adapters import adapters_of, require_same_scales, set_adapters
 from ggnet.layers.structure import quantizable, walk, weights_by_name
 from ggnet.networks import packing, parts
@@ -279,7 +280,7 @@ def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str, 
             packing.hold(weight, held)
             if weight.packed and weight.packed.matrix != matrices.get(weight):
                 raise file.reader.damaged(f"{name!r} is quantized in a layout that its layer does not have")
-            weight.trainable = name not in frozen
+            set_trainable(weight, name not in frozen)
         packing.freeze_quantized(model)
         runtime_of(model).set_random(random_state_in(file, state))
         model.history = _history_in(file)
