@@ -13,6 +13,7 @@ from ggnet.layers.adapters import copy_adapters
 from ggnet.layers.layer import Layer
 from ggnet.layers.operation import Operation
 from ggnet.layers.structure import title_of
+from ggnet.models import pipes
 from ggnet.models.model import Model
 from ggnet.models.sequential import Sequential
 from ggnet.networks.network import a_model
@@ -71,7 +72,7 @@ def clone_model(
     if isinstance(model, Sequential) and call_function is None:
         given = tree.leaves(input_tensors) if input_tensors is not None else []
         first = given or ([_anew(model.input.call.layer)] if model.built else [])
-        return Sequential([*first, *map(twin, model.layers)], name=model.name)
+        return pipes.settled(Sequential([*first, *map(twin, model.layers)], name=model.name))
     wiring = wiring_of(model)
     inputs = [_anew(x).output for x in wiring.input_layers]
     if input_tensors is not None:

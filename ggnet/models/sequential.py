@@ -14,6 +14,7 @@ from ggnet.layers.layer import Layer
 from ggnet.layers.shapes import open_shape
 from ggnet.layers.structure import host_types_of, title_of, walk
 from ggnet.layers.symbolic import Spec, Symbol
+from ggnet.models import pipes
 from ggnet.models.functional import Functional
 from ggnet.models.model import Model
 from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
@@ -30,7 +31,8 @@ def _type_for(first: Layer) -> str | None:
 class Sequential(Functional):
     """A chain of layers, each with one input and one output.
 
-    `model >> layer` is a new Sequential that shares the layers.
+    `model >> layer` is a new Sequential that shares the layers. A pipe of several steps counts as one model, and has
+    the name of the Sequential that starts it.
 
     Args:
         layers: The layers in order. Without a `gg.Input` first, the model is built when it first sees data.
@@ -44,6 +46,7 @@ class Sequential(Functional):
     """
 
     _takes_list = False
+    name: Any = pipes.NameOnFirstUse()
 
     def __init__(self, layers: Iterable[Any] | None = None, trainable: bool = True, name: str | None = None) -> None:
         if not isinstance(layers, Iterable | None) or isinstance(layers, Symbol | str | np.ndarray):
@@ -56,6 +59,8 @@ class Sequential(Functional):
         self._is_inferred = False
         for layer in layers or ():
             self.add(layer)
+        if type(self) is Sequential:
+            pipes.start(self)
 
     def _connect(self, inputs: Any, outputs: Any) -> None:
         """`add` does that."""
@@ -152,7 +157,7 @@ class Sequential(Functional):
         self._layer_names.add(first.name)
 
     def __rshift__(self, layer: Any) -> "Sequential":
-        longer = Sequential()
+        longer = pipes.next_model(self, Sequential)
         longer._chain += self._chain
         longer._layer_names |= self._layer_names
         set_preprocessor(longer, preprocessor_of(self))
@@ -173,13 +178,16 @@ class Sequential(Functional):
 
     @classmethod
     def _redraw(cls, description: dict[str, Any]) -> Self:
-        model = cls(name=description["name"], **description.get("arguments", {}))
+        model = pipes.settled(cls(name=description["name"], **description.get("arguments", {})))
         model.__dict__["trainable"] = bool(description["trainable"])
         model._chain += description["layers"]
         model._layer_names |= {layer.name for layer in model._chain}
         if description["input"]:
             model._draw(description["input"].output, model._chain, is_inferred=description["is_inferred"])
         return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"name": self.name} | super().__getstate__()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
