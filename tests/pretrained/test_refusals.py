@@ -140,6 +140,12 @@ def test_the_extra_is_named_and_ids_need_no_tokenizer(folder, tmp_path):
     assert done.stdout == "(1, 2, 320)\n" and "MissingExtraError: This needs tokenizers" in done.stderr
 
 
+def test_a_tokenizers_package_with_another_interface_is_refused(folder, monkeypatch):
+    monkeypatch.setattr("tokenizers.__version__", "1.0.1")
+    with pytest.raises(gg.errors.MissingExtraError, match="pip install 'tokenizers<1'"):
+        gg.pretrained.load(folder)
+
+
 @pytest.mark.parametrize(
     ("source", "options", "message"),
     [
