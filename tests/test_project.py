@@ -7,27 +7,41 @@ import sys
 
 import pytest
 
-import ggnet as gg
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.slow
 
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_code_in_the_docs_runs_and_links_resolve(page, tmp_path, monkeypatch):
+def code_in(page):
+    """Its blocks, each with its language. A tutorial's cells are none of them: `make docs` runs those."""
+    return re.findall(r"^```(python|c|console)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def case(page):
+    needs_hub = any(re.search(r"pretrained\.load\(|ggnet finetune", code) for _, code in code_in(page))
+    return pytest.param(page, id=str(page.relative_to(ROOT)), marks=[pytest.mark.hub] * needs_hub)
+
+
+@pytest.mark.parametrize("page", [case(page) for page in PAGES if code_in(page)])
+def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text = page.read_text("utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {"__name__": "docs"})
-    assert all((page.parent / link).exists() for link in re.findall(r"\]\((?!http)([^)#]+)", text))
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+    names = {"__name__": "docs"}
+    for language, code in code_in(page):
+        if language == "python":
+            exec(code, names)
+        elif language == "c":
+            (tmp_path / "main.c").write_text(code, "utf-8")
+        else:
+            subprocess.run(["sh", "-ec", re.sub(r"(?m)^\$ ", "", code)], check=True)
 
 
-def test_every_layer_is_in_the_docs():
-    text = "".join(page.read_text("utf-8") for page in PAGES if page.stem in ("layers", "images", "text"))
-    classes = {x.__name__ for name in dir(gg.layers) if isinstance(x := getattr(gg.layers, name), type)}
-    assert {name for name in classes if f"`{name}`" not in text} <= {"Layer"}
+def test_the_links_in_the_docs_lead_to_files():
+    links = [(page, x) for page in PAGES for x in re.findall(r"\]\((?!http)([\w./-]+)[#)]", page.read_text("utf-8"))]
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
 
 
 def example(name, *arguments):

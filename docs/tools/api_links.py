@@ -1,0 +1,73 @@
+"""A Sphinx extension: each public name leads to its entry, and so does code in the text that is one."""
+
+import functools
+from collections import defaultdict
+
+import api_pages
+from docutils import nodes
+from sphinx import addnodes
+from sphinx.application import Sphinx
+from sphinx.environment import BuildEnvironment
+from sphinx.util import logging
+from sphinx.util.nodes import make_refnode
+
+#: How the pages spell the start of a name.
+SPELLINGS = {
+    "ggnet.": ["ggnet.", "gg."],
+    "ggnet.layers.": ["L."],
+    "ggnet.ops.": ["ops."],
+    "ggnet.Layer.": ["model.", "layer."],
+    "ggnet.Model.": ["model."],
+    "ggnet.Fit.": ["fit."],
+    "ggnet.pretrained.LanguageModel.": ["model."],
+}
+
+
+@functools.cache
+def entry_by_spelling() -> dict[str, str]:
+    """A class's bare name counts too, if only one has it."""
+    found, classes = {}, defaultdict(set)
+    for name, entry in api_pages.entry_of().items():
+        for start, spellings in SPELLINGS.items():
+            found |= {spelling + name.removeprefix(start): entry for spelling in spellings if name.startswith(start)}
+        if (last := name.rpartition(".")[2])[0].isupper():
+            classes[last].add(entry)
+    return found | {last: entries.pop() for last, entries in classes.items() if len(entries) == 1}
+
+
+def enter_other_names(app: Sphinx, doctree: nodes.document) -> None:
+    domain = app.env.domains.python_domain
+    for name, others in api_pages.other_names().items():
+        if (entry := domain.objects.get(name)) and entry.docname == app.env.docname:
+            for other in others:
+                domain.objects[other] = entry._replace(aliased=True)
+
+
+def require_every_name(app: Sphinx, env: BuildEnvironment) -> None:
+    if missing := sorted({*api_pages.NAMES} - env.domains.python_domain.objects.keys()):
+        logging.getLogger(__name__).warning("The API reference lacks %s", ", ".join(missing))
+
+
+def link_code(app: Sphinx, doctree: nodes.document, docname: str) -> None:
+    objects = app.env.domains.python_domain.objects
+    for code in [*doctree.findall(nodes.literal)]:
+        entry = objects.get(entry_by_spelling().get(code.astext().partition("(")[0], ""))
+        if entry and may_link(code, entry.node_id):
+            link = make_refnode(app.builder, docname, entry.docname, entry.node_id, [])
+            code.replace_self(link)
+            link += code
+
+
+def may_link(node: nodes.Element, target: str) -> bool:
+    """Not in a link or a title, nor in the entry that it would lead to."""
+    while node := node.parent:
+        is_target = isinstance(node, addnodes.desc) and target in node[0]["ids"]
+        if is_target or isinstance(node, nodes.reference | nodes.title):
+            return False
+    return True
+
+
+def setup(app: Sphinx) -> None:
+    app.connect("doctree-read", enter_other_names)
+    app.connect("env-check-consistency", require_every_name)
+    app.connect("doctree-resolved", link_code)
