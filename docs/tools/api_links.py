@@ -1,7 +1,10 @@
 """A Sphinx extension: each public name leads to its entry, and so does code in the text that is one."""
 
 import functools
+import inspect
+import re
 from collections import defaultdict
+from typing import Any
 
 import api_pages
 from docutils import nodes
@@ -10,6 +13,8 @@ from sphinx.application import Sphinx
 from sphinx.environment import BuildEnvironment
 from sphinx.util import logging
 from sphinx.util.nodes import make_refnode
+
+from ggnet.base.docstrings import arguments_in
 
 #: How the pages spell the start of a name.
 SPELLINGS = {
@@ -67,7 +72,18 @@ def may_link(node: nodes.Element, target: str) -> bool:
     return True
 
 
+def drop_common_arguments(app: Sphinx, kind: str, name: str, value: Any, options: Any, lines: list[str]) -> None:
+    """Those that all layers or all optimizers take stand in the base class's entry alone."""
+    if kind == "class" and (base := api_pages.common_base(value)):
+        text, common = "\n".join(lines), arguments_in(inspect.getdoc(base) or "")
+        for key, meaning in arguments_in(text).items():
+            if common.get(key) == meaning and key != "learning_rate":
+                text = re.sub(rf"^ {{4}}{key}:.*\n( {{5}}.*\n)*", "", f"{text}\n", count=1, flags=re.MULTILINE)
+        lines[:] = re.sub(r"^Args:\n(?! )", "", text, flags=re.MULTILINE).splitlines()
+
+
 def setup(app: Sphinx) -> None:
+    app.connect("autodoc-process-docstring", drop_common_arguments, priority=400)  # before napoleon
     app.connect("doctree-read", enter_other_names)
     app.connect("env-check-consistency", require_every_name)
     app.connect("doctree-resolved", link_code)

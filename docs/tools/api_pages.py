@@ -47,7 +47,7 @@ TOPICS = {
         "Pooling": r"layers\.\w*Pooling",
         "Attention": r"layers\..*(attention|delta_net)$",
         "Resizing and augmenting images": r"layers\..*\.images\.",
-        "Text, categories and scaling": r"(layers\..*(categories|hashing|lookups|vectorization|preprocessing)$|.*FeatureS)",
+        "Text, categories and scaling": r".*(categories|hashing|lookups|vectorization|layers.preprocessing|_space)$",
         "Normalisation": r"layers\.\w+Normalization",
         "Dropout and noise": r"layers\.(Dropout|.*regularization$)",
         "Activation layers": r"layers\..*activation$",
@@ -156,7 +156,9 @@ def entry_text(name: str) -> str:
         )
         head += "()" * (value in (StreamState, ggnet.KerasTensor))
         bases = [entry for base in value.__mro__[1:] if (entry := class_entries().get(base))]
-        if bases and not is_error:
+        if base := common_base(value):
+            parts.append(f"It also has the arguments and members of `{class_entries()[base]}`.\n")
+        elif bases and not is_error:
             parts.append(f"It also has the members of `{bases[0]}`.\n")
     else:
         head = f"autofunction:: {module}::{last}" if callable(value) else f"autodata:: {module}::{last}"
@@ -169,6 +171,11 @@ def entry_text(name: str) -> str:
 @functools.cache
 def class_entries() -> dict[type, str]:
     return {value: name for name in entry_of().values() if isinstance(value := value_of(name), type)}
+
+
+def common_base(cls: type) -> type | None:
+    bases = () if issubclass(cls, ggnet.Model) else (ggnet.Layer, ggnet.Optimizer)
+    return next((base for base in bases if base in cls.__mro__[1:]), None)
 
 
 def topic_of(name: str) -> tuple[str, str]:
