@@ -161,7 +161,11 @@ def entry_text(name: str) -> str:
         elif bases and not is_error:
             parts.append(f"It also has the members of `{bases[0]}`.\n")
     else:
-        head = f"autofunction:: {module}::{last}" if callable(value) else f"autodata:: {module}::{last}"
+        head = (
+            f"autofunction:: {module}::{last}"
+            if callable(value)
+            else f"py:data:: {name}\n   :module:\n   :value: {value!r}"
+        )
     if name in other_names():
         parts.append(f"Also named {', '.join(f'`{other}`' for other in other_names()[name])}.\n")
     parts += [member_text(entry) for entry in sorted({*entry_of().values()}) if entry.rpartition(".")[0] == name]

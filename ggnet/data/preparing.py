@@ -167,7 +167,7 @@ def split_dataset(
     seed: int | None = None,
     preferred_backend: str | None = None,
 ) -> tuple[Dataset, Dataset]:
-    """Two `Dataset`s in memory: the first and the last elements of another.
+    """Two datasets in memory: the first and the last elements of another.
 
     Args:
         dataset: A dataset, or arrays, whose rows are split. One whose last step is `batch` is split by rows, and

@@ -264,7 +264,7 @@ class Model(SelfBuilding):
             validation_split: The share of the rows to validate on, and not train on: the last ones, or with a formula a
                 seeded, stratified sample. Not for a source.
             validation_data: `(x, y)`, `(x, y, sample_weight)`, a source of batches, or a frame that holds the response.
-                Its logs start with "val_".
+                Its logs start with `val_`.
             shuffle: Whether each epoch takes the rows in a new order. Of sources, it affects only the batches of one
                 that is read by index.
             class_weight: A dict from classes to their weights in the training loss. With a formula, the keys are the
