@@ -12,6 +12,7 @@ nb_execution_raise_on_error = True
 nb_execution_timeout = 900
 nb_merge_streams = True
 
+smartquotes = False  # what stands in quotes is mostly a string to type
 default_role = "code"
 highlight_language = "text"
 autodoc_typehints = "none"

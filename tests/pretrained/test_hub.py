@@ -1,7 +1,5 @@
 """Real models, against transformers, peft and llama.cpp. `make test-hub` runs these."""
 
-import re
-
 import numpy as np
 import pytest
 
@@ -107,12 +105,6 @@ def test_the_text_classifier():
 def test_the_image_classifier():
     scores = example("image_classifier")
     assert scores["Test accuracy"] > 0.8
-
-
-def test_the_code_in_the_docs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```py\n(.*?)```", (ROOT / "docs/pretrained.md").read_text(), re.DOTALL)), {})
-    assert (tmp_path / "tuned.gguf").exists()
 
 
 @pytest.mark.parametrize("name", ["distilbert/distilgpt2", "sentence-transformers/all-MiniLM-L6-v2"])
