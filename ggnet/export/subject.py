@@ -22,6 +22,10 @@ class Refusal(Exception):
     """What follows a layer's name in the error."""
 
 
+class Unexportable(ArgumentError):
+    """Some of the model has no form in the export. The message lists all of that."""
+
+
 class Subject:
     def __init__(self, owner: str, given: Any) -> None:
         model: Any = given if isinstance(given, Layer) else getattr(given, "model", given)
@@ -65,7 +69,7 @@ class Subject:
     def require_no_refusal(self, kind: str) -> None:
         if self.refusals:
             lines = "".join(f"\n- {refusal}" for refusal in dict.fromkeys(self.refusals))
-            raise ArgumentError(f"{title_of(self.model)} cannot be exported as {kind}, so no file was written.{lines}")
+            raise Unexportable(f"{title_of(self.model)} cannot be exported as {kind}, so no file was written.{lines}")
 
     def warn_of_state(self) -> None:
         if kept := [layer for layer in walk(self.model) if getattr(layer, "stateful", False)]:

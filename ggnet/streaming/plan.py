@@ -1,7 +1,6 @@
 """What a stream does with each step, in Python and in C: graphs for any number of steps, and what lies between them."""
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from ggnet.graph.tensor import Shape, Tensor, ancestors, placeholder
 from ggnet.graph.variable import Variable
 from ggnet.layers.structure import takes_stream, title_of
 from ggnet.networks.network import Network
-from ggnet.networks.prediction import forward, input_specs
+from ggnet.networks.prediction import input_specs
 from ggnet.networks.runtime import signature_of
 from ggnet.streaming.carriers import Call
 from ggnet.streaming.clocks import Time
@@ -38,6 +37,10 @@ class Unstreamable(ArgumentError):
     def __init__(self, message: str, title: str = "", why: str = "") -> None:
         super().__init__(message)
         self.title, self.why = title, why
+
+
+class NoSequence(ShapeError):
+    """No input of the model has a time axis."""
 
 
 class _Trace(NamedTuple):
@@ -69,10 +72,10 @@ def _sequence_inputs(model: Network, run: Run, is_bounded: bool) -> Iterator[lis
 
 
 class Plan:
-    """`run` stands in for the model's call. Raises an `Unstreamable`, or a `ShapeError` if no input is a sequence."""
+    """`run` gives the model's predictions. Raises an `Unstreamable` or a `NoSequence`."""
 
-    def __init__(self, model: Network, batch_size: int, memory: Memory, run: Run | None = None) -> None:
-        self._model, self._memory, self._run = model, memory, run or functools.partial(forward, model)
+    def __init__(self, model: Network, batch_size: int, memory: Memory, run: Run) -> None:
+        self._model, self._memory, self._run = model, memory, run
         specs, errors = signature_of(model).input_specs, []
         self.dtypes = [spec[1] for spec in input_specs(model, [()] * len(specs), 1)]
         for is_sequence in filter(any, _sequence_inputs(model, self._run, memory.is_bounded)):
@@ -89,7 +92,7 @@ class Plan:
                     return self._lay_out()
             except Mixed as refusal:
                 errors.append(self._explained(refusal))
-        raise next(iter(errors), None) or ShapeError(
+        raise next(iter(errors), None) or NoSequence(
             f"{title_of(model)} cannot stream: it needs an input of shape (batch, time, ...) whose other sizes "
             f"are known, but has {', '.join(str(spec.shape) for spec in specs)}."
         )

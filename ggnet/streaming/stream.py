@@ -16,7 +16,7 @@ from ggnet.errors import ArgumentError, ShapeError, StateError
 from ggnet.graph.dtypes import handed_out
 from ggnet.graph.noise import Position
 from ggnet.graph.primitives import resized
-from ggnet.graph.tensor import Array, Tensor
+from ggnet.graph.tensor import Array, Tensor, as_tensor
 from ggnet.graph.variable import Variable
 from ggnet.layers.layer import Layer
 from ggnet.layers.stream_state import Carried, reach
@@ -66,7 +66,7 @@ class Stream(Opaque):
         refuse_host_layers(model, "A stream")
         batch_size = checks.checked("stream", "batch_size", batch_size, checks.count)
         self._model, self._window = model, checks.checked("stream", "window", window, checks.optional(checks.count))
-        self._plan = plan = Plan(model, batch_size, Memory(self._window, forgets=self._forgets))
+        self._plan = plan = Plan(model, batch_size, Memory(self._window, forgets=self._forgets), self._predicted)
         self._chunks, self._functions = Chunks(plan), Cache()
         self._sources = list(map(plan.sources, plan.outputs))
         self._position = 0
@@ -163,6 +163,12 @@ class Stream(Opaque):
 
     __setstate__ = restore
 
+    def _predicted(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        model: Any = self._model
+        result = model.predict_step(tree.refill(signature_of(model).inputs, inputs))
+        self._nesting = tree.transform(lambda _: None, result)
+        return list(map(as_tensor, tree.leaves(result)))
+
     def _edits(self) -> list[tuple[Layer, int]]:
         return [(layer, edits_of(layer)) for layer in walk(self._model)]
 
@@ -213,7 +219,7 @@ class Stream(Opaque):
             return np.zeros(resized(y.shape, 1, 0), handed_out(y.dtype)) if plan.is_sequence_of(y) else None
 
         results = [next(computed) if is_new else nothing(y) for is_new, y in zip(wanted, plan.outputs, strict=True)]
-        return tree.refill(signature_of(self._model).outputs, results)
+        return tree.refill(self._nesting, results)
 
     def _run(self, arrays: Sequence[Any], progress: Progress, wanted: list[bool]) -> list[Array]:
         """An array is None where the chunk has none."""
