@@ -182,7 +182,7 @@ def _parser() -> argparse.ArgumentParser:
     listing = command("devices", _devices, "list the devices, and say why Vulkan is missing or refused if it is")
     listing.add_argument("--retry", action="store_true", help="try and time each Vulkan device again")
 
-    check = command("diagnose", _diagnose, "take models through fit, save, load, freeze, resume, quantize and Vulkan")
+    check = command("diagnose", _diagnose, "check models in training, in files, on Vulkan, as streams and as exports")
     check.add_argument("model", nargs="?", help="a model file to check, on made-up data, in place of the built-in ones")
     check.add_argument("--arch", action="append", metavar="NAME[,NAME]", help="only these built-in architectures")
     check.add_argument("--backend", default="auto", help="where the steps run: auto, cpu, vulkan or vulkan:N")

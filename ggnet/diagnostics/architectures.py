@@ -9,10 +9,11 @@ import numpy as np
 from ggnet import layers as L
 from ggnet import ops
 from ggnet.base import names, seeds
-from ggnet.diagnostics.cases import ROWS, Case, made_up_inputs
+from ggnet.diagnostics.cases import ROWS, Case, from_user, made_up_inputs
 from ggnet.diagnostics.records import RECORDS, SHAPES
 from ggnet.layers import Input, Layer
 from ggnet.models import Model, Sequential
+from ggnet.tracing.tape import GradientTape
 
 
 def _case(model: Model, frozen: str, mean: float = 0) -> Case:
@@ -101,7 +102,74 @@ def _block(name: str, ff_dim: int, **options: Any) -> Layer:
     return L.TransformerBlock(2, ff_dim, name=name, **options)
 
 
-ARCHITECTURES: dict[str, Callable[[], Case]] = {
+class _Subclass(Model):
+    """A sequence model with a weight and steps of its own. Its "same" padding delays a stream."""
+
+    # ggnet takes a class of its own package for a built-in one, and this one stands for a user's.
+    __module__ = "diagnosed"
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.window = L.Conv1D(4, 3, padding="same", activation="tanh", name="frozen")
+        self.memory, self.head = L.SimpleRNN(4, return_sequences=True), L.Dense(3, name="head")
+        self.gain = self.add_weight((4,), "ones", name="gain")
+
+    def call(self, inputs: Any) -> Any:
+        return self.head(self.memory(self.window(inputs)) * self.gain)
+
+    def train_step(self, data: Any) -> dict[str, Any]:
+        x, y = data
+        with GradientTape() as tape:
+            loss = ops.mean(ops.square(self(x, training=True) - y))
+        self.optimizer.apply(tape.gradient(loss, self.trainable_weights), self.trainable_weights)
+        return {"loss": loss}
+
+    def predict_step(self, data: Any) -> Any:
+        return ops.softmax(self(data))
+
+
+def _subclass() -> Case:
+    model, generator = _Subclass(), np.random.default_rng(0)
+    model.build((None, 6, 2))
+    model.compile("adam", backend="cpu")
+    return Case(model, generator.normal(size=(ROWS, 6, 2)), generator.normal(size=(ROWS, 6, 3)), "frozen")
+
+
+def _dnn() -> Case:
+    import pandas as pd
+
+    from ggnet.fits.fit import dnn
+
+    generator, count = np.random.default_rng(0), 3 * ROWS
+    size, kind, day = (
+        generator.uniform(1, 9, count),
+        generator.integers(3, size=count),
+        generator.integers(700, size=count),
+    )
+    columns = {
+        "size": size,
+        "weight": [f"{x:.1f} kg" for x in generator.uniform(1, 9, count)],
+        "colour": np.array(["red", "green", "blue"])[kind],
+        "sold": pd.to_datetime(19_000 + day, unit="D"),
+    }
+    frame = pd.DataFrame(columns).mask(generator.random((count, len(columns))) < 0.15)
+    frame["price"] = np.sin(size) + kind + day / 300
+    return from_user(dnn("price ~ .", frame, seed=0, verbose=0, epochs=4, backend="cpu").model, frame, None)
+
+
+def _lora() -> Case:
+    from ggnet.pretrained.lora import lora
+
+    embedding = L.Embedding(10, 8, embeddings_initializer="he_normal")
+    model = Sequential([Input((6,)), embedding, _block("blk1", 16, causal=True, rope=True), L.Dense(3, name="head")])
+    # Adapters start with a factor of 0, which would leave the other without a gradient.
+    for weight in lora(model, rank=2, alpha=4).trainable_weights:
+        weight.assign(weight.numpy() + np.random.default_rng(0).normal(0, 0.1, weight.shape))
+    return _case(model, "blk1/")
+
+
+#: Drawn from built-in layers, each with one vector of outputs for a row.
+OF_LAYERS: dict[str, Callable[[], Case]] = {
     "mlp": lambda: _sequential((6,), L.Dense(16, "relu")),
     "dropout": lambda: _sequential((6,), L.Dense(16, "relu"), L.Dropout(0.3)),
     "conv1d": lambda: _sequential((10, 2), L.Conv1D(4, 3, activation="relu"), L.Flatten()),
@@ -162,10 +230,12 @@ ARCHITECTURES: dict[str, Callable[[], Case]] = {
         L.Flatten(),
     ),
 }
+ARCHITECTURES = OF_LAYERS | {"subclass": _subclass, "dnn": _dnn, "lora": _lora}
+STREAMING = "lstm", "gru", "cells", "conv_lstm", "subclass", "lora"
 
 
 def build(name: str) -> Case:
     """The same weights and data every time."""
     seeds.reseed(0)
     names.reset()
-    return ARCHITECTURES[name]()
+    return ARCHITECTURES[name]()._replace(must_run=("c", "onnx", *["stream"] * (name in STREAMING)))

@@ -1,8 +1,11 @@
-"""The steps. Each works on its own copy of the model, so none depends on another having passed."""
+"""The steps that train. None changes a model that another uses, so none depends on another having passed."""
 
+import contextlib
 import copy
+import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -12,13 +15,14 @@ from ggnet import optimizers
 from ggnet.backend.packed import types
 from ggnet.base import tree
 from ggnet.base.codec import Encoder
-from ggnet.diagnostics.cases import BATCH_SIZE, Case
+from ggnet.diagnostics.cases import BATCH_SIZE, Case, restart_states
 from ggnet.graph.tensor import Array
 from ggnet.layers.recurrent import Looping
 from ggnet.layers.structure import quantizable, weights_by_name
 from ggnet.models import Model, load_model
 from ggnet.networks import packing, parts
 from ggnet.networks.objective import objective_of
+from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
 from ggnet.networks.runtime import runtime_of
 from ggnet.quant.importance import importance
 from ggnet.quant.quantizing import pack
@@ -36,8 +40,9 @@ class Outcome(NamedTuple):
     detail: str
 
 
-class Bench(NamedTuple):
-    """What a step works with."""
+@dataclass
+class Bench:
+    """What the steps of one case work with."""
 
     case: Case
     backend: str
@@ -45,13 +50,17 @@ class Bench(NamedTuple):
 
     def model(self, optimizer: Any = None, backend: str | None = None) -> Model:
         model = copy.deepcopy(self.case.model).to(backend or self.backend)
-        if optimizer is not None and (arguments := objective_of(model).arguments):
+        return model if optimizer is None else self.compiled(model, optimizer)
+
+    @staticmethod
+    def compiled(model: Model, optimizer: Any) -> Model:
+        if arguments := objective_of(model).arguments:
             args, kwargs = tree.transform(
                 lambda x: copy.deepcopy(optimizers.get(optimizer)) if isinstance(x, optimizers.Optimizer) else x,
                 arguments,
             )
             model.compile(*args, **kwargs)
-        elif optimizer is not None:
+        else:
             # A subclass that only draws its layers may have a `compile` with other arguments.
             Model.compile(model, optimizer, **objective_of(model).settings)
         return model
@@ -68,6 +77,43 @@ class Bench(NamedTuple):
             return list(map(np.array, logs.values()))
         with parts.keeping(model):
             return tree.leaves(model.predict(self.case.x, BATCH_SIZE, verbose=0))
+
+    @functools.cached_property
+    def trained(self) -> Model:
+        """For two epochs. It is shared, since to trace a copy takes most of a step's time, and so is only read."""
+        return self.train(self.model(), 2)
+
+    @functools.cached_property
+    def _trained_file(self) -> Path:
+        self.trained.save(path := self.folder / "trained.gguf")
+        return path
+
+    def loaded(self) -> Model:
+        """The trained model, from its file."""
+        return load_model(self._trained_file, self.custom_objects(self.trained), backend=self.backend)
+
+    @contextlib.contextmanager
+    def whole(self, model: Model) -> Iterator[Model]:
+        """Meanwhile a model of a table reads data frames again, and stateful layers are at their first state."""
+        before = preprocessor_of(model)
+        with parts.keeping(model):
+            set_preprocessor(model, self.case.table.reading if self.case.table else before)
+            restart_states(model)
+            try:
+                yield model
+            finally:
+                set_preprocessor(model, before)
+
+    def answers_of(self, model: Model, rows: int = BATCH_SIZE) -> list[Array]:
+        """What a user's `predict` gives for the first rows."""
+        with self.whole(model):
+            if self.case.table:
+                return [np.asarray(model.predict(self.case.table.frame.iloc[:rows], verbose=0), float)]
+            return tree.leaves(model.predict(self.batch(slice(rows))[0], BATCH_SIZE, verbose=0))
+
+    @functools.cached_property
+    def answers(self) -> list[Array]:
+        return self.answers_of(self.trained)
 
     def reloaded(self, model: Model) -> Model:
         model.save(self.folder / "model.gguf")
@@ -90,7 +136,7 @@ def difference(ours: Any, theirs: Any) -> float:
     return float(np.abs(a - b).max() / (np.abs(b).max() or 1))
 
 
-def _judge(value: float, tolerance: float, what: str) -> Outcome:
+def judge(value: float, tolerance: float, what: str) -> Outcome:
     return Outcome("PASS" if value <= tolerance else "FAIL", value, f"{what} {value:.2g} (limit {tolerance:g})")
 
 
@@ -127,16 +173,19 @@ def fit(bench: Bench) -> Outcome:
 
 
 def load(bench: Bench) -> Outcome:
-    model = bench.train(bench.model(), 1)
-    return _judge(
-        difference(bench.predict(bench.reloaded(model)), bench.predict(model)), LOAD_TOLERANCE, "predictions differ by"
-    )
+    model = bench.trained
+    errors = [difference(bench.predict(bench.loaded()), bench.predict(model))]
+    if bench.case.table:
+        with bench.whole(model):
+            loaded = bench.reloaded(model)
+        errors.append(difference(np.asarray(loaded.predict(bench.case.table.frame, verbose=0)), bench.answers))
+    return judge(float(np.max(errors)), LOAD_TOLERANCE, "predictions differ by")
 
 
 def trainer(bench: Bench) -> Outcome:
-    model = bench.train(bench.model("adam"), 1)
-    expected = bench.predict(model)
-    with Trainer(bench.reloaded(model), BATCH_SIZE) as live:
+    model, expected = bench.loaded(), bench.predict(bench.trained)
+    # Adam moves the weights in every step. But where a step stands in for the predictions, it must stay the same.
+    with Trainer(bench.compiled(model, "adam") if bench.case.predicts else model, BATCH_SIZE) as live:
         snapshot = live.snapshot()
         before = bench.predict(snapshot)
         error = float(
@@ -146,7 +195,7 @@ def trainer(bench: Bench) -> Outcome:
             live.step(*bench.batch())
     if drift := difference(bench.predict(snapshot), before):
         return Outcome("FAIL", drift, f"the snapshot moved by {drift:.2g} as training went on")
-    return _judge(error, LOAD_TOLERANCE, "the snapshot stays put; predictions differ by")
+    return judge(error, LOAD_TOLERANCE, "the snapshot stays put; predictions differ by")
 
 
 def freeze(bench: Bench) -> Outcome:
@@ -174,8 +223,8 @@ def freeze(bench: Bench) -> Outcome:
 
 def resume(bench: Bench) -> Outcome:
     whole = bench.train(bench.model(), 4)
-    resumed = bench.train(bench.reloaded(bench.train(bench.model(), 2)), 2)
-    return _judge(difference(resumed.get_weights(), whole.get_weights()), 0, "weights differ by")
+    resumed = bench.train(bench.loaded(), 2)
+    return judge(difference(resumed.get_weights(), whole.get_weights()), 0, "weights differ by")
 
 
 def _finite_difference_errors(model: Model, batch: Any, names: Iterable[str]) -> dict[str, float]:
@@ -220,7 +269,7 @@ def gradient(bench: Bench) -> Outcome:
         doubtful = [name for name, error in errors.items() if error > GRADIENT_TOLERANCE]
         errors |= _finite_difference_errors(model, bench.batch(rows), doubtful)
     worst = max(errors, key=errors.__getitem__)
-    return _judge(errors[worst], GRADIENT_TOLERANCE, f"finite differences of {worst!r} differ by")
+    return judge(errors[worst], GRADIENT_TOLERANCE, f"finite differences of {worst!r} differ by")
 
 
 def quantize(bench: Bench) -> Outcome:
@@ -234,7 +283,7 @@ def quantize(bench: Bench) -> Outcome:
         if weight in matrices:
             packing.hold(weight, packed := pack(weight.numpy(), matrices[weight], types()["q4_0"], guide.get(name)))
             if not packed.error <= WEIGHT_TOLERANCE:
-                return _judge(packed.error, WEIGHT_TOLERANCE, f"in q4_0, {name!r} differs by")
+                return judge(packed.error, WEIGHT_TOLERANCE, f"in q4_0, {name!r} differs by")
     packing.freeze_quantized(model)
     predictions, loaded = bench.predict(model), bench.reloaded(model)
     if drift := difference(loaded.get_weights(), model.get_weights()):
@@ -243,7 +292,7 @@ def quantize(bench: Bench) -> Outcome:
     for ours, theirs in zip(loaded.dequantize().weights, model.weights, strict=True):
         ours.trainable = theirs.trainable
     error = difference(predictions, bench.predict(loaded))
-    return _judge(error, QUANTIZED_TOLERANCE, "in q4_0 and dequantized, predictions differ by")
+    return judge(error, QUANTIZED_TOLERANCE, "in q4_0 and dequantized, predictions differ by")
 
 
 def vulkan(bench: Bench) -> Outcome:
@@ -260,7 +309,7 @@ def vulkan(bench: Bench) -> Outcome:
     parts = ", ".join(
         f"{name} {error:.2g}" for name, error in zip(("predictions", "gradients", "weights"), errors, strict=True)
     )
-    return _judge(float(np.max(errors)), VULKAN_TOLERANCE, f"{parts}; at most")
+    return judge(float(np.max(errors)), VULKAN_TOLERANCE, f"{parts}; at most")
 
 
 STEPS: dict[str, Callable[[Bench], Outcome]] = {

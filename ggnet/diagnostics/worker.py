@@ -1,9 +1,13 @@
 """The process that runs the steps. It reads a job from standard input and writes one JSON line per step."""
 
+import contextlib
 import functools
+import gc
 import json
 import os
 import pickle
+import signal
+import sys
 import threading
 import warnings
 from pathlib import Path
@@ -11,10 +15,11 @@ from typing import Any, NamedTuple
 
 from ggnet.backend import devices
 from ggnet.backend.process import configure
-from ggnet.diagnostics import architectures
-from ggnet.diagnostics.cases import Case
-from ggnet.diagnostics.steps import STEPS, Bench, Outcome
+from ggnet.diagnostics import architectures, deployment, steps
+from ggnet.diagnostics.steps import Bench, Outcome
 from ggnet.errors import BackendError
+
+STEPS = steps.STEPS | deployment.STEPS
 
 
 class Job(NamedTuple):
@@ -28,20 +33,28 @@ class Job(NamedTuple):
     folder: Path
 
 
-def run_step(case: Case, step: str, backend: str, require_vulkan: bool, folder: Path) -> Outcome:
-    if step == "vulkan" and not backend.startswith("vulkan"):
-        if backend == "cpu" and not require_vulkan:
+def run_step(bench: Bench, step: str, require_vulkan: bool = False) -> Outcome:
+    if step == "vulkan" and not bench.backend.startswith("vulkan"):
+        if bench.backend == "cpu" and not require_vulkan:
             return Outcome("SKIP", None, "only the CPU was asked for")
-        backend = "vulkan"
+        bench = Bench(bench.case, "vulkan", bench.folder)
         try:
-            devices.choose(backend)
+            devices.choose(bench.backend)
         except BackendError as error:
             return Outcome("ERROR" if require_vulkan else "SKIP", None, str(error))
-    return STEPS[step](Bench(case, backend, folder))
+    return STEPS[step](bench)
+
+
+def end_group(leader: int) -> None:
+    """Ends a worker, and any compiler or compiled model that it has started."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            os.killpg(leader, signal.SIGKILL)
 
 
 def _exit_with_parent(pipe: int) -> None:
     os.read(pipe, 1)
+    end_group(os.getpid())
     os._exit(1)
 
 
@@ -57,15 +70,17 @@ def main() -> None:
     threading.Thread(target=_exit_with_parent, args=(pipe,), daemon=True).start()
     warnings.simplefilter("ignore")
     configure(**job.settings)
+    if not job.own_case:
+        # Tracing makes many objects, and these small models hold no memory that must go soon.
+        gc.set_threshold(50_000)
 
     @functools.lru_cache(1)
-    def case_of(name: str) -> Case:
-        case: Case = pickle.loads(job.own_case) if job.own_case else architectures.build(name)
-        return case
+    def bench_of(name: str) -> Bench:
+        return Bench(pickle.loads(job.own_case) if job.own_case else architectures.build(name), job.backend, job.folder)
 
     for name, step in job.tasks:
         try:
-            outcome = run_step(case_of(name), step, job.backend, job.require_vulkan, job.folder)
+            outcome = run_step(bench_of(name), step, job.require_vulkan)
         except Exception as error:
             outcome = Outcome("ERROR", None, f"{type(error).__name__}: {error}")
         print(json.dumps(outcome), file=results, flush=True)

@@ -295,7 +295,10 @@ def test_a_trainer_takes_frames():
 
 def test_a_model_with_a_formula_can_be_diagnosed():
     model = fitted("body_mass_g ~ .", CLEAN, 1, None, "mse")
-    assert gg.diagnose(model, CLEAN, backend="cpu", verbose=False)["status"].tolist() == ["PASS"] * 7 + ["SKIP"]
+    assert (
+        gg.diagnose(model, CLEAN, backend="cpu", verbose=False)["status"].tolist()
+        == ["PASS"] * 7 + ["SKIP"] * 2 + ["PASS"] * 2
+    )
 
 
 DAYS = pd.date_range("2020-01-01", periods=len(CLEAN))

@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 
 import ggnet as gg
-from ggnet.base import tree
-from ggnet.diagnostics.architectures import ARCHITECTURES, build
 from tests.export import samples
 from tests.export.programs import expected, link, randomized
 from tests.helpers import assert_close
@@ -124,16 +122,6 @@ def test_the_c_matches_predict(exported, subtests):
             for by_frames in {False, one_model.has_frame}:
                 for ours, theirs in zip(one_model.predict(x, by_frames), wanted, strict=True):
                     assert_close(ours, theirs)
-
-
-@pytest.mark.slow
-def test_every_architecture(tmp_path):
-    built = {name: build(name) for name in ARCHITECTURES}
-    with pytest.warns(UserWarning, match="stateful"):
-        exported = link(tmp_path, {name: randomized(gg.models.clone_model(case.model)) for name, case in built.items()})
-    for name, one_model in exported.items():
-        x = [rows[:4] for rows in tree.leaves(built[name].x)]
-        assert_close(one_model.predict(x), expected(one_model.model, x))
 
 
 @pytest.mark.slow

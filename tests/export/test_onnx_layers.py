@@ -8,7 +8,7 @@ import pytest
 
 import ggnet as gg
 from ggnet.base import tree
-from ggnet.diagnostics.architectures import ARCHITECTURES, build
+from ggnet.diagnostics.architectures import OF_LAYERS, build
 from ggnet.errors import ShapeError
 from tests.export.programs import randomized
 from tests.export.runtime import Session
@@ -53,8 +53,7 @@ def opened(model, x):
     return None
 
 
-def check(model, x, folder):
-    agree(Session(model, folder), model, x)
+def check_free_axes(model, x, folder):
     if found := opened(model, x):
         specs, others, wanted = found
         agree(session := Session(model, folder, input_signature=specs), model, x)
@@ -65,15 +64,18 @@ def check(model, x, folder):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_every_layer(name, tmp_path):
-    check(randomized(CASES[name].build(gg)), CASES[name].inputs(), tmp_path)
+    model, x = randomized(CASES[name].build(gg)), CASES[name].inputs()
+    agree(Session(model, tmp_path), model, x)
+    check_free_axes(model, x, tmp_path)
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*is stateful")
-@pytest.mark.parametrize("name", ARCHITECTURES)
-def test_every_architecture(name, tmp_path):
+@pytest.mark.parametrize("name", OF_LAYERS)
+def test_every_architecture_with_free_axes(name, tmp_path):
+    """`ggnet diagnose` runs each at its own sizes."""
     model, x, *_ = build(name)
-    check(randomized(gg.models.clone_model(model)), tree.leaves(x), tmp_path)
+    check_free_axes(randomized(gg.models.clone_model(model)), tree.leaves(x), tmp_path)
 
 
 def test_most_layers_are_tried_at_a_second_length():

@@ -16,6 +16,9 @@ import ggnet as gg
 from ggnet import errors, ops
 from ggnet import layers as L
 from ggnet.base import tree
+from ggnet.diagnostics.cases import from_user
+from ggnet.diagnostics.steps import Bench
+from ggnet.diagnostics.worker import STEPS, run_step
 from ggnet.networks import parts
 from ggnet.networks.runtime import runtime_of
 from tests.helpers import assert_close, assert_same, integers, normal, python
@@ -137,10 +140,15 @@ def test_freezing_holds_from_the_next_step(kind):
 
 @pytest.mark.slow
 @each_kind
-def test_diagnose_passes(kind, vulkan_device):
+@pytest.mark.filterwarnings("ignore")
+def test_diagnose_passes(kind, vulkan_device, tmp_path):
     fit(model := made(kind), kind, 1)
-    report = gg.diagnose(model, *KINDS[kind][1])
-    assert set(report["status"]) == {"PASS"}, report.to_string()
+    case = pickle.loads(pickle.dumps(from_user(model, *(*KINDS[kind][1], None)[:2])))
+    bench = Bench(case, "auto", tmp_path)
+    outcomes = {step: run_step(bench, step) for step in STEPS}
+    skipped = {"cell": [], "stateful": []}.get(kind, ["stream"] if case.predicts else ["stream", "c", "onnx"])
+    expected = dict.fromkeys(STEPS, "PASS") | dict.fromkeys(skipped, "SKIP")
+    assert {step: x.status for step, x in outcomes.items()} == expected, outcomes
 
 
 @each_kind

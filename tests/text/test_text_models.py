@@ -224,7 +224,7 @@ def test_tools_take_text_or_refuse(tmp_path, capsys):
     assert set(gg.parity(model, x, y, backend="cpu")["status"]) == {"PASS"}
     quantized = gg.quantize(model, "q8_0", importance=gg.importance(model, x, 3))
     assert_close(quantized.predict(x), model.predict(x), 0.02)
-    for refused in (model.stream, lambda: gg.export_c(model, tmp_path), lambda: gg.diagnose(model)):
+    for refused in (model.stream, lambda: gg.export_c(model, tmp_path)):
         with pytest.raises(errors.ArgumentError, match="runs on the host"):
             refused()
 

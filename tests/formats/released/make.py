@@ -18,7 +18,7 @@ from tests.helpers import integers, normal
 
 def plain():
     """Every layer, with weights off their defaults."""
-    cases = [architectures.build(name) for name in architectures.ARCHITECTURES]
+    cases = [architectures.build(name) for name in architectures.OF_LAYERS]
     inputs, outputs = [], []
     for number, case in enumerate(cases):
         case.model.name = f"part{number}"
