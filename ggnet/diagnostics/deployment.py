@@ -192,7 +192,7 @@ def _onnx_runner(path: Path) -> Callable[[Sequence[Array]], list[Array]]:
     # Or it may keep records of its use in the home folder.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnx
-    import onnxruntime
+    import onnxruntime  # type: ignore[import-not-found, import-untyped, unused-ignore]
 
     from ggnet.export.onnx.builder import text
 

@@ -39,7 +39,7 @@ def _made_up_column(reading: Reading, column: Column, count: int, generator: np.
     else:
         known = [levels for factor, levels in reading.levels.items() if factor.column == name]
         inputs = EncodedTable(reading).input_names()
-    if levels := column.levels or next(iter(known), None):
+    if levels := column.levels or (known[0] if known else ()):
         return pd.Series([columns.label_of(levels[n]) for n in generator.integers(len(levels), size=count)])
     if column.kind == "date":
         return pd.Series(pd.to_datetime(np.round(middle + generator.uniform(-200, 200, count)), unit="D"))
@@ -84,7 +84,7 @@ def answerable(reading: Reading, data: Any) -> pd.DataFrame:
     if isinstance(reading, Design):
         is_left_out = np.isnan(reading.read(frame)[1][:, 0])
     else:
-        is_left_out = columns.is_missing(frame, reading.predictors).any(1)
+        is_left_out = np.asarray(columns.is_missing(frame, reading.predictors).any(1))
     return pd.DataFrame({x: columns.column(frame, x) for x in reading.predictors}, frame.index)[~is_left_out]
 
 

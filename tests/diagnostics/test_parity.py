@@ -58,7 +58,9 @@ def deep():
 def test_every_architecture_agrees_with_a_row_for_each_weight(name, device, request):
     backend = request.getfixturevalue("vulkan_device") if device == "vulkan" else device
     model, x, y, *_ = architectures.build(name)
-    assert gradients_in(agreeing(model, x, y, backend=backend, batch_size=16)) == trainable(model)
+    found = gradients_in(agreeing(model, x, y, backend=backend, batch_size=16))
+    # A weight of the model itself has the model for its layer.
+    assert {name.removeprefix(f"{model.name}/") for name in found} == trainable(model)
 
 
 @pytest.mark.parametrize(
