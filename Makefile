@@ -7,24 +7,32 @@ SOURCES := pyproject.toml setup.py $(wildcard $(KERNELS)/*.c $(KERNELS)/*.h scri
 listed = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']$1, sep='\n')"
 requirements = $(call listed,['optional-dependencies']['$1'])
 
-.PHONY: demo test test-quick test-hub lint vulkan tensorflow llama-cpp sanitize fuzz wheels check-wheels dist bench clean
+from_conda_forge = micromamba create --quiet --yes --channel conda-forge --prefix
+needs = $(VENV)/.installed $(VENV)/.$1
 
-demo: $(VENV)/.examples
+.PHONY: demo test test-quick test-all test-hub docs lint vulkan tensorflow llama-cpp lavapipe sanitize fuzz
+.PHONY: wheels check-wheels dist bench clean
+
+demo: $(call needs,examples)
 	$(BIN)/python examples/digits.py
 
+# A few minutes: no Vulkan, no other framework and few new processes.
+test test-quick:
+	$(MAKE) test-all ARGS='-m "not slow and not hub" $(ARGS)'
+
 # The workers share the cores, so their idle threads must not spin.
-test: $(VENV)/.test
+test-all: $(call needs,test)
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
-# A few minutes: no Vulkan, no other framework and no new process.
-test-quick:
-	$(MAKE) test ARGS='-m "not slow and not hub" $(ARGS)'
-
 # Real pretrained models, about 1.2 GB from the Hugging Face hub.
-test-hub: $(VENV)/.test
-	$(BIN)/pytest -q -m hub tests/pretrained $(ARGS)
+test-hub: $(call needs,test)
+	$(BIN)/pytest -q -m hub tests/pretrained tests/test_project.py $(ARGS)
 
-lint: $(VENV)/.lint
+# The site, in build/docs/html. It runs the tutorials, and one downloads a model.
+docs: $(call needs,docs)
+	$(BIN)/python docs/tools/build_site.py $(ARGS)
+
+lint: $(call needs,lint)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -39,10 +47,16 @@ tensorflow: $(VENV)/.tensorflow
 llama-cpp: $(VENV)/llama/bin/llama-perplexity
 
 $(VENV)/llama/bin/llama-perplexity: | $(BIN)/python
-	micromamba create --quiet --yes --prefix $(abspath $(VENV))/llama --channel conda-forge 'llama.cpp=9222=cpu*'
+	$(from_conda_forge) $(abspath $(VENV))/llama 'llama.cpp=9222=cpu*'
+
+# A software driver for Vulkan that compiles shaders several times sooner than Debian 12's.
+lavapipe: $(VENV)/lavapipe/lib/libvulkan_lvp.so
+
+$(VENV)/lavapipe/lib/libvulkan_lvp.so: | $(BIN)/python
+	$(from_conda_forge) $(abspath $(VENV))/lavapipe mesa-lavapipe=26.2
 
 # Vectors of 4, 8 and 16 floats are those of NEON, AVX2 and AVX-512; any CPU can run all three this way.
-sanitize: $(VENV)/.test $(foreach lanes,4 8 16,build/sanitized-$(lanes).so)
+sanitize: $(call needs,test) $(foreach lanes,4 8 16,build/sanitized-$(lanes).so)
 	set -e; for lanes in 4 8 16; do \
 		LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 OMP_WAIT_POLICY=passive \
 		GGNET_KERNELS=build/sanitized-$$lanes.so $(BIN)/pytest -q --capture=sys tests/backend/test_kernels.py; \
@@ -55,7 +69,7 @@ build/sanitized-%.so: $(SOURCES)
 		-fsanitize=address,undefined -fno-sanitize-recover=all $(KERNELS)/*.c -lm -o $@
 
 # The fuzzers of `make test`, for about an hour. Without Vulkan, pass ARGS="--paths tuned portable".
-fuzz: $(VENV)/.test
+fuzz: $(call needs,test)
 	GGNET_FUZZ=20 $(BIN)/pytest -q tests/fuzz
 	$(BIN)/python -m tests.fuzz --models 10000 $(ARGS)
 
@@ -70,20 +84,20 @@ PYTHONS ?= $(PYTHON)
 dist:
 	scripts/check-dist $(PYTHONS)
 
-bench: $(VENV)/.bench
+bench: $(call needs,bench)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-# Installs ggnet, which compiles ggml and the kernels, and then one of its extras.
+# Installs ggnet, which compiles ggml and the kernels.
 $(VENV)/.installed: $(SOURCES) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.examples $(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(VENV)/.installed
+$(foreach extra,examples test docs lint bench,$(VENV)/.$(extra)): $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(call requirements,$*) > $@.txt
-	$(if $(filter test bench,$*),$(call requirements,pretrained) >> $@.txt)
+	$(if $(filter test docs bench,$*),$(call requirements,pretrained) >> $@.txt)
 	$(BIN)/python -m pip install --quiet --requirement $@.txt
 	touch $@
 

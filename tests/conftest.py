@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -39,6 +40,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"vulkan_device", "tensorflow"} & {*item.fixturenames} or "vulkan" in item.name.partition("[")[2]:
             item.add_marker("slow")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def nothing_old_to_scan():
+    """The oracles' modules and caches are millions of objects, which each full collection would walk again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
