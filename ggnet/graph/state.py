@@ -17,7 +17,8 @@ State = Mapping[str, Any]
 
 def _leaves_in(owner: object) -> dict[str, Any]:
     """Of its attributes, and of their lists and dicts."""
-    attributes = ((name, value) for name, value in vars(owner).items() if name not in BOOKKEEPING)
+    # From a copy, since a trace in another thread may add one.
+    attributes = ((name, value) for name, value in vars(owner).copy().items() if name not in BOOKKEEPING)
     return {f"{name}.{number}": leaf for name, value in attributes for number, leaf in enumerate(tree.leaves(value))}
 
 

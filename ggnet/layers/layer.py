@@ -493,9 +493,7 @@ class Layer(Configurable):
     # Sublayers and weights
 
     def _sublayers(self) -> list["Layer"]:
-        holders = Layer, list, tuple, dict
-        attributes = [x for name, x in vars(self).items() if isinstance(x, holders) and name not in BOOKKEEPING]
-        return list(dict.fromkeys(leaf for leaf in tree.leaves(attributes) if isinstance(leaf, Layer)))
+        return list(dict.fromkeys(x for x in self._held((Layer, list, tuple, dict)) if isinstance(x, Layer)))
 
     def _matrix(self, weight: Variable) -> Matrix | None:
         """The layout of a weight of its own that can be quantized. `call` gives `note_inputs` what it multiplies."""
@@ -572,10 +570,12 @@ class Layer(Configurable):
         super().__setattr__(name, value)
         self._freeze_if_frozen([value])
 
-    def _held(self, kind: Any = object) -> Iterator[Any]:
+    def _held(self, kind: Any = object) -> list[Any]:
         """All that lies in its attributes of this kind."""
-        for name, value in list(vars(self).items()):
-            yield from tree.leaves(value) if isinstance(value, kind) and name not in BOOKKEEPING else ()
+        # From a copy, since a trace in another thread may add one.
+        return tree.leaves(
+            [x for name, x in vars(self).copy().items() if isinstance(x, kind) and name not in BOOKKEEPING]
+        )
 
     def _freeze_if_frozen(self, values: Iterable[Any]) -> None:
         """What a frozen layer takes in is frozen too."""
@@ -589,7 +589,8 @@ class Layer(Configurable):
         known = set() if self.trainable else set(map(id, self._held(list | dict)))
         with trace.building():
             yield
-        self._freeze_if_frozen(x for x in self._held(list | dict) if id(x) not in known)
+        if not self.trainable:
+            self._freeze_if_frozen(x for x in self._held(list | dict) if id(x) not in known)
 
     if not TYPE_CHECKING:
 

@@ -109,8 +109,10 @@ def checked_inputs(
 
     if model._io_signature is None:
         specs = _specs_for(model, x, what, lazy)
-        with undoing_build(model):
-            model._build_for(specs)
+        with LOCK, undoing_build(model):
+            # Another thread may just have built it.
+            if model._io_signature is None:
+                model._build_for(specs)
     signature = signature_of(model)
     keys, ends = signature.input_names, zip(signature.accepted, signature.input_specs, strict=True)
     labels = [what] if len(keys) == 1 else [f"{what}[{key!r}]" for key in keys]

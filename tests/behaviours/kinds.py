@@ -216,7 +216,7 @@ CUSTOM = {cls.__name__: cls for cls in (Subclass, OwnStep, Gan)}
 
 
 def each(*kinds, but=()):
-    """Runs a test for these kinds; by default, for all that have a `compile`."""
+    """Runs a test for these kinds; by default for all but the fits."""
     marks = {"keras": pytest.mark.slow}
     chosen = [pytest.param(kind, marks=marks.get(kind, ())) for kind in kinds or KINDS if kind not in but]
     return pytest.mark.parametrize("kind", chosen)
@@ -251,12 +251,12 @@ def fitted(kind, data=None, **options):
     return gg.dnn("y ~ .", table() if data is None else data, seed=0, verbose=0, **FITS[kind] | options)
 
 
-def trained(kind, epochs=2, backend="cpu"):
+def trained(kind, epochs=2):
     """With all that has a state: statistics, dropout, shuffling, moments and a schedule."""
     if kind in FITS:
-        return fitted(kind, backend=backend)
+        return fitted(kind)
     optimizer = gg.optimizers.Adam(gg.optimizers.schedules.ExponentialDecay(0.01, 2, 0.5))
-    fit(kind, model := made(kind, "noisy", optimizer=optimizer, metrics=["accuracy"], backend=backend), epochs)
+    fit(kind, model := made(kind, "noisy", optimizer=optimizer, metrics=["accuracy"]), epochs)
     return model
 
 
