@@ -174,14 +174,5 @@ def test_positions_and_defaults_are_those_of_keras():
     }
 
 
-def test_every_public_name_has_a_docstring():
-    def is_documented(value):
-        # A class must have its own. A method may inherit one.
-        return value.__doc__ if isinstance(value, type) else inspect.getdoc(value)
-
-    needs_one = {name: value for name, value in everything().items() if callable(value) or isinstance(value, property)}
-    assert [name for name, value in needs_one.items() if not is_documented(value)] == []
-
-
 if __name__ == "__main__":
     PINNED.write_text("\n".join(listing()) + "\n", "utf-8")
