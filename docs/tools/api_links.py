@@ -1,4 +1,4 @@
-"""A Sphinx extension: each public name leads to its entry, and so does code in the text that is one."""
+"""A Sphinx extension: it fits docstrings to the site, and leads each public name to its entry."""
 
 import functools
 import inspect
@@ -82,8 +82,18 @@ def drop_common_arguments(app: Sphinx, kind: str, name: str, value: Any, options
         lines[:] = re.sub(r"^Args:\n(?! )", "", text, flags=re.MULTILINE).splitlines()
 
 
+def state_no_type(app: Sphinx, kind: str, name: str, value: Any, options: Any, lines: list[str]) -> None:
+    """Napoleon takes what stands before a colon for the type of an attribute or a result, so give an empty one."""
+    if lines and lines[0] and kind in ("attribute", "property"):
+        lines[0] = f": {lines[0]}"
+    if "Returns:" in lines:
+        first = lines.index("Returns:") + 1
+        lines[first] = f"    : {lines[first].lstrip()}"
+
+
 def setup(app: Sphinx) -> None:
-    app.connect("autodoc-process-docstring", drop_common_arguments, priority=400)  # before napoleon
+    for edit in (drop_common_arguments, state_no_type):
+        app.connect("autodoc-process-docstring", edit, priority=400)  # before napoleon
     app.connect("doctree-read", enter_other_names)
     app.connect("env-check-consistency", require_every_name)
     app.connect("doctree-resolved", link_code)

@@ -154,7 +154,7 @@ def entry_text(name: str) -> str:
         head = (
             f"autoexception:: {module}::{last}\n   :show-inheritance:" if is_error else f"autoclass:: {module}::{last}"
         )
-        head += "()" * (value in (StreamState, ggnet.KerasTensor))
+        head += "()" * (value in (StreamState, ggnet.KerasTensor, ggnet.models.StreamSnapshot))
         bases = [entry for base in value.__mro__[1:] if (entry := class_entries().get(base))]
         if base := common_base(value):
             parts.append(f"It also has the arguments and members of `{class_entries()[base]}`.\n")
@@ -200,6 +200,12 @@ def titled(title: str, *parts: str, line: str = "=") -> str:
     return "\n".join([f"{title}\n{line * len(title)}\n", *parts])
 
 
+def link_to(name: str) -> str:
+    """All data sets have a `load_data`, so those keep their module's name."""
+    short = name.removeprefix("ggnet.datasets.") if ".datasets." in name else name.rpartition(".")[2]
+    return f":py:obj:`{short} <{name}>`"
+
+
 def slug(title: str) -> str:
     return re.sub(r"\W+", "-", title.lower())
 
@@ -207,16 +213,15 @@ def slug(title: str) -> str:
 def pages() -> dict[str, str]:
     """The text of each page, by its file's name. Each part has a page that lists its topics."""
     topics: dict[str, dict[str, list[str]]] = {part: {title: [] for title in TOPICS[part]} for part in TOPICS}
-    for name in sorted({STREAM, *(entry for name, entry in entry_of().items() if not is_member(name))}):
+    entries = {STREAM, *(entry for name, entry in entry_of().items() if not is_member(name))}
+    # The functions of `gg` itself lead their pages.
+    for name in sorted(entries, key=lambda name: (isinstance(value_of(name), type) or name.count(".") > 1, name)):
         part, title = topic_of(name)
         topics[part].setdefault(title, []).append(name)
     found = {}
     for number, (part, titles) in enumerate(topics.items(), 1):
         found |= {f"{slug(title)}.rst": titled(title, *map(entry_text, names)) for title, names in titles.items()}
-        lists = [
-            f":doc:`{slug(title)}`\n   {', '.join(f':py:obj:`~{name}`' for name in names)}\n"
-            for title, names in titles.items()
-        ]
+        lists = [f":doc:`{slug(title)}`\n   {', '.join(map(link_to, names))}\n" for title, names in titles.items()]
         tree = ".. toctree::\n   :hidden:\n\n" + "".join(f"   {slug(title)}\n" for title in titles)
         found[f"part-{number}.rst"] = titled(part, *lists, tree)
     sections = [titled(f"ggnet {x}", "::\n", textwrap.indent(help_of(x), "   "), line="-") for x in COMMANDS]
