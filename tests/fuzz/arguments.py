@@ -47,6 +47,9 @@ class Dice(random.Random):
     def regularizer(self):
         return self.pick("l1", "l2", call("gg.regularizers.L1L2", 0.01, 0.02))
 
+    def lora(self):
+        return {"lora_rank": self.randint(1, 2)} if self.chance(0.15) else {}
+
     def axis(self, shape):
         """One of known size, counted from either end."""
         return self.choice([axis for axis, size in enumerate(shape) if size]) - self.pick(0, len(shape))
@@ -76,7 +79,7 @@ def _sliding(d, shape, *paddings):
 
 def _convolution(d, shape):
     groups = d.pick(1, d.divisor(shape[-1]))
-    options = _sliding(d, shape, *["causal"] * (len(shape) == 3))
+    options = _sliding(d, shape, *["causal"] * (len(shape) == 3)) | d.lora()
     return {"filters": d.size() if groups == 1 else groups * d.randint(1, 2), "groups": groups} | options | affine(d)
 
 
@@ -133,7 +136,7 @@ def _delta_net(d, shape):
 
 def _time_distributed(d, shape):
     step = (None, *shape[2:])
-    return {"layer": layer(d, d.choice([name for name in LAYERS if takes(name, step)]), step)}
+    return {"layer": layer(d, *some_layers(d, 1, step), step)}
 
 
 def _transformer(d, shape):
@@ -152,7 +155,7 @@ def _groups(d, shape):
 
 
 def _normalization(d, shape):
-    given = {"mean": 0.5, "variance": d.pick(2.0, [0.5] * shape[-1])}
+    given = d.pick({"mean": 0.5, "variance": 2.0}, {"mean": [0.5] * shape[-1], "variance": [0.5] * shape[-1]})
     return d.pick(given, {"axis": d.pick(None, d.axes(shape))}) | d.some(invert=True)
 
 
@@ -181,7 +184,7 @@ def _keepdims(d, shape):
 ANY = 2, 3, 4, 5
 #: The ranks that a layer takes, and a function from the dice and the input's shape to its arguments.
 LAYERS = {
-    "Dense": (ANY, lambda d, s: {"units": d.size(), "activation": d.activation()} | affine(d)),
+    "Dense": (ANY, lambda d, s: {"units": d.size(), "activation": d.activation()} | affine(d) | d.lora()),
     "Dropout": (ANY, lambda d, s: {"rate": 0.3} | d.some(noise_shape=tuple(d.pick(1, n) for n in s), seed=5)),
     "Masking": (ANY, _nothing),
     "Identity": (ANY, _nothing),
@@ -253,8 +256,10 @@ _ON_IMAGES = {
 }
 MORE_AUGMENTATIONS = [Record(name, "augmentations", arguments) for name, arguments in _ON_IMAGES.items()]
 MORE_AUGMENTATIONS += [Record("RandomCrop", "augmentations", (3, 2), named={"resizes_at_inference": True})]
+#: These trace many other augmentations, and so cost as much as ten models.
+_POLICIES = [Record("RandAugment", "augmentations", (_UNIT, 1)), Record("AugMix", "augmentations", (_UNIT, 1, 1))]
 # The functions above go deeper than a record does.
-_RECORDS = [record for record in RECORDS + MORE_AUGMENTATIONS if record.layer not in (*LAYERS, *MERGES)]
+_RECORDS = [record for record in RECORDS + MORE_AUGMENTATIONS + _POLICIES if record.layer not in (*LAYERS, *MERGES)]
 LAYERS |= {record.layer: _recorded(record) for record in _RECORDS}
 #: A record's arguments suit one shape of row.
 ROW_SHAPES = {record.layer: SHAPES[record.architecture] for record in _RECORDS}
@@ -262,6 +267,16 @@ ROW_SHAPES = {record.layer: SHAPES[record.architecture] for record in _RECORDS}
 
 def takes(name, shape):
     return shape[1:] == ROW_SHAPES[name] if name in ROW_SHAPES else len(shape) in LAYERS[name][0]
+
+
+_RARE = {record.layer: 0.2 for record in _RECORDS if record.architecture == "augmentations"}
+_RARE |= {record.layer: 0 for record in _POLICIES}
+
+
+def some_layers(d, count, shape=None):
+    """Names of layers, for `shape` if it is given. Augmentations are rare, since their noise blinds the oracle."""
+    names = [name for name in LAYERS if shape is None or takes(name, shape)]
+    return d.choices(names, [_RARE.get(name, 1) for name in names], k=count)
 
 
 def layer(d, name, shape):

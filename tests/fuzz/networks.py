@@ -7,15 +7,24 @@ import numpy as np
 
 import ggnet as gg
 from ggnet.base import tree
-from tests.fuzz import arguments
+from tests.fuzz import arguments, expressions, subclasses
 from tests.fuzz.arguments import LAYERS, MERGES, ROW_SHAPES, Code, call
+from tests.fuzz.data import INTEGERS, VOCABULARY, WORDS, predicted_shape, values
 from tests.layers.cases import RECURRENT
 
-VOCABULARY = 7
+#: For each layer that runs on the host: the kinds of data that it takes.
+ON_THE_HOST = {
+    "StringLookup": ("words",), "IntegerLookup": ("keys",), "Hashing": ("words", "keys"),
+    "HashedCrossing": ("words", "keys"), "TextVectorization": ("texts",),
+}  # fmt: skip
+#: Inputs of these types, and steps that do nothing but choose such an input.
+TYPED = "int32", "bool", "float16", "bfloat16"
+#: Steps that wire several layers or ops.
+WIRINGS = "MultiHeadAttention", "operator", "slice", "shared", "nested", "states", "remat", "casts"
 #: Seed n starts with step n of these, so that any run of as many seeds has them all.
 STEPS = (
     *LAYERS, *MERGES, "Attention", "AdditiveAttention", "GroupQueryAttention", "ReversibleEmbedding",
-    "MultiHeadAttention", "Embedding", "operator", "slice", "shared", "nested", "states",
+    "Embedding", *ON_THE_HOST, *TYPED, "int32", "int32", *WIRINGS,
 )  # fmt: skip
 _OPERATORS = (
     "2 * {0} - 1", "-{0} / 3", "{0} ** 2", "abs({0})", "{0} * ({0} > 0.1)", "1 / (1 + {0} * {0})", "1.5 ** {0}",
@@ -30,8 +39,10 @@ _OPERATORS = (
 _MOST_VALUES = 150
 
 
-def new_scope():
-    return {"gg": gg, "L": gg.layers, "ops": gg.ops, "np": np}
+def new_scope(backend="cpu"):
+    """The names that a script may use."""
+    data = {"values": values, "predicted_shape": predicted_shape}
+    return {"gg": gg, "L": gg.layers, "ops": gg.ops, "np": np, "backend": backend} | data | subclasses.BY_NAME
 
 
 class Network:
@@ -40,7 +51,7 @@ class Network:
     def __init__(self, dice):
         self.dice, self.lines, self.scope = dice, [], new_scope()
         self._numbers = itertools.count()
-        #: The kind of data for each input: "numbers", "padded" or "ids".
+        #: The kind of data for each input, as `values` takes it.
         self.inputs = {}
         self.tensors, self.side_outputs = [], []
 
@@ -56,21 +67,57 @@ class Network:
     def new_input(self, step):
         """An input that suits `step`, and the layers that must come first."""
         d = self.dice
+        if step in ON_THE_HOST:
+            return self._input_for_host(step)
         ranks = LAYERS[step][0] if step in LAYERS else (3,) if step in ("MultiHeadAttention", "states") else (2, 3, 4)
         rank = 3 if 3 in ranks and d.chance(0.3) else d.choice(ranks)
         lengths = [None if d.chance(0.15) else d.randint(1, 5 if rank < 5 else 3) for _ in range(rank - 2)]
+        if step in TYPED:
+            return self._input(step, (*lengths, d.size()), dtype=step), [call("L.Dense", d.size())] * (step != "int32")
         if step == "Embedding" or (rank > 2 and d.chance(0.15)):
-            kind, shape = "ids", tuple(lengths)
-            first = [call("L.Embedding", VOCABULARY, d.size(), "he_normal", mask_zero=d.chance())]
-        else:
-            kind, shape = "padded" if rank > 2 and d.chance(0.4) else "numbers", (*lengths, d.size())
-            first = [call("L.Masking")] * (kind == "padded")
-        if kind != "ids" and d.chance(0.7):
-            # So that the gradient has to pass through what follows.
-            first.append(call("L.Dense", d.size()))
-        x = self.let(call("gg.Input", shape, name=f"in{len(self.inputs)}"))
+            return self._input("ids", tuple(lengths), **d.some(dtype=d.pick("int32", "int64"))), [self._table()]
+        kind = "padded" if rank > 2 and d.chance(0.4) else "numbers"
+        # The Dense makes the gradient pass through what follows.
+        first = [call("L.Masking")] * (kind == "padded") + [call("L.Dense", d.size())] * d.chance(0.7)
+        return self._input(kind, (*lengths, d.size())), first
+
+    def _input(self, kind, shape, **options):
+        x = self.let(call("gg.Input", shape, name=f"in{len(self.inputs)}", **options))
         self.inputs[x] = kind
-        return x, first
+        return x
+
+    def _table(self):
+        d = self.dice
+        options = {"embeddings_initializer": "he_normal", "mask_zero": d.chance()} | d.lora()
+        return call("L.Embedding", VOCABULARY, d.size(), **options)
+
+    def _input_for_host(self, name):
+        d = self.dice
+        kind, mode = d.choice(ON_THE_HOST[name]), d.pick("int", "int", "multi_hot", "count")
+        shape = (1 if name in ("TextVectorization", "HashedCrossing") else d.randint(1, 4),)
+        x = self._input(kind, shape, dtype="int64" if kind == "keys" else "string")
+        if name == "HashedCrossing":
+            other = self._input("keys", shape, dtype="int64")
+            return self.let(call(call("L.HashedCrossing", VOCABULARY), [x, other])), [self._table()]
+        if name == "Hashing":
+            options = {"num_bins": VOCABULARY}
+        else:
+            options = {"vocabulary": d.sample(INTEGERS if kind == "keys" else WORDS, 4)}
+        if name == "IntegerLookup":
+            options |= d.some(num_oov_indices=3)
+        if name == "TextVectorization" and mode == "int":
+            options["output_sequence_length"] = d.randint(1, 5)
+        return x, [call(f"L.{name}", output_mode=mode, **options), self._table() if mode == "int" else "L.Dense(3)"]
+
+    def begin(self, step):
+        """Floats, from a new input that suits `step`."""
+        d, (x, first) = self.dice, self.new_input(step)
+        if step != "int32":
+            return self.through(x, first)
+        # Whichever bit is wrong, the remainder shows it.
+        ids = self.let(f"{expressions.integers(d, [x], 3)} % {VOCABULARY}")
+        is_table = len(self.shape(ids)) < 4 and d.chance()
+        return self.through(ids, [self._table() if is_table else call("L.Dense", d.size(), "tanh")])
 
     def _adapter(self, shape, ranks):
         """A layer that brings `shape` nearer to a small one of these ranks with a known width; None if it is one."""
@@ -117,14 +164,14 @@ class Network:
         return x
 
     def random_layers(self, most):
-        return self.dice.choices(list(LAYERS), k=self.dice.randint(0, most))
+        return arguments.some_layers(self.dice, self.dice.randint(0, most))
 
     def step(self, name, x):
         if name in LAYERS:
             x = self.chain(x, [name])
         elif name in MERGES:
             x = self._merge(name, self.adapted(x))
-        elif name != "Embedding":
+        elif name not in ("Embedding", *ON_THE_HOST, *TYPED):
             x = getattr(self, f"_{name.lower()}")(self.adapted(x))
         self.tensors.append(x)
         return x
@@ -155,6 +202,13 @@ class Network:
         margins = [(0, 0), *((d.randint(0, 1), d.randint(0, 2)) for _ in shape[1:])]
         return self.let(d.choice(_OPERATORS).format(x, axis=d.axis(shape), width=shape[-1], margins=margins))
 
+    def _casts(self, x):
+        return self.let(self.dice.choice(expressions.CASTS).format(x))
+
+    def _remat(self, x):
+        [name] = arguments.some_layers(self.dice, 1, self.shape(x))
+        return self.through(x, [call("gg.remat", self.let(arguments.layer(self.dice, name, self.shape(x))))])
+
     def _slice(self, x):
         d, parts = self.dice, []
         for size in self.shape(x)[1:]:
@@ -164,7 +218,7 @@ class Network:
 
     def _shared(self, x):
         d, layers = self.dice, []
-        self.chain(x, [d.choice([name for name in LAYERS if arguments.takes(name, self.shape(x))])], layers)
+        self.chain(x, arguments.some_layers(d, 1, self.shape(x)), layers)
         y, z = (self.let(f"{layers[-1]}({one})") for one in (x, self._twin(x)))
         return self.let(call("L.add", [y, z]))
 
@@ -188,12 +242,12 @@ class Network:
             named["key"] = self._twin(value)
         if d.chance(0.2):
             named["attention_mask"] = self.let(f"{query}[:, :, :1] > ops.swapaxes({value}[:, :, :1], 1, 2)")
-        return self._first_of(self.let(call(layer, query, value, **named)))
+        return self._first_of(self.let(call(self.let(layer), query, value, **named)))
 
     def _attend(self, layer, x, inputs=lambda *both: [list(both)]):
         query = self.adapted(x, (3,))
         named = self.dice.some(use_causal_mask=True, return_attention_scores=True)
-        return self._first_of(self.let(call(layer, *inputs(query, self._twin(query)), **named)))
+        return self._first_of(self.let(call(self.let(layer), *inputs(query, self._twin(query)), **named)))
 
     def _attention(self, x):
         return self._attend(call("L.Attention", **self.dice.some(use_scale=True, score_mode="concat", dropout=0.2)), x)
@@ -220,7 +274,7 @@ class Network:
             layer, count = call("L.Bidirectional", layer, d.pick("concat", None)), 2 * count
         row = self.adapted(d.choice([x, *self.tensors]), (2,))
         states = [self.through(row, [call("L.Dense", options["units"])]) for _ in range(count)]
-        return self._first_of(self.let(call(layer, x, initial_state=states)))
+        return self._first_of(self.let(call(self.let(layer), x, initial_state=states)))
 
     def _first_of(self, results):
         if not isinstance(self.scope[results], tuple | list):

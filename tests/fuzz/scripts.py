@@ -3,12 +3,10 @@
 import contextlib
 from typing import NamedTuple
 
-import numpy as np
-
 import ggnet as gg
-from tests.fuzz import mistakes
-from tests.fuzz.arguments import LAYERS, Code, Dice, call
-from tests.fuzz.networks import STEPS, VOCABULARY, Network
+from tests.fuzz import compositions, mistakes
+from tests.fuzz.arguments import LAYERS, Code, Dice, call, some_layers
+from tests.fuzz.networks import ON_THE_HOST, STEPS, WIRINGS, Network
 
 _REGRESSION = "mae", "mse", "rmse", call("gg.metrics.R2Score")
 _BINARY = "accuracy", call("gg.metrics.AUC", 9), call("gg.metrics.Precision", 0.4), call("gg.metrics.Recall", 0.6)
@@ -21,28 +19,19 @@ _HEADS = {
 }
 
 
+#: Seed n starts with step n of these.
+KINDS = (*STEPS, *compositions.TRANSFORMS)
+
+
 class Script(NamedTuple):
-    #: Defines `model`, `x` and `y`, given `backend`.
+    #: Makes the layers and the data. Unless it is a composition, it also compiles `model`.
     setup: str
+    #: Gives `history`, or a composition's `results`.
     fit: str
-    has_mistake: bool
+    has_mistake: bool = False
 
     def __str__(self):
         return f"{self.setup}\n{self.fit}"
-
-
-def values(kind, shape, seed):
-    """Data for a script. `shape` is an input's or an output's."""
-    generator = np.random.default_rng(seed)
-    if kind == "ids":
-        return generator.integers(0, VOCABULARY, shape)
-    if kind in ("labels", "one-hot"):
-        labels = generator.integers(0, shape[-1], shape[:-1])
-        return labels if kind == "labels" else np.eye(shape[-1])[labels]
-    if kind in ("binary", "weights"):
-        return generator.integers(0, 2 if kind == "binary" else 4, shape)
-    x = generator.normal(size=shape).astype(np.float32)
-    return x * (generator.random((*shape[:-1], 1)) < 0.7) if kind == "padded" else x
 
 
 class Head(NamedTuple):
@@ -76,22 +65,26 @@ def _sequential(network, step):
     names = [step] * (step in LAYERS) + network.random_layers(3)
     head = _head(network, network.chain(network.through(x, first, layers), names, layers), layers)
     # Without an Input, flat data would gain an axis.
-    is_unbuilt = len(network.shape(x)) > 1 and d.chance(0.3)
+    is_unbuilt = len(network.shape(x)) > 1 and d.chance(0.4)
     if is_unbuilt:
         # New layers, because those that were drawn with are built.
         sources = dict(line.split(" = ", 1) for line in network.lines)
         network.lines.clear()
         layers = [Code(sources[name]) for name in layers]
     parts = layers if is_unbuilt else [x, *layers]
-    network.let(call("gg.Sequential", parts) if d.chance() else " >> ".join(["gg.Sequential()", *parts]), "model")
+    if is_unbuilt and d.chance():
+        network.let(call(d.pick("Chain", "ChainWithStep"), layers), "model")
+    else:
+        network.let(call("gg.Sequential", parts) if d.chance() else " >> ".join(["gg.Sequential()", *parts]), "model")
     return [head]
 
 
 def _functional(network, step):
     d = network.dice
-    ends = [network.through(*network.new_input(name)) for name in [step, *d.choices(STEPS, k=d.pick(0, 0, 1))]]
+    ends = [network.begin(name) for name in [step, *d.choices(STEPS, k=d.pick(0, 0, 1))]]
     network.tensors += ends
-    for name in [step, *d.choices(STEPS + STEPS[-7:] * 2, k=d.randint(0, 3))]:
+    others = [name for name in STEPS if name not in LAYERS] + [*WIRINGS] * 2
+    for name in [step, *(d.choice(others) if d.chance(0.35) else x for x in some_layers(d, d.randint(0, 3)))]:
         ends[0] = network.step(name, ends[0])
         d.shuffle(ends)
     if len(ends) > 1 and d.chance():
@@ -99,7 +92,7 @@ def _functional(network, step):
     heads = [_head(network, x) for x in ends + network.side_outputs[:1]]
     outputs = {f"out{index}": head.tensor for index, head in enumerate(heads)}
     outputs = heads[0].tensor if len(heads) == 1 else outputs if d.chance() else list(outputs.values())
-    network.let(call("gg.Model", _bare(list(network.inputs)), outputs), "model")
+    network.let(call("WithStep" if d.chance(0.15) else "gg.Model", _bare(list(network.inputs)), outputs), "model")
     return heads
 
 
@@ -142,29 +135,38 @@ def _data(network, heads, rows):
 def _fit(d, heads, rows):
     """Two steps, as two batches or two epochs."""
     options = {"batch_size": d.pick(rows, 32), "epochs": 2}
+    options |= d.some(shuffle=False)
     if rows > 1 and d.chance():
-        options = {"batch_size": (rows + 1) // 2}
+        # The oracle cannot follow a shuffle into batches.
+        options = {"batch_size": (rows + 1) // 2, "shuffle": d.chance(0.1)}
     if d.chance(0.25):
         options["sample_weight"] = call("values", "weights", (rows,), 1)
     elif len(heads) == 1 and heads[0].kind in ("labels", "one-hot") and d.chance(0.3):
         options["class_weight"] = {0: 0.5, 1: 2.0}
     if rows > 3 and d.chance(0.15):
         options |= d.pick({"validation_split": 0.25}, {"validation_data": Code("(x, y)")})
-    return f"history = {call('model.fit', Code('x'), Code('y'), verbose=0, **options | d.some(shuffle=False))}"
+    return f"history = {call('model.fit', Code('x'), Code('y'), verbose=0, **options)}"
+
+
+def gets_mistake(seed):
+    """One in three, and never two of a kind in a row."""
+    return sum(divmod(seed, len(KINDS))) % 3 == 0
 
 
 def script(seed):
     d = Dice(seed)
-    network, step = Network(d), STEPS[seed % len(STEPS)]
-    is_chain = step in (*LAYERS, "Embedding") and d.chance(0.4)
+    network, step = Network(d), KINDS[seed % len(KINDS)]
+    if step in compositions.TRANSFORMS:
+        return Script(*compositions.sources(d, step))
+    is_chain = step in (*LAYERS, "Embedding", *ON_THE_HOST) and step != "HashedCrossing" and d.chance(0.4)
     heads = None
     # The script then ends with the line that was refused.
     with contextlib.suppress(gg.GgnetError):
         heads = (_sequential if is_chain else _functional)(network, step)
     if heads is None:
-        return Script("\n".join(network.lines), "", False)
+        return Script("\n".join(network.lines), "")
     rows = d.pick(1, 2, 3, 4, 4, 6, 6, 8, 9, 18)
     lines = [*network.lines, _compile(d, heads), *_data(network, heads, rows), _fit(d, heads, rows)]
-    if has_mistake := d.chance(0.3):
+    if has_mistake := gets_mistake(seed):
         lines = mistakes.with_one(d, lines)
     return Script("\n".join(lines[:-1]), lines[-1], has_mistake)

@@ -12,15 +12,16 @@ import pytest
 import ggnet as gg
 from ggnet.backend.packed import types
 from ggnet.base import tree
-from ggnet.layers.structure import quantizable, takes_stream, weights_by_name
+from ggnet.layers.structure import may_read_text, quantizable, takes_stream, weights_by_name
 from ggnet.networks import packing, prediction
-from ggnet.networks.runtime import wiring_of
+from ggnet.networks.runtime import is_drawn, wiring_of
 from ggnet.networks.topology import run_steps
 from ggnet.quant.quantizing import pack
 from tests.export.programs import link
 from tests.export.runtime import Session
-from tests.fuzz import scripts, trial
+from tests.fuzz import scripts
 from tests.fuzz.networks import new_scope
+from tests.fuzz.results import TOLERANCE, gap
 from tests.models.test_streams import joined_outputs
 
 SEEDS = range(int(150 * float(os.environ.get("GGNET_FUZZ", 1))))
@@ -28,15 +29,16 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
 def models():
-    """Those with no mistake, each with its seed and inputs."""
+    """Those with no mistake that are drawn as graphs and run on the device, each with its seed and inputs."""
     for seed in SEEDS:
         script = scripts.script(seed)
-        scope = new_scope() | {"backend": "cpu", "values": scripts.values, "predicted_shape": trial.predicted_shape}
+        scope = new_scope()
         gg.utils.set_random_seed(seed)
         if not script.has_mistake:
             with contextlib.suppress(gg.GgnetError):
                 exec(script.setup, scope)
-                yield seed, scope["model"], list(prediction.input_arrays(scope["model"], scope["x"]).values())
+                if is_drawn(model := scope.get("model")) and not may_read_text(model):
+                    yield seed, model, list(prediction.input_arrays(model, scope["x"]).values())
 
 
 def streamed(model, x, size):
@@ -67,7 +69,7 @@ def test_every_tensor_of_a_model_streams_exactly_or_is_refused():
         for layer, tensor in zip(wiring.sources, tensors, strict=True):
             part = gg.Model(model.inputs, tensor)
             if (joined := streamed(part, x, 1 + seed % 3)) is not None:
-                assert trial._gap(part.predict(x), joined) <= trial.TOLERANCE, (seed, layer.name)
+                assert gap(part.predict(x), joined) <= TOLERANCE, (seed, layer.name)
             outcomes[joined is not None, takes_stream(layer)] += 1
     assert len(outcomes) == 4 and min(outcomes.values()) > len(SEEDS) / 15, outcomes
 
@@ -84,7 +86,7 @@ def test_a_model_runs_from_packed_weights_and_reloads(tmp_path):
         outputs = tree.leaves(model.predict(x))
         np.testing.assert_equal(tree.leaves(gg.load_model(tmp_path / "m.gguf").predict(x)), outputs, str(seed))
         exact = tree.leaves(copy.deepcopy(model).dequantize().predict(x))
-        close.append(max(map(trial._gap, exact, outputs)) < 0.05)
+        close.append(max(map(gap, exact, outputs)) < 0.05)
     # Inputs are rounded to eight bits, which a maximum or a narrow norm can magnify at will.
     assert len(close) > len(SEEDS) / 2 and np.mean(close) > 0.95
 
@@ -96,7 +98,7 @@ def test_a_model_exports_exactly_or_is_refused(tmp_path):
         with contextlib.suppress(gg.errors.ArgumentError):
             found = (session := Session(model, tmp_path))(x)
             is_random = "RandomUniformLike" in session.ops
-            assert is_random or max(map(trial._gap, wanted, found)) <= trial.TOLERANCE, seed
+            assert is_random or max(map(gap, wanted, found)) <= TOLERANCE, seed
             outcomes["onnx"] += 1
         with contextlib.suppress(gg.errors.ArgumentError):
             gg.export_c(model, tmp_path / "tried")
@@ -105,5 +107,5 @@ def test_a_model_exports_exactly_or_is_refused(tmp_path):
     for seed, exported in link(tmp_path, {seed: model for seed, (model, *_) in for_c.items()}).items():
         _, x, wanted = for_c[seed]
         for ours, theirs in zip(exported.predict(x, exported.has_frame), wanted, strict=True):
-            assert trial._gap(theirs, ours.reshape(theirs.shape)) <= trial.TOLERANCE, seed
+            assert gap(theirs, ours.reshape(theirs.shape)) <= TOLERANCE, seed
     assert outcomes["onnx"] > 0.95 * outcomes["all"] and len(for_c) > outcomes["all"] / 2, (outcomes, len(for_c))

@@ -1,0 +1,132 @@
+"""A script's numbers, from Keras with ggnet's weights."""
+
+import contextlib
+import gc
+import types
+
+import keras
+import numpy as np
+import torch
+from keras.src.utils import naming
+
+from tests.fuzz import data
+from tests.fuzz.oracle import calculus, shims, twins
+from tests.fuzz.oracle.backend import replaces
+from tests.fuzz.results import logs_of, numbered, weights_in
+
+
+class _Noise(BaseException):
+    """Keras has drawn random numbers, which are not ggnet's."""
+
+
+_noise = types.SimpleNamespace(is_allowed=True)
+
+
+def _draw(original, *args, **kwargs):
+    if not _noise.is_allowed:
+        raise _Noise
+    return original(*args, **kwargs)
+
+
+replaces(keras.random.SeedGenerator, "next")(_draw)
+replaces(torch.nn.functional, "dropout")(_draw)
+
+
+def _namespace(module, *others, **names):
+    own = {name: x for other in others for name, x in vars(other).items() if not name.startswith("_")}
+    return types.SimpleNamespace(**vars(module) | own | names)
+
+
+def _input(shape, dtype=None, **options):
+    return keras.Input(shape, dtype="int32" if dtype == "string" else dtype, **options)
+
+
+def _model(inputs, outputs):
+    """Its outputs are a list, and each has a name of its own."""
+    if not keras.tree.is_nested(outputs):
+        return keras.Model(inputs, outputs)
+    return keras.Model(
+        inputs, [keras.layers.Identity(name=f"out{n}")(x) for n, x in enumerate(keras.tree.flatten(outputs))]
+    )
+
+
+def _values(kind, shape, seed):
+    return (data.token_numbers if kind in data.TOKENS else data.values)(kind, shape, seed)
+
+
+def _outputs(model, x):
+    with torch.no_grad():
+        return keras.tree.flatten(model(keras.tree.map_structure(keras.ops.convert_to_tensor, x), training=False))
+
+
+_NAMES = {
+    "gg": _namespace(keras, calculus, Input=_input, Model=_model),
+    "L": _namespace(keras.layers, shims, twins),
+    "ops": _namespace(keras.ops, cast=shims.cast, vectorized_map=calculus.vectorized_map),
+    "np": np,
+    "backend": None,
+    "values": _values,
+    "predicted_shape": lambda model, x, index: tuple(_outputs(model, x)[index].shape),
+    "WithStep": _model,
+    "Chain": twins.Chain,
+    "ChainWithStep": twins.Chain,
+}
+
+
+@replaces(keras.Model, "compile")
+def _compile(original, *args, backend=None, **options):
+    return original(*args, jit_compile=False, **options)
+
+
+def _arrays(tensors):
+    return [x.detach().numpy().copy() for x in tensors]
+
+
+class Twin:
+    """A script's layers in Keras. Its methods give arrays by name, or None where Keras's noise would decide them."""
+
+    def __init__(self, script, has_own_noise=False):
+        naming.reset_uids()
+        keras.utils.set_random_seed(0)
+        self.script, self.scope, self.has_own_noise = script, dict(_NAMES), has_own_noise
+        exec(script.setup, self.scope)
+        self.model = self.scope.get("model")
+        if isinstance(self.model, keras.Sequential) and not self.model.built:
+            self.model._maybe_rebuild()
+        if self.model is not None and not self.model.built:
+            _outputs(self.model, self.scope["x"])
+        self.weights = weights_in(self.scope, keras.Layer)
+
+    @contextlib.contextmanager
+    def _from(self, values):
+        for weight, value in zip(self.weights, values, strict=True):
+            weight.assign(value)
+        for layer in self.model._flatten_layers() if self.model else ():
+            if isinstance(layer, keras.layers.Normalization):
+                layer.finalize_state()
+        _noise.is_allowed = self.has_own_noise
+        try:
+            yield
+        except _Noise:
+            pass
+        finally:
+            _noise.is_allowed = True
+
+    def trained(self, values):
+        """The logs and the weights after the fit; or a composition's results."""
+        with self._from(values):
+            exec(self.script.fit, self.scope)
+            if self.model is None:
+                return numbered("result", _arrays(keras.tree.flatten(self.scope["results"])))
+            logs = logs_of(self.scope["history"], getattr(self.model, "output_names", ()))
+            return numbered("weight", _arrays(x.value for x in self.weights)) | logs
+        return None
+
+    def predicted(self, values):
+        with self._from(values):
+            return numbered("output", _arrays(_outputs(self.model, self.scope["x"])))
+        return None
+
+
+# Or each full collection would go through all of PyTorch and Keras.
+gc.freeze()

@@ -1,0 +1,155 @@
+"""Gives Keras the behaviour that docs/keras.md lists under "What differs on purpose", and ggnet's `>>`."""
+
+import keras
+import torch
+from keras import layers, ops
+from keras.src import metrics
+from keras.src.backend import get_keras_mask, set_keras_mask
+from keras.src.backend.torch import nn
+from keras.src.trainers import compile_utils
+
+from tests.fuzz.oracle.backend import replaces
+
+layers.Layer.__rrshift__ = lambda layer, x: layer(x)
+keras.Sequential.__rshift__ = lambda model, part: model.add(part, rebuild=False) or model
+
+
+@replaces(metrics)
+def get(original, name):
+    return metrics.RootMeanSquaredError(name) if name == "rmse" else original(name)
+
+
+def cast(x, dtype):
+    """A half is rounded, and arithmetic on it is in full precision, as is its gradient."""
+    if dtype not in ("float16", "bfloat16"):
+        return ops.cast(x, dtype)
+    return x + ops.stop_gradient(ops.cast(ops.cast(x, dtype), "float64") - x)
+
+
+# Cross-entropies use the logits.
+
+
+def _keeping_logits(activation, x, *args, **kwargs):
+    y = activation(x, *args, **kwargs)
+    y.logits = x
+    return y
+
+
+def _from_logits(loss, target, output, from_logits=False, **options):
+    if hasattr(output, "logits") and not from_logits:
+        output, from_logits = output.logits, True
+    return loss(target, output, from_logits, **options)
+
+
+for _name in ("softmax", "sigmoid"):
+    replaces(nn, _name)(_keeping_logits)
+for _name in ("binary", "categorical", "sparse_categorical"):
+    replaces(nn, f"{_name}_crossentropy")(_from_logits)
+
+
+# Masks
+
+
+class Softmax(layers.Softmax):
+    def call(self, inputs):
+        return super().call(inputs)
+
+
+class RMSNormalization(layers.RMSNormalization):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.supports_masking = True
+
+
+def _with_own_mask(call, layer, sequences, **options):
+    if options.get("mask") is None and (mask := get_keras_mask(sequences)) is not None:
+        options["mask"] = mask
+    return call(layer, sequences, **options)
+
+
+replaces(layers.RNN, "__call__")(_with_own_mask)
+replaces(layers.Bidirectional, "__call__")(_with_own_mask)
+
+
+@replaces(layers.RNN)
+def compute_mask(original, layer, inputs, mask):
+    return original(layer, inputs, ops.flip(mask, 1) if layer.go_backwards and mask is not None else mask)
+
+
+@replaces(layers.Bidirectional, "compute_mask")
+def _mask_of_both(_, layer, inputs, mask):
+    if mask is None or not layer.return_sequences:
+        return None
+    mask = ops.flip(mask, 1) if layer.forward_layer.go_backwards else mask
+    return mask if layer.merge_mode else [mask, mask]
+
+
+@replaces(layers.GroupQueryAttention)
+def _compute_attention(attend, layer, *args, **kwargs):
+    """With its scores, Keras gives zeros for a query that has nothing to attend to."""
+    layer._return_attention_scores = True
+    return attend(layer, *args, **kwargs)
+
+
+class SpectralNormalization(layers.SpectralNormalization):
+    """As on JAX: the gradient passes through the division, and the divided kernel is not stored."""
+
+    def call(self, inputs, training=False):
+        if not training:
+            return self.layer(inputs)
+        stored, (vector, divided) = self.kernel._value, self.normalized_weights()
+        self.vector_u._value.data = vector
+        self.kernel._value = divided
+        outputs = self.layer(inputs)
+        self.kernel._value = stored
+        return outputs
+
+
+# Weights and metrics
+
+
+def _weights_of_steps(model, y, y_pred, sample_weight):
+    """For each output, a weight for each step of each row."""
+    if model.class_weight and model.training:
+        labels = y.argmax(-1) if y.ndim == y_pred.ndim else y
+        return sum((labels == n) * model.class_weight.get(n, 1.0) for n in range(y_pred.shape[-1]))
+    if sample_weight is None:
+        return None
+    by_row = keras.tree.flatten(sample_weight)[0]
+    return keras.tree.map_structure(
+        lambda x: by_row.double().reshape(-1, *[1] * (x.ndim - 2)).expand(x.shape[:-1]).clone(), y_pred
+    )
+
+
+@replaces(keras.Model)
+def fit(original, model, x, y, class_weight=None, **options):
+    """Validation gives what a single batch gives."""
+    object.__setattr__(model, "class_weight", class_weight)
+    return original(model, x, y, **{"validation_batch_size": 32} | options)
+
+
+@replaces(keras.Model)
+def compute_loss(original, model, x, y, y_pred, sample_weight=None, training=True):
+    return original(model, x, y, y_pred, _weights_of_steps(model, y, y_pred, sample_weight))
+
+
+@replaces(keras.Model)
+def compute_metrics(original, model, x, y, y_pred, sample_weight=None):
+    """They leave out the loss's `ignore_class`."""
+    for loss, labels, output in zip(*map(keras.tree.flatten, (model.loss, y, y_pred)), strict=True):
+        if (ignored := getattr(loss, "_fn_kwargs", {}).get("ignore_class")) is not None:
+            mask = get_keras_mask(output)
+            set_keras_mask(output, (labels != ignored) & (True if mask is None else mask))
+    return original(model, x, y, y_pred, _weights_of_steps(model, y, y_pred, sample_weight))
+
+
+@replaces(compile_utils.MetricsList)
+def update_state(original, group, y_true, y_pred, sample_weight=None):
+    """They get each step that is no padding as a row."""
+    mask, steps = get_keras_mask(y_pred), y_pred.shape[:-1]
+    real = torch.ones(steps, dtype=torch.bool) if mask is None else mask.expand(steps)
+    if real.any():
+        kept = y_pred[real]
+        if hasattr(y_pred, "logits"):
+            kept.logits = y_pred.logits[real]
+        original(group, y_true[real], kept, None if sample_weight is None else sample_weight[real])
