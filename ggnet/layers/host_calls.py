@@ -39,6 +39,10 @@ def _split(y: Tensor, x: Array) -> list[Array]:
     return np.split(x, np.cumsum([shape[axis] for shape in y.attrs["shapes"]])[:-1], axis)
 
 
+def _to_integer(y: Tensor, x: Array) -> Array:
+    return x if x.dtype.kind in "iu" else np.asarray(evaluate(lambda: f.cast(x, INT)))
+
+
 #: The ops that only move values. NumPy does them, and so keeps strings and 64 bits.
 _MOVES: dict[str, Callable[..., Any]] = {
     "constant": lambda y: y.attrs.get("text", y.attrs.get("whole", y.attrs["value"])),
@@ -49,6 +53,7 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "output": lambda y, parts: parts[y.attrs["index"]],
     "slice": _slice,
     "split": _split,
+    "to_integer": _to_integer,
 }
 
 

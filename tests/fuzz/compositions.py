@@ -49,7 +49,7 @@ _BODIES = {
         "return ops.switch(ops.argmax(x[0]), [f, ops.multiply, lambda a, b: f(b, a)], x, w)",
     ],
 }
-TRANSFORMS = tuple(_BODIES)
+KINDS = *_BODIES, "integers"
 #: Each keeps the shape (1, rows, 3). Their gradients are written by hand, and here are differentiated again.
 _LAYERS = (
     "L.Dense(3, 'tanh')", "L.Dense(3, 'gelu', lora_rank=1)", "L.LayerNormalization(epsilon=0.1)",
@@ -64,21 +64,24 @@ def _definition(name, body):
     return "\n    ".join([f"def {name}(x, w):", *body.splitlines()])
 
 
-def sources(d, outermost):
-    """The two parts of a script."""
-    shape, seed = (d.pick(1, 2, 2, 4), 3), d.randrange(9999)
-    kinds = {"x": "numbers", "w": "numbers", "i": "int32", "j": "int32"}
-    lines = [f"{name} = {call('values', kind, shape, seed + n)}" for n, (name, kind) in enumerate(kinds.items())]
-    body = expressions.floats(d, ["x", "w"], 2)
+def _nest(d, outermost, shape):
+    """Definitions, and an expression that uses them."""
+    lines, body = [], expressions.floats(d, ["x", "w"], 2)
     if has_layer := d.chance(0.3):
         lines += [f"layer = {d.choice(_LAYERS)}", f"layer(gg.Input({shape}))"]
         body = f"layer({body}[None])[0]"
     lines.append(_definition("f0", f"return {body} * ops.cos(x - w)"))
-    levels = [*d.choices(TRANSFORMS, k=d.pick(0, 1, 1) if has_layer else d.pick(1, 1, 2, 2)), outermost]
+    # The gradient by a layer's weights is a level too.
+    levels = [*d.choices(list(_BODIES), k=d.pick(1, 1, 2) - has_layer), outermost]
     for level, name in enumerate(levels):
         lines.append(_definition(f"f{level + 1}", re.sub(r"\bf\b", f"f{level}", d.choice(_BODIES[name]))))
-    results = [f"f{len(levels)}(x, w)", expressions.integers(d, ["i", "j"], 3)]
-    if has_layer:
-        results[0] = f"gg.value_and_grad(lambda: ops.sum(ops.sin({results[0]})), layer.trainable_weights)()"
-    program = f"gg.function(lambda x, w, i, j: [{', '.join(results)}], backend=backend)"
-    return "\n".join(lines), f"results = {program}(x, w, i, j)"
+    y = f"f{len(levels)}(x, w)"
+    return lines, f"gg.value_and_grad(lambda: ops.sum(ops.sin({y})), layer.trainable_weights)()" if has_layer else y
+
+
+def sources(d, kind):
+    """The two parts of a script."""
+    shape, seed, data = (d.pick(1, 2, 2, 4), 3), d.randrange(9999), "int32" if kind == "integers" else "numbers"
+    lines, result = ([], expressions.dear_integers(d, ["x", "w"])) if kind == "integers" else _nest(d, kind, shape)
+    lines += [f"{name} = {call('values', data, shape, seed + n)}" for n, name in enumerate("xw")]
+    return "\n".join(lines), f"results = gg.function(lambda x, w: {result}, backend=backend)(x, w)"

@@ -44,7 +44,7 @@ def _in_ggnet(script, results, moves_zeros):
 def _numbers(script, start, end):
     from tests.fuzz.oracle.running import Twin
 
-    twin = Twin(script, has_own_noise=True)
+    twin = Twin(script, is_judge=False)
     return twin.trained(start) | (twin.predicted(end) if twin.model and end else {})
 
 

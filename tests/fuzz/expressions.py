@@ -19,15 +19,18 @@ _FLOATS = (
     "ops.take_along_axis({0}, ops.argsort({1}, -1), -1)", "ops.einsum('ij,kj->ij', {0}, {1})",
 )  # fmt: skip
 _INTEGERS = (
-    "{0} + {1}", "{0} - {1}", "{0} * {1}", "{0} * 65539 + 16777217", "-{0}", "abs({0})", "{0} // 7", "{0} // -16777217",
-    "{0} % 1000003", "{0} % -9", "{0} // ({1} % 70000 + 1)", "{0} % ({1} % 1073741827 + 1)", "ops.maximum({0}, {1})",
-    "ops.minimum({0}, 16777217)", "ops.where({0} > {1}, {0}, 3)", "ops.where({0} - 1 < {0}, {1}, {0})",
-    "ops.cast(ops.equal({0}, {1} + 1), 'int32') + {0}", "ops.sign({0}) * {1}", "ops.clip({0}, -16777217, 33554433)",
+    "{0} + {1}", "{0} - {1}", "{0} * {1}", "{0} * 65539 + 16777217", "-{0}", "abs({0})", "ops.maximum({0}, {1})",
+    "ops.where({0} > {1}, {0}, 3)", "ops.where({0} - 1 < {0}, {1}, {0})", "ops.sign({0}) * {1}", "ops.square({0})",
+    "ops.cast(ops.equal({0}, {1} + 1), 'int32') + {0}", "{0} + ops.sum({1}, -1, True)", "ops.cumsum({0}, -1)",
+    "{0} - ops.max({1}, -1, True)", "ops.flip({0}, -1)", "{0} + ops.argmax({1}, -1, True)",
+)  # fmt: skip
+#: Each of these is hundreds of nodes, and so is left out of models, which are compiled five times.
+_DEAR = (
+    "{0} // 7", "{0} // -16777217", "{0} % 1000003", "{0} % -9", "{0} // ops.where(abs({1}) < 2, 5, {1})",
+    "{0} % ops.where(abs({1}) < 2, 5, {1})", "ops.minimum({0}, 16777217)", "ops.clip({0}, -16777217, 33554433)",
     "ops.bitwise_xor({0}, {1})", "ops.bitwise_and({0}, {1})", "ops.bitwise_or({0}, 16777217)", "ops.bitwise_not({0})",
-    "ops.left_shift({0}, 5)", "ops.right_shift({0}, 3)", "{0} + ops.sum({1}, -1, True)", "ops.cumsum({0}, -1)",
-    "{0} - ops.max({1}, -1, True)", "{0} + ops.min({1}, -1, True)", "ops.flip({0}, -1)", "ops.sort({0}, -1)",
-    "ops.argsort({0}, -1)", "ops.square({0})", "{0} + ops.argmax({1}, -1, True)",
-    "ops.cast(ops.cast({0} % 16777216, 'float32'), 'int32')",
+    "ops.left_shift({0}, 5)", "ops.right_shift({0}, 3)", "{0} + ops.min({1}, -1, True)", "ops.sort({0}, -1)",
+    "ops.argsort({0}, -1)", "ops.cast(ops.cast({0} // 256, 'float32'), 'int32')",
 )  # fmt: skip
 
 
@@ -45,3 +48,7 @@ def floats(d, names, depth):
 
 def integers(d, names, depth):
     return _expression(d, _INTEGERS, names, depth)
+
+
+def dear_integers(d, names):
+    return d.choice(_DEAR).format(*(f"({integers(d, names, d.randint(0, 2))})" for _ in range(2)))

@@ -24,7 +24,7 @@ WIRINGS = "MultiHeadAttention", "operator", "slice", "shared", "nested", "states
 #: Seed n starts with step n of these, so that any run of as many seeds has them all.
 STEPS = (
     *LAYERS, *MERGES, "Attention", "AdditiveAttention", "GroupQueryAttention", "ReversibleEmbedding",
-    "Embedding", *ON_THE_HOST, *TYPED, "int32", "int32", *WIRINGS,
+    "Embedding", *ON_THE_HOST, *TYPED, *WIRINGS,
 )  # fmt: skip
 _OPERATORS = (
     "2 * {0} - 1", "-{0} / 3", "{0} ** 2", "abs({0})", "{0} * ({0} > 0.1)", "1 / (1 + {0} * {0})", "1.5 ** {0}",
@@ -70,8 +70,13 @@ class Network:
         if step in ON_THE_HOST:
             return self._input_for_host(step)
         ranks = LAYERS[step][0] if step in LAYERS else (3,) if step in ("MultiHeadAttention", "states") else (2, 3, 4)
+        if step in ROW_SHAPES:
+            return self._input("numbers", (d.size(),)), []
         rank = 3 if 3 in ranks and d.chance(0.3) else d.choice(ranks)
         lengths = [None if d.chance(0.15) else d.randint(1, 5 if rank < 5 else 3) for _ in range(rank - 2)]
+        if step.startswith("ConvLSTM"):
+            # It takes no mask by pixel, and needs the size of its images.
+            return self._input("numbers", (lengths[0], *(n or 2 for n in lengths[1:]), d.size())), ["L.Dense(2)"]
         if step in TYPED:
             return self._input(step, (*lengths, d.size()), dtype=step), [call("L.Dense", d.size())] * (step != "int32")
         if step == "Embedding" or (rank > 2 and d.chance(0.15)):
@@ -114,10 +119,8 @@ class Network:
         d, (x, first) = self.dice, self.new_input(step)
         if step != "int32":
             return self.through(x, first)
-        # Whichever bit is wrong, the remainder shows it.
-        ids = self.let(f"{expressions.integers(d, [x], 3)} % {VOCABULARY}")
-        is_table = len(self.shape(ids)) < 4 and d.chance()
-        return self.through(ids, [self._table() if is_table else call("L.Dense", d.size(), "tanh")])
+        # The product wraps, which carries a wrong low bit up to those that a float keeps.
+        return self.let(f"{expressions.integers(d, [x], 2)} * 1000000007 / 2.0**31")
 
     def _adapter(self, shape, ranks):
         """A layer that brings `shape` nearer to a small one of these ranks with a known width; None if it is one."""
@@ -132,7 +135,9 @@ class Network:
             if len(shape) == 2 and self.dice.chance():
                 return call("L.RepeatVector", self.dice.randint(2, 3))
             part = self.dice.divisor(shape[-1])
-            return call("L.Reshape", (-1, *[1] * (len(shape) - 3), part, shape[-1] // part)[len(shape) == 2 :])
+            # Known sizes stay, so that a sequence does not grow long.
+            outer = (-1, *[1] * (len(shape) - 3)) if None in shape[1:] else shape[1:-1]
+            return call("L.Reshape", (*outer, part, shape[-1] // part))
         return None
 
     def adapted(self, x, ranks=arguments.ANY, layers=None):
@@ -151,7 +156,7 @@ class Network:
 
     def _with_rows(self, x, shape, layers):
         """Its values lie from 0 to 1, as the records of augmentations expect."""
-        sources = [call("L.Dense", math.prod(shape), "sigmoid"), call("L.Reshape", shape)]
+        sources = [call("L.Dense", math.prod(shape), "sigmoid"), *[call("L.Reshape", shape)] * (len(shape) > 1)]
         return self.through(self.adapted(x, (2,), layers), sources, layers)
 
     def chain(self, x, names, layers=None):
@@ -164,7 +169,7 @@ class Network:
         return x
 
     def random_layers(self, most):
-        return arguments.some_layers(self.dice, self.dice.randint(0, most))
+        return arguments.some_layers(self.dice, self.dice.pick(0, 1, 1, most))
 
     def step(self, name, x):
         if name in LAYERS:

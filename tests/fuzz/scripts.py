@@ -20,7 +20,7 @@ _HEADS = {
 
 
 #: Seed n starts with step n of these.
-KINDS = (*STEPS, *compositions.TRANSFORMS)
+KINDS = (*STEPS, *compositions.KINDS)
 
 
 class Script(NamedTuple):
@@ -81,10 +81,10 @@ def _sequential(network, step):
 
 def _functional(network, step):
     d = network.dice
-    ends = [network.begin(name) for name in [step, *d.choices(STEPS, k=d.pick(0, 0, 1))]]
+    ends = [network.begin(name) for name in [step, *d.choices(STEPS, k=d.pick(0, 0, 0, 1))]]
     network.tensors += ends
     others = [name for name in STEPS if name not in LAYERS] + [*WIRINGS] * 2
-    for name in [step, *(d.choice(others) if d.chance(0.35) else x for x in some_layers(d, d.randint(0, 3)))]:
+    for name in [step, *(d.choice(others) if d.chance(0.35) else x for x in some_layers(d, d.pick(0, 1, 1, 2, 3)))]:
         ends[0] = network.step(name, ends[0])
         d.shuffle(ends)
     if len(ends) > 1 and d.chance():
@@ -156,7 +156,7 @@ def gets_mistake(seed):
 def script(seed):
     d = Dice(seed)
     network, step = Network(d), KINDS[seed % len(KINDS)]
-    if step in compositions.TRANSFORMS:
+    if step in compositions.KINDS:
         return Script(*compositions.sources(d, step))
     is_chain = step in (*LAYERS, "Embedding", *ON_THE_HOST) and step != "HashedCrossing" and d.chance(0.4)
     heads = None

@@ -11,6 +11,8 @@ from tests.fuzz.results import wide_gaps
 PATHS = "tuned", "portable", "vulkan"
 CPU = PATHS[:2]
 WHOLLY, IN_INFERENCE, NOT_AT_ALL = "wholly", "in inference only", "not at all"
+#: Keras reads odd arguments and data in ways of its own.
+WITH_MISTAKE = "not at all, since ggnet accepted a planted mistake"
 
 
 class Verdict(NamedTuple):
@@ -37,10 +39,13 @@ def _from_keras(script, run):
     # Only here, as it takes seconds, and not every worker has a use for it.
     from tests.fuzz.oracle.running import Twin
 
-    if script.has_mistake or not (twin := _attempt(Twin, script)):
+    if script.has_mistake:
+        return {}, WITH_MISTAKE
+    if not (twin := _attempt(Twin, script)):
         return {}, NOT_AT_ALL
     start = run.start or runs.starting_weights(script)
-    assert [x.shape for x in start] == [tuple(x.shape) for x in twin.weights], "Keras has other weights."
+    ours, theirs = ([tuple(x.shape) for x in weights] for weights in (start, twin.weights))
+    assert ours == theirs, f"The weights have the shapes {ours}, but in Keras {theirs}."
     predicted = {} if run.error or twin.model is None else _attempt(twin.predicted, run.end)
     if predicted is None:
         return {}, NOT_AT_ALL

@@ -17,7 +17,9 @@ def _settings(gpu: Gpu, rate: View, go: View, *numbers: float) -> View:
     """As ggml takes them. Where `go` is 0, the moments keep all that they have, and the rate is 0."""
     if (key := (_settings, rate, go, numbers)) not in gpu._known:
         beta_1, beta_2, epsilon = np.array(numbers, np.float32)
-        resting, change = np.array([[0, 1, 1, epsilon, 0, 1, 1], [1, beta_1 - 1, beta_2 - 1, 0, 0, 0, 0]], "f")
+        # The shader takes 1 - beta in float32, which scales each moment. Its factors for the bias undo that.
+        undoing = [(1 - beta) / (1 - float(np.float32(beta))) for beta in numbers[:2]]
+        resting, change = np.array([[0, 1, 1, epsilon, 0, *undoing], [1, beta_1 - 1, beta_2 - 1, 0, 0, 0, 0]], "f")
         settings = gpu._combine("add", gpu._combine("multiply", gpu.constant(change), go), gpu.constant(resting))
         first = settings.strided((), ())
         gpu.elementwise("multiply", first, first, rate)
@@ -38,7 +40,7 @@ def _adam(gpu: Gpu, weight: View, g: View, m: View, v: View, rate: View, go: Vie
 
 @form
 def adam(weight: Tensor, g: Tensor, m: Tensor, v: Tensor, rate: Tensor, *numbers: float) -> Any:
-    # The shader takes 1 - beta in float32, which has too few digits of a beta that is very near 1.
+    # Float32 has too few digits of a beta that is very near 1, so the stored moments would be far off.
     if any(abs(float(np.float32(beta)) - beta) > 2e-5 * (1 - beta) for beta in numbers[:2]):
         return None
     return routine(_adam, [weight, g, m, v, rate, constant(1.0)], [weight.shape] * 3, *numbers)

@@ -15,6 +15,7 @@ keras.config.disable_traceback_filtering()
 keras.config.set_floatx("float64")
 # Keras's promotion ends at "float32".
 core.TORCH_DTYPES["float32"] = torch.float64
+torch.Tensor.float = torch.Tensor.double
 
 
 def replaces(owner, name=None):
@@ -57,6 +58,12 @@ def floor(original, x):
 @replaces(nn)
 def one_hot(original, x, num_classes, axis=-1, dtype=None, sparse=False):
     return original(x, num_classes, axis, dtype or "float64", sparse)
+
+
+@replaces(nn)
+def sparse_categorical_crossentropy(original, labels, output, from_logits=False, axis=-1):
+    """PyTorch's gradient fails at some ranks."""
+    return original(labels.flatten(), output.flatten(0, -2), from_logits).reshape(output.shape[:-1])
 
 
 @replaces(GetItem)

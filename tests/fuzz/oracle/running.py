@@ -7,6 +7,7 @@ import types
 import keras
 import numpy as np
 import torch
+from keras.src.backend import get_keras_mask
 from keras.src.utils import naming
 
 from tests.fuzz import data
@@ -15,21 +16,31 @@ from tests.fuzz.oracle.backend import replaces
 from tests.fuzz.results import logs_of, numbered, weights_in
 
 
-class _Noise(BaseException):
-    """Keras has drawn random numbers, which are not ggnet's."""
+class _Undecided(BaseException):
+    """Keras has come to a point from where its numbers say nothing of ggnet's."""
 
 
-_noise = types.SimpleNamespace(is_allowed=True)
+_judging = types.SimpleNamespace(is_on=False)
 
 
 def _draw(original, *args, **kwargs):
-    if not _noise.is_allowed:
-        raise _Noise
+    if _judging.is_on:
+        raise _Undecided
     return original(*args, **kwargs)
 
 
 replaces(keras.random.SeedGenerator, "next")(_draw)
 replaces(torch.nn.functional, "dropout")(_draw)
+
+
+@replaces(keras.Operation, "__call__")
+def _call(original, op, *args, **kwargs):
+    """An op that drops masks may keep one if it has nothing to do. Which ops do so differs among Keras's backends."""
+    y = original(op, *args, **kwargs)
+    drops_masks = _judging.is_on and not getattr(op, "supports_masking", False) and torch.is_tensor(y)
+    if drops_masks and args and get_keras_mask(x := args[0]) is not None and x.dtype == y.dtype and torch.equal(x, y):
+        raise _Undecided
+    return y
 
 
 def _namespace(module, *others, **names):
@@ -55,6 +66,8 @@ def _values(kind, shape, seed):
 
 
 def _outputs(model, x):
+    if isinstance(model, keras.Sequential) and not model.built:
+        model._maybe_rebuild()
     with torch.no_grad():
         return keras.tree.flatten(model(keras.tree.map_structure(keras.ops.convert_to_tensor, x), training=False))
 
@@ -83,16 +96,14 @@ def _arrays(tensors):
 
 
 class Twin:
-    """A script's layers in Keras. Its methods give arrays by name, or None where Keras's noise would decide them."""
+    """A script's layers in Keras. Its methods give arrays by name, or as a judge None where noise decides them."""
 
-    def __init__(self, script, has_own_noise=False):
+    def __init__(self, script, is_judge=True):
         naming.reset_uids()
         keras.utils.set_random_seed(0)
-        self.script, self.scope, self.has_own_noise = script, dict(_NAMES), has_own_noise
+        self.script, self.scope, self.is_judge = script, dict(_NAMES), is_judge
         exec(script.setup, self.scope)
         self.model = self.scope.get("model")
-        if isinstance(self.model, keras.Sequential) and not self.model.built:
-            self.model._maybe_rebuild()
         if self.model is not None and not self.model.built:
             _outputs(self.model, self.scope["x"])
         self.weights = weights_in(self.scope, keras.Layer)
@@ -104,13 +115,13 @@ class Twin:
         for layer in self.model._flatten_layers() if self.model else ():
             if isinstance(layer, keras.layers.Normalization):
                 layer.finalize_state()
-        _noise.is_allowed = self.has_own_noise
+        _judging.is_on = self.is_judge
         try:
             yield
-        except _Noise:
+        except _Undecided:
             pass
         finally:
-            _noise.is_allowed = True
+            _judging.is_on = False
 
     def trained(self, values):
         """The logs and the weights after the fit; or a composition's results."""

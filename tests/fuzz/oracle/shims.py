@@ -55,6 +55,15 @@ class Softmax(layers.Softmax):
         return super().call(inputs)
 
 
+def _without_mask(softmax, *args, **kwargs):
+    """In Keras, the scores carry the attention mask on, as if it marked padding."""
+    return softmax(*args, **kwargs).clone()
+
+
+replaces(layers.MultiHeadAttention, "_masked_softmax")(_without_mask)
+replaces(layers.GroupQueryAttention, "_masked_softmax")(_without_mask)
+
+
 class RMSNormalization(layers.RMSNormalization):
     def __init__(self, **options):
         super().__init__(**options)

@@ -1,10 +1,12 @@
 """ggnet's own layers, and those that Keras runs only on TensorFlow, written from what the manual says of them."""
 
+import functools
 import string
 
 import keras
 import torch
 from keras import layers
+from keras.src.backend import get_keras_mask, set_keras_mask
 
 from tests.fuzz.data import TOKENS
 from tests.fuzz.oracle import shims
@@ -53,10 +55,29 @@ def _rotated(x):
     return torch.cat([real * cos - imaginary * sin, real * sin + imaginary * cos], -1)
 
 
+def _copy(x):
+    set_keras_mask(y := x.clone(), get_keras_mask(x))
+    return y
+
+
 class MultiHeadAttention(layers.MultiHeadAttention):
     def __init__(self, *args, rope=False, **options):
         super().__init__(*args, **options)
         self.rope = rope
+
+    @functools.wraps(layers.MultiHeadAttention.compute_output_spec)
+    def compute_output_spec(self, query, value, *args, **options):
+        """Keras declares as many keys as queries."""
+        specs = super().compute_output_spec(query, value, *args, **options)
+        if not isinstance(specs, tuple):
+            return specs
+        return specs[0], keras.KerasTensor((*specs[1].shape[:-1], value.shape[1]))
+
+    @functools.wraps(layers.MultiHeadAttention.call)
+    def call(self, query, value, key=None, **options):
+        """Keras takes the masks off the tensors that it is given, which other layers may yet read."""
+        query, value, key = (x if x is None else _copy(x) for x in (query, value, key))
+        return super().call(query, value, key, **options)
 
     def _compute_attention(self, query, key, value, attention_mask, training, _):
         query, key = (_rotated(x) if self.rope else x for x in (query, key))
@@ -125,6 +146,9 @@ class Chain(keras.Model):
     def __init__(self, links):
         super().__init__()
         self.links = links
+
+    def build(self, shape):
+        """Its first call builds the links."""
 
     def call(self, x, training=None):
         for link in self.links:
