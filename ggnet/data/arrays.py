@@ -151,7 +151,7 @@ def as_array(value: Any, what: str, lazy: bool = False, keeps_type: bool = False
 
     With `lazy`, a memory-mapped array is not read, and its values are left for a `MappedDataset` to check.
     `keeps_type` is for integers, which float32 would round. `keeps_int32` is for data whose type nothing declares:
-    int32 stays so, and other integers become it if they need to.
+    int32 stays so, and other integers become it if they need to. Those beyond it stay as they are, for a lookup.
     """
     array = value if type(value) is np.ndarray and value.dtype is FLOAT32 else _numeric(value, what)
     if not array.ndim or not array.size:
@@ -163,7 +163,7 @@ def as_array(value: Any, what: str, lazy: bool = False, keeps_type: bool = False
         require_finite(array, what)
     if keeps_int32 and (array.dtype.name == "int32" or needs_integers(array)):
         return array.astype(np.int32, copy=False)
-    if array.size > _CONVERTED_WHOLE or keeps_type:
+    if array.size > _CONVERTED_WHOLE or keeps_type or (keeps_int32 and _largest_integer(array) > EXACT):
         return array
     return np.ascontiguousarray(array, FLOAT32)
 
@@ -227,11 +227,16 @@ def is_nest(value: Any) -> bool:
     return isinstance(value, Mapping)
 
 
-def needs_integers(array: Array) -> bool:
-    """Whether it has whole numbers that int32 holds and float32 would round. A mapped file is not read for this."""
+def _largest_integer(array: Array) -> int:
+    """In size; 0 for floats and for types that float32 holds. A mapped file is not read for this."""
     if array.dtype.kind not in "iu" or array.itemsize < 4 or is_mapped(array):
-        return False
-    return EXACT < max(-int(array.min()), int(array.max())) < 2**31
+        return 0
+    return max(-int(array.min()), int(array.max()))
+
+
+def needs_integers(array: Array) -> bool:
+    """Whether it has whole numbers that int32 holds and float32 would round."""
+    return EXACT < _largest_integer(array) < 2**31
 
 
 def nested_arrays(value: Any, what: str, arrays: dict[str, Array]) -> Any:

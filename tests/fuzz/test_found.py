@@ -8,6 +8,7 @@ import ggnet as gg
 from ggnet import layers as L
 from ggnet import ops
 from ggnet.errors import ArgumentError, DataError, OutOfMemoryError, ShapeError, StateError
+from tests.fuzz.subclasses import ChainWithStep, WithStep
 from tests.helpers import assert_same, normal
 
 X = normal(2, 4)
@@ -117,3 +118,40 @@ def test_activity_regularization_passes_a_single_number_on():
 
 def test_soft_shrink_with_a_negative_threshold_is_as_in_keras():
     assert_same(ops.soft_shrink(X, -1.0), np.where(X > -1, X + 1, X - 1))
+
+
+def drawn_with_step(layers):
+    keys = gg.Input((1,), dtype="int64")
+    return WithStep(keys, gg.Sequential(layers)(keys))
+
+
+@pytest.mark.parametrize("make", [drawn_with_step, ChainWithStep])
+def test_a_lookup_under_an_own_step_gets_all_64_bits(make):
+    keys = [2**24 + 1, 2**40, 2**40 + 1]
+    model = make([L.IntegerLookup(vocabulary=keys), L.Embedding(4, 1, weights=[np.arange(4.0)[:, None]]), L.Flatten()])
+    model.compile(gg.optimizers.SGD(0.0), "mae")
+    x, ids = np.array([*keys, 2**40 + 2])[:, None], np.array([[1.0], [2], [3], [0]])
+    assert model.fit(x, ids, verbose=0).history["loss"] == [0]
+    assert model.evaluate(x, ids + 1, verbose=0) == 1
+
+
+@pytest.mark.parametrize("make", [gg.Sequential, ChainWithStep])
+def test_class_weights_of_a_sequence_count_by_step(make):
+    model, labels = make([L.Dense(3, "softmax", kernel_initializer="zeros")]), np.array([[0, 1, 2], [1, 1, 0]])
+    model.compile("sgd", "sparse_categorical_crossentropy")
+    loss = model.fit(SEQUENCE, labels, class_weight={0: 0.5, 1: 2.0}, verbose=0).history["loss"]
+    assert loss == [pytest.approx(np.log(3) * (2 * 0.5 + 3 * 2 + 1) / 6)]
+
+
+def test_adams_first_step_is_as_long_as_its_rate(backend):
+    model = gg.Sequential([gg.Input((1,)), L.Dense(1, use_bias=False, kernel_initializer="zeros")])
+    model.compile(gg.optimizers.Adam(1.0, epsilon=1e-12), "mse", backend=backend)
+    model.train_on_batch(np.ones((1, 1)), np.ones((1, 1)))
+    assert model.get_weights()[0].item() == pytest.approx(1, abs=1e-6)
+
+
+@pytest.mark.parametrize("token", [2**31, 2**40, 2**63 - 1, 1e30])
+def test_a_huge_token_id_is_refused(token):
+    model = gg.Sequential([gg.Input((1,), dtype="int64"), L.Embedding(7, 2)])
+    with pytest.raises(DataError):
+        model.predict(np.array([[token]]))

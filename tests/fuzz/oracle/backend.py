@@ -28,18 +28,10 @@ def replaces(owner, name=None):
     return replace
 
 
-# At exactly 0, these take the slope that JAX takes.
-
-
 @replaces(nn)
 def leaky_relu(_, x, negative_slope=0.2):
+    """At 0 it has the slope 1, as on JAX."""
     return torch.where(x >= 0, x, x * negative_slope)
-
-
-@replaces(torch_numpy)
-def absolute(_, x):
-    x = core.convert_to_tensor(x)
-    return torch.where(x >= 0, x, -x)
 
 
 @replaces(nn)

@@ -20,11 +20,11 @@ class _Undecided(BaseException):
     """Keras has come to a point from where its numbers say nothing of ggnet's."""
 
 
-_judging = types.SimpleNamespace(is_on=False)
+_judging = types.SimpleNamespace(is_on=False, minds_noise=False)
 
 
 def _draw(original, *args, **kwargs):
-    if _judging.is_on:
+    if _judging.is_on and _judging.minds_noise:
         raise _Undecided
     return original(*args, **kwargs)
 
@@ -109,13 +109,13 @@ class Twin:
         self.weights = weights_in(self.scope, keras.Layer)
 
     @contextlib.contextmanager
-    def _from(self, values):
+    def _from(self, values, minds_noise):
         for weight, value in zip(self.weights, values, strict=True):
             weight.assign(value)
         for layer in self.model._flatten_layers() if self.model else ():
             if isinstance(layer, keras.layers.Normalization):
                 layer.finalize_state()
-        _judging.is_on = self.is_judge
+        _judging.is_on, _judging.minds_noise = self.is_judge, minds_noise
         try:
             yield
         except _Undecided:
@@ -125,7 +125,7 @@ class Twin:
 
     def trained(self, values):
         """The logs and the weights after the fit; or a composition's results."""
-        with self._from(values):
+        with self._from(values, True):
             exec(self.script.fit, self.scope)
             if self.model is None:
                 return numbered("result", _arrays(keras.tree.flatten(self.scope["results"])))
@@ -134,7 +134,8 @@ class Twin:
         return None
 
     def predicted(self, values):
-        with self._from(values):
+        # Many layers draw in inference too, and leave what they drew unused.
+        with self._from(values, "training=True" in self.script.setup):
             return numbered("output", _arrays(_outputs(self.model, self.scope["x"])))
         return None
 

@@ -6,6 +6,7 @@ from keras import layers, ops
 from keras.src import metrics
 from keras.src.backend import get_keras_mask, set_keras_mask
 from keras.src.backend.torch import nn
+from keras.src.models import functional
 from keras.src.trainers import compile_utils
 
 from tests.fuzz.oracle.backend import replaces
@@ -24,6 +25,13 @@ def cast(x, dtype):
     if dtype not in ("float16", "bfloat16"):
         return ops.cast(x, dtype)
     return x + ops.stop_gradient(ops.cast(ops.cast(x, dtype), "float64") - x)
+
+
+@replaces(functional)
+def operation_fn(original, op, **outer):
+    """A `training` that a model was given where it was drawn holds."""
+    run = original(op, **outer)
+    return lambda *args, **own: (op if isinstance(op, keras.Model) and "training" in own else run)(*args, **own)
 
 
 # Cross-entropies use the logits.
