@@ -19,7 +19,7 @@ from ggnet.networks.topology import run_steps
 from ggnet.quant.quantizing import pack
 from tests.export.programs import link
 from tests.export.runtime import Session
-from tests.fuzz import scripts
+from tests.fuzz import scripts, subclasses
 from tests.fuzz.networks import new_scope
 from tests.fuzz.results import TOLERANCE, gap
 from tests.models.test_streams import joined_outputs
@@ -84,7 +84,8 @@ def test_a_model_runs_from_packed_weights_and_reloads(tmp_path):
                 packing.hold(weight, pack(weight.numpy(), matrices[weight], kind, guide.get(name)))
         model.save(tmp_path / "m.gguf")
         outputs = tree.leaves(model.predict(x))
-        np.testing.assert_equal(tree.leaves(gg.load_model(tmp_path / "m.gguf").predict(x)), outputs, str(seed))
+        loaded = gg.load_model(tmp_path / "m.gguf", subclasses.BY_NAME)
+        np.testing.assert_equal(tree.leaves(loaded.predict(x)), outputs, str(seed))
         exact = tree.leaves(copy.deepcopy(model).dequantize().predict(x))
         close.append(max(map(gap, exact, outputs)) < 0.05)
     # Inputs are rounded to eight bits, which a maximum or a narrow norm can magnify at will.
