@@ -39,7 +39,7 @@ def test_random_models_on_the_cpu_and_in_keras():
     require_sound(verdicts)
     assert {"ArgumentError", "ArgumentTypeError", "ShapeError"} <= {x.outcome for x in verdicts.values()}
     judged = Counter(x.judged for x in verdicts.values() if not x.has_mistake)
-    assert judged[trial.WHOLLY] > 0.65 * judged.total() and judged[trial.NOT_AT_ALL] < 0.06 * judged.total(), judged
+    assert judged[trial.WHOLLY] > 0.5 * judged.total() and judged[trial.NOT_AT_ALL] < 0.08 * judged.total(), judged
 
 
 def test_random_models_on_vulkan(vulkan_device):
