@@ -51,7 +51,7 @@ class Recording:
         self.position = Position(runtime_of(model).random.seed, runtime_of(model).random.steps)
         rows, count = next(data.batches(batch_size))
         is_own = training and has_own_steps(model)
-        specs = own_step.specs_for(data, count) if is_own else prediction.input_specs(model, data.layout[1], count)
+        specs = own_step.specs_for(data, count) if is_own else prediction.batch_specs(model, data, count)
         function = Function(CPU, specs, self._trace, training and not is_own)
         data.check(function)
         data.filler(function.inputs)(rows)
