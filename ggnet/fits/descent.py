@@ -48,18 +48,20 @@ class Pace(NamedTuple):
     epochs: int
     steps: int
     batch_size: int
+    steps_of_shuffle: int
 
     @classmethod
     def of(cls, rows: int, settings: Settings) -> "Pace":
         size = min(settings.batch_size or 2 ** int(np.clip(np.round(np.log2(2 * rows**0.5)), 5, 9)), rows)
         if settings.epochs:
-            return cls(settings.epochs, math.ceil(rows / size), size)
-        return cls(_EPOCHS, math.ceil(_STEPS * (rows / 3000) ** 0.4 / _EPOCHS), size)
+            return cls(settings.epochs, steps := math.ceil(rows / size), size, steps)
+        return cls(_EPOCHS, math.ceil(_STEPS * (rows / 3000) ** 0.4 / _EPOCHS), size, rows // size)
 
 
-def _batches(rows: Array, size: int, generator: np.random.Generator) -> Iterator[Array]:
+def _batches(rows: Array, pace: Pace, generator: np.random.Generator) -> Iterator[Array]:
+    """Whole ones. Where an epoch is a pass, its first rows fill its last batch."""
     while True:
-        yield from generator.permutation(rows)[: len(rows) // size * size].reshape(-1, size)
+        yield from np.resize(generator.permutation(rows), (pace.steps_of_shuffle, pace.batch_size))
 
 
 def _train(model: Model, x: Array, y: Array, pace: Pace, epoch: int, done: int) -> None:
@@ -83,7 +85,7 @@ def descend(
     schedule = optimizers.schedules.CosineDecay(rate, pace.epochs * pace.steps)
     own = model.optimizer
     model.compile(own or optimizers.AdamW(schedule, _WEIGHT_DECAY, beta_2=0.95), design.loss())
-    batches = _batches(rows, pace.batch_size, np.random.default_rng([settings.seed, 1]))
+    batches = _batches(rows, pace, np.random.default_rng([settings.seed, 1]))
     chunk = max(_CHUNK_CELLS // (pace.batch_size * design.width), 1)
     judged = judged_rows(design, len(table))
     judged_table, referee = table[judged], judge.rows(judged)

@@ -37,6 +37,14 @@ def test_rows_that_are_sorted_by_class_are_held_out_from_every_class():
     assert (fit.predict_classes(frame)[48:] == "r").mean() > 0.8
 
 
+@pytest.mark.parametrize("batch_size", [7, 32, 64])
+def test_an_epoch_that_was_asked_for_trains_on_every_row(batch_size, monkeypatch):
+    seen = []
+    monkeypatch.setattr(descent, "_train", lambda model, x, *_: seen.append(len(np.unique(x, axis=0))))
+    fitted("dnn", model=gg.Sequential([L.Dense(1)]), epochs=3, batch_size=batch_size)
+    assert seen == [48] * 3
+
+
 @pytest.mark.parametrize("cells", [descent._CHUNK_CELLS, 1], ids=["whole epochs", "step by step"])
 def test_a_fit_that_diverges_names_its_true_epoch_and_step(cells, monkeypatch):
     class Sudden(gg.optimizers.schedules.LearningRateSchedule):
@@ -58,9 +66,12 @@ def test_a_huge_learning_rate_raises(hidden):
 
 
 def test_the_best_epoch_is_the_one_that_is_kept():
-    fit = fitted("dnn", hidden=(32,), epochs=12, learning_rate=0.5)
+    # The last epoch's steps overshoot.
+    rates = gg.optimizers.schedules.PiecewiseConstantDecay([19], [0.05, 5.0])
+    (model := gg.Sequential([L.Dense(1)])).compile(gg.optimizers.SGD(rates))
+    fit = fitted("dnn", model=model, epochs=6, batch_size=12)
     curve = fit.history.history["val_loss"]
-    assert min(curve) < 0.99 * curve[-1]
+    assert min(curve) < 0.5 * curve[-1]
     assert fit.scores["rmse"] ** 2 == pytest.approx(min(curve), rel=1e-4)
 
 
