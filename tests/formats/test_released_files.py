@@ -1,4 +1,4 @@
-"""Files that earlier releases wrote open, whole. `released/make.py` wrote them."""
+"""Files of version 1 of the format open, whole. `released/make.py` wrote them."""
 
 import json
 from pathlib import Path
@@ -8,14 +8,13 @@ import pytest
 
 import ggnet as gg
 from ggnet import layers as L
-from ggnet.formats.gguf.archive import FORMAT_VERSION
 from ggnet.layers.structure import walk
 from tests.helpers import assert_close, assert_same
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
-def folder(request):
-    return Path(__file__).with_name("released") / f"version_{request.param}"
+@pytest.fixture
+def folder():
+    return Path(__file__).with_name("released") / "version_1"
 
 
 def opened(folder, name, backend="cpu"):

@@ -19,7 +19,8 @@ from ggnet.graph.matrices import Matrix
 from ggnet.networks.packing import Held
 from ggnet.version import __version__
 
-FORMAT_VERSION = 1
+#: Each version only adds to those before it, so one reader serves all.
+FORMAT_VERSION = 2
 _ARCHITECTURE = "ggnet"
 _LAYOUTS = {True: "padded_columns", False: "padded_rows"}
 
@@ -69,10 +70,12 @@ class Archive:
             raise FileFormatError(
                 f"{self.path} is a GGUF file of {kind!r:.100}, not a ggnet model. Try gg.pretrained.load."
             )
-        if (version := metadata["ggnet.format_version"]) != FORMAT_VERSION:
+        if type(version := metadata.get("ggnet.format_version")) is not int or version < 1:
+            raise reader.damaged("it has no format version")
+        if version > FORMAT_VERSION:
             raise FileFormatError(
                 f"{self.path} has format version {version}, from ggnet {metadata.get('ggnet.written_by')}. "
-                f"This is ggnet {__version__}, which reads version {FORMAT_VERSION}. Upgrade ggnet."
+                f"This is ggnet {__version__}, which reads up to version {FORMAT_VERSION}. Upgrade ggnet."
             )
         _require_short(text := metadata["ggnet.document"], self.path)
         if _checksum(text.encode()) != metadata["ggnet.document_sha256"]:

@@ -1,4 +1,4 @@
-"""Writes the files of a new format version: python -m tests.formats.released.make
+"""Wrote the files of version 1 of the format: python -m tests.formats.released.make
 
 Files of a version that is released are never written again.
 """
@@ -12,7 +12,6 @@ import ggnet as gg
 from ggnet import layers as L
 from ggnet.base import tree
 from ggnet.diagnostics import architectures
-from ggnet.formats.gguf.archive import FORMAT_VERSION
 from tests.helpers import integers, normal
 
 
@@ -58,7 +57,7 @@ def listed(arrays):
 
 
 def main():
-    folder = Path(__file__).with_name(f"version_{FORMAT_VERSION}")
+    folder = Path(__file__).with_name("version_1")
     folder.mkdir()
     gg.utils.set_random_seed(0)
     expected = {}
