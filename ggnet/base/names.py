@@ -54,7 +54,7 @@ def distinct(names: Iterable[str]) -> list[str]:
 
 def suggest(name: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the near names, or else the known ones."""
-    names = list(known)
+    names = list(map(str, known))
     twins = [other for other in names if other.strip().casefold() == str(name).strip().casefold()]
     if near := twins or difflib.get_close_matches(str(name), names, n=4):
         return f"Did you mean {' or '.join(map(repr, near))}?"

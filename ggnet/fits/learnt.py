@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, Self
 
@@ -27,6 +28,7 @@ from ggnet.networks.history import History, record
 from ggnet.networks.preprocessor import preprocessor_of, set_preprocessor
 from ggnet.tabular import columns, counts, planning, readers
 from ggnet.tabular.design import Design, slices
+from ggnet.tabular.ensemble import TableEnsemble
 from ggnet.tabular.families import Targets
 from ggnet.tabular.notes import Notes
 from ggnet.tabular.readers import Clean
@@ -259,7 +261,7 @@ class Learnt:
             record(history, epoch, dict(zip(logs, values, strict=True)))
         with seeds.using(options["seed"]):
             own = {"model": clone_model(model) if options["model"] else None, "backend": "auto"}
-        return replace(
+        self = replace(
             self,
             history=history,
             settings=Settings().changed("The file", options | own),
@@ -267,3 +269,35 @@ class Learnt:
             kept=self.kept and Rows.from_plain(*self.kept),
             calibration=self.calibration and Calibration(*self.calibration),
         )
+        if part := next(self._misfits(), None):
+            raise ShapeError(f"The fit's {part} do not go with the rest of it.")
+        return self
+
+    def _misfits(self) -> Iterator[str]:
+        """The parts of a file that are each well formed, but contradict another."""
+        design, kind, history = self.design, self.settings.kind, self.history
+        is_ensemble = isinstance(next(iter(self.model.layers), None), TableEnsemble)
+        if (kind == "glm") != bool(self.glm) or (kind == "ensemble" and not is_ensemble):
+            yield "options"
+        needed = ["steps", "batch_size"] * bool(history.epoch) + ["network_share"] * (kind == "ensemble")
+        if not all(isinstance(history.params.get(name), int | float) for name in needed) or (
+            history.epoch and "val_loss" not in history.history
+        ):
+            yield "logs"
+        if glm := self.glm:
+            sides = {x.shape[::2] for x in (glm.weights, glm.by_fold, glm.neighbours) if x.size}
+            members = glm.weights.shape[1:2], glm.by_fold.shape[1:2]
+            if sides != {(1 + design.width, len(design.outcome.start))} or members != ((1,), (FOLDS,)):
+                yield "weights"
+            if glm.values.size != 4 * len(glm.terms) or len(set(map(type, glm.terms))) > 1:
+                yield "coefficients"
+        if (known := self.calibration) and not (known.scores.size and known.levels.size == known.spreads.size > 0):
+            yield "intervals"
+        if kept := self.kept:
+            are_levels = {name: readers.is_levels(values) for name, values in kept.clean.items()}
+            were_levels = {name: reader.kind == "levels" for name, reader in design.readers.items()}
+            if len(kept.labels) != self.count or are_levels != were_levels:
+                yield "training rows"
+            if not np.isin(kept.folds, range(FOLDS)).all() or not design.outcome.is_known(kept.clean).all():
+                yield "folds and responses"
+            self.cases()

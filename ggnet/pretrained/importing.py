@@ -13,6 +13,7 @@ from ggnet.backend.packed import PACKED_TYPES
 from ggnet.base import checks, seeds
 from ggnet.base.warning import warn
 from ggnet.errors import ArgumentError, FileFormatError, MissingFileError
+from ggnet.formats.blame import making_sense_of
 from ggnet.formats.gguf import container
 from ggnet.networks.preprocessor import set_preprocessor
 from ggnet.networks.runtime import runtime_of
@@ -57,7 +58,9 @@ def _opened(source: str, revision: str | None) -> Iterator[Checkpoint]:
         raise ArgumentError(f"load: {source} is one file of a model. Give the folder that has its config.json.")
     else:
         with container.opened(str(path)) as reader:
-            yield LlamaFile(reader)
+            with making_sense_of(source):
+                checkpoint = LlamaFile(reader)
+            yield checkpoint
 
 
 def _head(value: Any) -> Any:
@@ -150,11 +153,13 @@ def load(
     quantize = check("quantize", quantize, checks.one_of(None, *PACKED_TYPES, "f32"))
     devices.check_name(backend)
     with _opened(source, check("revision", revision, checks.optional(checks.text))) as checkpoint:
-        model, plan = _drawn(checkpoint, head, remat, truncate)
+        with making_sense_of(source):
+            model, plan = _drawn(checkpoint, head, remat, truncate)
         kinds = chosen_types("load", model, quantize or "f32", overrides) if quantize or overrides else {}
         kinds = {
             path: one for path, one in kinds.items() if quantize or any(re.search(x, path) for x in overrides or ())
         }
-        tensors.require_room(model, plan, checkpoint, kinds)
-        tensors.fill(model, tensors.sources_in(model, plan, checkpoint), kinds)
+        with making_sense_of(source):
+            tensors.require_room(model, plan, checkpoint, kinds)
+            tensors.fill(model, tensors.sources_in(model, plan, checkpoint), kinds)
     return model.to(backend)

@@ -84,8 +84,12 @@ def _metadata(model: Any, kind: str) -> dict[str, Any]:
 
 
 def _named(model: Any) -> dict[str, Variable]:
-    weights = weights_by_name(model)
-    return {stored_as(NAMES, name).name: weights[name] for name in adapters.plain_names(model)}  # type: ignore[union-attr]
+    weights, named = weights_by_name(model), {}
+    for name in adapters.plain_names(model):
+        if (stored := stored_as(NAMES, name)) is None:
+            raise ArgumentError(f"export_gguf: llama.cpp has no name for {name!r}. Keep the names of the layers.")
+        named[stored.name] = weights[name]
+    return named
 
 
 def metadata_for(model: Any, adapter: bool) -> dict[str, Any]:

@@ -8,7 +8,8 @@ import numpy as np
 
 from ggnet.base import checks
 from ggnet.base.warning import warn
-from ggnet.errors import ArgumentError, FileFormatError
+from ggnet.errors import ArgumentError
+from ggnet.formats.blame import making_sense_of
 from ggnet.pretrained.configs import Config
 from ggnet.pretrained.extras import package
 from ggnet.pretrained.tokens import Tokens
@@ -129,7 +130,7 @@ def as_files(metadata: Config) -> dict[str, str]:
         if (n := own(f"{key}_token_id", None, an_id)) is not None
     }
     starts = own.flag("add_bos_token", model == "llama" or pre == "llama-bpe") and "bos_token" in special
-    try:
+    with making_sense_of(own.where, "tokenizer"):
         if model == "llama":
             kinds = dict(zip(own.values["token_type"].tolist(), texts, strict=True))
             tokenizer = _sentence_piece(
@@ -145,10 +146,6 @@ def as_files(metadata: Config) -> dict[str, str]:
         if starts:
             first = {"id": "bos", "ids": [own.values["bos_token_id"]], "tokens": [special["bos_token"]]}
             tokenizer.post_processor = tokenizers.processors.TemplateProcessing("bos $A", "bos $A $B:1", [first])
-    except Exception as error:
-        raise FileFormatError(
-            f"The tokenizer of {own.where} is damaged. {type(error).__name__}: {error!s:.300}"
-        ) from None
     ends = [*(own(f"{name}_token_id", None, an_id) for name in ("eot", "eom")), *map(tokenizer.token_to_id, _ENDS)]
     return {
         "tokenizer.json": tokenizer.to_str(),

@@ -12,6 +12,7 @@ from ggnet.base import checks, names, seeds
 from ggnet.base.machine import require_memory
 from ggnet.base.watching import runs_users_code
 from ggnet.errors import ArgumentError, ShapeError, StateError
+from ggnet.formats.blame import making_sense_of
 from ggnet.formats.gguf import archive
 from ggnet.formats.gguf.model_file import checked_target
 from ggnet.graph.variable import Variable, set_trainable
@@ -179,7 +180,7 @@ def load_lora(model: M, filepath: PathLike) -> M:
             raise ShapeError(
                 f"{file.path} is for a {name!r} of the shape {shape}, but the model's has {own[name].shape}."
             )
-    with LOCK, archive.making_sense_of(file.path, "adapter"):
+    with LOCK, making_sense_of(file.path, "adapter"):
         with seeds.restoring():
             adapters.set_adapters(model, records)
         own = weights_by_name(model)

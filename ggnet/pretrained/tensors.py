@@ -14,6 +14,7 @@ from ggnet.backend.packed import PACKED_TYPES, Packed, TensorType, types
 from ggnet.base import names
 from ggnet.base.machine import format_bytes, free_memory, has_room_for
 from ggnet.errors import FileFormatError, OutOfMemoryError
+from ggnet.formats.gguf.container import PIECE
 from ggnet.graph.matrices import Matrix
 from ggnet.graph.tensor import Array, Shape
 from ggnet.graph.variable import Variable
@@ -90,7 +91,10 @@ class _Source(NamedTuple):
         if matrix is None or wanted.name == "f32":
             return weight.convert(self.values().reshape(weight.shape), name)
         if own and own.name == wanted.name:
-            return Packed.of(own, matrix, weight.shape, self.checkpoint.blocks(name))
+            blocks, step = self.checkpoint.blocks(name), own.nbytes(PIECE)
+            if not all(np.isfinite(own.values(blocks[at : at + step])).all() for at in range(0, len(blocks), step)):
+                raise FileFormatError(f"{self.checkpoint.name} is damaged: {name!r} holds NaN or infinity.")
+            return Packed.of(own, matrix, weight.shape, blocks)
         kind, reason = type_for(wanted, matrix.columns)
         reason = reason if asked or not own else f"ggnet cannot hold {own.name}"
         return pack_rows(self.rows, matrix, weight.shape, kind, None, reason)

@@ -3,11 +3,11 @@
 from typing import Any
 
 from ggnet.base import checks
-from ggnet.errors import FileFormatError
+from ggnet.formats.blame import making_sense_of
 from ggnet.pretrained.checkpoints import Checkpoint
 from ggnet.pretrained.configs import Config
 from ggnet.pretrained.extras import package
-from ggnet.pretrained.tokens import parsed_tokenizer
+from ggnet.pretrained.tokens import parsed_tokenizer, require_dense_ids
 
 _BERT = {"unk_token": "[UNK]", "sep_token": "[SEP]", "cls_token": "[CLS]", "pad_token": "[PAD]", "mask_token": "[MASK]"}
 _USUAL = {
@@ -51,17 +51,15 @@ def _definition(checkpoint: Checkpoint, settings: Config, special: dict[str, str
         return text
     if not any(map(checkpoint.text, ("vocab.txt", "merges.txt"))):
         return None
-    package("tokenizers")
-    try:
+    with making_sense_of(checkpoint.name, "vocabulary"):
         if (tokenizer := _from_vocabulary(checkpoint, settings, special)) is None:
             return None
+        require_dense_ids(tokenizer)
         added = checkpoint.settings("added_tokens.json").values
         tokenizer.add_tokens(
             [text for text in sorted(added, key=added.__getitem__) if tokenizer.token_to_id(text) is None]
         )
         return str(tokenizer.to_str())
-    except Exception as error:
-        raise FileFormatError(f"The vocabulary of {checkpoint.name} is damaged: {error!s:.300}.") from None
 
 
 def _template(checkpoint: Checkpoint, settings: Config) -> str | None:
@@ -83,7 +81,7 @@ def token_settings(checkpoint: Checkpoint) -> dict[str, Any]:
     }
     special = {name: text for name, text in texts.items() if isinstance(text, str)}
     definition = _definition(checkpoint, settings, special)
-    tokenizer = definition and parsed_tokenizer(definition, f"The tokenizer of {checkpoint.name}")
+    tokenizer = definition and parsed_tokenizer(definition, checkpoint.name)
     generation = checkpoint.settings("generation_config.json")
 
     def ids(name: str) -> list[int]:

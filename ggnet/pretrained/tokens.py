@@ -14,7 +14,8 @@ from ggnet.base.checks import Count, Flag, OptionalText
 from ggnet.data.arrays import as_array
 from ggnet.data.prepared import Ragged
 from ggnet.data.strings import is_text
-from ggnet.errors import ArgumentError, DataError, FileFormatError, ShapeError, StateError
+from ggnet.errors import ArgumentError, DataError, ShapeError, StateError
+from ggnet.formats.blame import making_sense_of
 from ggnet.graph.tensor import Array
 from ggnet.layers.structure import title_of
 from ggnet.networks.network import Network
@@ -29,6 +30,7 @@ from ggnet.pretrained.text_rows import by_row, is_table_of_ids, rows_in
 #: The target of a step that has no loss.
 IGNORED = -1
 _SHORTEST = 16
+_DEFINITION = "The model's tokenizer.json"
 _OptionalId = Annotated[int | None, checks.optional(checks.natural)]
 #: A row's ids, and which of them are to be learnt if not all.
 Row = tuple[Array, Array | None]
@@ -70,7 +72,7 @@ class Tokens(Labels):
 
     @functools.cached_property
     def _parsed(self) -> Any:
-        return parsed_tokenizer(self.definition or "", "The model's tokenizer")
+        return parsed_tokenizer(self.definition or "", _DEFINITION)
 
     @functools.cached_property
     def _cutter(self) -> Any:
@@ -102,6 +104,12 @@ class Tokens(Labels):
         # A lone surrogate raises here, and not as a TypeError in the tokenizer.
         return tuple((text.lower() if self.lowers else text).encode().decode() for text in texts)
 
+    def _cut(self, tokenizer: Any, texts: Sequence[str], is_chat: bool) -> tuple[Array, Any]:
+        """A tokenizer may name a token that it lacks, and fail only on a text that needs it."""
+        with making_sense_of(_DEFINITION, "tokenizer"):
+            encoding = tokenizer.encode(*texts, add_special_tokens=not is_chat)
+            return np.array(encoding.ids, np.int32), encoding
+
     def _encoded(self, row: Any, purpose: str) -> Row:
         if isinstance(row, np.ndarray):
             return self._within_context(row, None, purpose)
@@ -110,8 +118,7 @@ class Tokens(Labels):
                 'It is a pair of texts. Write it as {"prompt": ..., "completion": ...}, or as chat messages.'
             )
         texts, is_chat = self._text_of(row, purpose == "prompt"), isinstance(row, list)
-        encoding = self.tokenizer().encode(*texts, add_special_tokens=not is_chat)
-        ids, learnt = np.array(encoding.ids, np.int32), None
+        (ids, encoding), learnt = self._cut(self.tokenizer(), texts, is_chat), None
         if purpose == "targets" and not isinstance(row, str):
             ends = np.array(encoding.offsets).reshape(-1, 2)[:, 1]
             learnt = self._replies(row, texts[0], ids, ends) if is_chat else ends > len(row["prompt"])
@@ -121,7 +128,7 @@ class Tokens(Labels):
             ids = np.array([self.start], np.int32)
         if self.truncate and purpose == "x" and len(ids) > self.context:
             # The tokenizer keeps the tokens that close a text, and shortens the longer of a pair.
-            ids = np.array(self._cutter.encode(*texts, add_special_tokens=not is_chat).ids, np.int32)
+            ids, _ = self._cut(self._cutter, texts, is_chat)
         return self._within_context(ids, learnt, purpose)
 
     def _replies(self, chat: chats.Chat, text: str, ids: Array, ends: Array) -> Array:
@@ -213,12 +220,16 @@ class Tokens(Labels):
         return inputs, self._batched(targets, IGNORED, True, np.float32)
 
 
-def parsed_tokenizer(definition: str, what: str) -> Any:
-    tokenizers = package("tokenizers")
-    try:
-        tokenizer = tokenizers.Tokenizer.from_str(definition)
-    except Exception as error:
-        raise FileFormatError(f"{what} is damaged: {error!s:.300}.") from None
+def require_dense_ids(tokenizer: Any) -> None:
+    """To write or copy a tokenizer, its library lists all ids up to the largest, and aborts if they do not fit."""
+    ids = tokenizer.get_vocab(False).values()
+    if (largest := max(ids, default=0)) > 2 * len(ids) + 1000:
+        raise ValueError(f"It has only {len(ids):,} tokens, but one has the id {largest:,}.")
+
+
+def parsed_tokenizer(definition: str, where: str) -> Any:
+    with making_sense_of(where, "tokenizer"):
+        require_dense_ids(tokenizer := package("tokenizers").Tokenizer.from_str(definition))
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return tokenizer

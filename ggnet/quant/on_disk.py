@@ -10,6 +10,7 @@ import numpy as np
 
 from ggnet.base import checks
 from ggnet.errors import ArgumentError, FileFormatError
+from ggnet.formats.blame import making_sense_of
 from ggnet.formats.gguf import archive, container
 from ggnet.graph.tensor import Array, Shape
 from ggnet.models import load_model
@@ -58,7 +59,7 @@ class TensorFile:
     def values(self, name: str) -> Iterator[Array]:
         """In pieces. A ggnet file's tensor is one piece, checked against its checksum."""
         if self.archive:
-            with archive.making_sense_of(self.reader.path):
+            with making_sense_of(self.reader.path):
                 return iter([values_of(self.archive.read(self.entries[name]))])
         if not (kind := self.reader.info(name).type).is_readable:
             raise FileFormatError(f"{self.reader.path}: ggml cannot read the values of {name!r}, of type {kind.name}.")
@@ -74,7 +75,7 @@ def opened(filepath: Any) -> Iterator[TensorFile]:
             model = load_model(path, backend="cpu")
             model.save(path := os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "model.gguf"))
         reader = stack.enter_context(container.opened(path))
-        with archive.making_sense_of(path):
+        with making_sense_of(path):
             file = TensorFile(reader)
         yield file
 
@@ -129,7 +130,7 @@ def mix(first: str, second: str, output: str, pattern: str) -> list[Swap]:
             table.append({**entry, "stored_as": key})
         texts = {}
         if a.archive and b.archive:
-            with archive.making_sense_of(first):
+            with making_sense_of(first):
                 document = a.archive.document | {"tensors": table}
                 if any(a.listing[name].type != "f32" == b.listing[name].type for name in chosen):
                     document |= _thawed(document, b.archive.document)

@@ -237,10 +237,12 @@ class Design:
         self.readers = {name: Reader(*fields) for name, fields in self.readers.items()}
         self.variables, self.scaling = expressions(self.variables), Scaling(*self.scaling)
         self.features = list(itertools.starmap(Feature, self.features))
+        if max(itertools.chain(*self.terms), default=-1) >= len(self.variables):
+            raise DataError("A term has a variable that the formula lacks.")
         return self
 
     def require_fit(self, shape: Any) -> None:
-        """For a model from a file: a row of gaps must find its way to an answer."""
-        table, _ = replace(self, strict=[]).read(pd.DataFrame(np.nan, [0], self.predictors))
+        """For a model from a file: rows of gaps must find their way to an answer. One alone would broadcast."""
+        table, _ = replace(self, strict=[]).read(pd.DataFrame(np.nan, [0, 1], self.predictors))
         if self.describes_output:
-            self.means(self.links(table, lambda _: np.full((1, *shape), 0.5)), np.zeros((1, 1)))
+            self.means(self.links(table, lambda _: np.full((2, *shape), 0.5)), np.zeros((2, 1)))

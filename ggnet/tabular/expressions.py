@@ -200,7 +200,7 @@ def _explained(work: Callable[[Tree, Clean], Any], expression: Expression, clean
             return work(expression.tree, clean)
     except GgnetError:
         raise
-    except (ArithmeticError, AttributeError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise DataError(f"Cannot compute {expression.text} from {', '.join(expression.columns)}. {error}") from None
 
 

@@ -102,7 +102,7 @@ def test_no_pickle_is_opened_and_no_code_runs(folder):
 @pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"])
 def test_a_file_that_is_cut_short(folder, name):
     (folder / name).write_bytes((folder / name).read_bytes()[:-20])
-    with pytest.raises(errors.FileFormatError, match=r"not JSON|damaged"):
+    with pytest.raises(errors.FileFormatError, match=r"not JSON|damaged|valid tokenizer"):
         gg.pretrained.load(folder)
 
 

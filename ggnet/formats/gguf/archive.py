@@ -11,9 +11,9 @@ import numpy as np
 
 from ggnet.backend.packed import PACKED_TYPES, Packed
 from ggnet.base import checks
-from ggnet.base.codec import UnknownObjectError
-from ggnet.errors import BackendError, FileAccessError, FileFormatError, OutOfMemoryError
+from ggnet.errors import FileFormatError
 from ggnet.formats import limits
+from ggnet.formats.blame import making_sense_of
 from ggnet.formats.gguf import container
 from ggnet.graph.matrices import Matrix
 from ggnet.networks.packing import Held
@@ -50,7 +50,8 @@ def write(path: str, document: Mapping[str, Any], tensors: Mapping[str, Mapping[
             entry: dict[str, Any] = {"role": role, "name": name, "stored_as": key, "shape": held.shape}
             if isinstance(held, Packed):
                 stored[key], data = held, held.data()
-                entry |= {"layout": _LAYOUTS[held.matrix.transposed], "error": held.error, "reason": held.reason}
+                entry |= {"layout": _LAYOUTS[held.matrix.transposed], "type": held.type.name}
+                entry |= {"error": held.error, "reason": held.reason}
             else:
                 last = held.shape[1 - container.MOST_AXES :]
                 shape = (-1, *last) if held.ndim >= container.MOST_AXES else held.shape or (1,)
@@ -82,8 +83,10 @@ class Archive:
             raise reader.damaged("the checksum of its description is wrong")
         self.document: dict[str, Any] = json.loads(text)
         limits.require_within_limits(self.document, self.path)
-        keys = [entry["stored_as"] for entry in self.document["tensors"]]
-        if len(set(keys)) < len(keys):
+        table = self.document["tensors"]
+        if not all(isinstance(entry[key], str) for entry in table for key in ("role", "name", "stored_as")):
+            raise reader.damaged("it lists a tensor without a name")
+        if len({entry["stored_as"] for entry in table}) < len(table):
             raise reader.damaged("it lists a tensor twice")
 
     def entries(self, role: str) -> dict[str, dict[str, Any]]:
@@ -94,6 +97,9 @@ class Archive:
         (stored_shape, kind, _), data = self.reader.info(entry["stored_as"]), self.reader.read(entry["stored_as"])
         if _checksum(data.data) != entry["sha256"]:
             raise self.reader.damaged(f"the checksum of the tensor {name!r} is wrong")
+        # No checksum covers the header, and some types have blocks of the same size. Version 1 does not note them.
+        if entry.get("type", kind.name) != kind.name:
+            raise self.reader.damaged(f"the tensor {name!r} was not saved as {kind.name}")
         if entry["layout"] == "row_major" and kind.name == ("i64" if entry["role"] in ("state", "array") else "f32"):
             return kind.values(data).reshape(shape)
         if entry["layout"] in _LAYOUTS.values() and kind.name in PACKED_TYPES and entry["role"] == "weight":
@@ -112,19 +118,6 @@ class Archive:
 
 def is_archive(reader: container.Reader) -> bool:
     return str(reader.metadata.get("general.architecture")) == _ARCHITECTURE
-
-
-@contextlib.contextmanager
-def making_sense_of(path: str, what: str = "model") -> Iterator[None]:
-    """Whatever goes wrong inside this block becomes a `FileFormatError`."""
-    try:
-        yield
-    except (BackendError, FileAccessError, FileFormatError, OutOfMemoryError, UnknownObjectError):
-        raise
-    except MemoryError:
-        raise OutOfMemoryError(f"The {what} that {path} describes needs more memory than there is.") from None
-    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        raise FileFormatError(f"{path} does not describe a valid {what}. {type(error).__name__}: {error}") from error
 
 
 @contextlib.contextmanager

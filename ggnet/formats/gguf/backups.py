@@ -8,6 +8,7 @@ from ggnet.base import tree
 from ggnet.base.codec import Encoder
 from ggnet.base.watching import Edits
 from ggnet.errors import FileFormatError
+from ggnet.formats.blame import making_sense_of
 from ggnet.formats.gguf import archive, model_file, shelf
 from ggnet.layers.structure import weights_by_name
 from ggnet.networks import packing, parts
@@ -56,7 +57,7 @@ def restore(model: Network, backup: Backup) -> None:
     model_file._require_same_structure(model, backup.weights, backup.path)
     if backup.optimizer != (own := type(model.optimizer).__name__):
         raise FileFormatError(f"{backup.path} has the state of {backup.optimizer!s:.100}, but the model has {own}.")
-    with LOCK, archive.making_sense_of(backup.path, "backup"):
+    with LOCK, making_sense_of(backup.path, "backup"):
         packing.assign(weights_by_name(model), backup.weights.values())
         parts.set_states(model, backup.states)
         runtime_of(model).set_random(backup.random)

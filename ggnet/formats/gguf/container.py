@@ -169,21 +169,25 @@ class Reader(Source):
         #: Where each key and its value lie in the file.
         self._spans: dict[str, tuple[int, int]] = {}
         for _ in range(key_count):
-            start, key = file.tell(), self._string()
+            start, key = file.tell(), self._name()
             self.metadata[key] = self._value(self.scalar("I"))
             self._spans[key] = start, file.tell() - start
-        self.tensors = {self._string(): self._tensor_info() for _ in range(tensor_count)}
+        self.tensors = {self._name(): self._tensor_info() for _ in range(tensor_count)}
         self.alignment = self.metadata.get("general.alignment", _ALIGNMENT)
-        if type(self.alignment) is not int or not 0 < self.alignment <= 1 << 20:
-            raise self.damaged("its alignment is not a number from 1 to 1048576")
+        if type(self.alignment) is not int or self.alignment not in (1 << power for power in range(21)):
+            raise self.damaged("its alignment is not a power of 2 up to 1048576")
         self._data_start = file.tell() + -file.tell() % self.alignment
-        if len(self.tensors) < tensor_count:
-            raise self.damaged("two tensors have one name")
+        if len(self.tensors) < tensor_count or len(self.metadata) < key_count:
+            raise self.damaged("two tensors or two keys have one name")
         ends = [self._data_start + info.offset + info.nbytes for info in self.tensors.values()]
         if max(ends, default=0) > self.size:
             raise self.damaged(f"it ends after {self.size} bytes, and its tensors need {max(ends)}")
-        if sum(info.nbytes for info in self.tensors.values()) > self.size:
-            raise self.damaged("its tensors overlap")
+        # As in ggml. Nothing else would show that an offset is wrong.
+        offset = 0
+        for name, info in self.tensors.items():
+            if info.offset != offset:
+                raise self.damaged(f"its tensors overlap or leave a gap, at {name!r:.100}")
+            offset += info.nbytes + -info.nbytes % self.alignment
 
     def _header_bytes(self, count: int) -> bytes:
         if self.size >= self.file.tell() + count > MOST_HEADER_BYTES:
@@ -192,6 +196,13 @@ class Reader(Source):
 
     def _string(self) -> str:
         return self._header_bytes(self.scalar("Q")).decode(errors="replace")
+
+    def _name(self) -> str:
+        """A damaged key would pass for an unknown one, and leave its setting at the default."""
+        try:
+            return self._header_bytes(self.scalar("Q")).decode()
+        except UnicodeError:
+            raise self.damaged("the name of a key or a tensor is not UTF-8") from None
 
     def _value(self, kind: int, depth: int = 0) -> Any:
         if kind in _SCALARS:

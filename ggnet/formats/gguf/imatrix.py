@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ggnet.errors import DataError, FileFormatError
-from ggnet.formats.gguf import archive, container
+from ggnet.formats.blame import making_sense_of
+from ggnet.formats.gguf import container
 from ggnet.graph.tensor import Array
 
 _SUMS, _COUNTS = ".in_sum2", ".counts"
@@ -54,7 +55,7 @@ def write(path: str, contents: Contents) -> None:
 
 
 def read(path: str) -> Contents:
-    with container.opened_file(path) as file, archive.making_sense_of(path, "importance matrix"):
+    with container.opened_file(path) as file, making_sense_of(path, "importance matrix"):
         is_gguf = file.read(4) == b"GGUF"
         file.seek(0)
         contents = _from_gguf(container.Reader(file, path)) if is_gguf else _from_dat(container.Source(file, path))
@@ -79,6 +80,8 @@ def _from_gguf(reader: container.Reader) -> Contents:
         if any(reader.info(key + part).type.name != "f32" for part in (_SUMS, _COUNTS)):
             raise reader.damaged(f"the sums for {key!r} are not float32")
         sums, counts = (_floats(reader.read(key + part)) for part in (_SUMS, _COUNTS))
+        if not (counts >= 0).all():
+            raise reader.damaged(f"a count for {key!r} is negative or not a number")
         name, checksum = map(str, weights.get(key, (key, "")))
         # A mixture of experts has a row and a count for each. All are brought to the largest count.
         rows = sums.reshape(counts.size, -1) * (counts.max() / np.where(counts > 0, counts, np.inf))[:, None]

@@ -87,7 +87,7 @@ def _encoding_in(file: archive.Archive) -> Any:
     from ggnet.tabular.encoding import Encoding
 
     if "outcome" in plain:
-        return Design.from_plain(plain)
+        return Design.from_plain(schemas.checked("encoding", plain, schemas.DESIGN))
     return Encoding.from_plain(schemas.checked("encoding", plain, schemas.ENCODING))
 
 
@@ -296,6 +296,7 @@ def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str, 
         unclaimed = parts.set_states(model, parts_in(file))
         runtime_of(model).unclaimed = unclaimed if compile else {}
         if around and "around" in document:
-            ((kind, held),) = shelf.unshelved(document["around"], file.tensors("array")).items()
+            plain = shelf.unshelved(document["around"], file.tensors("array"))
+            ((kind, held),) = schemas.checked("around", plain, schemas.AROUND).items()
             return around[kind](model.to(backend), held)
     return model.to(backend)

@@ -37,19 +37,49 @@ def _list(check: Check) -> Check:
     return lambda value: sequence(check)(checks.instance_of(list, "a list")(value))
 
 
-def _pair(first: Check, second: Check) -> Check:
+def _tuple(*parts: Check) -> Check:
     def check(value: Any) -> Any:
-        if len(sequence(_anything)(value)) != 2:
-            raise Expected("a pair")
-        return first(value[0]), second(value[1])
+        if len(checks.instance_of(tuple, "a tuple")(value)) != len(parts):
+            raise Expected(f"a tuple of {len(parts)}")
+        return [part(item) for part, item in zip(parts, value, strict=True)]
 
     return check
+
+
+def _pair(first: Check, second: Check) -> Check:
+    return lambda value: _tuple(first, second)(sequence(_anything)(value))
 
 
 def _numbers(value: Any) -> Any:
     if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
         raise Expected("an array of numbers")
     return value
+
+
+def _array(axes: int, kinds: str = "f") -> Check:
+    def check(value: Any) -> Any:
+        if _numbers(value).size and (value.ndim != axes or value.dtype.kind not in kinds):
+            raise Expected(f"an array of {'floats' if kinds == 'f' else 'integers'} with {axes} axes")
+        return value
+
+    return check
+
+
+def _float(value: Any) -> Any:
+    """It need not be finite."""
+    return value if isinstance(value, float) else checks.number()(value)
+
+
+def _tree(value: Any) -> Any:
+    """Of a formula's calls."""
+    name, *parts = checks.instance_of(tuple, "a tuple")(value)
+    leaves = {"column": _tuple(_text), "value": _tuple(_anything)}
+    return leaves.get(_text(name), sequence(_tree))(tuple(parts))
+
+
+def _name(value: Any) -> Any:
+    """A text, or a class and a text."""
+    return value if isinstance(value, str) else _tuple(_level, _text)(value)
 
 
 def _log(value: Any) -> Any:
@@ -100,6 +130,56 @@ ENCODING = _record(
     response_scaling=_scaling,
     describes_output=checks.flag,
     takes_arrays=checks.flag,
+)
+_expression, _levels, _places = _tuple(_tree, _text), optional(_list(_level)), _list(checks.natural)
+DESIGN = _record(
+    formula=_text,
+    readers=_mapping(
+        _tuple(
+            checks.one_of("levels", "number", "date", "clock"),
+            _text,
+            _text,
+            optional(checks.flag),
+            optional(_text),
+            checks.flag,
+        )
+    ),
+    variables=_list(_expression),
+    terms=_list(sequence(checks.natural)),
+    has_intercept=checks.flag,
+    outcome=_record(
+        response=_list(_expression),
+        offsets=_list(_expression),
+        weights=optional(_text),
+        name=_text,
+        parameter=_float,
+        classes=_levels,
+        centre=_float,
+        scale=_float,
+        censored=checks.integer(0, 1),
+        start=_list(_float),
+    ),
+    features=_list(_tuple(_text, checks.natural, _level, _float, _levels, optional(_list(_float)), _levels)),
+    blocks=_list(_list(_tuple(checks.natural, optional(_places)))),
+    strict=sequence(_text),
+    na_action=_text,
+    scaling=_tuple(_array(1), _array(1)),
+    members=checks.count,
+    ending=optional(_text),
+    describes_output=checks.flag,
+)
+#: What may hold a model, by its kind.
+AROUND = _record(
+    fit=_record(
+        history=_tuple(_mapping(_log), _mapping(_list(_float))),
+        settings=_mapping(_anything),
+        notes=_list(_text),
+        count=checks.count,
+        glm=optional(_tuple(_array(3), _array(3), _array(3), _list(_name), _array(2), _mapping(_float))),
+        kept=optional(_tuple(_mapping(_anything), _anything, _array(1, "i"), optional(_array(1, "i")))),
+        scores=_mapping(_float),
+        calibration=optional(_tuple(_array(1), _array(1), _array(1))),
+    )
 )
 
 

@@ -11,8 +11,9 @@ from ggnet.base import names, tree
 from ggnet.base.configurable import BUILT_IN
 from ggnet.base.watching import is_built_in
 from ggnet.errors import FileFormatError, GgnetError
+from ggnet.formats.blame import MALFORMED
 from ggnet.formats.keras import budget, hdf5, operations, tf_ops, weights
-from ggnet.formats.keras.objects import MALFORMED, Objects, Unsupported, explain, is_from_keras
+from ggnet.formats.keras.objects import Objects, Unsupported, explain, is_from_keras
 from ggnet.layers import Bidirectional, InputLayer, Lambda, Layer, UpSampling2D
 from ggnet.layers.applied import MergeOfKeras2, merges_otherwise
 from ggnet.layers.structure import sublayers_of

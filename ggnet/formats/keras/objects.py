@@ -12,14 +12,12 @@ from ggnet import constraints, initializers, layers, losses, metrics, optimizers
 from ggnet.base import checks
 from ggnet.base.configurable import Configurable, fields_of, overridden
 from ggnet.errors import ArgumentError, ArgumentTypeError, FileFormatError, GgnetError
+from ggnet.formats.blame import MALFORMED
 from ggnet.formats.keras import arguments, budget
 from ggnet.formats.keras.weights import CLASS_NAMES
 from ggnet.layers.activation import activation_function
 from ggnet.layers.applied import OF_APPLICATIONS
 from ggnet.layers.vocabularies import WithVocabulary
-
-#: What making sense of a malformed description can raise.
-MALFORMED = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
 
 _MODULES = {
     f"keras.{module.__name__.removeprefix('ggnet.')}": module

@@ -9,9 +9,9 @@ from ggnet.backend import devices
 from ggnet.base import seeds
 from ggnet.base.warning import warn
 from ggnet.base.watching import Edits, is_built_in
-from ggnet.errors import ArgumentError, FileFormatError, GgnetError, OutOfMemoryError, ShapeError
+from ggnet.errors import ArgumentError, FileFormatError, GgnetError, ShapeError
+from ggnet.formats.blame import MALFORMED, making_sense_of
 from ggnet.formats.keras import dialects, differences, hdf5, listed, nested, networks, old_training, training, zipped
-from ggnet.formats.keras.objects import MALFORMED, explain
 from ggnet.formats.keras.weights import Layout, Matches
 from ggnet.layers.structure import walk
 from ggnet.networks.network import Network
@@ -20,18 +20,6 @@ from ggnet.networks.runtime import RandomState, known_signature, runtime_of, sig
 from ggnet.optimizers import RMSprop, listing
 
 _STATE = "optimizer/vars/"
-
-
-@contextlib.contextmanager
-def _explained(path: str) -> Iterator[None]:
-    try:
-        yield
-    except GgnetError:
-        raise
-    except MemoryError as error:
-        raise OutOfMemoryError(f"There is too little memory to read {path}.") from error
-    except MALFORMED as error:
-        raise FileFormatError(f"{path} cannot be loaded. {explain(error)}") from error
 
 
 def _warn(start: str, warnings: list[str]) -> None:
@@ -88,7 +76,7 @@ def _compile(model: Network, settings: Any, builder: networks.Builder, saved: zi
 def load_model(path: str, custom_objects: Any, compile: bool, backend: str) -> Network:
     devices.check_name(backend)
     builder = networks.Builder(custom_objects)
-    with _explained(path):
+    with making_sense_of(path, keeps_own_errors=True):
         saved = zipped.read(path)
         if saved.config is None:
             raise FileFormatError(f"{path} holds only weights. Build the model, then use model.load_weights.")
@@ -112,7 +100,7 @@ def load_model(path: str, custom_objects: Any, compile: bool, backend: str) -> N
 def model_from_config(config: Mapping[str, Any], custom_objects: Any = None) -> Network:
     """A model with new weights, from what Keras's `to_json` wrote."""
     builder, what = networks.Builder(custom_objects), "The description"
-    with _explained(what):
+    with making_sense_of(what, keeps_own_errors=True):
         saved = zipped.Saved(dict(config), str(config.get("keras_version", "")), hdf5.Contents({}, {}, {}, {}))
         model, _ = _built(saved, builder, what)
     _warn(f"{what} is loaded, with differences from Keras:", builder.warnings)
@@ -132,7 +120,7 @@ def taking_weights(model: Network, path: str, skip_mismatch: bool) -> Iterator[M
 
 
 def load_weights(model: Network, path: str, skip_mismatch: bool, by_name: bool) -> None:
-    with taking_weights(model, path, skip_mismatch) as matches, _explained(path):
+    with taking_weights(model, path, skip_mismatch) as matches, making_sense_of(path, keeps_own_errors=True):
         saved = zipped.read(path, with_config=False)
         _match(model, Layout(saved.is_keras_2), saved, matches, by_name)
     set_preprocessor(model, None)

@@ -9,7 +9,8 @@ from ggnet import ops
 from ggnet.base import tree
 from ggnet.base.configurable import BUILT_IN
 from ggnet.errors import GgnetError
-from ggnet.formats.keras.objects import MALFORMED, Unsupported
+from ggnet.formats.blame import MALFORMED
+from ggnet.formats.keras.objects import Unsupported
 from ggnet.graph.variable import Variable
 from ggnet.layers.symbolic import Spec
 from ggnet.networks.topology import Step

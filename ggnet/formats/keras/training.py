@@ -7,8 +7,9 @@ from typing import Any
 from ggnet import losses, metrics, optimizers
 from ggnet.base.codec import Encoder
 from ggnet.errors import ArgumentError, GgnetError
+from ggnet.formats.blame import MALFORMED
 from ggnet.formats.keras import hdf5
-from ggnet.formats.keras.objects import MALFORMED, Objects, Unsupported, explain, is_from_keras, is_object, name_of
+from ggnet.formats.keras.objects import Objects, Unsupported, explain, is_from_keras, is_object, name_of
 from ggnet.graph.tensor import Array
 from ggnet.graph.variable import Variable
 from ggnet.layers.structure import weights_by_name
