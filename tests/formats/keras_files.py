@@ -6,7 +6,6 @@ import zipfile
 from unittest import mock
 
 import h5py
-import keras
 import numpy as np
 
 from tests.helpers import normal
@@ -16,6 +15,7 @@ CONFIG, WEIGHTS = "config.json", "model.weights.h5"
 
 def randomized(build):
     """`build(keras)` with random weights. Keras's own initializers would cost a compilation for each shape."""
+    import keras
 
     def zeros(variable, initializer):
         variable._initialize(np.zeros(variable.shape, variable.dtype))

@@ -1,0 +1,1 @@
+"""Damages files of every kind that ggnet reads, opens them, and judges what comes out."""
