@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -89,7 +90,8 @@ class Folder(Checkpoint):
         self.config = self.settings("config.json")
 
     def text(self, name: str) -> str | None:
-        if not (path := self.path / self._inside(name)).is_file():
+        # `Path.is_file` raises for a name that is too long.
+        if not os.path.isfile(path := self.path / self._inside(name)):
             return None
         with files.explained(str(path), "read"):
             try:
@@ -110,7 +112,7 @@ class Folder(Checkpoint):
         return name
 
     def _fetch(self, name: str) -> Path | None:
-        return path if (path := self.path / name).is_file() else None
+        return path if os.path.isfile(path := self.path / name) else None
 
     @contextlib.contextmanager
     def _opened(self, path: Path) -> Iterator[Any]:

@@ -7,7 +7,7 @@ import pytest
 
 import ggnet as gg
 from ggnet.backend.packed import types
-from ggnet.errors import ArgumentError, FileFormatError
+from ggnet.errors import ArgumentError, FileFormatError, MissingFileError
 from tests.formats.released import kinds
 from tests.fuzz.damage import checkpoints, layouts
 from tests.pretrained import tiny
@@ -87,6 +87,12 @@ def test_a_huge_id_in_a_vocabulary(tmp_path):
     """With 2**31, the library aborted."""
     tiny.edit(checkpoints.gpt2(tmp_path), "vocab.json", s=10**4)
     with pytest.raises(FileFormatError, match="the id 10,000"):
+        gg.pretrained.load(tmp_path)
+
+
+def test_a_shard_whose_name_is_too_long(tmp_path):
+    tiny.edit(checkpoints.llama(tmp_path), "model.safetensors.index.json", weight_map={"a": "x" * 300})
+    with pytest.raises(MissingFileError, match="has no xxx"):
         gg.pretrained.load(tmp_path)
 
 

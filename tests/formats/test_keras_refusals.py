@@ -161,7 +161,7 @@ def test_damaged_and_foreign_archives(members, load):
         ({name: members[name] for name in members if name != WEIGHTS}, f"has no {WEIGHTS}"),
         (members | {WEIGHTS: members[WEIGHTS][:-100]}, "truncated or damaged HDF5"),
         (members | {CONFIG: members[CONFIG][:-100]}, "config.json is not JSON"),
-        (members | {CONFIG: b"{}"}, "does not describe a valid model"),
+        (members | {CONFIG: b"{}"}, "description is not valid"),
         (members | {"metadata.json": b'{"keras_version": "1.2.2"}'}, "Keras 1.2.2. Build the model"),
         (zipped(members, zipfile.ZIP_BZIP2), "other than deflate"),
     ]:

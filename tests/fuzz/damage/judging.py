@@ -162,8 +162,8 @@ def _verdict(case, out):
 
 
 def judge(seed, folder, out):
-    # A hang in the HDF5 library then costs two seconds at most.
-    hdf5.subprocess, hdf5._SECONDS = forking, 1
+    # A hang in the HDF5 library then costs one second.
+    hdf5.subprocess, hdf5._SECONDS = forking, 0
     os.environ["RUST_BACKTRACE"] = "0"
     signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
     gg.utils.set_random_seed(0)

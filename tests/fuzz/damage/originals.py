@@ -19,17 +19,17 @@ from tests.helpers import ROOT, integers, normal
 
 #: Each reader's share of the files, and its originals. Those that need TensorFlow or llama.cpp come last.
 READERS = {
-    "model": (20, "branching quantized formula regression subclassed stateful text lora pretrained"),
-    "weights": (10, "weights backup"),
-    "fit": (9, "glm network ordinal cox ensemble"),
-    "adapter": (9, "adapter"),
-    "importance": (9, "importance"),
-    "imatrix": (10, "imatrix.dat llama-imatrix"),
-    "keras": (10, "sequential.keras functional.keras reading.keras unzipped 2.keras text.keras"),
+    "model": (16, "branching quantized formula regression subclassed stateful text lora pretrained"),
+    "weights": (13, "weights backup"),
+    "fit": (8, "glm network ordinal cox ensemble"),
+    "adapter": (11, "adapter"),
+    "importance": (11, "importance"),
+    "imatrix": (13, "imatrix.dat llama-imatrix"),
+    "keras": (8, "sequential.keras functional.keras reading.keras unzipped 2.keras text.keras"),
     "h5": (3, "3.h5 2.0.h5 2.h5"),
     "weights.h5": (3, "3.weights.h5 shards 2.listed.h5"),
-    "safetensors": (9, "llama llama gpt2 bert resnet vit"),
-    "llama.cpp": (8, "byte-level sentence-piece llama-quantize"),
+    "safetensors": (8, "llama llama gpt2 bert resnet vit"),
+    "llama.cpp": (6, "byte-level sentence-piece llama-quantize"),
 }
 BRANCHING = [integers(7, 4, 3), normal(4, 4, 4, 1)], normal(4, 2)
 
