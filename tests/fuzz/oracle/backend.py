@@ -1,11 +1,14 @@
 """Makes Keras on PyTorch compute in float64, and as Keras on JAX does where the two disagree."""
 
+import functools
+
 import keras
 import numpy as np
 import torch
 from keras.src.backend.torch import core, nn
 from keras.src.backend.torch import numpy as torch_numpy
 from keras.src.layers.rnn import rnn as rnn_layer
+from keras.src.ops import nn as keras_nn
 from keras.src.ops.numpy import GetItem
 
 assert keras.backend.backend() == "torch", "Keras was imported before the worker chose its backend."
@@ -16,6 +19,8 @@ keras.config.set_floatx("float64")
 # Keras's promotion ends at "float32".
 core.TORCH_DTYPES["float32"] = torch.float64
 torch.Tensor.float = torch.Tensor.double
+# Or norms over inner axes go to a kernel of PyTorch's that takes the last ones.
+keras_nn.is_continuous_axis = lambda axis: False
 
 
 def replaces(owner, name=None):
@@ -23,7 +28,9 @@ def replaces(owner, name=None):
 
     def replace(function):
         original = getattr(owner, name or function.__name__)
-        setattr(owner, name or function.__name__, lambda *args, **kwargs: function(original, *args, **kwargs))
+        # Keras reads the signatures of a layer's methods.
+        new = functools.wraps(original)(lambda *args, **kwargs: function(original, *args, **kwargs))
+        setattr(owner, name or function.__name__, new)
 
     return replace
 

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import types
+from collections import Counter
 
 import keras
 import numpy as np
@@ -37,6 +38,9 @@ replaces(torch.nn.functional, "dropout")(_draw)
 def _call(original, op, *args, **kwargs):
     """An op that drops masks may keep one if it has nothing to do. Which ops do so differs among Keras's backends."""
     y = original(op, *args, **kwargs)
+    # Keras passes a mask of inner axes on unchanged, whatever the layer did to those axes.
+    if _judging.is_on and isinstance(op, keras.layers.TimeDistributed) and getattr(kwargs.get("mask"), "ndim", 0) > 2:
+        raise _Undecided
     drops_masks = _judging.is_on and not getattr(op, "supports_masking", False) and torch.is_tensor(y)
     if drops_masks and args and get_keras_mask(x := args[0]) is not None and x.dtype == y.dtype and torch.equal(x, y):
         raise _Undecided
@@ -61,6 +65,29 @@ def _model(inputs, outputs):
     )
 
 
+def _with_step(make):
+    def marked(*args):
+        object.__setattr__(model := make(*args), "has_step", True)
+        return model
+
+    return marked
+
+
+def _trains_otherwise(model, setup):
+    """Keras's TimeDistributed calls its layer anew for each step, and past its regularizer.
+
+    With masks, a shared BatchNormalization may take its updates in another order.
+    """
+    wrapped = [x.layer for x in model._flatten_layers() if isinstance(x, keras.layers.TimeDistributed)]
+    inside = [x for layer in wrapped for x in layer._flatten_layers()]
+    with_state = keras.layers.BatchNormalization | keras.layers.SpectralNormalization
+    if any(x.activity_regularizer or isinstance(x, with_state | keras.layers.ActivityRegularization) for x in inside):
+        return True
+    calls = Counter(node.operation for nodes in getattr(model, "_nodes_by_depth", {}).values() for node in nodes)
+    has_masks = "Masking" in setup or "mask_zero=True" in setup
+    return has_masks and any(count > 1 and isinstance(op, with_state) for op, count in calls.items())
+
+
 def _values(kind, shape, seed):
     return (data.token_numbers if kind in data.TOKENS else data.values)(kind, shape, seed)
 
@@ -80,9 +107,9 @@ _NAMES = {
     "backend": None,
     "values": _values,
     "predicted_shape": lambda model, x, index: tuple(_outputs(model, x)[index].shape),
-    "WithStep": _model,
+    "WithStep": _with_step(_model),
     "Chain": twins.Chain,
-    "ChainWithStep": twins.Chain,
+    "ChainWithStep": _with_step(twins.Chain),
 }
 
 
@@ -115,6 +142,9 @@ class Twin:
         for layer in self.model._flatten_layers() if self.model else ():
             if isinstance(layer, keras.layers.Normalization):
                 layer.finalize_state()
+            if not layer.trainable:
+                # Keras's constructors leave the layers inside trainable.
+                layer.trainable = False
         _judging.is_on, _judging.minds_noise = self.is_judge, minds_noise
         try:
             yield
@@ -125,6 +155,8 @@ class Twin:
 
     def trained(self, values):
         """The logs and the weights after the fit; or a composition's results."""
+        if self.is_judge and self.model and _trains_otherwise(self.model, self.script.setup):
+            return None
         with self._from(values, True):
             exec(self.script.fit, self.scope)
             if self.model is None:

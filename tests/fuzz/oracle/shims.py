@@ -34,6 +34,20 @@ def operation_fn(original, op, **outer):
     return lambda *args, **own: (op if isinstance(op, keras.Model) and "training" in own else run)(*args, **own)
 
 
+def _setting_later(make):
+    """For a layer that refuses these arguments, or takes and forgets them."""
+
+    def made(*args, activity_regularizer=None, trainable=True, **options):
+        layer = make(*args, **options)
+        layer.activity_regularizer, layer.trainable = activity_regularizer, trainable
+        return layer
+
+    return made
+
+
+SimpleRNN, Discretization = map(_setting_later, (layers.SimpleRNN, layers.Discretization))
+
+
 # Cross-entropies use the logits.
 
 
@@ -61,6 +75,15 @@ for _name in ("binary", "categorical", "sparse_categorical"):
 class Softmax(layers.Softmax):
     def call(self, inputs):
         return super().call(inputs)
+
+
+@replaces(layers.GlobalAveragePooling1D, "call")
+def _mean_of_steps(original, layer, inputs, mask=None):
+    """A row of only padding gives zeros."""
+    if mask is None:
+        return original(layer, inputs)
+    real = mask[..., None].double()
+    return (inputs * real).sum(1, layer.keepdims) / real.sum(1, layer.keepdims).clamp(min=1)
 
 
 def _without_mask(softmax, *args, **kwargs):
@@ -125,6 +148,11 @@ class SpectralNormalization(layers.SpectralNormalization):
 # Weights and metrics
 
 
+def _by_step(values, output):
+    """Values for the first axes of an output, spread over all but its last."""
+    return values.reshape(*values.shape, *[1] * (output.ndim - 1 - values.ndim)).expand(output.shape[:-1]).clone()
+
+
 def _weights_of_steps(model, y, y_pred, sample_weight):
     """For each output, a weight for each step of each row."""
     if model.class_weight and model.training:
@@ -133,30 +161,36 @@ def _weights_of_steps(model, y, y_pred, sample_weight):
     if sample_weight is None:
         return None
     by_row = keras.tree.flatten(sample_weight)[0]
-    return keras.tree.map_structure(
-        lambda x: by_row.double().reshape(-1, *[1] * (x.ndim - 2)).expand(x.shape[:-1]).clone(), y_pred
-    )
+    return keras.tree.map_structure(lambda output: _by_step(by_row.double(), output), y_pred)
 
 
 @replaces(keras.Model)
 def fit(original, model, x, y, class_weight=None, **options):
-    """Validation gives what a single batch gives."""
+    """Validation gives what a single batch gives, unless the model has a step of its own."""
     object.__setattr__(model, "class_weight", class_weight)
-    return original(model, x, y, **{"validation_batch_size": 32} | options)
+    return original(model, x, y, validation_batch_size=None if hasattr(model, "has_step") else 32, **options)
 
 
 @replaces(keras.Model)
 def compute_loss(original, model, x, y, y_pred, sample_weight=None, training=True):
+    for output in keras.tree.flatten(y_pred):
+        if (mask := get_keras_mask(output)) is not None:
+            set_keras_mask(output, _by_step(mask, output))
     return original(model, x, y, y_pred, _weights_of_steps(model, y, y_pred, sample_weight))
 
 
 @replaces(keras.Model)
 def compute_metrics(original, model, x, y, y_pred, sample_weight=None):
-    """They leave out the loss's `ignore_class`."""
+    """They leave out the loss's `ignore_class`, and follow its `from_logits`."""
+    scored = []
     for loss, labels, output in zip(*map(keras.tree.flatten, (model.loss, y, y_pred)), strict=True):
-        if (ignored := getattr(loss, "_fn_kwargs", {}).get("ignore_class")) is not None:
-            mask = get_keras_mask(output)
-            set_keras_mask(output, (labels != ignored) & (True if mask is None else mask))
+        mask, options = get_keras_mask(output), getattr(loss, "_fn_kwargs", {})
+        if (ignored := options.get("ignore_class")) is not None:
+            mask = (labels != ignored) & (True if mask is None else mask)
+        is_binary = isinstance(loss, keras.losses.BinaryCrossentropy)
+        scored.append(output.sigmoid() if is_binary and options["from_logits"] else output)
+        set_keras_mask(scored[-1], mask)
+    y_pred = keras.tree.pack_sequence_as(y_pred, scored)
     return original(model, x, y, y_pred, _weights_of_steps(model, y, y_pred, sample_weight))
 
 

@@ -104,7 +104,6 @@ class TransformerBlock(_SameShape):
         for layer in (self.first_norm, self.second_norm, self.ff_in):
             layer.build(shape)
         self.ff_out.build((None, self.ff_in.units))
-        self.trainable = self.trainable
 
     def call(self, x):
         normed = self.first_norm(x)
