@@ -170,21 +170,28 @@ class TimeDistributed(Wrapper):
         batch, length, *rest = inputs.shape
         # A mask with more axes than batch and time also describes what the inner layer gets.
         inner_mask = None if mask is None or as_tensor(mask).ndim < 3 else as_tensor(mask)
+        real = None if mask is None else f.max(mask, tuple(range(2, as_tensor(mask).ndim)))
+
+        def joined(join: Callable[..., Tensor], *parts: Tensor) -> Tensor:
+            """It keeps the mask of inner axes where the layer does."""
+            y, is_kept = join(*parts), parts[0].mask is not None
+            return y if inner_mask is None else with_mask(y, join(*(x.mask for x in parts)) if is_kept else real)
+
         keeps_statistics = any(not weight.learned for weight in self.layer.weights)
         if training and keeps_statistics:
             # As in Keras, batch statistics are taken step by step.
             masks = [None] * length if inner_mask is None else f.unstack(inner_mask, 1)
             steps = [self.layer(with_mask(x, one)) for x, one in zip(f.unstack(inputs, 1), masks, strict=True)]
-            stack = functools.partial(f.stack, axis=1)
-            return tree.refill(steps[0], map(stack, zip(*map(tree.leaves, steps), strict=True)))
+            by_output = zip(*map(tree.leaves, steps), strict=True)
+            return tree.refill(steps[0], (joined(lambda *xs: f.stack(xs, 1), *ys) for ys in by_output))
         if inner_mask is not None:
             inner_mask = f.reshape(inner_mask, (-1, *inner_mask.shape[2:]))
-        with padded_batch(lambda: None if mask is None else f.reshape(self.compute_mask(inputs, mask), -1)):
+        with padded_batch(lambda: None if real is None else f.reshape(real, -1)):
             outputs = self.layer(with_mask(f.reshape(inputs, (-1, *rest)), inner_mask))
-        return tree.transform(lambda y: f.reshape(y, (batch, length, *y.shape[1:])), outputs)
+        return tree.transform(functools.partial(joined, lambda y: f.reshape(y, (batch, length, *y.shape[1:]))), outputs)
 
     def compute_mask(self, inputs: Tensor, mask: Any) -> Any:
-        return None if mask is None else f.max(mask, tuple(range(2, as_tensor(mask).ndim)))
+        return None if mask is None or as_tensor(mask).ndim > 2 else as_tensor(mask)
 
 
 class Lambda(Layer):

@@ -155,3 +155,13 @@ def test_a_huge_token_id_is_refused(token):
     model = gg.Sequential([gg.Input((1,), dtype="int64"), L.Embedding(7, 2)])
     with pytest.raises(DataError):
         model.predict(np.array([[token]]))
+
+
+@pytest.mark.parametrize("make", [lambda: L.Dense(2), L.BatchNormalization])
+def test_time_distributed_keeps_a_mask_of_inner_axes(make):
+    x, y = normal(2, 3, 4, 2), normal(2, 3, 4, 2, seed=1)
+    x[:, :, 2:] = 0
+    model = gg.Sequential([gg.Input(x.shape[1:]), L.Masking(), L.TimeDistributed(make())])
+    model.compile(gg.optimizers.SGD(0.0), "mse")
+    errors = np.square(np.asarray(model(x, training=True)) - y)
+    assert model.train_on_batch(x, y) == pytest.approx(errors[:, :, :2].mean(), rel=1e-5)
