@@ -1,6 +1,6 @@
 """Runs the child process of ggnet's HDF5 reader as a fork of a small process that has imported h5py already.
 
-The child's code and limits are the real ones. A new interpreter for each file would cost twenty times as much.
+The child's code and limits are the real ones. A new interpreter for each file would cost far more than the reading.
 """
 
 import functools
