@@ -8,6 +8,7 @@ import pytest
 import ggnet as gg
 from ggnet.backend.packed import types
 from ggnet.errors import ArgumentError, FileFormatError, MissingFileError
+from tests.formats.keras_files import zipped
 from tests.formats.released import kinds
 from tests.fuzz.damage import checkpoints, layouts
 from tests.pretrained import tiny
@@ -53,6 +54,16 @@ def test_a_tensor_whose_name_is_no_text(tmp_path):
     (model := kinds.base()).save_weights(path := tmp_path / "m.gguf")
     with pytest.raises(FileFormatError, match="without a name"):
         model.load_weights(replace_in_document(path, '"name": "head/bias"', '"name": 7'))
+
+
+@pytest.mark.parametrize(("at", "message"), [(46, "differ"), (32, "lists 2 of its 3 members")])
+def test_an_archive_whose_directory_loses_a_vocabulary(at, message, tmp_path):
+    """By a flip in its name, or in the length of a comment, which then swallows the next entry."""
+    data = bytearray(zipped({"config.json": b"{}", "assets/vocabulary.txt": b"a", "assets/b/vocabulary.txt": b"b"}))
+    data[data.rindex(b"assets/vocabulary.txt") - 46 + at] ^= 128
+    (tmp_path / "m.keras").write_bytes(data)
+    with pytest.raises(FileFormatError, match=f"damaged zip.*{message}"):
+        gg.load_model(tmp_path / "m.keras")
 
 
 def with_nan_as_a_scale(_, tensors):

@@ -27,6 +27,8 @@ _STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 #: The weights are held as the file's bytes and as arrays, in each of two processes.
 _COPIES = 4
+#: Of a zip archive's last record, with its comment.
+_LONGEST_END = 22 + 0xFFFF
 
 
 class Saved(NamedTuple):
@@ -78,10 +80,22 @@ class _Archive:
         self._path, self._size = path, os.fstat(file.fileno()).st_size
         with self._unzipping():
             self._zip = zipfile.ZipFile(file)
+            self._check_directory(file)
         self.names = self._zip.namelist()
         self._bytes_left = max(self._size * budget.MOST_EXPANSION, 4 * budget.ALWAYS_UNPACKED)
         if not {_METADATA, _CONFIG, _WEIGHTS} & set(self.names):
             raise FileFormatError(f"{path} is a zip archive, but not one that Keras saved: it has no {_CONFIG}.")
+
+    def _check_directory(self, file: BinaryIO) -> None:
+        """It has no checksum, and a member that it loses or misnames would pass as one that was never there."""
+        members = self._zip.infolist()
+        file.seek(max(self._size - _LONGEST_END, 0))
+        end = file.read()
+        (count,) = struct.unpack_from("<H", end, end.rindex(b"PK\5\6") + 10)
+        if count not in (len(members), 0xFFFF):
+            raise zipfile.BadZipFile(f"it lists {len(members)} of its {count} members")
+        for info in members:
+            self._zip.open(info).close()  # which compares the name with the member's own
 
     @contextlib.contextmanager
     def _unzipping(self) -> Iterator[None]:
