@@ -15,6 +15,8 @@ from ggnet.backend.gpu import vulkan
 os.environ["KERAS_BACKEND"] = "jax"
 # The oracle's programs are small and run a few times, so compiling them is nearly all of their cost.
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
+os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 
 # Any misuse of Vulkan, in any process, ends it with SIGTRAP.
 VALIDATION = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation", "VK_LAYER_SETTINGS_PATH": str(Path(__file__).parent)}
@@ -73,6 +75,7 @@ def tensorflow():
 
     def run(*arguments):
         environment = os.environ | {"KERAS_BACKEND": "tensorflow", "PYTHONPATH": str(Path(__file__).parent.parent)}
+        del environment["XLA_FLAGS"]  # they are for JAX's version of XLA
         done = subprocess.run([python, *map(str, arguments)], env=environment, capture_output=True, encoding="utf-8")
         assert done.returncode == 0, done.stderr[-4000:]
         return done.stdout
