@@ -4,6 +4,7 @@ import ast
 import inspect
 
 import ggnet as gg
+from tests.fuzz.data import TOKENS
 from tests.fuzz.networks import new_scope
 
 _HUGE = "2**31", "2**32 + 1", "2**40", "2**63", "10**30", "10**400"
@@ -20,6 +21,8 @@ _DATA = (
     "np.asfortranarray({0})[::-1]", "{0}.astype('>f8')", "np.repeat({0}, 2, -1)", "[{0}, {0}]", "3", "'a'",
     "{0}.ravel()",
 )  # fmt: skip
+#: Those that NumPy can do to strings.
+_NOT_ARITHMETIC = [form for form in _DATA if not form.startswith("{0} ") and "f8" not in form]
 #: A huge number of epochs is no mistake, only long; and `verbose` would print.
 _SPARED = "epochs", "verbose", "backend"
 
@@ -33,10 +36,14 @@ def _is_data(node):
 
 
 def _literals(node):
-    if isinstance(node, ast.Constant | ast.UnaryOp | ast.Tuple | ast.List | ast.Dict):
+    is_negative = isinstance(node, ast.UnaryOp) and isinstance(node.operand, ast.Constant)
+    if is_negative or isinstance(node, ast.Constant | ast.Tuple | ast.List | ast.Dict):
         yield node
-    if not (_is_data(node) or isinstance(node, ast.UnaryOp)) and getattr(node, "arg", None) not in _SPARED:
+    if not (_is_data(node) or is_negative) and getattr(node, "arg", None) not in _SPARED:
         children = [node.value] if isinstance(node, ast.Assign) else ast.iter_child_nodes(node)
+        if isinstance(node, ast.Call) and ast.unparse(node.func).startswith("Chain"):
+            # The list itself goes to the subclass's own code.
+            children = node.args[0].elts
         for child in node.values if isinstance(node, ast.Dict) else children:
             yield from _literals(child)
 
@@ -66,7 +73,8 @@ def with_one(d, lines):
     value, kind = d.choice(d.pick(_NUMBERS, _OTHERS)), d.random()
     if kind < 0.2:
         node = d.choice(list(filter(_is_data, ast.walk(module))))
-        _replace(module, node, d.choice(_DATA).format(ast.unparse(node)))
+        forms = _NOT_ARITHMETIC if node.args[0].value in TOKENS else _DATA
+        _replace(module, node, d.choice(forms).format(ast.unparse(node)))
     elif kind < 0.4:
         _add_argument(d, module, value)
     else:

@@ -120,7 +120,7 @@ class Network:
         if step != "int32":
             return self.through(x, first)
         # The product wraps, which carries a wrong low bit up to those that a float keeps.
-        return self.let(f"{expressions.integers(d, [x], 2)} * 1000000007 / 2.0**31")
+        return self.let(f"{expressions.integers(d, [x], 2)} * 1000000007 / {2.0**31}")
 
     def _adapter(self, shape, ranks):
         """A layer that brings `shape` nearer to a small one of these ranks with a known width; None if it is one."""
