@@ -183,6 +183,11 @@ def names_in(ends: Any, flat: Sequence[str]) -> list[str]:
     return found
 
 
+def _listed(keys: Sequence[str]) -> str:
+    """A model that was drawn from a dict has that dict's keys, which may be numbers."""
+    return ", ".join(map(str, keys))
+
+
 def match(value: Any, keys: Sequence[str], what: str, kind: str, optional: Sequence[str] = ()) -> list[Any]:
     """One item per input or output, from a dict by name or a list in order. Missing `optional` ones are None."""
     if isinstance(keys, NestedNames):
@@ -207,14 +212,14 @@ def match(value: Any, keys: Sequence[str], what: str, kind: str, optional: Seque
                     f"`{what}` has the key {key!r}, which is no {kind} of the model. {names.suggest(key, keys)}"
                 )
         if missing := [key for key in keys if key not in value and key not in optional]:
-            raise ArgumentError(f"`{what}` lacks the key {missing[0]!r}. The model's {kind}s are: {', '.join(keys)}.")
+            raise ArgumentError(f"`{what}` lacks the key {missing[0]!r}. The model's {kind}s are: {_listed(keys)}.")
         return [value.get(key) for key in keys]
     if len(keys) == 1:
         return [value]
     if not isinstance(value, list | tuple) or len(value) != len(keys):
         given = f"{len(value)} items" if isinstance(value, list | tuple) else f"one {type(value).__name__}"
         raise ArgumentError(
-            f"The model has {len(keys)} {kind}s ({', '.join(keys)}), so `{what}` must be a list of {len(keys)} "
+            f"The model has {len(keys)} {kind}s ({_listed(keys)}), so `{what}` must be a list of {len(keys)} "
             f"or a dict by name. Got {given}."
         )
     return list(value)

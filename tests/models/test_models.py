@@ -360,3 +360,11 @@ def test_to_categorical():
     assert_same(gg.utils.to_categorical(labels, 6), np.eye(6)[labels])
     with pytest.raises(errors.DataError, match="row 1 has 7"):
         gg.utils.to_categorical([0, 7], 3)
+
+
+def test_errors_list_inputs_whose_keys_are_numbers():
+    a, b = gg.Input((6,)), gg.Input((6,))
+    model = gg.Model({1: a, 2: b}, a + b)
+    for x in ({1: X}, X):
+        with pytest.raises(gg.errors.ArgumentError, match="1, 2"):
+            model.predict(x)
