@@ -296,7 +296,6 @@ def load_model(filepath: Any, custom_objects: Any, compile: bool, backend: str, 
         unclaimed = parts.set_states(model, parts_in(file))
         runtime_of(model).unclaimed = unclaimed if compile else {}
         if around and "around" in document:
-            plain = shelf.unshelved(document["around"], file.tensors("array"))
-            ((kind, held),) = schemas.checked("around", plain, schemas.AROUND).items()
-            return around[kind](model.to(backend), held)
+            ((kind, held),) = shelf.unshelved(document["around"], file.tensors("array")).items()
+            return around[kind](model.to(backend), schemas.checked(kind, held, schemas.AROUND[kind]))
     return model.to(backend)

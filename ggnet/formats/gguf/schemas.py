@@ -169,8 +169,9 @@ DESIGN = _record(
     describes_output=checks.flag,
 )
 #: What may hold a model, by its kind.
-AROUND = _record(
-    fit=_record(
+AROUND = {
+    "feature_space": _record(),
+    "fit": _record(
         history=_tuple(_mapping(_log), _mapping(_list(_float))),
         settings=_mapping(_anything),
         notes=_list(_text),
@@ -179,8 +180,8 @@ AROUND = _record(
         kept=optional(_tuple(_mapping(_anything), _anything, _array(1, "i"), optional(_array(1, "i")))),
         scores=_mapping(_float),
         calibration=optional(_tuple(_array(1), _array(1), _array(1))),
-    )
-)
+    ),
+}
 
 
 def checked(what: str, value: Any, schema: Check) -> Any:

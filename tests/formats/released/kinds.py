@@ -93,6 +93,15 @@ def glm():
     return fit("body_mass_g ~ species + log(flipper_length_mm)", hidden=())
 
 
+def _columns():
+    return {name: FRAME[name].to_numpy() for name in ("island", "year")}
+
+
+def feature_space():
+    (space := gg.utils.FeatureSpace({"island": "string_categorical", "year": "float_normalized"})).adapt(_columns())
+    return space
+
+
 # What a program does with each. These give lists of arrays.
 
 
@@ -119,5 +128,6 @@ USES = {
     "adapter": lambda model: [model.predict(ROWS), *(x.numpy() for x in model.trainable_weights)],
     "network": _of_a_fit,
     "glm": lambda fit: [*_of_a_fit(fit), fit.predict(FRAME[::20], 0.8), *fit.coef().to_numpy().T[:2]],
+    "feature_space": lambda space: [space(_columns())[::20]],
     "pretrained": _of_a_language_model,
 }
