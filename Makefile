@@ -68,7 +68,7 @@ build/sanitized-%.so: $(SOURCES)
 		-DHEADER_CRC=$$($(PYTHON) -c "import zlib; print(zlib.crc32(open('$(KERNELS)/kernels.h', 'rb').read()))")u \
 		-fsanitize=address,undefined -fno-sanitize-recover=all $(KERNELS)/*.c -lm -o $@
 
-# The fuzzers of the tests, for about 80 minutes of one core. ARGS="--paths tuned portable vulkan" adds Vulkan.
+# The fuzzers of the tests, for about two hours of one core. ARGS="--paths tuned portable vulkan" adds Vulkan.
 fuzz: $(call needs,test)
 	GGNET_FUZZ=20 $(BIN)/pytest -q tests/fuzz
 	$(BIN)/python -m tests.fuzz.damage --files 100000
