@@ -1,6 +1,7 @@
 """Rules for the source that ruff and import-linter cannot state. `make lint` runs them too."""
 
 import ast
+import functools
 from collections import defaultdict
 from pathlib import Path
 
@@ -9,7 +10,8 @@ SOURCE = Path(__file__).parent.parent / "ggnet"
 NOT_OURS = {"_replace", "_asdict", "_fields", "_exit"}
 
 
-def modules(root=SOURCE):
+@functools.cache
+def modules(root):
     return [
         (
             path.relative_to(root),
@@ -80,7 +82,9 @@ def test_only_the_record_of_built_in_classes_reads_the_name_of_a_module():
         is_attribute = isinstance(node, ast.Attribute) and node.attr == "__module__" and isinstance(node.ctx, ast.Load)
         return is_attribute or (isinstance(node, ast.Constant) and node.value == "__module__")
 
-    assert [str(path) for path, _, tree in modules() for x in ast.walk(tree) if reads_one(x)] == ["base/watching.py"]
+    assert [str(path) for path, _, tree in modules(SOURCE) for x in ast.walk(tree) if reads_one(x)] == [
+        "base/watching.py"
+    ]
 
 
 def test_no_two_files_share_a_name():

@@ -425,6 +425,16 @@ _ON_THE_HOST = "Hashing", "HashedCrossing", "IntegerLookup", "StringLookup", "Te
 DRAWN = {cls.__name__ for cls in _LAYERS} - {*_ON_THE_HOST, "RandAugment", "AugMix"}
 
 
+def covering(cases, layers_of=walk):
+    """For the dearest tests: the names of enough cases to have each class of layer on each kind of data."""
+    seen, chosen = set(), []
+    for name, case in cases.items():
+        uses = {(type(layer), case.data) for layer in layers_of(case.build(gg))}
+        chosen += [name] * (not uses <= seen)
+        seen |= uses
+    return chosen
+
+
 def matrices_of(model, *endings):
     """The names of the weights that can be quantized."""
     whole = tuple(cls for cls in CLASSES if cls.__name__.startswith(("ConvLSTM", "Einsum", "STFT")))

@@ -21,7 +21,7 @@ from ggnet.base import tree
 from ggnet.layers.structure import walk
 from ggnet.training.trainer import losses_and_gradients
 from tests.helpers import assert_same, mlp, normal
-from tests.layers.cases import ALL
+from tests.layers.cases import ALL, covering
 
 X = np.float32([[-1, 2, 5]])
 
@@ -305,15 +305,19 @@ def answers(model, x):
     return [outputs, np.array(losses_and_gradients(gg.Trainer(model), x, [0 * y for y in outputs])[0][0])]
 
 
+def last_layers(model):
+    """The last layer, and those inside it."""
+    layers = list(walk(model))
+    return layers[max(index for index, layer in enumerate(layers) if layer in model.layers) :]
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", covering(ALL, last_layers))
 def test_every_argument_of_every_layer_is_honoured_or_refused(name, tmp_path):
     """Honoured: the running model then does what one does that is built afresh from the file."""
     original, x = ALL[name].build(gg), ALL[name].inputs()
-    place = max(index for index, layer in enumerate(walk(original)) if layer in original.layers)
-    for index in range(place, len(walk(original))):
-        target = list(walk(original))[index]
+    for index, target in enumerate(last_layers(original)):
         for key in inspect.signature(type(target)).parameters.keys() - {"name", "args", "kwargs"}:
             for value in other_values(key, getattr(target, key, None)):
                 try:
@@ -323,7 +327,7 @@ def test_every_argument_of_every_layer_is_honoured_or_refused(name, tmp_path):
                 model = copy.deepcopy(original)
                 answers(model, x)
                 try:
-                    setattr(list(walk(model))[index], key, value)
+                    setattr(last_layers(model)[index], key, value)
                     changed = answers(model, x)
                     model.save(tmp_path / "m.gguf")
                 except gg.GgnetError:

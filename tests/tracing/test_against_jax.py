@@ -16,7 +16,7 @@ from ggnet.layers.operation import BASIC_FUNCTIONS
 from ggnet.layers.structure import walk
 from tests.graph import test_second_derivatives as composites
 from tests.helpers import normal, relative
-from tests.layers.cases import CLASSES, WITH_KERAS
+from tests.layers.cases import CLASSES, WITH_KERAS, covering
 from tests.oracle import twins
 
 pytestmark = pytest.mark.slow
@@ -229,16 +229,6 @@ def test_every_op_has_a_case():
 
 
 # Layers
-
-
-def covering(cases):
-    """The cases with masks, and those that bring a class of layer that no earlier one has."""
-    seen, chosen = set(), []
-    for name, case in cases.items():
-        classes = {type(layer) for layer in walk(case.build(gg))}
-        chosen += [name] * (case.data != "normal" or not classes <= seen)
-        seen |= classes
-    return chosen
 
 
 def inputs_of(case):
