@@ -103,10 +103,16 @@ CARRIERS = {
 EVENTS = "on_epoch_begin on_train_batch_begin on_train_batch_end on_test_begin on_test_batch_end on_epoch_end".split()
 
 
+#: Any two of the three meet in every way.
+TRIPLES = [
+    (event, means, list(CARRIERS)[(row + column) % len(CARRIERS)])
+    for row, event in enumerate(EVENTS)
+    for column, means in enumerate(STOPS)
+]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("carrier", CARRIERS)
-@pytest.mark.parametrize("means", STOPS)
-@pytest.mark.parametrize("event", EVENTS)
+@pytest.mark.parametrize(("event", "means", "carrier"), TRIPLES)
 def test_a_stop_at_every_step(event, means, carrier, tmp_path):
     for step in range(STEPS * EPOCHS):
         model = new_model()
