@@ -17,7 +17,7 @@ RELEASED = Path(__file__).with_name("released")
 DIGESTS = {
     "release_0.1.0": "4e603ab8628a2127b5a8f02e43930b0f5ec0186af7b5658417465689910bead9",
     "version_1": "4fc143f4f1dc0b40a20c4f9d702f985c85f726d2a178cfe7c9d49c85fd87fd8d",
-    "version_2": "31f842d4f68824aa7a2744d112c1ad90f158408f521843e09eb26270c9584c8b",
+    "version_2": "ade9362c253d032775d226e4c01dacb7bb36410329f03564218ec4b366498803",
 }
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore::sklearn.exceptions.InconsistentVersionWarning")

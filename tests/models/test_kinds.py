@@ -161,9 +161,11 @@ def test_a_module_that_moved_imports_under_its_old_name(old):
 
 
 def test_every_class_of_ggnet_counts_as_built_in():
-    """One in a module that loads late would be taken for a user's."""
+    """One in a module that loads late would be taken for a user's. Only that of `diagnose` is meant to be."""
+    users = set()
     for module in pkgutil.walk_packages(gg.__path__, "ggnet."):
         if not module.name.rpartition(".")[2].startswith("_"):
             classes = [x for x in vars(importlib.import_module(module.name)).values() if isinstance(x, type)]
-            assert all(is_built_in(cls) for cls in classes if issubclass(cls, Watched))
+            users |= {(module.name, x.__name__) for x in classes if issubclass(x, Watched) and not is_built_in(x)}
+    assert users == {("ggnet.diagnostics.architectures", "_Subclass")}
     assert not is_built_in(Drawn)
