@@ -8,6 +8,7 @@ import pytest
 import ggnet as gg
 from ggnet.backend.packed import types
 from ggnet.errors import ArgumentError, FileFormatError, MissingFileError
+from ggnet.formats.gguf import container
 from tests.formats.keras_files import zipped
 from tests.formats.released import kinds
 from tests.fuzz.damage import checkpoints, layouts
@@ -156,3 +157,10 @@ def test_a_fit_that_contradicts_itself(glm, old, new, message, tmp_path):
     (path := tmp_path / "fit.gguf").write_bytes(glm)
     with pytest.raises(FileFormatError, match=message):
         gg.load_model(replace_in_document(path, old, new))
+
+
+@pytest.mark.parametrize("length", [-1, 2**32, 2**62])
+def test_a_setting_that_a_file_cannot_hold_is_named(length, tmp_path):
+    with pytest.raises(FileFormatError, match=f"context_length is {length}"):
+        container.write(str(tmp_path / "m.gguf"), "llama", {"llama.context_length": length}, {})
+    assert not list(tmp_path.iterdir())

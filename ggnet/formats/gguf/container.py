@@ -65,6 +65,8 @@ def _entry(key: str, value: Any) -> bytes:
     if isinstance(value, str):
         return _text(key) + struct.pack("<I", _STRING) + _text(value)
     code = "?" if isinstance(value, bool) else "f" if isinstance(value, float) else "I"
+    if code == "I" and not 0 <= value < 1 << 32:
+        raise FileFormatError(f"{key} is {value}, but the file holds it in 32 bits.")
     return _text(key) + struct.pack(f"<I{code}", _CODES[code], value)
 
 

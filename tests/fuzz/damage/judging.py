@@ -130,8 +130,10 @@ def _require_true_to_the_file(case, weights):
         k: np.shape(x) for k, x in old.items()
     }:
         return
-    stored, was_stored = _bits(new[name] for name in old), _bits(old.values())
-    assert (stored != was_stored).any(), "The numbers have changed, though the file means the same."
+    # Not by their bits: the last digit of an importance's sum may be lost in the float32 of its mean.
+    now, before = [new[name] for name in old], list(old.values())
+    assert not _are_same(now, before), "The numbers have changed, though the file means the same."
+    stored, was_stored = _bits(now), _bits(before)
     if _shapes(weights) == _shapes(old_weights):
         # Whatever the layout, a value must be where the one that it replaced was.
         is_in_place = np.isin(_bits(old_weights) << 32 | ours, was_stored << 32 | stored)
