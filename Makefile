@@ -12,6 +12,8 @@ needs = $(VENV)/.installed $(VENV)/.$1
 
 .PHONY: demo test test-quick test-all test-hub docs lint vulkan tensorflow llama-cpp lavapipe sanitize fuzz
 .PHONY: wheels check-wheels dist bench clean
+# Two installs at once would write into the same environment.
+.NOTPARALLEL:
 
 demo: $(call needs,examples)
 	$(BIN)/python examples/digits.py
