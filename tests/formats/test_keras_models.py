@@ -503,6 +503,8 @@ def test_a_deliberate_difference_that_changes_predictions_is_warned_of(tmp_path)
             "pixels": pixels - 100,
             "harmless": L.GlobalAveragePooling1D()(L.add([h, L.MultiHeadAttention(1, 2, name="harmless")(h, h)])),
             "unmasked": L.RMSNormalization(name="unmasked")(x),
+            "inner": L.RMSNormalization(axis=1, name="inner")(x[:, :4]),
+            "last_two": L.RMSNormalization(axis=(1, 2), name="last_two")(x),
         }
         return K.Model([x, state, pixels], outputs)
 
@@ -514,7 +516,7 @@ def test_a_deliberate_difference_that_changes_predictions_is_warned_of(tmp_path)
     expected = theirs.predict(x, verbose=0)
     differing = {name for name, y in ours.predict(x).items() if np.abs(y - expected[name]).max() > 1e-4}
     assert differing == {name for name in expected if f"{name!r}" in message}
-    assert len(differing) == 5
+    assert len(differing) == 6
 
 
 def test_an_initializer_that_ggnet_lacks_is_replaced(tmp_path):

@@ -63,9 +63,11 @@ def _of_model(scope, file):
     model, weights = scope["model"], _weights(scope)
     assert model.backend.startswith(scope["backend"])
     assert all(np.isfinite(x).all() for x in weights), "A weight is not finite."
+    # First, since a part that was drawn with `training=True` moves its random state on.
+    loaded = file and _reloaded(model, file, scope["backend"])
     outputs = tree.leaves(model.predict(scope["x"], verbose=0))
     if file:
-        again = tree.leaves(_reloaded(model, file, scope["backend"]).predict(scope["x"], verbose=0))
+        again = tree.leaves(loaded.predict(scope["x"], verbose=0))
         np.testing.assert_equal(again, outputs, "Loading changed the predictions.")
     logs = logs_of(scope["history"], signature_of(model).output_names)
     return numbered("weight", weights) | logs | numbered("output", outputs)

@@ -9,6 +9,7 @@ import numpy as np
 from ggnet import layers as L
 from ggnet.base.tree import Slot
 from ggnet.graph.dtypes import AS_IN_KERAS
+from ggnet.graph.shaping import axes_of
 from ggnet.layers.attending import Heads
 from ggnet.layers.operation import Operation
 from ggnet.layers.recurrent import Looping
@@ -66,6 +67,10 @@ def _of_step(wiring: Topology, index: int, is_masked: bool, is_nested: bool) -> 
     reads_backwards = getattr(getattr(layer, "forward_layer", layer), "go_backwards", False)
     if reads_backwards and wiring.specs[_first_output(wiring, index)].mask_shape:
         return "reverses the padding mask with its outputs, which Keras does not. Padded rows differ."
+    if isinstance(layer, L.RMSNormalization):
+        rank = len(wiring.specs[_first_output(wiring, index)].shape)
+        if min(axes := axes_of(layer.axis, rank)) + len(axes) < rank:
+            return "scales along its `axis`, where Keras scales along the last axes. Predictions differ."
     if not is_masked or given.get("mask") is not None:
         return None
     if isinstance(layer, L.RMSNormalization):

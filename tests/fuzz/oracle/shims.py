@@ -100,6 +100,12 @@ class RMSNormalization(layers.RMSNormalization):
         super().__init__(**options)
         self.supports_masking = True
 
+    def call(self, x):
+        """The scale lies along `axis`."""
+        axes = {one % x.ndim for one in self.axis}
+        scale = ops.reshape(self.scale, [size if one in axes else 1 for one, size in enumerate(x.shape)])
+        return ops.rms_normalization(x, scale, self.axis, self.epsilon)
+
 
 def _with_own_mask(call, layer, sequences, **options):
     if options.get("mask") is None and (mask := get_keras_mask(sequences)) is not None:
