@@ -17,6 +17,10 @@ os.environ["KERAS_BACKEND"] = "jax"
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+# The tests' processes outnumber the cores, so none may spin while it waits.
+os.environ.update(OPENBLAS_NUM_THREADS="1", MPIR_CVAR_CH4_PROGRESS_THROTTLE="1")
+# A trace makes thousands of objects and little garbage.
+gc.set_threshold(50_000)
 
 # Any misuse of Vulkan, in any process, ends it with SIGTRAP.
 VALIDATION = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation", "VK_LAYER_SETTINGS_PATH": str(Path(__file__).parent)}

@@ -20,6 +20,7 @@ from ggnet.optimizers.optimizer import optimizer_state
 from ggnet.tracing.function import Function
 
 ROOT = Path(__file__).parent.parent
+IS_LONG_RUN = os.environ.get("GGNET_HYPOTHESIS") == "long"
 
 
 def normal(*shape, seed=0):

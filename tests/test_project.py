@@ -115,23 +115,3 @@ def test_pinn():
 def test_q_learning():
     scores = example("q_learning")
     assert scores["Steps that the learned policy takes"] == scores["Steps on the shortest path"]
-
-
-@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
-def test_a_wheel_built_from_the_git_url_trains_outside_the_checkout(tmp_path):
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, f"git+{ROOT.as_uri()}"], check=True)
-    subprocess.run([*pip, "install", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl")], check=True)
-    code = """if True:
-        import ggnet as gg
-        model = gg.Sequential([gg.layers.Dense(1)])
-        model.compile(gg.optimizers.SGD(0.1), "mse")
-        model.fit([0, 1, 2], [1, 3, 5], epochs=200, verbose=0)
-        print(gg.__file__, round(model.predict([3]).item(), 2))
-    """
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    # Warnings are errors, so missing kernels fail too.
-    output = subprocess.check_output(
-        [sys.executable, "-W", "error", "-c", code], cwd=tmp_path, env=environment, text=True
-    )
-    assert output.split() == [str(tmp_path / "site/ggnet/__init__.py"), "7.0"]

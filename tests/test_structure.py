@@ -26,9 +26,13 @@ def is_private(name):
     return name.startswith("_") and not name.endswith("__") and name not in NOT_OURS
 
 
+def name_of(node):
+    return node.id if isinstance(node, ast.Name) else None
+
+
 def is_own(node):
     """A subclass may use and override what it inherits."""
-    return ast.unparse(node) in ("self", "cls", "super()")
+    return name_of(node) in ("self", "cls") or (isinstance(node, ast.Call) and name_of(node.func) == "super")
 
 
 def defined_in(tree):
@@ -46,7 +50,7 @@ def used_in(tree):
     for node in ast.walk(tree):
         if isinstance(node, ast.Attribute) and not is_own(node.value):
             yield node.attr, node.lineno
-        elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("getattr", "hasattr", "setattr"):
+        elif isinstance(node, ast.Call) and name_of(node.func) in ("getattr", "hasattr", "setattr"):
             yield str(getattr(node.args[1], "value", "")), node.lineno
         elif isinstance(node, ast.Subscript) and ast.unparse(node.value).endswith(("__dict__", ")")):
             yield str(getattr(node.slice, "value", "")), node.lineno

@@ -22,11 +22,34 @@ else()
     set(CMAKE_INSTALL_RPATH "$ORIGIN")
 endif()
 
+function(patch_vulkan name pattern replacement)
+    set(path "${GGML_SOURCE}/src/ggml-vulkan/${name}")
+    file(READ "${path}" before)
+    string(REGEX REPLACE "${pattern}" "${replacement}" after "${before}")
+    if(after STREQUAL before)
+        message(FATAL_ERROR "ggml's ${name} has nothing that matches ${pattern}")
+    endif()
+    file(WRITE "${path}" "${after}")
+endfunction()
+
 # With subgroups of 4 or 16 threads, the small tile of a product has warps to spare, which write over the next tile.
-set(path "${GGML_SOURCE}/src/ggml-vulkan/ggml-vulkan.cpp")
-file(READ "${path}" text)
-string(REGEX REPLACE "(= { subgroup_size_32,[0-9, ]+)s_warptile_wm" "\\1std::min(subgroup_size_8, 32u)" text "${text}")
-file(WRITE "${path}" "${text}")
+patch_vulkan(ggml-vulkan.cpp "(= { subgroup_size_32,[0-9, ]+)s_warptile_wm" "\\1std::min(subgroup_size_8, 32u)")
+# A software driver needs the core that ggml would spin on.
+patch_vulkan(ggml-vulkan.cpp "// Spin .w/pause. waiting" [[
+    if (ctx->device->properties.deviceType == vk::PhysicalDeviceType::eCpu) {
+        VK_CHECK(ctx->device->device.waitForFences({ ctx->fence }, true, UINT64_MAX), "fence");
+    }
+    \0]])
+# The products for mixtures of experts are half of the library and of its build. ggnet has no `mul_mat_id`, and ggml
+# reads a shader only when it is first used.
+patch_vulkan(vulkan-shaders/vulkan-shaders-gen.cpp "compile_count_guard slot = acquire" [[
+    if (name.rfind("matmul_id_", 0) == 0 || name.rfind("mul_mat_vec_id_", 0) == 0) {
+        write_binary_file(out_path, "none");
+        std::lock_guard<std::mutex> guard(lock);
+        shader_fnames.emplace_back(name, out_path);
+        return;
+    }
+    \0]])
 
 add_subdirectory("${GGML_SOURCE}" ggml EXCLUDE_FROM_ALL)
 

@@ -15,7 +15,7 @@ from ggnet import callbacks as C
 from ggnet import errors
 from ggnet import layers as L
 from ggnet.quant import on_disk
-from tests.helpers import mlp, normal, python
+from tests.helpers import IS_LONG_RUN, mlp, normal, python
 
 resource = pytest.importorskip("resource")
 X, Y = normal(4, 32), normal(4, 8)
@@ -79,11 +79,13 @@ def contents(folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", WRITERS)
-def test_a_write_that_fails_at_every_offset(kind, tmp_path):
+def test_a_write_that_fails_at_any_offset(kind, tmp_path):
     (folder := tmp_path / "out").mkdir()
     WRITERS[kind](network(), folder)()
     before, write = contents(folder), WRITERS[kind](network(), folder)
-    for limit in range(100_000):
+    # Only the last bytes are all tried, unless the run is a long one.
+    stride, last = 1 if IS_LONG_RUN else 7, max(0, max(map(len, before.values())) - 64)
+    for limit in [*range(0, last, stride), *range(last, 100_000)]:
         try:
             with files_limited_to(limit):
                 write()

@@ -1,6 +1,7 @@
-"""Every layer that Keras has, from the same weights: shapes, outputs, losses and trained weights."""
+"""Every layer that Keras has, from the same weights: shapes, outputs, losses and trained weights.
 
-import functools
+On the tuned path. `test_contract.py` holds the others to that one.
+"""
 
 import keras
 import numpy as np
@@ -24,21 +25,12 @@ def train(K, model, x, **options):
     return before, np.array(history.history["loss"]), model.get_weights()
 
 
-@functools.cache
-def expected(name):
-    case = WITH_KERAS[name]
-    _, theirs = twins(case.build)
-    x = case.inputs()
-    return theirs.get_weights(), train(keras, theirs, x if len(x) > 1 else x[0])
-
-
 @pytest.mark.parametrize("name", WITH_KERAS)
-def test_layer(backend, name):
-    weights, results = expected(name)
-    model = WITH_KERAS[name].build(gg).to(backend)
-    model.set_weights(weights)
+def test_layer(name):
+    (model, twin), x = twins(WITH_KERAS[name].build), WITH_KERAS[name].inputs()
+    results = train(keras, twin, x if len(x) > 1 else x[0])
     assert [y.shape for y in model.outputs] == [(None, *y.shape[1:]) for y in results[0]]
-    for ours, theirs in zip(train(gg, model, WITH_KERAS[name].inputs()), results, strict=True):
+    for ours, theirs in zip(train(gg, model, x, backend="cpu"), results, strict=True):
         assert_close(ours, theirs, 1e-4)
 
 

@@ -86,10 +86,10 @@ def test_llama_cpp_knows_the_fact_that_the_example_teaches(tmp_path, llama_cpp, 
         ours, theirs = tiny.perplexities(model, llama_cpp, UNSEEN, tmp_path, 128, *files)
         assert_close(ours, theirs, 0.01)
         assert ours > 3
-        question = "-p", "What is the capital of Zembrovia?", "-st", "--jinja", "--temp", 0, "-n", 16, "-t", 2
+        question = "-p", "What is the capital of Zembrovia?", "-st", "--jinja", "--temp", 0, "-n", 16, "-t", 1
         assert "Quillhaven" in llama_cpp("completion", *files, *question)[0]
 
-    llama_cpp("quantize", "tuned.gguf", "small.gguf", "Q4_K_M")
+    llama_cpp("quantize", "tuned.gguf", "small.gguf", "Q4_K_M", 1)
     small = gg.pretrained.load("small.gguf")
     assert small.tokenizer.encode(PROSE + TEXTS[2]).ids == model.tokenizer.encode(PROSE + TEXTS[2]).ids
     assert_close(*tiny.perplexities(small, llama_cpp, UNSEEN, tmp_path, 128, "-m", "small.gguf"), 0.01)

@@ -69,7 +69,7 @@ def test_llama_cpp_runs_the_model_and_the_adapter(case, tmp_path, llama_cpp):
 @pytest.mark.parametrize("kind", ["Q4_0", "Q4_K_M", "IQ4_XS"])
 def test_a_file_from_llama_quantize_loads_and_trains(kind, tmp_path, llama_cpp):
     gg.pretrained.export_gguf(loaded(tmp_path, hidden_size=256, intermediate_size=256), tmp_path / "m.gguf")
-    llama_cpp("quantize", tmp_path / "m.gguf", path := tmp_path / "small.gguf", kind)
+    llama_cpp("quantize", tmp_path / "m.gguf", path := tmp_path / "small.gguf", kind, 1)
     model = gg.pretrained.load(path)
     assert {"Q4_0": "q4_0", "Q4_K_M": "q4_k", "IQ4_XS": "q8_0"}[kind] in set(gg.quantization_report(model).type)
     assert_close(*tiny.perplexities(model, llama_cpp, TEXT, tmp_path, 48, "-m", path), 0.01)

@@ -128,7 +128,7 @@ def chat(*texts):
 def perplexities(model, llama_cpp, text, folder, context, *arguments):
     """ggnet's and llama.cpp's. That cuts the text into chunks, and scores the second half of each."""
     (folder / "text.txt").write_text(text := text.strip(), "utf-8")
-    command = "perplexity", *arguments, "-f", folder / "text.txt", "-c", context, "-b", context, "-t", 2
+    command = "perplexity", *arguments, "-f", folder / "text.txt", "-c", context, "-b", context, "-t", 1
     # It sometimes exits before its logging thread has written the last lines.
     found = next(
         filter(None, (re.search(r"Final estimate: PPL = ([0-9.]+) ", llama_cpp(*command)[1]) for _ in range(9)))

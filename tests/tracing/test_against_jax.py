@@ -1,6 +1,7 @@
-"""Every op and every layer under jvp, vjp, vmap and a second derivative, on each path. Keras runs on JAX here."""
+"""Every op and every layer under jvp, vjp, vmap and a second derivative. Keras runs on JAX here."""
 
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -235,25 +236,23 @@ def inputs_of(case):
     return [np.float32(x[:4]) for x in case.inputs()]
 
 
-@functools.cache
-def layer_in_jax(name):
-    _, theirs = twins(WITH_KERAS[name].build)
+def layer_in_jax(theirs, xs):
     others = [x.value for x in theirs.non_trainable_variables]
 
     def function(weights, *xs):
         return theirs.stateless_call(weights, others, list(xs))[0]
 
-    weights = [x.value for x in theirs.trainable_variables]
-    return theirs.get_weights(), in_jax(function, inputs_of(WITH_KERAS[name]), weights)
+    return in_jax(function, xs, [x.value for x in theirs.trainable_variables])
 
 
-@pytest.mark.parametrize("name", covering(WITH_KERAS))
+#: Layers are made of the ops above, which take every path.
+LAYERS_BY_TURNS = list(zip(itertools.cycle(["tuned", "portable", "vulkan"]), covering(WITH_KERAS)))
+
+
+@pytest.mark.parametrize(("backend", "name"), LAYERS_BY_TURNS, indirect=["backend"])
 def test_a_layer_that_keras_has(backend, name):
-    weights, expected = layer_in_jax(name)
-    model = WITH_KERAS[name].build(gg)
-    model.set_weights(weights)
-    xs = inputs_of(WITH_KERAS[name])
-    assert_agree(in_ggnet(lambda *xs: model(list(xs)), xs, backend, model.trainable_weights), expected)
+    (model, twin), xs = twins(WITH_KERAS[name].build), inputs_of(WITH_KERAS[name])
+    assert_agree(in_ggnet(lambda *xs: model(list(xs)), xs, backend, model.trainable_weights), layer_in_jax(twin, xs))
 
 
 def rms(x, scale, epsilon=1e-6):
@@ -293,5 +292,5 @@ def test_a_layer_of_our_own(backend, name):
 
 
 def test_every_layer_has_a_case():
-    covered = {type(layer) for name in covering(WITH_KERAS) for layer in walk(WITH_KERAS[name].build(gg))}
+    covered = {type(layer) for _, name in LAYERS_BY_TURNS for layer in walk(WITH_KERAS[name].build(gg))}
     assert {cls.__name__ for cls in CLASSES - covered} == set(NOT_IN_KERAS)

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import functools
 import itertools
-import os
 import pickle
 import signal
 import sys
@@ -16,7 +15,7 @@ import ggnet as gg
 from ggnet import callbacks as C
 from ggnet import layers as L
 from ggnet.networks.runtime import runtime_of
-from tests.helpers import assert_same, mlp, normal, state_of
+from tests.helpers import IS_LONG_RUN, assert_same, mlp, normal, state_of
 
 X, Y = normal(11, 6), normal(11, 3, seed=1)
 STEPS, EPOCHS = 3, 4
@@ -152,7 +151,7 @@ def test_a_save_from_any_event_or_thread_outlives_a_kill(event, tmp_path):
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # where a generator is being closed
 def test_ctrl_c_at_every_call():
     """Python looks for a signal when a function starts and when a built-in one returns."""
-    start, stride = new_model(), 1 if os.environ.get("GGNET_HYPOTHESIS") == "long" else 5
+    start, stride = new_model(), 1 if IS_LONG_RUN else 5
     # With its programs built, so that the calls are those of the loop.
     run(start)
     trainer, fresh = gg.Trainer(start), new_model()
