@@ -13,6 +13,7 @@ import pytest
 import ggnet as gg
 from ggnet import layers as L
 from ggnet import ops
+from tests.fuzz.subclasses import WrittenStep
 from tests.helpers import integers, normal
 
 #: Small whole numbers, which serve as features, as the counts of 32 words, and as token ids.
@@ -56,15 +57,8 @@ class Subclass(gg.Model):
         return x
 
 
-class OwnStep(Subclass):
-    def train_step(self, data):
-        x, y, weight = gg.utils.unpack_x_y_sample_weight(data)
-        with gg.GradientTape() as tape:
-            outputs = self(x, training=True)
-            loss = self.compute_loss(x, y, outputs, weight)
-        self.optimizer.apply(tape.gradient(loss, self.trainable_weights), self.trainable_weights)
-        self.metrics[0].update_state(loss, x.shape[0])
-        return self.compute_metrics(x, y, outputs, weight)
+class OwnStep(WrittenStep, Subclass):
+    pass
 
 
 class Gan(Subclass):

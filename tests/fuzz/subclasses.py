@@ -3,7 +3,7 @@
 import ggnet as gg
 
 
-class _Step:
+class WrittenStep:
     """Trains as any model does, but by a step that is written out."""
 
     def train_step(self, data):
@@ -27,11 +27,11 @@ class Chain(gg.Model):
         return x
 
 
-class WithStep(_Step, gg.Model):
+class WithStep(WrittenStep, gg.Model):
     """Takes inputs and outputs."""
 
 
-class ChainWithStep(_Step, Chain):
+class ChainWithStep(WrittenStep, Chain):
     pass
 
 

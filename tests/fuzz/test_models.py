@@ -100,6 +100,11 @@ CASES = {
         contextlib.nullcontext,
         "ill-conditioned",
     ),
+    "an overflow that float64 is spared": (
+        between_dense("L.Rescaling(1e30), L.Activation(ops.square), L.Rescaling(1e-30), L.Rescaling(1e-30)"),
+        contextlib.nullcontext,
+        "overflowed",
+    ),
 }
 
 

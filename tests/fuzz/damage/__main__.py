@@ -1,6 +1,7 @@
 """`python -m tests.fuzz.damage --files 100000` opens that many damaged files. `--show SEED` explains one."""
 
 import argparse
+import os
 import sys
 import tempfile
 import time
@@ -31,7 +32,7 @@ def main():
     parser = argparse.ArgumentParser("python -m tests.fuzz.damage", description=__doc__)
     parser.add_argument("--files", type=int, default=5000)
     parser.add_argument("--first", type=int, default=0, metavar="SEED")
-    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), metavar="N")
     parser.add_argument("--show", type=int, metavar="SEED", help="say what is damaged, keep the file, and judge it")
     parser.add_argument("--originals", type=Path, metavar="FOLDER", help="keep the undamaged files here for next time")
     options = parser.parse_args()
