@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
-import numpy as np
-
 from ggnet.base import checks
 from ggnet.base.checks import Flag, Rate, Seed
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import functions as f
+from ggnet.graph.library.making import tri
 from ggnet.graph.noise import dropout_mask
 from ggnet.graph.tensor import Tensor
 from ggnet.layers.layer import Layer
@@ -66,7 +65,7 @@ class _Attending(Layer):
             raise ShapeError("The key needs the query's width, and the value's length.")
         real_queries, real_keys, *_ = mask or (None, None)
         scores = self._scores(query, key)
-        allowed: Any = np.tri(*scores.shape[-2:], dtype=np.float32) if use_causal_mask else None
+        allowed: Any = tri(*scores.shape[-2:]) if use_causal_mask else None
         if real_keys is not None:
             real_keys = f.expand_dims(f.not_equal(real_keys, 0), -2)
             allowed = real_keys if allowed is None else real_keys * allowed

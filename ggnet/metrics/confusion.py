@@ -64,7 +64,8 @@ class _AtThresholds(_Counts):
         if self.top_k:
             # An output's rank counts those above it, and equal ones before it.
             one, other = f.expand_dims(y_pred, -1), f.expand_dims(y_pred, -2)
-            rank = f.sum((other > one) + f.equal(other, one) * np.tri(y_pred.shape[-1], k=-1), -1)
+            places = f.arange(y_pred.shape[-1])
+            rank = f.sum((other > one) + f.equal(other, one) * (places < places[:, None]), -1)
             scores, default = f.where(rank < self.top_k, y_pred, -2e10), -1e10
         scores, *sides = self._of_class(self.class_id, scores, *sides)
         return self._above(sides, scores, default if self.thresholds is None else self.thresholds)

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-import numpy as np
-
 from ggnet.base import checks, tree
 from ggnet.base.warning import users_line
 from ggnet.errors import ArgumentTypeError, StateError
@@ -127,5 +125,6 @@ class GradientTape:
 
     def _rows(self, y: Tensor, x: Tensor, kept: int) -> Any:
         """One gradient for each place in `y` behind its first `kept` axes."""
-        units = np.eye(math.prod(y.shape[kept:])).reshape(-1, *y.shape[kept:])
+        places = f.arange(math.prod(y.shape[kept:]))
+        units = f.reshape(f.cast(f.equal(places, places[:, None]), "float32"), (-1, *y.shape[kept:]))
         return vmap(lambda unit: self.gradient(y, x, f.broadcast_to(unit, y.shape), "zero"))(units)

@@ -66,6 +66,26 @@ def test_a_huge_size_is_refused_before_anything_is_allocated(call):
         call()
 
 
+def jacobian(x):
+    with gg.GradientTape() as tape:
+        tape.watch(x)
+        y = ops.sin(x)
+    return tape.jacobian(y, x)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: L.Attention()([x, x], use_causal_mask=True),
+        lambda x: ops.dot_product_attention(*[x[..., None]] * 3, is_causal=True, attn_logits_soft_cap=1.0),
+        gg.function(jacobian),
+    ],
+)
+def test_a_table_of_all_pairs_is_refused_before_it_is_made(call):
+    with pytest.raises(OutOfMemoryError):
+        call(np.ones((1, 10**6, 1), np.float32))
+
+
 def test_what_the_checks_still_allow():
     assert_same(ops.pad(X, 1, constant_values=2), np.pad(X, 1, constant_values=2))
     assert ops.pad(X, 1, constant_values=-np.inf)[0, 0] == -np.inf

@@ -13,6 +13,7 @@ from ggnet.graph import primitives as p
 from ggnet.graph.dtypes import INT
 from ggnet.graph.indexing import places_in
 from ggnet.graph.library.arranging import rearrange
+from ggnet.graph.library.making import tri
 from ggnet.graph.library.ordering import argsort
 from ggnet.graph.library.picking import along_rows
 from ggnet.graph.library.pointwise import floats
@@ -223,7 +224,7 @@ def dot_product_attention(
         return f.swapaxes(nn.attend(q, k, v, scale, masks, f.arange(shape[2]) if is_causal else None, None), 1, 2)
     scores = q @ f.swapaxes(k, 2, 3) * scale + (0 if bias is None else _for_scores(floats(bias), shape))
     scores = p.unary("finite", scores) if cap is None else cap * f.tanh(scores / cap)
-    allowed = math.prod(masks, start=as_tensor(np.tri(shape[2], shape[3]) if is_causal else np.ones(shape[2:])))
+    allowed = math.prod(masks, start=tri(*shape[2:]) if is_causal else f.ones(shape[2:]))
     return f.swapaxes(nn.attention_weights(scores, 1.0, allowed) @ v, 1, 2)
 
 
