@@ -9,12 +9,18 @@ from ggnet.base.checks import Flag, OptionalCount, OptionalText
 from ggnet.errors import ArgumentError, ShapeError
 from ggnet.graph import functions as f
 from ggnet.graph import targets
+from ggnet.graph.shaping import require_room
 from ggnet.graph.tensor import Array, Tensor
 from ggnet.metrics.metric import Metric, ratio
 
 _EPSILON = 1e-7
 Thresholds = Annotated[Any, checks.optional(checks.one_or_many(checks.fraction))]
 ClassId = Annotated[int | None, checks.optional(checks.natural)]
+
+
+def even_cuts(count: int) -> Array:
+    require_room([count], f"A curve of {count:,} thresholds")
+    return np.linspace(0, 1, count)
 
 
 class _Counts(Metric):
@@ -132,7 +138,7 @@ class AUC(_Counts):
 
     @property
     def _cuts(self) -> list[float]:
-        inner = np.linspace(0, 1, self.num_thresholds)[1:-1] if self.thresholds is None else sorted(self.thresholds)
+        inner = even_cuts(self.num_thresholds)[1:-1] if self.thresholds is None else sorted(self.thresholds)
         return [-_EPSILON, *inner, 1 + 2 * _EPSILON]
 
     def _statistics(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:

@@ -7,7 +7,7 @@ import numpy as np
 from ggnet.base.checks import Count, Fraction, OptionalText, Positive
 from ggnet.graph import functions as f
 from ggnet.graph.tensor import Array, Tensor
-from ggnet.metrics.confusion import ClassId, F1Score, Thresholds, _Counts
+from ggnet.metrics.confusion import ClassId, F1Score, Thresholds, _Counts, even_cuts
 from ggnet.metrics.metric import ratio
 
 __all__ = [
@@ -80,7 +80,7 @@ class _Best(_Counts):
 
     def _statistics(self, y_true: Tensor, y_pred: Tensor, weight: Tensor | None) -> list[Tensor]:
         scores, *sides = self._of_class(self.class_id, f.clip(y_pred, 0, 1), *self._sides(y_true, y_pred, weight))
-        return self._above(sides, scores, np.linspace(0, 1, self.num_thresholds) if self.num_thresholds > 1 else 0.5)
+        return self._above(sides, scores, even_cuts(self.num_thresholds) if self.num_thresholds > 1 else 0.5)
 
     def _result(self, total: Array) -> Any:
         cells = _cells(total)

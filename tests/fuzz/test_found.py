@@ -59,6 +59,8 @@ def test_a_bad_argument_is_named(call, message):
         lambda: L.GRU(1, go_backwards=True)(L.UpSampling1D(2**40)(gg.Input((None, 2)))),
         lambda: ops.tile(gg.Input((None,)), (1, 2**40)),
         lambda: gg.initializers.Zeros()((2**40, 2**40)),
+        lambda: gg.metrics.AUC(2**40)(X > 0, X > 1),
+        lambda: gg.metrics.RecallAtPrecision(0.5, 2**40)(X > 0, X > 1),
     ],
 )
 def test_a_huge_size_is_refused_before_anything_is_allocated(call):
