@@ -12,6 +12,7 @@ from ggnet.graph import functions as f
 from ggnet.graph import primitives as p
 from ggnet.graph.composites import composite
 from ggnet.graph.primitives import Window
+from ggnet.graph.shaping import require_room
 from ggnet.graph.tensor import Array, Shape, Tensor, constant
 
 Padding = Sequence[tuple[int, int]]
@@ -133,9 +134,11 @@ def cell_shares(x: Tensor, window: Window, padding: Padding) -> Array:
     def real_cells(axis: int) -> Array:
         length, size, (before, after) = x.shape[axis + 1], window.size[axis], padding[axis]
         starts = np.arange(-before, length + after - size + 1, window.strides[axis])
-        return np.clip(starts + size, 0, length) - np.clip(starts, 0, length)
+        return np.clip(starts + size, 0, length) - np.clip(starts, 0, length) if before or after else np.array([size])
 
-    return np.asarray(1 / np.outer(real_cells(0), real_cells(1))[..., None])
+    rows, columns = real_cells(0), real_cells(1)
+    require_room([4, len(rows), len(columns)], "An average over padded windows")
+    return np.asarray(1 / np.outer(rows, columns)[..., None])
 
 
 @composite

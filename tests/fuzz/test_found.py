@@ -59,6 +59,7 @@ def test_a_bad_argument_is_named(call, message):
         lambda: L.GRU(1, go_backwards=True)(L.UpSampling1D(2**40)(gg.Input((None, 2)))),
         lambda: ops.tile(gg.Input((None,)), (1, 2**40)),
         lambda: gg.initializers.Zeros()((2**40, 2**40)),
+        lambda: L.AveragePooling2D(3, 1, "same")(gg.Input((10**6, 10**6, 1))),
         lambda: gg.metrics.AUC(2**40)(X > 0, X > 1),
         lambda: gg.metrics.RecallAtPrecision(0.5, 2**40)(X > 0, X > 1),
     ],
@@ -89,6 +90,7 @@ def test_a_table_of_all_pairs_is_refused_before_it_is_made(call):
 
 
 def test_what_the_checks_still_allow():
+    assert L.AveragePooling2D(2)(gg.Input((10**6, 10**6, 1))).shape == (None, 500_000, 500_000, 1)
     assert_same(ops.pad(X, 1, constant_values=2), np.pad(X, 1, constant_values=2))
     assert ops.pad(X, 1, constant_values=-np.inf)[0, 0] == -np.inf
     assert_same(L.Dense(4, L.ReLU(), kernel_initializer=gg.initializers.Identity)(X), np.maximum(X, 0))
