@@ -60,6 +60,9 @@ def compare(script, paths, file, asks_keras=True):
     first, disputes, judged = results[paths[0]], [], ""
     for path in paths[1:]:
         other = runs.run(script, path, file if path == "vulkan" else None)
+        if "OutOfMemoryError" in (first.error, other.error):
+            # The paths need different amounts, and the worker plays a machine with little.
+            return Verdict("OutOfMemoryError", first.message or other.message)
         wide = wide_gaps(first.arrays, other.arrays) if first.error == other.error else {"outcome": np.inf}
         disputes.append((path, results | {path: other}, wide))
     if asks_keras and first.error in ("", "NonFiniteError"):
