@@ -24,7 +24,7 @@ test test-quick:
 
 # The workers share the cores, so their idle threads must not spin.
 test-all: $(call needs,test)
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Real pretrained models, about 1.2 GB from the Hugging Face hub.
 test-hub: $(call needs,test)
@@ -34,7 +34,7 @@ test-hub: $(call needs,test)
 docs: $(call needs,docs)
 	$(BIN)/python docs/tools/build_site.py $(ARGS)
 
-lint: $(call needs,lint)
+lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -51,7 +51,7 @@ llama-cpp: $(VENV)/llama/bin/llama-perplexity
 $(VENV)/llama/bin/llama-perplexity: | $(BIN)/python
 	$(from_conda_forge) $(abspath $(VENV))/llama 'llama.cpp=9222=cpu*'
 
-# A software driver for Vulkan that compiles shaders several times sooner than Debian 12's.
+# A software driver for Vulkan that is newer than Debian 12's, and compiles shaders sooner.
 lavapipe: $(VENV)/lavapipe/lib/libvulkan_lvp.so
 
 $(VENV)/lavapipe/lib/libvulkan_lvp.so: | $(BIN)/python
@@ -101,6 +101,7 @@ $(VENV)/.installed: $(SOURCES) | $(BIN)/python
 $(foreach extra,examples test docs lint bench,$(VENV)/.$(extra)): $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(call requirements,$*) > $@.txt
 	$(if $(filter test docs bench,$*),$(call requirements,pretrained) >> $@.txt)
+	$(call listed,['dependencies']) >> $@.txt
 	$(BIN)/python -m pip install --quiet --requirement $@.txt
 	touch $@
 

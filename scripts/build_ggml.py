@@ -24,6 +24,7 @@ def _cached(part: str) -> Path:
     """The C library is in the key because machines may share a home folder."""
     recipe = [(RECIPE / name).read_text() for name in ("source.txt", "CMakeLists.txt")]
     key = repr([recipe, platform.libc_ver(), [os.environ.get(name, "") for name in _SETTINGS]])
+    key += os.environ.get("GGNET_CPUS", "") * (part == "cpu")
     return CACHE.resolve() / f"ggml-{sysconfig.get_platform()}-{hashlib.sha256(key.encode()).hexdigest()[:12]}" / part
 
 

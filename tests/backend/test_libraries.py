@@ -1,5 +1,6 @@
 """Finding ggml's libraries, and the cache that the build keeps. `make check-wheels` tries them on other CPUs."""
 
+import os
 import platform
 import runpy
 import sys
@@ -26,7 +27,8 @@ VARIANTS = {
 @pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="reads x86's flags in /proc")
 def test_the_best_variant_for_this_cpu_is_chosen():
     flags = set(Path("/proc/cpuinfo").read_text().split())
-    best = next(name for name, needed in VARIANTS.items() if needed <= flags)
+    built = os.environ.get("GGNET_CPUS", "").split() or VARIANTS
+    best = next(name for name, needed in VARIANTS.items() if needed <= flags and name in built)
     assert libraries.library_path("cpu").name == f"ggnet-ggml-cpu-{best}.so"
 
 

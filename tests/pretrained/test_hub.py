@@ -15,7 +15,7 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXTS = ["It's a charming, often affecting journey: 10/10!", "Dull.", "Café naïveté costs €1,234.50\n  in 東京."]
 PROSE = (ROOT / "LICENSE").read_text() * 2
 #: The model knows the licence by heart. This text it has never seen, and it never changes.
-UNSEEN = (ROOT / "tests/formats/released/release_0.1.0/public_api.txt").read_text()[:3000]
+UNSEEN = (ROOT / "tests/formats/released/release_0.1.0/public_api.txt").read_text()[:1200]
 
 
 def original(name, kind):

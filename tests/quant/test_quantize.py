@@ -13,7 +13,7 @@ from ggnet.layers.structure import quantizable
 from ggnet.networks import packing
 from ggnet.networks.runtime import runtime_of
 from ggnet.quant.quantizing import pack
-from tests.helpers import assert_close, assert_same, integers, normal, python, relative
+from tests.helpers import IS_LONG_RUN, assert_close, assert_same, integers, normal, python, relative
 from tests.layers.cases import ALL, matrices_of
 
 #: Generous bounds on the relative RMS error of uniform weights, from the number of levels.
@@ -77,7 +77,9 @@ def test_each_type_predicts_as_its_values_do(kind, backend):
     table, kernel, bias, head, _ = small.get_weights()
     # The CPU rounds what it multiplies to 8 or 16 bits. Vulkan takes another route for more than 8 rows.
     tolerance = 1e-5 if backend == "vulkan" else 2e-3 if kind == "f16" else 3e-2
-    for rows in (ids[:1], ids):
+    # For that route, a software driver compiles each type's shader for ten seconds.
+    takes_both = IS_LONG_RUN or backend != "vulkan" or kind in ("f16", "bf16", "q8_0", "q4_0", "q4_k")
+    for rows in [ids[:1], ids][: 1 + takes_both]:
         assert_close(small.predict(rows), np.tanh(table[rows] @ kernel + bias) @ head, tolerance)
 
 
