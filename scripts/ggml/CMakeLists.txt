@@ -34,6 +34,8 @@ endfunction()
 
 # With subgroups of 4 or 16 threads, the small tile of a product has warps to spare, which write over the next tile.
 patch_vulkan(ggml-vulkan.cpp "(= { subgroup_size_32,[0-9, ]+)s_warptile_wm" "\\1std::min(subgroup_size_8, 32u)")
+# With subgroups of 4, im2col unrolls into 128 nested branches, and lavapipe silently drops those past 80.
+patch_vulkan(ggml-vulkan.cpp "(vk_op_im2col_push_constants., {512, 1, 1}, { )device->subgroup_size" "\\1subgroup_size_8")
 # A software driver needs the core that ggml would spin on.
 patch_vulkan(ggml-vulkan.cpp "// Spin .w/pause. waiting" [[
     if (ctx->device->properties.deviceType == vk::PhysicalDeviceType::eCpu) {

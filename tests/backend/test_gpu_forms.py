@@ -207,3 +207,12 @@ def test_products_with_other_sizes_of_subgroup(subgroup):
     """
     # Lavapipe's subgroup is one vector.
     python(code, LP_NATIVE_VECTOR_WIDTH=str(32 * subgroup), GGNET_TRIAL="0")
+
+
+def test_the_gradient_of_a_deep_kernel_with_subgroups_of_four():
+    code = """
+        from tests.backend.test_gpu_forms import Window, compare, nn
+        convolve = lambda x, kernel: nn.convolve(x, kernel, None, Window((3, 3), (1, 1)), [(0, 0)] * 2)
+        compare(convolve, [(2, 9, 9, 70), (3, 3, 70, 18)])
+    """
+    python(code, LP_NATIVE_VECTOR_WIDTH="128", GGNET_TRIAL="0")
