@@ -14,7 +14,15 @@ from ggnet.graph.tensor import Array, Tensor
 from ggnet.metrics.metric import Metric, ratio
 
 _EPSILON = 1e-7
-Thresholds = Annotated[Any, checks.optional(checks.one_or_many(checks.fraction))]
+
+
+def _some_fractions(value: Any) -> Any:
+    if (found := checks.one_or_many(checks.fraction)(value)) == ():
+        raise checks.Expected("at least one number")
+    return found
+
+
+Thresholds = Annotated[Any, checks.optional(_some_fractions)]
 ClassId = Annotated[int | None, checks.optional(checks.natural)]
 
 

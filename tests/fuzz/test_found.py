@@ -25,6 +25,7 @@ SEQUENCE = normal(2, 3, 2)
         (lambda: gg.optimizers.Adam(epsilon=1e-46), "not 0 in float32"),
         (lambda: gg.optimizers.SGD(global_clipnorm=1e39), "float32 can hold"),
         (lambda: gg.optimizers.SGD(0.0, weight_decay=1e39), "float32 can hold"),
+        (lambda: gg.metrics.Recall([]), "`thresholds` must be at least one"),
         (lambda: ops.add(X, 10**400), "Expected a tensor"),
         (lambda: ops.elu(X, 10**400), "Expected a tensor"),
         (lambda: ops.power(X, -1e300), "too large"),
