@@ -14,12 +14,13 @@ MODULES = ["argparse", "decimal", "logging", "statistics", "tarfile", "threading
 
 
 def summaries(module):
-    """The first paragraph of the docstring of each of its functions, classes and methods."""
+    """The first 16 words of the docstring of each of its functions, classes and methods."""
     members = [x for x in vars(module).values() if getattr(x, "__module__", "") == module.__name__]
     members += [x for owner in members if inspect.isclass(owner) for x in vars(owner).values() if callable(x)]
-    return {" ".join(x.__doc__.strip().split("\n\n")[0].split()) for x in members if isinstance(x.__doc__, str)}
+    return {" ".join(x.__doc__.split()[:16]) for x in members if isinstance(x.__doc__, str)}
 
 
+# A batch is padded to its longest text, so a few long ones would take most of the time.
 pairs = sorted((text, name) for name in MODULES for text in summaries(importlib.import_module(name)))
 texts, labels = zip(*pairs, strict=True)
 texts, test_texts, labels, test_labels = train_test_split(texts, labels, stratify=labels, random_state=0)
