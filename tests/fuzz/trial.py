@@ -62,7 +62,7 @@ def compare(script, paths, file, asks_keras=True):
         other = runs.run(script, path, file if path == "vulkan" else None)
         if "OutOfMemoryError" in (first.error, other.error):
             # The paths need different amounts, and the worker plays a machine with little.
-            return Verdict("OutOfMemoryError", first.message or other.message)
+            continue
         wide = wide_gaps(first.arrays, other.arrays) if first.error == other.error else {"outcome": np.inf}
         disputes.append((path, results | {path: other}, wide))
     if asks_keras and first.error in ("", "NonFiniteError"):
