@@ -76,11 +76,12 @@ class _AtThresholds(_Counts):
         sides, scores = self._sides(y_true, y_pred, weight), y_pred
         default = 0.5
         if self.top_k:
-            # An output's rank counts those above it, and equal ones before it.
-            one, other = f.expand_dims(y_pred, -1), f.expand_dims(y_pred, -2)
-            places = f.arange(y_pred.shape[-1])
-            rank = f.sum((other > one) + f.equal(other, one) * (places < places[:, None]), -1)
-            scores, default = f.where(rank < self.top_k, y_pred, -2e10), -1e10
+            from ggnet.graph.library.ordering import top_k
+
+            # Of the outputs that equal the last to count, only those up to its place count too.
+            last, place = (x[..., -1:] for x in top_k(y_pred, min(self.top_k, y_pred.shape[-1])))
+            is_behind = (y_pred < last) + f.equal(y_pred, last) * (f.arange(y_pred.shape[-1]) > place)
+            scores, default = f.where(is_behind, -2e10, y_pred), -1e10
         scores, *sides = self._of_class(self.class_id, scores, *sides)
         return self._above(sides, scores, default if self.thresholds is None else self.thresholds)
 

@@ -258,3 +258,10 @@ def test_a_metric_that_cannot_mean_anything_warns(metric, activation, mend):
 def test_mistakes_are_named(action, error, words):
     with pytest.raises(error, match=words):
         action()
+
+
+@pytest.mark.parametrize(("classes", "k"), [(7, 1), (7, 3), (7, 9), (200_000, 5)])
+def test_the_top_k_of_many_classes_with_ties_are_the_first(classes, k):
+    scores, truth = integers(classes // 2, 6, classes) / classes, integers(2, 6, classes, seed=1)
+    hits = np.take_along_axis(truth, np.argsort(-scores, kind="stable")[:, :k], 1)
+    assert_close(metrics.Precision(top_k=k)(truth, scores), hits.mean())
