@@ -495,6 +495,7 @@ def test_a_deliberate_difference_that_changes_predictions_is_warned_of(tmp_path)
         L = K.layers
         x, state, pixels = K.Input((5, 4)), K.Input((2,)), K.Input((3,), dtype="uint8", name="pixels")
         h = L.Masking()(x)
+        squares = K.ops.reshape(x, (-1, 5, 2, 2))
         outputs = {
             "rms": L.GlobalAveragePooling1D()(L.RMSNormalization(name="rms")(h)),
             "decoder": L.GRU(2, name="decoder")(h, initial_state=state),
@@ -505,6 +506,8 @@ def test_a_deliberate_difference_that_changes_predictions_is_warned_of(tmp_path)
             "unmasked": L.RMSNormalization(name="unmasked")(x),
             "inner": L.RMSNormalization(axis=1, name="inner")(x[:, :4]),
             "last_two": L.RMSNormalization(axis=(1, 2), name="last_two")(x),
+            "wrapped": L.TimeDistributed(L.RMSNormalization(axis=1, name="wrapped"))(squares),
+            "wrapped_last": L.TimeDistributed(L.RMSNormalization(name="wrapped_last"))(squares),
         }
         return K.Model([x, state, pixels], outputs)
 
@@ -516,7 +519,7 @@ def test_a_deliberate_difference_that_changes_predictions_is_warned_of(tmp_path)
     expected = theirs.predict(x, verbose=0)
     differing = {name for name, y in ours.predict(x).items() if np.abs(y - expected[name]).max() > 1e-4}
     assert differing == {name for name in expected if f"{name!r}" in message}
-    assert len(differing) == 6
+    assert len(differing) == 7
 
 
 def test_an_initializer_that_ggnet_lacks_is_replaced(tmp_path):

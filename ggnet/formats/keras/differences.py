@@ -24,6 +24,7 @@ _STEPWISE = L.Activation, L.Add, L.Dense, L.Dropout, L.LayerNormalization, Heads
 _SKIPS_PADDING = L.GlobalAveragePooling1D, *_RECURRENT
 
 _EMPTY_QUERY = "gives its output's bias for a query with nothing to attend to, where Keras's result varies by backend."
+_INNER_AXIS = "scales along its `axis`, where Keras scales along the last axes."
 _GIVEN_STATE = "skips padding, which Keras does not when given `initial_state`. Padded rows differ."
 
 
@@ -70,7 +71,7 @@ def _of_step(wiring: Topology, index: int, is_masked: bool, is_nested: bool) -> 
     if isinstance(layer, L.RMSNormalization):
         rank = len(wiring.specs[_first_output(wiring, index)].shape)
         if min(axes := axes_of(layer.axis, rank)) + len(axes) < rank:
-            return "scales along its `axis`, where Keras scales along the last axes. Predictions differ."
+            return f"{_INNER_AXIS} Predictions differ."
     if not is_masked or given.get("mask") is not None:
         return None
     if isinstance(layer, L.RMSNormalization):
@@ -92,6 +93,10 @@ def _in_model(model: Network, gets_mask: bool, is_nested: bool) -> Iterator[str]
         yield from _inside(step.layer, is_masked)
 
 
+def _counts_from_the_end(axis: Any) -> bool:
+    return sorted(np.ravel(axis)) == list(range(-np.size(axis), 0))
+
+
 def _inside(layer: L.Layer, gets_mask: bool, is_nested: bool = True) -> Iterator[str]:
     if isinstance(layer, Network) and is_drawn(layer):
         yield from _in_model(layer, gets_mask, is_nested) if layer.built else ()
@@ -101,6 +106,8 @@ def _inside(layer: L.Layer, gets_mask: bool, is_nested: bool = True) -> Iterator
     for inner in sublayers_of(layer):
         if gets_mask and isinstance(inner, Heads | L.RMSNormalization | L.Softmax):
             yield f"{title_of(inner)} in {title_of(layer)} may treat padding otherwise than in Keras."
+        if isinstance(inner, L.RMSNormalization) and not _counts_from_the_end(inner.axis):
+            yield f"{title_of(inner)} in {title_of(layer)} {_INNER_AXIS} Predictions differ unless they are the same."
         yield from _inside(inner, gets_mask)
 
 
