@@ -66,7 +66,7 @@ sanitize: $(call needs,test) $(foreach lanes,4 8 16,build/sanitized-$(lanes).so)
 
 build/sanitized-%.so: $(SOURCES)
 	mkdir -p build
-	$(CC) -shared -fPIC -O1 -g -std=gnu11 -fopenmp-simd -Wall -Wextra -Werror -Wno-psabi -DLANES=$* \
+	$(CC) -shared -fPIC -Og -g1 -std=gnu11 -fopenmp-simd -Wall -Wextra -Werror -Wno-psabi -DLANES=$* \
 		-DHEADER_CRC=$$($(PYTHON) -c "import zlib; print(zlib.crc32(open('$(KERNELS)/kernels.h', 'rb').read()))")u \
 		-fsanitize=address,undefined -fno-sanitize-recover=all $(KERNELS)/*.c -lm -o $@
 
