@@ -38,23 +38,29 @@ def _source(work: Path) -> Path:
     return next(work.glob("*/vendor/ggml"))
 
 
-def _build(part: str, folder: Path) -> None:
-    print(f"Building ggml's {part} libraries into {folder}. This takes minutes, once.", flush=True)
+def _build(parts: list[str]) -> None:
+    """In one tree, since both parts need ggml-base."""
+    print(f"Building ggml ({', '.join(parts)}) into {CACHE}. This takes minutes, once.", flush=True)
     with tempfile.TemporaryDirectory() as name:
         source, build = _source(Path(name)), Path(name, "build")
-        options = [f"-DGGML_SOURCE={source.as_posix()}", f"-DGGML_VULKAN={part == 'vulkan'}"]
+        options = [f"-DGGML_SOURCE={source.as_posix()}", f"-DGGML_VULKAN={'vulkan' in parts}"]
         if sys.platform == "win32":
             options += ["-DCMAKE_C_COMPILER=clang", "-DCMAKE_CXX_COMPILER=clang++"]
         _run("cmake", "-S", RECIPE, "-B", build, "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Release", *options)
-        _run("cmake", "--build", build, "--target", part)
-        # Another install may be reading the cache, so the folder appears whole or not at all.
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as beside:
-            others = shutil.ignore_patterns("*-base.*" if part == "vulkan" else "")
-            finished = shutil.copytree(build / "out", Path(beside, part), ignore=others)
-            shutil.copy(source / "LICENSE", finished / "LICENSE.ggml")
-            if not folder.exists():
-                finished.rename(folder)
+        for part in parts:
+            _run("cmake", "--build", build, "--target", part)
+            _keep(build / "out", source / "LICENSE", part)
+
+
+def _keep(libraries: Path, licence: Path, part: str) -> None:
+    """Another install may be reading the cache, so the folder appears whole or not at all."""
+    (folder := _cached(part)).parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as beside:
+        others = shutil.ignore_patterns(*(["*-base.*", "*-cpu*"] if part == "vulkan" else ["*-vulkan.*"]))
+        finished = shutil.copytree(libraries, Path(beside, part), ignore=others)
+        shutil.copy(licence, finished / "LICENSE.ggml")
+        if not folder.exists():
+            finished.rename(folder)
 
 
 def _folders() -> list[Path]:
@@ -67,12 +73,11 @@ def _folders() -> list[Path]:
     if vulkan not in ("0", "1"):
         sys.exit(f"GGNET_VULKAN must be 0 or 1, not {vulkan!r}.")
     parts = ["vulkan", "cpu"] if vulkan == "1" else ["cpu"]
-    for part in parts:
-        if not _cached(part).exists():
-            try:
-                _build(part, _cached(part))
-            except (subprocess.CalledProcessError, OSError) as error:
-                sys.exit(f"ggml's {part} libraries did not build: {error}\ndocs/install.md lists what they need.")
+    if missing := [part for part in parts if not _cached(part).exists()]:
+        try:
+            _build(missing)
+        except (subprocess.CalledProcessError, OSError) as error:
+            sys.exit(f"ggml ({', '.join(missing)}) did not build: {error}\ndocs/install.md lists what it needs.")
     return [_cached(part) for part in parts]
 
 

@@ -52,6 +52,9 @@ patch_vulkan(vulkan-shaders/vulkan-shaders-gen.cpp "compile_count_guard slot = a
         return;
     }
     \0]])
+# This function only lists the pipelines, but optimising it is most of GCC's work on the file.
+patch_vulkan(ggml-vulkan.cpp "static void ggml_vk_load_shaders.vk_device& device, vk_pipeline requested. {"
+    [=[[[gnu::optimize("O0")]] \0]=])
 
 add_subdirectory("${GGML_SOURCE}" ggml EXCLUDE_FROM_ALL)
 

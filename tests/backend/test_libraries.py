@@ -74,10 +74,11 @@ def install(monkeypatch, tmp_path):
     real = runpy.run_path(str(ROOT / "scripts/build_ggml.py"))["install"]
 
     def install(**environment):
-        def build(part, folder):
-            built.append(part)
-            folder.mkdir(parents=True)
-            (folder / part).touch()
+        def build(parts):
+            built.extend(parts)
+            for part in parts:
+                (folder := real.__globals__["_cached"](part)).mkdir(parents=True)
+                (folder / part).touch()
 
         built = []
         with monkeypatch.context() as patch:
@@ -96,6 +97,7 @@ def test_each_part_is_built_once_and_reinstalling_keeps_vulkan(install):
     assert install() == ([], ["cpu", "vulkan"])
     assert install(GGNET_VULKAN=0) == ([], ["cpu"])
     assert install(CXX="another") == (["cpu"], ["cpu"])
+    assert install(CXX="a third", GGNET_VULKAN=1) == (["vulkan", "cpu"], ["cpu", "vulkan"])
 
 
 def test_bad_settings_stop_the_install_and_leave_the_libraries(install, tmp_path):
