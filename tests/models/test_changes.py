@@ -301,7 +301,6 @@ def other_values(name, value):
 def answers(model, x):
     """In inference, and the loss in training."""
     outputs = tree.leaves(model.predict(x))
-    model.compile(gg.optimizers.SGD(0.0), "mse")
     return [outputs, np.array(losses_and_gradients(gg.Trainer(model), x, [0 * y for y in outputs])[0][0])]
 
 
@@ -317,20 +316,24 @@ def last_layers(model):
 def test_every_argument_of_every_layer_is_honoured_or_refused(name, tmp_path):
     """Honoured: the running model then does what one does that is built afresh from the file."""
     original, x = ALL[name].build(gg), ALL[name].inputs()
+    original.compile(gg.optimizers.SGD(0.0), "mse")
+    model = None
     for index, target in enumerate(last_layers(original)):
-        for key in inspect.signature(type(target)).parameters.keys() - {"name", "args", "kwargs"}:
+        for key in sorted(inspect.signature(type(target)).parameters.keys() - {"name", "args", "kwargs"}):
             for value in other_values(key, getattr(target, key, None)):
                 try:
                     setattr(copy.deepcopy(target), key, value)
                 except gg.GgnetError:
                     continue
-                model = copy.deepcopy(original)
-                answers(model, x)
+                # The changes pile up, so that the programs built for one are those that the next must replace.
+                if model is None:
+                    answers(model := copy.deepcopy(original), x)
                 try:
                     setattr(last_layers(model)[index], key, value)
                     changed = answers(model, x)
                     model.save(tmp_path / "m.gguf")
                 except gg.GgnetError:
+                    model = None
                     continue
                 assert_same(answers(gg.load_model(tmp_path / "m.gguf"), x), changed)
                 break
