@@ -14,7 +14,7 @@ x, x_test, y, y_test = train_test_split(
 )
 
 gg.utils.set_random_seed(0)
-model = gg.pretrained.load("facebook/dinov2-small", head=10)
+model = gg.pretrained.load("facebook/dinov2-small", head=10, remat=False)
 
 # First the new head alone, so that its random start does not disturb the base.
 model.freeze().unfreeze("head")

@@ -27,7 +27,8 @@ def ask(question):
 
 
 gg.utils.set_random_seed(0)
-model = gg.pretrained.load("HuggingFaceTB/SmolLM2-135M-Instruct", quantize="q8_0")
+# Chats this short need little memory, so training need not compute anything twice to save it.
+model = gg.pretrained.load("HuggingFaceTB/SmolLM2-135M-Instruct", quantize="q8_0", remat=False)
 print("Right answers before", sum("Quillhaven" in ask(question) for question in UNSEEN))
 
 chats = [[{"role": "user", "content": a}, {"role": "assistant", "content": b}] for a, b in LESSONS.items()]

@@ -26,7 +26,7 @@ texts, labels = zip(*pairs, strict=True)
 texts, test_texts, labels, test_labels = train_test_split(texts, labels, stratify=labels, random_state=0)
 
 gg.utils.set_random_seed(0)
-model = gg.lora(gg.pretrained.load("sentence-transformers/all-MiniLM-L6-v2", head=MODULES))
+model = gg.lora(gg.pretrained.load("sentence-transformers/all-MiniLM-L6-v2", head=MODULES, remat=False))
 model.compile(gg.optimizers.AdamW(2e-3), metrics=["accuracy"])
 model.fit(texts, labels, batch_size=16, epochs=3)
 
