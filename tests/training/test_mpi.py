@@ -16,7 +16,7 @@ from ggnet.backend import devices
 from ggnet.backend.gpu import vulkan
 from ggnet.backend.process import Process
 from ggnet.base import machine
-from ggnet.distributed import agreement, growth
+from ggnet.distributed import agreement, group, growth
 from ggnet.tabular.routing import Given
 from ggnet.training import examples, shards
 from tests.helpers import ROOT, assert_close, assert_same, mlp, normal, python, state_of
@@ -270,6 +270,8 @@ def test_without_a_launcher_one_rank_trains_alone_and_mpi_loads_only_then():
 
 
 def test_what_is_missing_or_unknown_is_named(monkeypatch):
+    # The docs' code may have joined MPI in this process, and then nothing would look for it again.
+    group.join.cache_clear()
     for call in (lambda **options: mlp().fit(X, Y, **options), lambda **options: gg.Trainer(mlp(), **options)):
         with pytest.raises(gg.errors.ArgumentError, match=r"`distribute` must be .*mpi.*horovod"):
             call(distribute="horovod")
